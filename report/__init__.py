@@ -2,8 +2,9 @@
 
 `standings` sorts the cells into rankings, and `summary`, `tables` and `about` say what to show of them. `overview`,
 `margins`, `crossover`, `churn`, `training`, `failures`, `claims` and `conformance` each make a section, and `outline`
-puts all in order. `gallery` gathers the plots of `bars`, `winners`, `plots` and `accuracy`, and `explorer` the data
+puts all in order. `gallery` gathers the plots of `bars`, `winners`, `scaling` and `accuracy`, and `explorer` the data
 for the page's script. `terminal`, `pages` and `readme` lay it out, each escaping users' text for its own medium.
+`history` stands apart: it plots many runs, for `gradrace history`.
 """
 
 from pathlib import Path

@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 
 from gradrace.report import figures
 from gradrace.report.figures import MUTED, PAPER, Look
-from gradrace.report.focus import Focus, ranked
+from gradrace.report.focus import Focus
 from gradrace.report.standings import Race
 from gradrace.report.text import counted, plain, series
 
@@ -24,7 +24,7 @@ def against_speed(race: Race, focus: Focus, races: Sequence[Race], looks: Mappin
             other.scenario == race.scenario
             and other.conditions._replace(dtype=race.conditions.dtype) == race.conditions
         ):
-            for entry in ranked(other, focus.size):
+            for entry in focus.ranking(other):
                 cell = entry.cell
                 if cell.error is not None and cell.error < 1e30 and figures.drawable(entry.total):
                     points.setdefault(cell.engine, []).append((entry.total, max(cell.error, _EXACT), cell.estimated))

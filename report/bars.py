@@ -1,4 +1,4 @@
-"""The plots with a line for each engine or scenario: total time, memory, and speed-up with threads."""
+"""The plots with a bar for each engine or scenario: total time, memory, and speed-up with threads."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -39,7 +39,7 @@ def totals(focus: Focus, races: Sequence[Race], looks: Mapping[str, Look]) -> Ax
     for axes, ranking, own in zip(panels, rankings, names, strict=True):
         figures.log_axis(axes.xaxis, [t for e in entries for t in (e.total / 2, e.total)], figures.decade, most=4)
         axes.set_xlabel("Log scale" + f"; {tables.TIED} is a tied rank" * any(entry.tied for entry in ranking))
-        _rows(axes, own, [tables.ESTIMATED * e.cell.estimated + units.seconds(e.total) for e in ranking], rows)
+        _rows(axes, own, [tables.total(e.cell) for e in ranking], rows)
         for y, entry in enumerate(ranking):
             _total(axes, y, entry, looks[entry.cell.engine].colour)
     return panels[0]

@@ -9,13 +9,13 @@ from gradrace.report.text import counted, plain, series
 from gradrace.results import Cell, Results
 
 #: Memory that rises by less than this after the hundredth graph counts as steady.
-STEADY = 0.05
+_STEADY = 0.05
 
 _HEADS = ("Engine", "Graphs/s", "Trace", "Compile", "Run", "Graphs", "At the 100th", "At the end", "Growth")
 _INTRODUCTION = (
     "A stream of different graphs in one process, each traced, compiled, run and dropped. Trace, compile and run "
     "are medians for one graph, each with its share of the three. Memory is the resident size after the hundredth "
-    f"graph and after the last, and is said to grow if it rises by {STEADY:.0%} or more.",
+    f"graph and after the last, and is said to grow if it rises by {_STEADY:.0%} or more.",
 )
 
 
@@ -73,7 +73,7 @@ def _row(cell: Cell) -> list[Field]:
         Field(units.MISSING if cell.graphs is None else f"{cell.graphs:,}"),
         Field(units.memory(cell.rss_early_bytes)),
         Field(units.memory(cell.rss_late_bytes)),
-        Field(units.change(rise), "grows", "bad") if rise and rise >= STEADY else Field(units.change(rise)),
+        Field(units.change(rise), "grows", "bad") if rise and rise >= _STEADY else Field(units.change(rise)),
     ]
 
 
@@ -85,7 +85,7 @@ def _findings(title: str, cells: Sequence[Cell]) -> Iterator[Finding]:
     if not (passed := _fastest_first(cells)):
         return
     rises = [(plain(cell.engine), rise) for cell in passed if (rise := growth(cell)) is not None]
-    growing = [f"{engine} ({units.change(rise)})" for engine, rise in rises if rise >= STEADY]
+    growing = [f"{engine} ({units.change(rise)})" for engine, rise in rises if rise >= _STEADY]
     text = f"{plain(passed[0].engine)} gets through {_rate(passed[0])} graphs a second"
     text += ", the most of any engine. " if len(passed) > 1 else ". "
     if growing:

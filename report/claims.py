@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gradrace.report import tables, verdicts
 from gradrace.report.sections import Field, Finding, Section, Table, Tone
+from gradrace.report.standings import NOISE
 from gradrace.report.text import series
 from gradrace.report.verdicts import Above, Ends, Grows, Need, Part, Ratio, Rule, Scales, Time, Under, Untestable
 from gradrace.results import Results
@@ -165,7 +166,7 @@ _TONES: dict[str, Tone] = {verdicts.AGREES: "good", verdicts.DIFFERS: "bad"}
 _INTRODUCTION = (
     "Machines differ, so times are compared as ratios, in loop mode on one thread and in float64 unless stated. "
     f"A ratio agrees if it is within a factor of {verdicts.FACTOR:g} of the stated one, and keeps any stated gap: "
-    f"times within {verdicts.NOISE - 1:.0%} count as the same. A claim with no figure agrees if its gap is more than "
+    f"times within {NOISE:.0%} count as the same. A claim with no figure agrees if its gap is more than "
     f"that, and scaling if it reaches {verdicts.EFFICIENCY:.0%} of linear. {tables.ESTIMATED} marks an estimate.",
     f"A claim is {verdicts.NOT_COMPARABLE} if no run can decide it or a cell did not finish, and "
     f"{verdicts.NOT_MEASURED} if the run lacks a cell. One that differs here may well have held where it was made.",

@@ -9,18 +9,18 @@ from gradrace.report.standings import grouped
 from gradrace.report.text import counted, plain, series
 from gradrace.results import Results
 
-FOLLOWS = Field("\N{CHECK MARK}", tone="quiet")
-DEPARTS = Field("\N{BALLOT X}", tone="bad")
-VARIES = Field("\N{CIRCLE WITH LEFT HALF BLACK}", tone="bad")
-UNTRIED = Field(units.MISSING, tone="quiet")
+_FOLLOWS = Field("\N{CHECK MARK}", tone="quiet")
+_DEPARTS = Field("\N{BALLOT X}", tone="bad")
+_VARIES = Field("\N{CIRCLE WITH LEFT HALF BLACK}", tone="bad")
+_UNTRIED = Field(units.MISSING, tone="quiet")
 
 _INTRODUCTION = (
     "Each edge case has a literal value and gradient, which gradrace's own engines are to give. Adapters use their "
     "library's idiomatic ops, so a departure there is that library's convention, and does not affect its rank.",
 )
 _KEY = (
-    f"{FOLLOWS.text} follows the rule. {DEPARTS.text} departs from it. "
-    f"{VARIES.text} departs in some dtypes or modes only. {UNTRIED.text} was not tried."
+    f"{_FOLLOWS.text} follows the rule. {_DEPARTS.text} departs from it. "
+    f"{_VARIES.text} departs in some dtypes or modes only. {_UNTRIED.text} was not tried."
 )
 
 
@@ -105,7 +105,7 @@ def _scores(engines: dict[str, list[Trial]], remarks: Sequence[str]) -> Table:
 
 def _mark(case: str, trials: Sequence[Trial]) -> Field:
     follows = [trial.cases[case] is None for trial in trials if case in trial.cases]
-    return UNTRIED if not follows else FOLLOWS if all(follows) else VARIES if any(follows) else DEPARTS
+    return _UNTRIED if not follows else _FOLLOWS if all(follows) else _VARIES if any(follows) else _DEPARTS
 
 
 def _matrix(engines: dict[str, list[Trial]], cases: Sequence[str], merged: bool) -> Table:

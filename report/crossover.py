@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gradrace.report import units
-from gradrace.report.focus import Focus, ranked
-from gradrace.report.overview import BASELINE
+from gradrace.report.focus import Focus
+from gradrace.report.rivals import BASELINE
 from gradrace.report.sections import Field, Finding, Section, Table
 from gradrace.report.standings import Race, grouped, within_noise
 from gradrace.report.text import capitalised, counted, plain
@@ -41,7 +41,7 @@ def fewest(cell: Cell) -> int:
 
 
 def runners(race: Race, size: int) -> list[Cell]:
-    return [entry.cell for entry in ranked(race, size) if entry.cell.eval_s]
+    return [entry.cell for entry in race.ranked(size) if entry.cell.eval_s]
 
 
 def sizes(race: Race, focus: Focus) -> list[int]:

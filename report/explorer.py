@@ -7,12 +7,12 @@ from gradrace.report import tables, units
 from gradrace.report.command import reproduce
 from gradrace.report.crossover import SMALLEST_BATCH
 from gradrace.report.focus import Focus
-from gradrace.report.standings import NOISE, Conditions, label
+from gradrace.report.standings import NOISE, Conditions, is_timed, label
 from gradrace.report.text import plain
 from gradrace.results import Cell, Results
 
 #: The page holds at most this many of a process's samples, evenly spaced. The results file has them all.
-MOST_SAMPLES = 100
+_MOST_SAMPLES = 100
 
 _FACTS = (
     *("Reason", "Total", "Compile", "Per eval", "Spread", "Gradient error", "Value error", "Tolerance"),
@@ -46,7 +46,7 @@ def _place(cell: Cell) -> dict[str, Any]:
 
 
 def _cell(cell: Cell, results: Results, contest: int) -> dict[str, Any]:
-    timed = cell.status in ("ok", "unverified") and bool(cell.total_s)
+    timed = is_timed(cell)
     times = {"total": cell.total_s, "compile": cell.compile_s, "eval": cell.eval_s, "spread": cell.spread}
     return {
         **_place(cell),
@@ -67,7 +67,7 @@ def _cell(cell: Cell, results: Results, contest: int) -> dict[str, Any]:
 
 def _facts(cell: Cell, timed: bool) -> list[str]:
     """One for each of `_FACTS`, empty where there is nothing to say."""
-    total = f"{tables.ESTIMATED * cell.estimated}{units.seconds(cell.total_s)} for {cell.evals:,} evals"
+    total = f"{tables.total(cell)} for {cell.evals:,} evals"
     times = [total, units.seconds(cell.compile_s), units.seconds(cell.eval_s), units.percent(cell.spread)]
     facts = [
         "" if cell.status == "ok" else tables.reason(cell),
@@ -90,5 +90,5 @@ def _samples(process: object) -> dict[str, Any] | None:
     times = [time for time in listed if type(time) in (int, float) and 0 < time < 1e18]
     if not times:
         return None
-    shown = times[:: math.ceil(len(times) / MOST_SAMPLES)]
+    shown = times[:: math.ceil(len(times) / _MOST_SAMPLES)]
     return {"what": what, "count": len(times), "times": [float(f"{time:.3g}") for time in shown]}

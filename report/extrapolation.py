@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gradrace.results import Cell
 
 #: Growth steeper than this between two sizes is more likely a cliff or noise than a law.
-STEEPEST = 3.0
+_STEEPEST = 3.0
 
 
 @dataclass(frozen=True)
@@ -68,4 +68,4 @@ def _fit(times: dict[int, float]) -> PowerLaw:
     if earlier is None:
         return PowerLaw(last, times[last])
     slope = (math.log(times[last]) - math.log(times[earlier])) / math.log(last / earlier)
-    return PowerLaw(last, times[last], min(max(slope, 1.0), STEEPEST))
+    return PowerLaw(last, times[last], min(max(slope, 1.0), _STEEPEST))

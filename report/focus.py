@@ -24,16 +24,12 @@ class Focus(NamedTuple):
         return (race.scenario, self.size, race.conditions.dtype, race.conditions.threads) == HEADLINE
 
     def ranking(self, race: Race) -> list[Entry]:
-        return ranked(race, self.size)
-
-
-def ranked(race: Race, size: int) -> list[Entry]:
-    return [entry for entry in race.rankings.get(size, []) if entry.rank]
+        return race.ranked(self.size)
 
 
 def choose(races: Sequence[Race]) -> Focus | None:
     """The headline graph if the run has it, else the one on which most engines passed."""
-    places = [(race, size) for race in races for size in race.rankings if ranked(race, size)]
+    places = [(race, size) for race in races for size in race.rankings if race.ranked(size)]
     graphs = grouped(places, lambda place: (place[0].scenario, place[1], place[0].conditions._replace(mode="")))
     candidates = [Focus(same[0][1], [race for race, _ in same]) for same in graphs.values()]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
-from gradrace.report import accuracy, bars, figures, plots, winners
+from gradrace.report import accuracy, bars, figures, scaling, winners
 from gradrace.report.outline import Outline
 from gradrace.report.text import slug
 from gradrace.results import MODES, Results, write_atomically
@@ -17,7 +17,7 @@ FOLDER = "plots"
 #: Both modes' totals side by side, for a README.
 HEADLINE = "headline.svg"
 #: Each takes about a tenth of a second, so races beyond this many have only their tables.
-MOST_RACES = 40
+_MOST_RACES = 40
 
 _OURS = re.compile(r"(total|ranking|winners|per-op|accuracy|memory|threads)-[a-z0-9-]*-[0-9a-f]{8}\.svg|headline\.svg")
 
@@ -49,7 +49,7 @@ def draw(results: Results, outline: Outline) -> Gallery:
     gallery = Gallery([], [], [], [], {})
     with figures.styled():
         for race in races:
-            if len(gallery.by_race) < MOST_RACES and (axes := plots.total_against_size(race, looks)):
+            if len(gallery.by_race) < _MOST_RACES and (axes := scaling.total_against_size(race, looks)):
                 gallery.by_race[race.slug] = _plots("total", "Total time against graph size", [(race.slug, axes)])[0]
         if focus is None:
             return gallery
@@ -60,7 +60,7 @@ def draw(results: Results, outline: Outline) -> Gallery:
         gallery.rankings.extend(_plots("ranking", "Total time of each engine, as compile and run", drawn))
         drawn = [(race.slug, winners.winners_map(race, focus, looks)) for race in modes]
         gallery.maps.extend(_plots("winners", "The winner at each graph size and number of evals", drawn))
-        drawn = [(race.slug, plots.time_per_op(race, looks)) for race in modes]
+        drawn = [(race.slug, scaling.time_per_op(race, looks)) for race in modes]
         gallery.others.extend(_plots("per-op", "Time per op against graph size", drawn))
         drawn = [(race.slug, accuracy.against_speed(race, focus, races, looks)) for race in modes]
         gallery.others.extend(_plots("accuracy", "Error against total time", drawn))

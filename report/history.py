@@ -19,10 +19,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from gradrace.report import units
+from gradrace.report.tables import FAULTS
 from gradrace.report.text import counted, plain
 from gradrace.results import Cell, Results
 
-_FAILURES = ("wrong", "crashed", "timeout", "oom", "skipped")
+_FAILURES = (*FAULTS, "timeout", "oom", "skipped")
 _MARKERS = "os^Dv<>ph*"
 _ALARM = "#c62828"
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#8c564b", "#7b52ab", "#999933", "#444444")
@@ -84,7 +85,7 @@ def failures(runs: Sequence[Results]) -> dict[str, dict[int, int]]:
         for cell in run.cells:
             if cell.status == "ok":
                 passed.add(cell.key)
-            elif cell.status in (_FAILURES if cell.key in passed else ("wrong", "crashed")):
+            elif cell.status in (_FAILURES if cell.key in passed else FAULTS):
                 found[cell.engine][k] = found[cell.engine].get(k, 0) + 1
     return dict(found)
 

@@ -1,16 +1,14 @@
 """The margin of the engine that we tuned, scenario by scenario: over plain C, and over the best outside library."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gradrace.report import tables, units
-from gradrace.report.focus import HEADLINE, ranked
-from gradrace.report.overview import BASELINE, OUTSIDE, Pair
+from gradrace.report.focus import HEADLINE
+from gradrace.report.rivals import BASELINE, TUNED, is_baseline, is_library, is_tuned
 from gradrace.report.sections import Field, Section, Table
-from gradrace.report.standings import Entry, Race, within_noise
+from gradrace.report.standings import Entry, Pair, Race, within_noise
 from gradrace.report.text import counted, plain
-
-TUNED = "rust-tuned"
 
 
 class Match(NamedTuple):
@@ -18,14 +16,18 @@ class Match(NamedTuple):
 
     head: str
     mode: str
-    rivals: Sequence[str]
+    is_rival: Callable[[str], bool]
     dtype: str = "float64"
     threads: int = 1
 
 
-AGAINST_C = (Match(f"Loop: {BASELINE}", "loop", [BASELINE]), Match(f"Batch: {BASELINE}", "batch", [BASELINE]))
-AGAINST_LIBRARIES = (Match("Loop: best library", "loop", OUTSIDE), Match("Batch: best library", "batch", OUTSIDE))
-_MATCHES = (*AGAINST_C, Match(f"float32, 2 threads: {BASELINE}", "batch", [BASELINE], "float32", 2), *AGAINST_LIBRARIES)
+AGAINST_C = (Match(f"Loop: {BASELINE}", "loop", is_baseline), Match(f"Batch: {BASELINE}", "batch", is_baseline))
+AGAINST_LIBRARIES = (Match("Loop: best library", "loop", is_library), Match("Batch: best library", "batch", is_library))
+_MATCHES = (
+    *AGAINST_C,
+    Match(f"float32, 2 threads: {BASELINE}", "batch", is_baseline, "float32", 2),
+    *AGAINST_LIBRARIES,
+)
 
 _INTRODUCTION = (
     f"How many times as fast {TUNED} is as {BASELINE}, and as the best outside library, in total time on each ranked "
@@ -37,19 +39,19 @@ _INTRODUCTION = (
 def pairs(races: Sequence[Race], size: int, match: Match) -> dict[str, Pair]:
     """By ranked scenario, wherever both sides passed."""
 
-    def fastest(engines: Sequence[str], threads: int) -> dict[tuple[str, int], Entry]:
+    def fastest(wanted: Callable[[str], bool], threads: int) -> dict[tuple[str, int], Entry]:
         return {
             (race.scenario, race.conditions.evals): entry
             for race in races
             if race.in_summary
             and (race.conditions.mode, race.conditions.dtype, race.conditions.threads)
             == (match.mode, match.dtype, threads)
-            for entry in reversed(ranked(race, size))
-            if entry.cell.engine in engines
+            for entry in reversed(race.ranked(size))
+            if wanted(entry.cell.engine)
         }
 
-    rivals = fastest(match.rivals, 1)
-    return {key[0]: (own, rivals[key]) for key, own in fastest([TUNED], match.threads).items() if key in rivals}
+    rivals = fastest(match.is_rival, 1)
+    return {key[0]: (own, rivals[key]) for key, own in fastest(is_tuned, match.threads).items() if key in rivals}
 
 
 def section(races: Sequence[Race]) -> Section | None:

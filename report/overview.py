@@ -1,17 +1,15 @@
 """Each engine's speed over all the ranked scenarios, against plain C and against the best outside library."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pandas as pd
 
 from gradrace.report import tables, units
+from gradrace.report.rivals import BASELINE, is_baseline, is_library
 from gradrace.report.sections import Field, Section, Table
-from gradrace.report.standings import Entry, Race, contests, mean_ratio
-from gradrace.report.text import capitalised, plain
-
-BASELINE = "c"
-OUTSIDE = ("autograd", "casadi", "drjit", "jax", "jax-jit", "jax-scan", "tensorflow", "torch", "torch-compile")
+from gradrace.report.standings import Entry, Pair, Race, contests, mean_ratio
+from gradrace.report.text import capitalised, plain, series
 
 _HEADS = ("Engine", "Fastest in", f"Speed against {BASELINE}", "Against the best library")
 _INTRODUCTION = (
@@ -19,21 +17,27 @@ _INTRODUCTION = (
     "It is a geometric mean over every size of every ranked scenario. "
     "Each mean covers the rankings in which both sides passed, and their number is in brackets: an engine that "
     "ran only on small graphs, or timed out on large ones, is judged on the small ones alone.",
-    f"The best library is, in each ranking, the fastest of {', '.join(OUTSIDE)}. Tensor references are left out.",
 )
-
-Pair = tuple[Entry, Entry]  # an engine, and what it is measured against
 
 
 def section(races: Sequence[Race]) -> Section | None:
     found = [_table(capitalised(str(conditions)), rankings) for conditions, rankings in contests(races).items()]
     shown = [table for table in found if table]
-    return Section("overview", "Overview", _INTRODUCTION, shown) if shown else None
+    return Section("overview", "Overview", [*_INTRODUCTION, _libraries(races)], shown) if shown else None
+
+
+def _libraries(races: Sequence[Race]) -> str:
+    entries = [entry for race in races if race.in_summary for size in race.rankings for entry in race.ranked(size)]
+    names = sorted({plain(entry.cell.engine) for entry in entries if is_library(entry.cell.engine)})
+    return (
+        "The best library is, in each ranking, the fastest engine that is not one of gradrace's own. "
+        f"This run has {series(names) or 'none'}. Tensor references are left out."
+    )
 
 
 def _table(title: str, rankings: Sequence[Sequence[Entry]]) -> Table | None:
     rankings = [ranking for ranking in rankings if len(ranking) > 1]
-    against_c, against_library = _pairs(rankings, [BASELINE]), _pairs(rankings, OUTSIDE)
+    against_c, against_library = _pairs(rankings, is_baseline), _pairs(rankings, is_library)
     if len(rankings) < 2 or not (against_c or against_library):
         return None
     entries = [entry for ranking in rankings for entry in ranking]
@@ -56,10 +60,10 @@ def _table(title: str, rankings: Sequence[Sequence[Entry]]) -> Table | None:
     return Table(title, _HEADS, rows, remarks=[f"{tables.ESTIMATED} marks a mean with estimated totals."] * estimated)
 
 
-def _pairs(rankings: Sequence[Sequence[Entry]], rivals: Sequence[str]) -> dict[str, list[Pair]]:
+def _pairs(rankings: Sequence[Sequence[Entry]], is_rival: Callable[[str], bool]) -> dict[str, list[Pair]]:
     pairs = defaultdict(list)
     for ranking in rankings:
-        if rival := next((entry for entry in ranking if entry.cell.engine in rivals), None):
+        if rival := next((entry for entry in ranking if is_rival(entry.cell.engine)), None):
             for entry in ranking:
                 pairs[entry.cell.engine].append((entry, rival))
     return pairs

@@ -9,13 +9,14 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gradrace.report import about, focus, gallery, margins, standings, tables, units
+from gradrace.report.rivals import BASELINE, TUNED
 from gradrace.report.standings import Entry, Race
 from gradrace.report.text import capitalised, counted, markdown, plain, series
 from gradrace.results import Cell, InputError, Results, load, write_atomically
 
 START, END = "<!-- headline -->", "<!-- /headline -->"
 #: A total under this many seconds is cheap enough to be measured whole.
-WHOLE_UNDER = 60.0
+_WHOLE_UNDER = 60.0
 
 _BETWEEN = re.compile(rf"^{START}\n(.*?)^{END}$", re.DOTALL | re.MULTILINE)
 
@@ -42,7 +43,7 @@ def needlessly_estimated(results: Results) -> list[Cell]:
     """The cells of the headline table that are estimated, though measuring them whole takes under a minute."""
     chosen = _headline_graph(standings.races(results))
     entries = [entry for race in chosen.races for entry in chosen.ranking(race)]
-    return [entry.cell for entry in entries if entry.cell.estimated and entry.total < WHOLE_UNDER]
+    return [entry.cell for entry in entries if entry.cell.estimated and entry.total < _WHOLE_UNDER]
 
 
 def updated(readme: Path, run: Path) -> str:
@@ -80,7 +81,7 @@ def _table(chosen: focus.Focus) -> str:
 def _fields(entry: Entry | None, status: str | None) -> list[str]:
     if entry is None:
         return [status or units.MISSING, units.MISSING]
-    total = markdown(tables.ESTIMATED * entry.cell.estimated + units.seconds(entry.total))
+    total = markdown(tables.total(entry.cell))
     return [f"**{total}**" if entry.rank == 1 else total, units.ratio(entry.ratio)]
 
 
@@ -92,10 +93,8 @@ def _sentences(races: Sequence[Race], size: int) -> list[str]:
         scenarios = counted(len({scenario for pairs in found.values() for scenario in pairs}), "ranked scenario")
         return [f"{series(words)} (geometric mean over {scenarios})."] * bool(found)
 
-    against = speeds(margins.BASELINE, margins.AGAINST_C) + speeds(
-        "the best outside library", margins.AGAINST_LIBRARIES
-    )
-    openings = (f"At {counted(size, 'op')}, {margins.TUNED} is", "It is")
+    against = speeds(BASELINE, margins.AGAINST_C) + speeds("the best outside library", margins.AGAINST_LIBRARIES)
+    openings = (f"At {counted(size, 'op')}, {TUNED} is", "It is")
     sentences = [f"{opening} {rest}" for opening, rest in zip(openings, against, strict=False)]
     duels = [duel for race in races if race.in_summary and (duel := race.duel(size))]
     if duels:

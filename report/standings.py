@@ -64,6 +64,9 @@ class Entry:
     tied: bool = False  # another engine has the same rank
 
 
+Pair = tuple[Entry, Entry]  # an entry, and the one that it is measured against
+
+
 @dataclass(frozen=True)
 class Race:
     """One scenario under one set of conditions, at every size."""
@@ -82,7 +85,11 @@ class Race:
         """Those at which something was timed."""
         return sorted({*self.rankings, *self.references})
 
-    def duel(self, size: int) -> tuple[Entry, Entry] | None:
+    def ranked(self, size: int) -> list[Entry]:
+        """The engines that passed, fastest first."""
+        return [entry for entry in self.rankings.get(size, []) if entry.rank]
+
+    def duel(self, size: int) -> Pair | None:
         """The fastest tensor reference and the fastest engine, if one of each passed."""
         references = self.references.get(size)
         return (references[0], self.rankings[size][0]) if references and references[0].ratio is not None else None
@@ -117,12 +124,7 @@ def contests(races: Sequence[Race]) -> dict[Conditions, list[list[Entry]]]:
     """The rankings that decide the summary, without their unverified entries."""
     groups = grouped((race for race in races if race.in_summary), lambda race: race.conditions)
     return {
-        conditions: [
-            [entry for entry in entries if entry.rank]
-            for race in groups[conditions]
-            for entries in race.rankings.values()
-            if entries[0].rank
-        ]
+        conditions: [ranking for race in groups[conditions] for size in race.rankings if (ranking := race.ranked(size))]
         for conditions in sorted(groups, key=lambda conditions: conditions.order)
     }
 
@@ -135,6 +137,11 @@ def mean_ratio(pairs: Sequence[tuple[float, float]]) -> float:
 
 def within_noise(one: float, other: float) -> bool:
     return max(one, other) <= min(one, other) * (1 + NOISE)
+
+
+def is_timed(cell: Cell) -> bool:
+    """Whether its time may be shown."""
+    return cell.status in ("ok", "unverified") and 0 < (cell.total_s or 0) < math.inf
 
 
 def label(cell: Cell) -> str:
@@ -154,9 +161,9 @@ def _race(scenario: str, facts: dict[str, object], cells: list[Cell]) -> Race:
     conditions = Conditions.of(cells[0])
     about = facts.get("about")
     engines = [cell for cell in cells if cell.kind != "tensor"]
-    rankings = _rankings([cell for cell in engines if _timed(cell)])
+    rankings = _rankings([cell for cell in engines if is_timed(cell)])
     laws = {
-        engine: extrapolate(own, [cell for cell in own if _timed(cell)])
+        engine: extrapolate(own, [cell for cell in own if is_timed(cell)])
         for engine, own in grouped(engines, lambda cell: cell.engine).items()
     }
     return Race(
@@ -165,14 +172,10 @@ def _race(scenario: str, facts: dict[str, object], cells: list[Cell]) -> Race:
         about=plain(about) if isinstance(about, str) and about.strip() else "",
         in_summary=conditions.scalar and facts.get("ranked") is not False,
         rankings=rankings,
-        references=_references([cell for cell in cells if cell.kind == "tensor" and _timed(cell)], rankings),
-        unranked=[cell for cell in cells if cell.status != "ok" or not _timed(cell)],
+        references=_references([cell for cell in cells if cell.kind == "tensor" and is_timed(cell)], rankings),
+        unranked=[cell for cell in cells if cell.status != "ok" or not is_timed(cell)],
         extrapolations={engine: law for engine, law in laws.items() if law},
     )
-
-
-def _timed(cell: Cell) -> bool:
-    return cell.status in ("ok", "unverified") and 0 < (cell.total_s or 0) < math.inf
 
 
 def _references(cells: list[Cell], rankings: dict[int, list[Entry]]) -> dict[int, list[Entry]]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from gradrace.report import units
 from gradrace.report.sections import Finding
-from gradrace.report.standings import Entry, Race, contests, grouped, label, mean_ratio
-from gradrace.report.tables import ESTIMATED, speed, tensors_win
+from gradrace.report.standings import Entry, Pair, Race, contests, grouped, label, mean_ratio
+from gradrace.report.tables import speed, tensors_win
 from gradrace.report.text import capitalised, counted, plain, series
 from gradrace.results import Results
 
@@ -69,13 +69,13 @@ def _score(wins: int, contests: int) -> str:
     return f"{wins:,} of {contests:,} contested rankings" if contests > 1 else "the only contested ranking"
 
 
-def _duel(engine: str, ranking: list[Entry]) -> tuple[Entry, Entry] | None:
+def _duel(engine: str, ranking: list[Entry]) -> Pair | None:
     """The engine's entry, and the fastest of the others."""
     own = next((entry for entry in ranking if entry.cell.engine == engine), None)
     return (own, next(entry for entry in ranking if entry is not own)) if own else None
 
 
-def _defeats(duels: list[tuple[Entry, Entry]]) -> str:
+def _defeats(duels: list[Pair]) -> str:
     lost = sorted((duel for duel in duels if duel[0].rank != 1), key=lambda duel: duel[1].total / duel[0].total)
     places = []
     for (rival, scenario), same in grouped(lost, lambda duel: (duel[1].cell.engine, duel[1].cell.scenario)).items():
@@ -97,9 +97,7 @@ def _tensors(races: Sequence[Race]) -> Iterator[Finding]:
         if won:
             wins = []
             for scenario, same in grouped(won, lambda duel: duel[0].cell.scenario).items():
-                tensor, engine = max(same, key=lambda duel: duel[1].total / duel[0].total)
-                margin = ESTIMATED * (tensor.cell.estimated or engine.cell.estimated)
-                margin += units.ratio(engine.total / tensor.total)
+                margin = speed([max(same, key=lambda duel: duel[1].total / duel[0].total)])
                 wins.append(f"{plain(scenario)} ({'up to ' * (len(same) > 1)}{margin})")
             text = f"tensors win {len(won):,} of {tried} with the fastest engine. They are faster on {series(wins)}."
         yield Finding(f"Tensor code, {plain(mode)} mode", text, leading=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gradrace.report import units
-from gradrace.report.standings import NOISE, Entry, Race, grouped, label, mean_ratio, within_noise
+from gradrace.report.standings import NOISE, Entry, Pair, Race, grouped, label, mean_ratio, within_noise
 from gradrace.report.text import plain, series
 from gradrace.results import STATUSES, Cell
 
@@ -46,7 +46,11 @@ def place(entry: Entry) -> str:
     return UNVERIFIED if entry.cell.status != "ok" else TIED * entry.tied + str(entry.rank or "")
 
 
-def speed(pairs: Sequence[tuple[Entry, Entry]]) -> str:
+def total(cell: Cell) -> str:
+    return ESTIMATED * cell.estimated + units.seconds(cell.total_s)
+
+
+def speed(pairs: Sequence[Pair]) -> str:
     """How many times as fast each first is as its second, in the geometric mean. It is marked if any is estimated."""
     if not pairs:
         return units.MISSING
@@ -82,13 +86,9 @@ def tensor_verdict(race: Race, size: int) -> str:
     if within_noise(tensor.total, engine.total):
         return f"Tensors tie: {label(tensor.cell)} is within noise of the fastest engine, {label(engine.cell)}."
     if tensor.total < engine.total:
-        lead, margin = f"Tensors win: {label(tensor.cell)}", engine.total / tensor.total
-        other = f"the fastest engine, {label(engine.cell)}"
-    else:
-        lead, margin = f"Tensors do not win: {label(engine.cell)}", tensor.total / engine.total
-        other = label(tensor.cell)
-    mark = ESTIMATED * (tensor.cell.estimated or engine.cell.estimated)
-    return f"{lead} is {mark}{units.ratio(margin)} as fast as {other}."
+        margin = speed([(tensor, engine)])
+        return f"Tensors win: {label(tensor.cell)} is {margin} as fast as the fastest engine, {label(engine.cell)}."
+    return f"Tensors do not win: {label(engine.cell)} is {speed([(engine, tensor)])} as fast as {label(tensor.cell)}."
 
 
 def failures(cells: Sequence[Cell], name: Callable[[Cell], str]) -> list[str]:
@@ -118,7 +118,7 @@ def _row(entry: Entry) -> Row:
     cell = entry.cell
     mark = ESTIMATED if cell.estimated else ""
     figures = (
-        mark + units.seconds(entry.total),
+        total(cell),
         units.ratio(entry.ratio),
         units.seconds(cell.compile_s),
         units.MISSING if cell.eval_s is None else mark + units.seconds(cell.evals * cell.eval_s),
@@ -141,5 +141,4 @@ def _extrapolated(race: Race, cell: Cell) -> str:
     law = race.extrapolation_for(cell)
     if law is None:
         return ""
-    total = units.seconds(law.total(cell.size))
-    return f"Extrapolated total: {'at least' if law.lower_bound else 'about'} {total}"
+    return f"Extrapolated total: {'at least' if law.lower_bound else 'about'} {units.seconds(law.total(cell.size))}"

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 
-LONGEST = 600
+_LONGEST = 600
 
 _MARKDOWN = re.compile(
     r"""
@@ -16,7 +16,7 @@ _MARKDOWN = re.compile(
 )
 
 
-def plain(text: str, longest: int = LONGEST) -> str:
+def plain(text: str, longest: int = _LONGEST) -> str:
     """One printable line. Long text loses its middle, as a traceback says most at its ends."""
     line = " ".join(text.split())
     if not line.isprintable():

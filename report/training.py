@@ -8,13 +8,13 @@ from gradrace.report.standings import grouped
 from gradrace.report.text import counted, plain
 from gradrace.results import Cell, Results
 
-REFERENCE = "torch"
+_REFERENCE = "torch"
 
-_HEADS = ("Trainer", "Threads", "Epoch", "Speed-up", "Held-out AUC", f"Against {REFERENCE}", "Epochs", "Compile")
+_HEADS = ("Trainer", "Threads", "Epoch", "Speed-up", "Held-out AUC", f"Against {_REFERENCE}", "Epochs", "Compile")
 _INTRODUCTION = (
     "A ranking model (BPR) is fitted to ratings, and scored on ratings that it has not seen: an AUC of 0.5 is "
     "chance, and 1 is perfect. An epoch's time is the median, and its speed-up is over the same trainer on one "
-    f"thread. The reference for the AUC is the same model trained in {REFERENCE}, on its fewest threads.",
+    f"thread. The reference for the AUC is the same model trained in {_REFERENCE}, on its fewest threads.",
 )
 
 
@@ -41,7 +41,7 @@ def _passed(cell: Cell) -> bool:
 
 
 def _in_order(cells: Sequence[Cell]) -> list[Cell]:
-    return sorted(filter(_passed, cells), key=lambda cell: (cell.engine == REFERENCE, cell.engine, cell.threads))
+    return sorted(filter(_passed, cells), key=lambda cell: (cell.engine == _REFERENCE, cell.engine, cell.threads))
 
 
 def _speed_up(cell: Cell, passed: Sequence[Cell]) -> float | None:
@@ -50,7 +50,7 @@ def _speed_up(cell: Cell, passed: Sequence[Cell]) -> float | None:
 
 
 def _reference_auc(passed: Sequence[Cell]) -> float | None:
-    return next((cell.auc for cell in passed if cell.engine == REFERENCE), None)
+    return next((cell.auc for cell in passed if cell.engine == _REFERENCE), None)
 
 
 def _auc(value: float | None) -> str:
@@ -69,7 +69,7 @@ def _table(title: str, cells: Sequence[Cell], own: bool) -> Table:
 
 def _row(cell: Cell, passed: Sequence[Cell]) -> list[Field]:
     reference, gap = _reference_auc(passed), units.MISSING
-    if cell.engine != REFERENCE and cell.auc is not None and reference is not None and max(cell.auc, reference) <= 1:
+    if cell.engine != _REFERENCE and cell.auc is not None and reference is not None and max(cell.auc, reference) <= 1:
         gap = f"{cell.auc - reference:+z.3f}"
     texts = (
         plain(cell.engine),
@@ -88,12 +88,12 @@ def _findings(title: str, cells: Sequence[Cell]) -> Iterator[Finding]:
     passed = _in_order(cells)
     reference = _reference_auc(passed)
     for trainer, own in grouped(passed, lambda cell: cell.engine).items():
-        if trainer == REFERENCE:
+        if trainer == _REFERENCE:
             continue
         cell = own[-1]
         text = f"an epoch of {plain(trainer)} takes {units.seconds(cell.epoch_s)} on {counted(cell.threads, 'thread')}"
         if speed_up := _speed_up(cell, passed):
             text += f", {units.ratio(speed_up)} as fast as on one"
         text += f". Its held-out AUC is {_auc(cell.auc)}"
-        text += "." if reference is None else f", and {REFERENCE}'s is {_auc(reference)}."
+        text += "." if reference is None else f", and {_REFERENCE}'s is {_auc(reference)}."
         yield Finding(f"Training {title}", text)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from gradrace.report import tables, training, units
+from gradrace.report.standings import NOISE
 from gradrace.report.text import counted, plain, series
 from gradrace.results import Cell, Results
 
@@ -12,12 +13,12 @@ AGREES, DIFFERS, NOT_COMPARABLE, NOT_MEASURED = VERDICTS = ("agrees", "differs",
 
 #: How far a ratio may be from an article's, whose machine, libraries and code are not ours.
 FACTOR = 2.0
-#: Two times closer than this ratio count as the same.
-NOISE = 1.1
+#: A ratio of two times up to this is a tie, as it is in a ranking.
+_TIE = 1 + NOISE
 #: The share of a linear speed-up that counts as scaling.
 EFFICIENCY = 0.75
 #: The first article's passes over each graph. Totals are restated for it, whatever the run's own number.
-PASSES = 10_000
+_PASSES = 10_000
 
 Part = Literal["total", "compile", "run", "per op", "epoch"]
 
@@ -91,7 +92,7 @@ class Time(NamedTuple):
 
     def seconds(self, results: Results) -> float:
         cell = _cell(self.need, results)
-        run_s = (cell.eval_s or 0) * PASSES
+        run_s = (cell.eval_s or 0) * _PASSES
         time = {
             "total": run_s and run_s + (cell.compile_s or 0),
             "compile": cell.compile_s,
@@ -113,7 +114,7 @@ def _verdict(agrees: bool) -> str:
 
 
 def _no_gap(ratio: float) -> str:
-    return "the order is reversed" if ratio < 1 / NOISE else "no gap here"
+    return "the order is reversed" if ratio < 1 / _TIE else "no gap here"
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ class Ratio(_Quotient):
 
     def apply(self, results: Results) -> Outcome:
         ratio, shown = self.measure(results)
-        if self.claimed > NOISE >= ratio:
+        if self.claimed > _TIE >= ratio:
             return Outcome(shown, DIFFERS, _no_gap(ratio))
         if ratio > self.claimed * FACTOR:
             return Outcome(shown, DIFFERS, f"{units.ratio(ratio / self.claimed)} higher")
@@ -161,7 +162,7 @@ class Above(_Quotient):
 
     def apply(self, results: Results) -> Outcome:
         ratio, shown = self.measure(results)
-        if ratio > NOISE:
+        if ratio > _TIE:
             return Outcome(shown, AGREES)
         return Outcome(shown, DIFFERS, _no_gap(ratio))
 
@@ -220,7 +221,7 @@ class Grows:
         costs = [with_it.seconds(results) - without.seconds(results) for with_it, without in self.steps]
         rise = (costs[-1] - costs[0]) / self.steps[-1][1].seconds(results)
         why = f"{units.change(rise)} of an op's time, from first to last"
-        return Outcome(", ".join(map(units.difference, costs)), _verdict(rise > NOISE - 1), why)
+        return Outcome(", ".join(map(units.difference, costs)), _verdict(rise > NOISE), why)
 
 
 @dataclass(frozen=True)
@@ -263,7 +264,7 @@ class Untestable:
             case [only]:
                 shown = only.mark(results) + units.seconds(only.seconds(results))
             case [first, second] if self.gap:
-                shown = units.difference((first.seconds(results) - second.seconds(results)) / PASSES)
+                shown = units.difference((first.seconds(results) - second.seconds(results)) / _PASSES)
             case [first, second]:
                 _, shown = _Quotient(first, second).measure(results)
             case _:

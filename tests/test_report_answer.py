@@ -17,7 +17,7 @@ from gradrace.report import (
     figures,
     focus,
     margins,
-    plots,
+    scaling,
     standings,
     units,
     winners,
@@ -147,7 +147,7 @@ def test_no_labels_overlap_or_leave_the_plots_of_a_full_run() -> None:
             bars.memory(loop, found, looks),
             bars.threads(races, looks)[0][1],
             winners.winners_map(loop, found, looks),
-            plots.time_per_op(loop, looks),
+            scaling.time_per_op(loop, looks),
             accuracy.against_speed(loop, found, races, looks),
         ]
         for axes in drawn:

@@ -18,7 +18,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from gradrace import report
-from gradrace.report import figures, plots, standings, text, units
+from gradrace.report import figures, scaling, standings, text, units
 from gradrace.results import KINDS, MODES, STATUSES, Cell, Results
 
 AWKWARD = [
@@ -170,7 +170,7 @@ def test_a_plot_tells_kinds_of_time_apart() -> None:
     ]
     (race,) = standings.races(Results(cells=cells))
     with figures.styled():
-        axes = plots.total_against_size(race, figures.looks(cells))
+        axes = scaling.total_against_size(race, figures.looks(cells))
     assert axes and axes.get_xscale() == axes.get_yscale() == "log"
     segments = [line for line in axes.lines if line.get_linestyle() != "None"]
     assert [line.get_linestyle() for line in segments] == ["-", ":", "--", "--"]
@@ -187,7 +187,7 @@ def test_engines_keep_distinct_looks_and_legends_stay_clear(name: str) -> None:
     looks = figures.looks(cells)
     assert len(set(looks.values())) == 24 and len({look.colour for look in looks.values()}) > 20
     with figures.styled():
-        crowded, lone = (plots.total_against_size(race, looks) for race in standings.races(Results(cells=cells)))
+        crowded, lone = (scaling.total_against_size(race, looks) for race in standings.races(Results(cells=cells)))
         assert crowded and lone
         assert (lone.lines[-1].get_color(), lone.lines[-1].get_marker()) == looks[f"{name}7"]
         boxes = [crowded.get_tightbbox(), *(legend.get_window_extent() for legend in crowded.figure.legends)]

@@ -70,18 +70,25 @@ def test_a_failed_reference_is_not_taken_for_the_engine_of_its_name() -> None:
 
 
 def test_the_overview_takes_geometric_means_where_both_sides_passed() -> None:
-    totals = {"s": {"fast": 1, "c": 2, "torch": 9, "casadi": 3}, "t": {"fast": 1, "c": 8, "torch": 12}}
-    totals["aside"] = {"fast": 50, "c": 1}
+    totals = {"s": {"rust": 1, "c": 2, "torch": 9, "casadi": 3}, "t": {"rust": 1, "c": 8, "torch": 12}}
+    totals["aside"] = {"rust": 50, "c": 1}
     cells = [cell(name, total, scenario=where) for where, own in totals.items() for name, total in own.items()]
     cells.append(cell("casadi", 0.1, scenario="t", status="unverified"))
     section = means(*cells, scenarios={"aside": {"ranked": False}})
     assert section and texts(section.tables[0]) == [
-        ["fast", "2 of 2", f"{x(4)} (2)", f"{x(6)} (2)"],
+        ["rust", "2 of 2", f"{x(4)} (2)", f"{x(6)} (2)"],
         ["c", "0 of 2", f"{x(1)} (2)", f"{x(1.5)} (2)"],
         ["casadi", "0 of 1", f"{x(2 / 3)} (1)", f"{x(1)} (1)"],
         ["torch", "0 of 2", f"{x(0.3849)} (2)", f"{x(0.577)} (2)"],
     ]
     assert means(*cells[:4]) is None  # it would repeat the only ranking
+
+
+def test_any_engine_that_is_not_ours_is_an_outside_library() -> None:
+    totals = {"rust-new": 1, "c": 2, "numba": 3, "c-codegen": 4, "cool-grad": 6, "torch": 9}
+    section = means(*(cell(name, total, size=size) for name, total in totals.items() for size in (10, 20)))
+    assert section and texts(section.tables[0])[0] == ["rust-new", "2 of 2", f"{x(2)} (2)", f"{x(6)} (2)"]
+    assert "This run has cool-grad and torch." in section.introduction[-1]
 
 
 def test_churn() -> None:

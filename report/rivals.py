@@ -1,0 +1,20 @@
+"""Who is measured against whom: the engine that we tuned, its yardstick, and the outside libraries."""
+
+TUNED = "rust-tuned"
+BASELINE = "c"
+
+#: Our own engines are named for what they are written in. Listing them, and not the libraries, means that a new
+#: adapter or a user's plug-in counts against us with no edit here.
+_OUR_FAMILIES = ("c", "numba", "numpy", "python", "rust", "wasm")
+
+
+def is_tuned(engine: str) -> bool:
+    return engine == TUNED
+
+
+def is_baseline(engine: str) -> bool:
+    return engine == BASELINE
+
+
+def is_library(engine: str) -> bool:
+    return engine.partition("-")[0] not in _OUR_FAMILIES
