@@ -1,10 +1,6 @@
 """The history file: runs in the order in which they started, each cut down to what a trend needs."""
 
-import contextlib
-import fcntl
 import json
-import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,20 +26,6 @@ def save(runs: list[Results], path: Path) -> None:
     documents = ({**vars(run), "cells": [_brief(cell) for cell in run.cells]} for run in runs)
     lines = ",\n".join(json.dumps({key: value for key, value in run.items() if value}) for run in documents)
     results.write_atomically(path.resolve(), f'{{"format": {FORMAT}, "runs": [\n{lines}\n]}}\n')
-
-
-@contextlib.contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Writers take turns, or the later would drop what the earlier added."""
-    folder = path.resolve().parent
-    folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # some network file systems have no locks
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def entry(place: Path) -> Results:

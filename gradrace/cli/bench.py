@@ -9,15 +9,15 @@ from typing import Any
 
 from gradrace import machine, results
 from gradrace.cli import advice
+from gradrace.cli.flags import Flags, refuse_own_settings
 from gradrace.cli.printing import say
 from gradrace.cli.progress import run_missing
 from gradrace.cli.report import publish
-from gradrace.cli.values import Reader, for_argparse, one_of, positive, several, whole
-from gradrace.compiled import MAX_THREADS
+from gradrace.cli.values import absolute, one_of, positive, several, whole
 from gradrace.errors import InputError
-from gradrace.ops import DTYPES
+from gradrace.locking import locked
 from gradrace.race import folder as run_folder
-from gradrace.race import kinds, own, suites
+from gradrace.race import kinds, suites
 from gradrace.race.options import Options
 from gradrace.race.runner import Race
 from gradrace.results import Results
@@ -25,27 +25,25 @@ from gradrace.scenarios import MAX_SIZE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    def flag(name: str, metavar: str, read: Reader, about: str, **more: Any) -> None:
-        parser.add_argument(name, metavar=metavar, type=for_argparse(read), help=about, **more)
-
-    flag("--suite", "NAME", suites.resolve, "smoke, default, full, or a .toml file")
-    flag("--kinds", "A,B", several(one_of("kind", kinds.KINDS)), f"only these kinds of cell: {', '.join(kinds.KINDS)}")
-    flag("--engines", "A,B", several(kinds.resolve), "names from `gradrace list`, or .py files")
-    flag("--scenarios", "A,B", several(kinds.resolve_scenario), "names, model.py:function, or saved graphs")
-    flag("--inputs", "N", whole(1, own.MAX_INPUTS), "the length of x, for your own function")
-    flag("--points", "FILE", _absolute, "its inputs: .npy or CSV, a row a point (default: from 0.5 to 1.5)")
-    flag("--data", "FILE", _absolute, "its data, as in fn(x, data): one row for all, or a row a point")
-    flag("--sizes", "N,N", several(whole(1, MAX_SIZE)), f"ops in a graph, up to {MAX_SIZE:,}")
-    flag("--modes", "A,B", several(one_of("mode", results.MODES)), "loop (a call a point), batch, or both")
-    flag("--dtype", "A,B", several(one_of("dtype", DTYPES)), "float64, float32, or both", dest="dtypes")
-    flag("--threads", "N,N", several(whole(1, MAX_THREADS)), "cores that an engine may use")
-    flag("--evals", "N", whole(1, 10**12), "gradients in the total time (default: 10000)")
-    flag("--repeats", "N", whole(1, 1000), "processes for each cell (default: 1)")
-    flag("--seed", "N", whole(0, 2**32 - 1), "draws other graphs and check points (default: 0)")
-    flag("--seconds", "S", positive, "sample a process for this long, then estimate (default: the suite's)")
-    flag("--timeout", "S", positive, "time limit for a process (default: the suite's)")
-    flag("--memory", "GB", positive, "memory limit for a process (default: 3/4 of the machine's)")
-    flag("--ratings", "FILE", _absolute, "your own data for bpr-training (default: generated)")
+    flags, known = Flags(parser), ", ".join(kinds.KINDS)
+    flags.add("--suite", "NAME", suites.resolve, "smoke, default, full, or a .toml file")
+    flags.add("--kinds", "A,B", several(one_of("kind", kinds.KINDS)), f"only these kinds of cell: {known}")
+    flags.add("--engines", "A,B", several(kinds.resolve), "names from `gradrace list`, or .py files")
+    flags.add("--scenarios", "A,B", several(kinds.resolve_scenario), "names, model.py:function, or saved graphs")
+    flags.shared("--inputs", "the length of x, for your own function")
+    flags.shared("--points", "its inputs: .npy or CSV, a row a point (default: from 0.5 to 1.5)")
+    flags.shared("--data", "its data, as in fn(x, data): one row for all, or a row a point")
+    flags.shared("--sizes", f"ops in a graph, up to {MAX_SIZE:,}")
+    flags.shared("--modes", "loop (a call a point), batch, or both")
+    flags.shared("--dtype", "float64, float32, or both", dest="dtypes")
+    flags.shared("--threads", "cores that an engine may use")
+    flags.shared("--evals", "gradients in the total time (default: 10000)")
+    flags.add("--repeats", "N", whole(1, 1000), "processes for each cell (default: 1)")
+    flags.shared("--seed", "draws other graphs and check points (default: 0)")
+    flags.add("--seconds", "S", positive, "sample a process for this long, then estimate (default: the suite's)")
+    flags.add("--timeout", "S", positive, "time limit for a process (default: the suite's)")
+    flags.add("--memory", "GB", positive, "memory limit for a process (default: 3/4 of the machine's)")
+    flags.add("--ratings", "FILE", absolute, "your own data for bpr-training (default: generated)")
     parser.add_argument(
         "--conformance",
         action=argparse.BooleanOptionalAction,
@@ -57,10 +55,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     again.add_argument("--overwrite", action="store_true", help="replace the results in DIR")
 
 
-def _absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
-
-
 def run(args: argparse.Namespace) -> int:
     given = {f.name: value for f in fields(Options) if (value := getattr(args, f.name)) is not None}
     folder: Path | None = args.out or (run_folder.last_interrupted() if args.resume else None)
@@ -69,16 +63,16 @@ def run(args: argparse.Namespace) -> int:
         earlier = results.load(folder)
         given = _earlier_options(folder, earlier, given) | given
     elif folder and not args.overwrite:
-        run_folder.refuse_to_overwrite(folder)
+        run_folder.refuse_to_overwrite(folder, (results.FILE_NAME, *run_folder.REPORTS), "--resume or --overwrite")
 
     race = Race(Options(**given))
     if args.ratings and not any(entry.get("own_data") for entry in race.scenarios.values()):
         raise InputError("no cell would use --ratings: add --scenarios bpr-training")
-    for name in ("inputs", "points", "data"):
-        if getattr(args, name) and not race.own:
-            raise InputError(f"no cell would use --{name}: it is for your own work, as in --scenarios model.py:loss")
+    if not race.own:
+        refuse_own_settings(args)
     folder = folder or run_folder.new()
-    with run_folder.locked(folder):
+    run_folder.make(folder)
+    with locked(folder, wait=False):
         record = _record(race, earlier, folder)
         run_folder.mark_pending(folder, race.options)
         results.save(record, folder)

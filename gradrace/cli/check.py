@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 import psutil
 
 from gradrace import loader
-from gradrace.cli.printing import say
-from gradrace.cli.values import for_argparse, one_of, positive, several
+from gradrace.cli.flags import Flags
+from gradrace.cli.printing import printable, say
+from gradrace.cli.values import positive
 from gradrace.errors import InputError
-from gradrace.ops import DTYPES, OPS
+from gradrace.ops import OPS
 from gradrace.race.check_task import CheckTask
 from gradrace.race.launch import Limits, launch
 from gradrace.race.protocol import Job, Outcome
@@ -23,13 +24,11 @@ GRAPHS = 1000  # more than a check compiles, so that the limit for a graph is me
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    engine, dtypes = for_argparse(loader.resolve), for_argparse(several(one_of("dtype", DTYPES)))
-    parser.add_argument("engine", metavar="ENGINE", type=engine, help="a name from `gradrace list`, or a .py file")
+    flags = Flags(parser)
+    flags.add("engine", "ENGINE", loader.resolve, "a name from `gradrace list`, or a .py file")
     parser.add_argument("--strict", action="store_true", help="also fail for other conventions at the edge cases")
-    parser.add_argument("--dtype", metavar="A,B", type=dtypes, default=["float64", "float32"], help="default: both")
-    parser.add_argument(
-        "--timeout", metavar="S", type=for_argparse(positive), default=170.0, help="for one graph (default: 170)"
-    )
+    flags.shared("--dtype", "default: both", default=["float64", "float32"])
+    flags.add("--timeout", "S", positive, "for one graph (default: 170)", default=170.0)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -92,4 +91,4 @@ def _account(found: "Findings", title: str) -> Iterator[str]:
 
 
 def _say(line: str) -> None:
-    say("".join(char if char.isprintable() else "?" for char in line))
+    say(printable(line))

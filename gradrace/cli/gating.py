@@ -4,17 +4,19 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from gradrace.cli.flags import Flags
 from gradrace.cli.printing import say
-from gradrace.cli.values import for_argparse, positive
+from gradrace.cli.values import positive
 from gradrace.errors import InputError
 from gradrace.gate import output
 from gradrace.gate.evidence import Evidence
 from gradrace.gate.plan import Plan
+from gradrace.race import folder as run_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = f"the least change that counts, as a fraction (default: {Plan.threshold})"
-    parser.add_argument("--threshold", metavar="F", type=for_argparse(_fraction), default=Plan.threshold, help=about)
+    Flags(parser).add("--threshold", "F", _fraction, about, default=Plan.threshold)
     parser.add_argument("--strict", action="store_true", help="fail on an inconclusive cell too")
     parser.add_argument("--out", metavar="DIR", type=Path, help="keep samples and verdicts in gate.json and gate.md")
     parser.add_argument("--overwrite", action="store_true", help="replace those files")
@@ -30,12 +32,9 @@ def _fraction(text: str) -> float:
 def prepare(args: argparse.Namespace) -> None:
     """Refuses a bad --out before the work."""
     if args.out:
-        if args.out.exists() and not args.out.is_dir():
-            raise InputError(f"{args.out} is a file, and --out needs a folder")
-        for name in output.FILES:
-            if (args.out / name).exists() and not args.overwrite:
-                raise InputError(f"{args.out / name} exists: add --overwrite, or choose another --out")
-        args.out.mkdir(parents=True, exist_ok=True)
+        if not args.overwrite:
+            run_folder.refuse_to_overwrite(args.out, output.FILES, "--overwrite")
+        run_folder.make(args.out)
 
 
 def conclude(cells: Sequence[Evidence], args: argparse.Namespace) -> int:

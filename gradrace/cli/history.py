@@ -6,6 +6,7 @@ from pathlib import Path
 from gradrace import history
 from gradrace.cli.printing import say
 from gradrace.errors import InputError
+from gradrace.locking import locked
 from gradrace.results import Results
 
 PICTURES = (".svg", ".png", ".pdf")
@@ -53,7 +54,9 @@ def run(args: argparse.Namespace) -> int:
 def _add(places: list[Path], file: Path, commit: str | None) -> list[Results]:
     """Adds all or none."""
     entries = [history.entry(place) for place in places]
-    with history.locked(file):
+    folder = file.resolve().parent
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder, wait=True):  # or the later writer would drop what the earlier added
         runs = history.load(file) if file.exists() else []
         added = [history.add(runs, entry, commit) for entry in entries]
         history.save(runs, file)

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from gradrace import calibration, results
+from gradrace.cli.printing import printable
 from gradrace.race.runner import Race
 from gradrace.results import Key, Results
 
@@ -24,7 +25,7 @@ def run_missing(race: Race, record: Results, folder: Path) -> bool:
 
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     if race.left_out:
-        names = _printable(", ".join(map(os.path.basename, race.left_out)))
+        names = printable(", ".join(map(os.path.basename, race.left_out)))
         console.print(f"No cell for {names}: `gradrace list` shows what runs in each of the --kinds")
     columns = [BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)]
     progress = Progress(*columns, console=console, refresh_per_second=2, transient=True)
@@ -47,7 +48,7 @@ def run_missing(race: Race, record: Results, folder: Path) -> bool:
                 record.cells.append(cell)
                 finish(cell.status)
             for engine in engines:
-                progress.update(bar, description=f"{_printable(engine)} on the edge cases")
+                progress.update(bar, description=f"{printable(engine)} on the edge cases")
                 if entry := race.conform(engine, record.cells):
                     record.conformance.append(entry)
                 finish(entry["status"] if entry else "skipped")
@@ -63,8 +64,4 @@ def run_missing(race: Race, record: Results, folder: Path) -> bool:
 def _label(key: Key) -> str:
     kind = "" if key.kind == "graph" else f" ({key.kind})"
     threads = f", {key.threads} threads" if key.threads > 1 else ""
-    return f"{_printable(key.engine)}{kind} on {key.scenario} at {key.size:,}, {key.mode}, {key.dtype}{threads}"
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else "?" for c in text)
+    return f"{printable(key.engine)}{kind} on {key.scenario} at {key.size:,}, {key.mode}, {key.dtype}{threads}"

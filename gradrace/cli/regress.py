@@ -10,41 +10,37 @@ import time
 from dataclasses import fields
 from typing import Any
 
-from gradrace import loader, results
+from gradrace import loader
 from gradrace.cli import gating
-from gradrace.cli.values import Reader, for_argparse, one_of, positive, several, whole
-from gradrace.compiled import MAX_THREADS
+from gradrace.cli.flags import Flags, refuse_own_settings
+from gradrace.cli.values import positive, several
 from gradrace.errors import InputError
 from gradrace.gate import live
 from gradrace.gate.plan import Plan
-from gradrace.ops import DTYPES
 from gradrace.race import kinds, own
-from gradrace.scenarios import MAX_SIZE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    def flag(name: str, metavar: str, read: Reader, about: str, **more: Any) -> None:
-        parser.add_argument(name, metavar=metavar, type=for_argparse(read), help=about, **more)
-
     def listed(values: Any) -> str:
         return f"(default: {','.join(map(str, values))})"
 
+    flags = Flags(parser)
     for side in live.SIDES:
-        flag(f"--{side}-python", "PYTHON", _python, f"{side}'s interpreter (default: this one)")
-    engines = listed(head for _, head in Plan.engines)
-    flag("--engines", "A,B", several(_engines), f"names, .py files, or old.py:new.py {engines}")
-    flag("--scenarios", "A,B", several(_scenario), f"names, model.py:function, or graphs {listed(Plan.scenarios)}")
-    flag("--sizes", "N,N", several(whole(1, MAX_SIZE)), f"ops in a graph {listed(Plan.sizes)}")
-    flag("--modes", "A,B", several(one_of("mode", results.MODES)), listed(Plan.modes))
-    flag("--dtype", "A,B", several(one_of("dtype", DTYPES)), listed(Plan.dtypes), dest="dtypes")
-    flag("--threads", "N,N", several(whole(1, MAX_THREADS)), f"cores on which a pair runs {listed(Plan.threads)}")
-    flag("--budget", "S", positive, f"seconds for the whole gate (default: {Plan.budget:g})")
-    flag("--timeout", "S", positive, f"time limit for one step of a worker (default: {Plan.timeout:g})")
-    flag("--evals", "N", whole(1, 10**12), f"gradients in a cell's total time (default: {Plan.evals})")
-    flag("--seed", "N", whole(0, 2**32 - 1), f"draws other graphs and points (default: {Plan.seed})")
-    flag("--inputs", "N", whole(1, own.MAX_INPUTS), "the length of x, for your own function")
-    flag("--points", "FILE", os.path.expanduser, "its inputs, as for `bench`")
-    flag("--data", "FILE", os.path.expanduser, "its data, as for `bench`")
+        flags.add(f"--{side}-python", "PYTHON", _python, f"{side}'s interpreter (default: this one)")
+    engines, scenarios = listed(head for _, head in Plan.engines), listed(Plan.scenarios)
+    flags.add("--engines", "A,B", several(_engines), f"names, .py files, or old.py:new.py {engines}")
+    flags.add("--scenarios", "A,B", several(_scenario), f"names, model.py:function, or graphs {scenarios}")
+    flags.shared("--sizes", f"ops in a graph {listed(Plan.sizes)}")
+    flags.shared("--modes", listed(Plan.modes))
+    flags.shared("--dtype", listed(Plan.dtypes), dest="dtypes")
+    flags.shared("--threads", f"cores on which a pair runs {listed(Plan.threads)}")
+    flags.add("--budget", "S", positive, f"seconds for the whole gate (default: {Plan.budget:g})")
+    flags.add("--timeout", "S", positive, f"time limit for one step of a worker (default: {Plan.timeout:g})")
+    flags.shared("--evals", f"gradients in a cell's total time (default: {Plan.evals})")
+    flags.shared("--seed", f"draws other graphs and points (default: {Plan.seed})")
+    flags.shared("--inputs", "the length of x, for your own function")
+    flags.shared("--points", "its inputs, as for `bench`")
+    flags.shared("--data", "its data, as for `bench`")
     gating.add_arguments(parser)
 
 
@@ -86,9 +82,8 @@ def run(args: argparse.Namespace) -> int:
         if (value := getattr(args, name)) is not None:
             given[name] = tuple(value) if isinstance(value, list) else value
     plan = Plan(**given)
-    for name in ("inputs", "points", "data"):
-        if name in given and not any(map(own.is_own, plan.scenarios)):
-            raise InputError(f"no cell would use --{name}: it is for your own work, as in --scenarios model.py:loss")
+    if not any(map(own.is_own, plan.scenarios)):
+        refuse_own_settings(args)
     gating.prepare(args)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the workers are ended
     return gating.conclude(live.measure(plan, started, lambda line: print(line, file=sys.stderr)), args)

@@ -1,7 +1,7 @@
 """Reading the values of flags. Each reader raises an InputError that says what is allowed."""
 
-import argparse
 import math
+import os
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -49,16 +49,8 @@ def several(read: Reader) -> Reader:
     return read_all
 
 
-def for_argparse(read: Reader) -> Reader:
-    """argparse hides the message of any error but its own."""
-
-    def wrapped(text: str) -> Any:
-        try:
-            return read(text)
-        except InputError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return wrapped
+def absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def _number(text: str) -> float:

@@ -1,10 +1,8 @@
 """A run's folder: nothing in it is overwritten unasked, and an interrupted run can go on from it."""
 
-import fcntl
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import datetime
 from itertools import count
@@ -42,28 +40,17 @@ def last_interrupted() -> Path:
     return pending[-1].parent
 
 
-def refuse_to_overwrite(folder: Path) -> None:
-    for name in (results.FILE_NAME, *REPORTS):
+def refuse_to_overwrite(folder: Path, names: Iterable[str], flags: str) -> None:
+    """`flags` are those that would allow it."""
+    for name in names:
         if (folder / name).exists():
-            raise InputError(f"{folder / name} exists: add --resume or --overwrite, or choose another --out")
+            raise InputError(f"{folder / name} exists: add {flags}, or choose another --out")
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def make(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and --out needs a folder")
     folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another run is writing to {folder}") from None
-        except OSError:
-            pass  # some network file systems have no locks
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def mark_pending(folder: Path, options: Options) -> None:

@@ -17,6 +17,9 @@ from gradrace.scenarios import MAX_SIZE
 
 MAX_INPUTS = 1_000_000
 
+#: The flags, and the keys of a suite's group, that only such a scenario uses. `load` takes them in this order.
+SETTINGS = ("inputs", "points", "data")
+
 _FUNCTION = re.compile(r"(.*\.py)(?::([^:/]*))?", re.IGNORECASE | re.DOTALL)
 
 
