@@ -3,7 +3,7 @@
 import pytest
 
 from gradrace import loader
-from gradrace.race import kinds
+from gradrace.race import kinds, suites
 from gradrace.race.options import Options
 from gradrace.race.plan import cells
 from gradrace.report import claims
@@ -55,25 +55,25 @@ def test_flags(flags, expected):
 
 
 def test_a_kind_that_the_suite_lacks_comes_from_the_full_one():
-    keys = cells(suite.load("smoke"), Options(scenarios=["bpr-training"]))
+    keys = cells(suites.load("smoke"), Options(scenarios=["bpr-training"]))
     assert {(key.engine, key.threads) for key in keys} == {(e, t) for e in ("rust-hogwild", "torch") for t in (1, 2)}
 
 
 @pytest.mark.parametrize("name", ["smoke", "full"])
 def test_a_suite_has_every_engine(name):
-    keys = cells(suite.load(name), Options())
+    keys = cells(suites.load(name), Options())
     assert {key.engine for key in keys if key.kind == "graph"} == set(loader.builtin_names())
 
 
 def test_the_full_suite_has_everything():
-    keys = cells(suite.load("full"), Options())
+    keys = cells(suites.load("full"), Options())
     assert {key.scenario for key in keys} == set(kinds.SCENARIOS)
     assert {key.engine for key in keys if key.kind != "graph"} >= set(kinds.ENTRANTS)
 
 
 @pytest.mark.parametrize("name", suite.names())
 def test_a_suite_misspells_no_name(name):
-    chosen = suite.load(name)
+    chosen = suites.load(name)
     for group in chosen.groups:
         assert set(group.scenarios) <= set(kinds.KINDS[group.kind].scenarios)
         assert set(group.engines) <= set(kinds.KINDS[group.kind].entrants or loader.builtin_names())
@@ -81,5 +81,5 @@ def test_a_suite_misspells_no_name(name):
 
 
 def test_the_full_suite_has_every_cell_that_a_claim_needs():
-    keys = cells(suite.load("full"), Options(suite="full"))
+    keys = cells(suites.load("full"), Options(suite="full"))
     assert [str(need) for need in claims.needs() if need.find(keys) is None] == []

@@ -11,7 +11,7 @@ GROUP = '[[group]]\nengines = ["c"]\nscenarios = ["random"]\n'
 
 @pytest.mark.parametrize("name", suite.names())
 def test_a_built_in_suite_is_valid_as_a_users(name):
-    assert suites.load(str(suite.FOLDER / f"{name}.toml")) == suite.load(name)
+    assert suites.load(str(suite.FOLDER / f"{name}.toml")) == suites.load(name)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 
 from gradrace import loader
-from gradrace.race import kinds, plan
+from gradrace.race import kinds, plan, suites
 from gradrace.race.options import Options
 from gradrace.scenarios import suite
 
@@ -16,12 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    suites = {name: plan.cells(suite.load(name), Options()) for name in suite.names()}
+    planned = {name: plan.cells(suites.load(name), Options()) for name in suite.names()}
     sections = {
         "Engines": {name: loader.about(name) for name in [*loader.builtin_names(), *loader.entry_points()]},
         "Scenarios": kinds.SCENARIOS,
         "Kinds": {name: _who_and_what(kind) for name, kind in kinds.KINDS.items()},
-        "Suites": {name: f"{len(keys)} cells" for name, keys in suites.items()},
+        "Suites": {name: f"{len(keys)} cells" for name, keys in planned.items()},
     }
     console = Console(markup=False, highlight=False)
     for title, rows in sections.items():

@@ -18,6 +18,7 @@ from gradrace.errors import InputError
 from gradrace.gate import live
 from gradrace.gate.plan import Plan
 from gradrace.race import kinds, own
+from gradrace.user_text import as_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +66,7 @@ def _engines(text: str) -> tuple[str, str]:
     parts = [text] if os.path.isfile(text) else [part.strip() for part in text.split(":")]
     if len(parts) > 2 or not all(parts):
         raise InputError(f"{text!r} is neither one engine nor two, as in old.py:new.py")
-    specs = [loader.resolve(p) if p.lower().endswith(".py") else p.lower().replace("_", "-") for p in parts]
+    specs = [loader.resolve(p) if p.lower().endswith(".py") else as_name(p) for p in parts]
     return specs[0], specs[-1]
 
 

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gradrace.errors import InputError, unknown
+from gradrace.user_text import as_name
 
 Reader = Callable[[str], Any]
 
 
 def one_of(kind: str, known: Iterable[str]) -> Reader:
     def read(text: str) -> str:
-        name = text.strip().lower().replace("_", "-")
+        name = as_name(text)
         if name not in known:
             raise unknown(kind, text, known)
         return name

@@ -5,10 +5,11 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from gradrace.race import suite_file
 from gradrace.race.kinds import KINDS, Kind, usual_kind
 from gradrace.race.options import Options
 from gradrace.results import Key
-from gradrace.scenarios.suite import Group, Suite, load
+from gradrace.scenarios.suite import Group, Suite
 
 AXES = ("engines", "scenarios", "sizes", "modes", "dtypes", "threads")
 EXACT = {"engines", "scenarios", "sizes", "modes"}  # with these all given, the suite's groups play no part
@@ -27,7 +28,7 @@ def cells(suite: Suite, options: Options) -> list[Key]:
     for name, kind in KINDS.items():
         own = [group for group in suite.groups if group.kind == name]
         if name in asked:
-            own = own or [group for group in load("full").groups if group.kind == name]
+            own = own or [group for group in suite_file.builtin("full").groups if group.kind == name]
             groups += _adapted(own, given | _within(kind, given))
         elif not options.kinds and not given.keys() >= EXACT:
             groups += [_filtered(group, given) for group in own]

@@ -9,7 +9,7 @@ from typing import Any
 from gradrace.compiled import MAX_THREADS
 from gradrace.errors import InputError, unknown
 from gradrace.ops import DTYPES
-from gradrace.race import kinds, own, plan
+from gradrace.race import kinds, own, plan, suite_file
 from gradrace.results import MODES
 from gradrace.scenarios import MAX_SIZE, suite
 
@@ -31,9 +31,9 @@ def resolve(spec: str) -> str:
 
 def load(spec: str) -> suite.Suite:
     if not os.path.isabs(spec):
-        return suite.load(spec)
+        return suite_file.builtin(spec)
     path = Path(spec)
-    chosen = suite.read(path, partial(_settle, path.parent))
+    chosen = suite_file.read(path, partial(_settle, path.parent))
     if sum(prod(len(getattr(group, axis)) for axis in plan.AXES) for group in chosen.groups) > MAX_CELLS:
         raise InputError(f"{path.name} is over the limit of {MAX_CELLS:,} cells")
     for number, group in enumerate(chosen.groups, 1):

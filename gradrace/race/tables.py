@@ -1,6 +1,5 @@
 """Reading a user's table of numbers, from a .npy file or from CSV as people and spreadsheets save it."""
 
-import codecs
 import csv
 import io
 import math
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradrace.errors import InputError
+from gradrace.user_text import decode, read_at_most
 
 MAX_BYTES = 100_000_000
 
@@ -32,9 +32,7 @@ class _Fault(Exception):
 def read(path: str, width: int | None = None) -> NDArray[np.float64]:
     """A 2-D array of finite numbers. A lone row or column is turned if that gives it the `width` wanted."""
     try:
-        with open(path, "rb") as file:
-            content = b"" if Path(path).stat().st_size > MAX_BYTES else file.read(MAX_BYTES + 1)
-        if max(len(content), Path(path).stat().st_size) > MAX_BYTES:
+        if (content := read_at_most(path, MAX_BYTES)) is None:
             raise _Fault(f"it is over the limit of {MAX_BYTES // 10**6} MB; give a sample of its rows")
         binary = content.startswith(b"\x93NUMPY") or path.lower().endswith(".npy")
         table = _npy(content, width) if binary else _csv(_text(content), width)
@@ -70,17 +68,10 @@ def _npy(content: bytes, width: int | None) -> NDArray[np.float64]:
 
 
 def _text(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", "replace")
-    else:
-        try:
-            text = content.decode("utf-8")
-        except UnicodeDecodeError:
-            text = content.decode("cp1252", "replace")
+    text = decode(content)
     if "\0" in text:
         raise _Fault("it is neither text nor a .npy file; save it as CSV, or with numpy.save")
-    text = text.replace("\ufeff", "").replace("\N{MINUS SIGN}", "-").replace("\N{NO-BREAK SPACE}", " ")
-    return text.rstrip("\x1a")
+    return text.replace("\N{MINUS SIGN}", "-").replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _csv(text: str, wanted: int | None) -> NDArray[np.float64]:
@@ -119,7 +110,7 @@ def _csv(text: str, wanted: int | None) -> NDArray[np.float64]:
 
 def _delimiter(text: str) -> str:
     """A comma may be a decimal mark, so any other delimiter among the numbers comes first."""
-    lines = (line.strip() for line in io.StringIO(text, newline=None))
+    lines = (line.strip() for line in io.StringIO(text))
     numeric = (line for line in lines if re.match(r"""[\s"',;|]*[-+]?[.,]?\d""", line))
     sample = "\n".join(islice(numeric, _SAMPLE))
     for delimiter in ";|":
@@ -132,7 +123,7 @@ def _delimiter(text: str) -> str:
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
     """The rows that hold anything, without comments and without a delimiter that ends a line."""
-    lines = (" ".join(line.split()) if delimiter == " " else line for line in io.StringIO(text, newline=None))
+    lines = (" ".join(line.split()) if delimiter == " " else line for line in io.StringIO(text))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:

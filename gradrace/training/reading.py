@@ -1,6 +1,5 @@
 """Reading a user's own ratings file. Each row says that a user had an item; the rating itself is not used."""
 
-import codecs
 import csv
 import io
 import os
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from gradrace.errors import InputError
 from gradrace.training.model import scorable
 from gradrace.training.ratings import Ratings, split
+from gradrace.user_text import decode, read_at_most
 
 MAX_BYTES = 100_000_000
 MAX_RATINGS = 2_000_000
@@ -53,22 +53,17 @@ def read(path: str | os.PathLike[str]) -> Ratings:
 
 
 def _text(path: Path) -> str:
-    with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
+    if (content := read_at_most(path, MAX_BYTES)) is None:
         raise _Fault(f"it is over the limit of {MAX_BYTES // 10**6} MB; give a sample of it")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    else:
-        text = data.decode("utf-8", "surrogateescape")  # ids in any other encoding still stay apart
+    text = decode(content, guess=False)
     if "\0" in text:
         raise _Fault("it is not text; unpack it, or save it as CSV")
-    return text.replace("\ufeff", "")
+    return text
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
     """The rows that hold anything. A line that starts with `#` is a comment, unless it is the header."""
-    lines: Iterable[str] = io.StringIO(text, newline=None)
+    lines: Iterable[str] = io.StringIO(text)
     if delimiter == "::":
         lines, delimiter = (line.replace("::", "\0") for line in lines), "\0"
     elif delimiter == " ":

@@ -10,6 +10,7 @@ from gradrace.race.kinds.kind import Kind
 from gradrace.race.kinds.stream import StreamKind
 from gradrace.race.kinds.tensor import TensorKind
 from gradrace.race.kinds.training import TrainingKind
+from gradrace.user_text import as_name
 
 KINDS: dict[str, type[Kind]] = {
     "graph": GraphKind,
@@ -30,7 +31,7 @@ def usual_kind(scenario: str) -> str:
 
 def resolve_scenario(spec: str, folder: Path = Path()) -> str:
     """A built-in scenario's name, or a user's own with its absolute path."""
-    if (name := spec.strip().lower().replace("_", "-")) in SCENARIOS:
+    if (name := as_name(spec)) in SCENARIOS:
         return name
     if found := own.resolve(spec.strip(), folder):
         return found
@@ -39,7 +40,7 @@ def resolve_scenario(spec: str, folder: Path = Path()) -> str:
 
 def resolve(spec: str) -> str:
     """As `loader.resolve`, for entrants too."""
-    if (name := spec.strip().lower().replace("_", "-")) in ENTRANTS:
+    if (name := as_name(spec)) in ENTRANTS:
         return name
     try:
         return loader.resolve(spec)
