@@ -29,9 +29,9 @@ def against_speed(race: Race, focus: Focus, races: Sequence[Race], looks: Mappin
                 if cell.error is not None and cell.error < 1e30 and figures.drawable(entry.total):
                     points.setdefault(cell.engine, []).append((entry.total, max(cell.error, _EXACT), cell.estimated))
                     dtypes[plain(cell.dtype)] = True
-    if not points:
-        return None
     every = [point for own in points.values() for point in own]
+    if len(every) < 2:  # one point shows no trade-off
+        return None
     hollow = Line2D([], [], color=MUTED, marker="o", markerfacecolor=PAPER, linestyle="")
     key = [(hollow, "estimated")] * any(estimated for _, _, estimated in every)
     key += [(Line2D([], [], color=MUTED, linestyle=":"), "one engine's dtypes")] * (len(dtypes) > 1)

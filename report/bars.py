@@ -27,7 +27,9 @@ def totals(focus: Focus, races: Sequence[Race], looks: Mapping[str, Look]) -> Ax
     if not all(rankings):
         return None
     entries = [entry for ranking in rankings for entry in ranking]
-    key: list[tuple[Any, str]] = [(Patch(color=MUTED, alpha=_PALE, linewidth=0), "compile")]
+    times = [time for entry in entries for time in (entry.total / 2, entry.total)]
+    compiling_shows = any((entry.cell.compile_s or 0.0) > 10.0 ** figures.span(times)[0] for entry in entries)
+    key: list[tuple[Any, str]] = [(Patch(color=MUTED, alpha=_PALE, linewidth=0), "compile")] * compiling_shows
     key += [(Patch(**_paint(MUTED, False)), "run")] * any(not entry.cell.estimated for entry in entries)
     key += [(Patch(**_paint(MUTED, True)), "estimate")] * any(entry.cell.estimated for entry in entries)
     key += [(Line2D([], [], color=INK), "spread")] * any(entry.cell.spread for entry in entries)
@@ -37,7 +39,7 @@ def totals(focus: Focus, races: Sequence[Race], looks: Mapping[str, Look]) -> Ax
     left = _margin([name for own in names for name in own])
     panels = figures.panels(titles, [key], rows=rows, left=left, right=66)
     for axes, ranking, own in zip(panels, rankings, names, strict=True):
-        figures.log_axis(axes.xaxis, [t for e in entries for t in (e.total / 2, e.total)], figures.decade, most=4)
+        figures.log_axis(axes.xaxis, times, figures.decade, most=4)
         axes.set_xlabel("Log scale" + f"; {tables.TIED} is a tied rank" * any(entry.tied for entry in ranking))
         _rows(axes, own, [tables.total(e.cell) for e in ranking], rows)
         for y, entry in enumerate(ranking):
@@ -123,7 +125,7 @@ def _margin(names: Sequence[str]) -> float:
 
 def _rows(axes: Axes, names: Sequence[str], values: Sequence[str], rows: int) -> None:
     """Names go in the left margin and values in the right, where no label can meet another."""
-    axes.set(ylim=(max(rows, 2) - 0.4, -0.6), yticks=[])
+    axes.set(ylim=(rows - 0.4, -0.6), yticks=[])
     beside = axes.get_yaxis_transform()
     for y, (name, value) in enumerate(zip(names, values, strict=True)):
         axes.text(-0.025, y, name, transform=beside, ha="right", va="center")

@@ -27,7 +27,7 @@ def section(results: Results) -> Section | None:
     ]
     counts = series([f"{count:,} {status}" for status, count in Counter(cell.status for cell in failed).items()])
     title = f"{len(failed):,} of {counted(len(results.cells), 'cell')}"
-    finding = Finding("Not ranked", f"{title}: {counts}.", leading=len(failed) == len(results.cells))
+    finding = Finding("Not ranked", f"{title} ({counts}).", leading=len(failed) == len(results.cells))
     table = Table(title, ("Status", "Engine", "Where", "Reason"), rows, "prose")
     return Section("failures", "Failures", _INTRODUCTION, [table], [finding])
 

@@ -111,7 +111,7 @@ def panels(
     columns = [_columns([label for _, label in legend], across) for legend in legends]
     heights = [math.ceil(len(legend) / count) * _LEGEND_ROW + 8 for legend, count in zip(legends, columns, strict=True)]
     below = sum(heights)
-    inner = _HEIGHT - _TOP - _BOTTOM if rows is None else max(rows, 2) * _ROW
+    inner = _HEIGHT - _TOP - _BOTTOM if rows is None else rows * _ROW
     height = _TOP + inner + _BOTTOM + below
     figure = Figure(figsize=(across / 72, height / 72))
     found = []
@@ -154,10 +154,15 @@ def drawable(value: float | None) -> bool:
     return value is not None and 1e-12 < value < 1e30
 
 
+def span(values: Sequence[float]) -> tuple[int, int]:
+    """The powers of ten at which a log axis of these values starts and ends."""
+    low, high = math.log10(min(values)), math.log10(max(values))
+    return math.floor(low - 0.02 * (high - low) - 0.05), math.ceil(high + 0.03 * (high - low) + 0.05)
+
+
 def log_axis(axis: Axis, values: Sequence[float], name: Callable[[int], str], most: int = 12) -> None:
     """Span the values in whole decades, with at most about `most` ticks, each named by its power of ten."""
-    low, high = math.log10(min(values)), math.log10(max(values))
-    first, last = math.floor(low - 0.02 * (high - low) - 0.05), math.ceil(high + 0.03 * (high - low) + 0.05)
+    first, last = span(values)
     letter = "x" if isinstance(axis, XAxis) else "y"
     axis.axes.set(**{f"{letter}scale": "log"})
     axis.axes.set(**{f"{letter}lim": (10.0**first, 10.0**last)})

@@ -12,7 +12,7 @@ from gradrace.report.outline import outline
 from gradrace.results import Results, write_atomically
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_SCRIPTS = ("common.js", "tables.js", "detail.js", "explorer.js")
+_SCRIPTS = ("common.js", "tables.js", "detail.js", "evals.js", "explorer.js", "scenarios.js")
 
 
 def write(results: Results, folder: Path) -> None:
@@ -34,6 +34,8 @@ def write(results: Results, folder: Path) -> None:
     }
     interactive = {
         "data": explorer.data(results, whole.focus),
+        "timed": any(race.sizes for race in whole.races),
+        "all_failed": all(cell.status != "ok" for cell in results.cells),
         "numbers": {id(cell): number for number, cell in enumerate(results.cells)},
         "script": script,
         # The page's policy lets only this script run.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from gradrace.report import units
 from gradrace.report.sections import Finding
 from gradrace.report.standings import Entry, Pair, Race, contests, grouped, label, mean_ratio
-from gradrace.report.tables import speed, tensors_win
+from gradrace.report.tables import speed, tensors_win, total
 from gradrace.report.text import capitalised, counted, plain, series
 from gradrace.results import Results
 
@@ -42,7 +42,8 @@ def _verdict(rankings: list[list[Entry]]) -> str:
     contested = [ranking for ranking in rankings if len(ranking) > 1]
     if not contested:
         engines = dict.fromkeys(plain(ranking[0].cell.engine) for ranking in rankings)
-        return f"{series(list(engines))} passed, with no rival to be ranked against."
+        outcome = f"took {total(rankings[0][0].cell)}" if len(rankings) == 1 else "passed"
+        return f"{series(list(engines))} {outcome}, with no rival to be ranked against."
 
     wins = Counter(entry.cell.engine for ranking in contested for entry in ranking if entry.rank == 1)
     most = max(wins.values())

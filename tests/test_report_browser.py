@@ -108,6 +108,29 @@ def test_the_number_of_evals_ranks_again(visit: Visit) -> None:
     assert page.input_value("[name=evals]") == "10000000"
 
 
+def test_the_rankings_of_scenarios_follow_the_number_of_evals_and_come_back(visit: Visit) -> None:
+    page = visit()
+    unfold(page)
+    everything, loop = "#scenarios tbody tr", "#scenarios table >> nth=0 >> tbody tr"
+    measured = rows(page, everything)
+    page.fill("#scenarios [name=evals]", "10")
+    assert page.input_value("#explorer [name=evals]") == "10"
+    assert [row[:5] + row[6:] for row in rows(page, loop)][:4] == rows(page)[:4]
+    assert rows(page, loop)[0][:6] == ["=1", "c", "~10.0 ms", units.ratio(1), "0 s", "~10.0 ms"]
+    assert page.inner_text("#scenarios h4 >> nth=0") == "100 ops, restated for 10 evals"
+    assert page.is_hidden(".references .aside") and page.locator("#scenarios .caution:visible").count() == 1
+    page.fill("#explorer [name=evals]", "10000")
+    assert rows(page, everything) == measured and page.is_visible(".references .aside")
+    assert "restated" not in page.inner_text("#scenarios")
+
+
+def test_a_scenario_that_opens_later_is_at_the_chosen_evals(visit: Visit) -> None:
+    page = visit()
+    page.fill("#explorer [name=slider]", "7")
+    unfold(page)
+    expect(page.locator("#scenarios .first .engine >> nth=0")).to_have_text("jit")
+
+
 def test_a_small_batch_comes_with_a_caution(visit: Visit) -> None:
     page = visit()
     page.fill("[name=evals]", "10")
@@ -198,3 +221,4 @@ def test_runs_with_nothing_to_rank(visit: Visit) -> None:
     assert visit(Results()).is_hidden("#explorer")
     page = visit(Results(cells=[cell("a", 7.77, status="wrong", reason="off by one")]))
     assert rows(page)[0][:3] == ["", "a", "wrong"] and "no winner" in page.inner_text("header")
+    assert "off by one" in page.inner_text("#failures[open]") and page.locator(".evals").count() == 0

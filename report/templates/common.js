@@ -18,6 +18,7 @@ const TIME = [
 const BYTES = ["B", "kB", "MB", "GB", "TB"].map((unit, power) => [unit, 1000 ** power, 999.5]);
 
 const whole = (value) => Math.round(value).toLocaleString("en-US");
+const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 const figures = (value) => (value < 99.95 ? value.toFixed(value < 9.995 ? 2 : 1) : whole(value));
 const scientific = (value, decimals) => value.toExponential(decimals).replace("+", "");
 const orMissing = (write) => (value) => (Number.isFinite(value) ? write(value) : MISSING);

@@ -1,13 +1,11 @@
-// The table of every cell: filtered, sorted, and ranked afresh for any number of evals.
+// The table of every cell: filtered, sorted, and drawn a page at a time.
 
 const PAGE = 40; // rows drawn at a time, which keeps a run of any size responsive
 const AXES = { scenario: "Scenario", size: "Size", mode: "Mode", dtype: "Dtype", threads: "Threads", status: "Status" };
 
 const explorer = document.getElementById("explorer");
 const control = (name) => explorer.querySelector(`[name=${name}]`);
-const view = { evals: DATA.evals, column: null, direction: 1, rows: PAGE };
-const entries = DATA.cells.map((cell, number) => ({ cell, number }));
-const raced = (cell) => cell.kind === "graph" || cell.kind === "tensor";
+const view = { column: null, direction: 1, rows: PAGE };
 const numberIn = (text) => Number(text.replaceAll(",", ""));
 
 // A column's heading, its sort key and its text. One with an axis shows only while that axis is not filtered.
@@ -29,40 +27,10 @@ const COLUMNS = [
   figureColumn("Memory", "memory", memory),
 ];
 
-function place({ cell, rank, tied }) {
-  return cell.status === "unverified" ? "?" : rank ? `${tied ? "=" : ""}${rank}` : "";
-}
-
-function totalText({ cell, total, rescaled }) {
-  return total === null ? cell.status : `${cell.estimated || rescaled ? "~" : ""}${seconds(total)}`;
-}
-
-// The rule of standings.py: only engines that passed are ranked, and a tie is measured from its fastest member.
-function rank() {
-  const contests = [];
-  for (const entry of entries) {
-    const { cell } = entry;
-    const rescaled = raced(cell) && cell.evals !== view.evals;
-    const total = rescaled ? (cell.compile ?? NaN) + view.evals * (cell.eval ?? NaN) : cell.total;
-    Object.assign(entry, { total: total > 0 ? total : null, rescaled, rank: null, ratio: null, tied: false });
-    if (raced(cell) && cell.status === "ok" && entry.total) (contests[cell.contest] ??= []).push(entry);
-  }
-  contests.forEach((passed) => {
-    const engines = passed.filter(({ cell }) => cell.kind === "graph").sort((a, b) => a.total - b.total);
-    let leader = null;
-    engines.forEach((entry, i) => {
-      if (leader && entry.total <= leader.total * (1 + DATA.noise)) leader.tied = entry.tied = true;
-      else leader = Object.assign(entry, { rank: i + 1 });
-      entry.rank = leader.rank;
-    });
-    if (engines.length) for (const entry of passed) entry.ratio = entry.total / engines[0].total;
-  });
-}
-
 function order(a, b) {
   const key = (entry) => COLUMNS[view.column].key(entry) ?? null;
   const chosen = view.column === null ? 0 : compare(key(a), key(b), view.direction);
-  return chosen || a.cell.contest - b.cell.contest || !a.rank - !b.rank || compare(a.total, b.total, 1);
+  return chosen || a.cell.contest - b.cell.contest || byStanding(a, b);
 }
 
 function rowOf(entry, columns) {
@@ -92,20 +60,10 @@ function draw() {
   COLUMNS.forEach((column, i) => (ranking.tHead.rows[0].cells[i].hidden = hidden(column)));
   const columns = COLUMNS.filter((column) => !hidden(column));
   ranking.tBodies[0].replaceChildren(...shown.map((entry) => rowOf(entry, columns)));
-  const matching = `${whole(matches.length)} of ${whole(entries.length)} cell${entries.length > 1 ? "s" : ""}`;
+  const matching = `${whole(matches.length)} of ${counted(entries.length, "cell")}`;
   control("count").value = shown.length < matches.length ? `${matching}; ${shown.length} are shown.` : `${matching}.`;
-  const smallBatch = ({ cell, rescaled }) => rescaled && cell.mode === "batch" && view.evals < DATA.smallestBatch;
   explorer.querySelector(".caution").hidden = !shown.some(smallBatch);
   control("more").hidden = shown.length === matches.length;
-}
-
-function setEvals(evals, source) {
-  if (!(evals >= 1 && evals <= 1e15)) return;
-  view.evals = Math.round(evals);
-  if (source !== "evals") control("evals").value = view.evals;
-  if (source !== "slider") control("slider").value = Math.log10(view.evals);
-  rank();
-  draw();
 }
 
 function selectFor(axis) {
@@ -126,9 +84,7 @@ sortable(ranking, (column, direction) => {
   draw();
 });
 explorer.querySelector(".filters").prepend(...Object.keys(AXES).map(selectFor));
-explorer.addEventListener("input", ({ target }) => {
-  if (target.name === "slider") return setEvals(Number((10 ** target.value).toPrecision(2)), "slider");
-  if (target.name === "evals") return setEvals(target.valueAsNumber, "evals");
+explorer.querySelector(".filters").addEventListener("input", () => {
   view.rows = PAGE;
   draw();
 });
@@ -136,5 +92,6 @@ control("more").addEventListener("click", () => {
   view.rows += 5 * PAGE;
   draw();
 });
-setEvals(DATA.evals);
+document.addEventListener("ranked", draw);
+draw();
 explorer.hidden = !entries.length;

@@ -47,3 +47,4 @@ function openLinkedFold() {
 document.addEventListener("toggle", (event) => prepareFold(event.target), true);
 addEventListener("hashchange", openLinkedFold);
 openLinkedFold();
+document.querySelectorAll("details[open]").forEach(prepareFold);
