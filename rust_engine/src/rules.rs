@@ -103,6 +103,20 @@ pub fn has_gradient(op: Op) -> bool {
     !matches!(op, Op::Lt | Op::Le)
 }
 
+/// Whether an op's value or slope is infinite or NaN for some ordinary operands.
+///
+/// Only speed depends on it: `rust-tuned` guards the slopes near such an op against a zero adjoint, and runs a point
+/// again if it meets one unguarded. There is no wildcard, so that the compiler asks about a new op.
+#[inline(always)]
+pub fn is_risky(op: Op) -> bool {
+    use Op::*;
+    match op {
+        Div | Pow | Exp | Expm1 | Log | Log1p | Sqrt => true,
+        Add | Sub | Mul | Maximum | Minimum | Lt | Le | Where | Sum | Dot | Logsumexp | Softmax => false,
+        Neg | Abs | Sin | Cos | Tanh | Erf | Erfc | Sigmoid | Softplus => false,
+    }
+}
+
 #[inline(always)]
 fn largest<L: Maths>(n: usize, term: &impl Fn(usize) -> L) -> L {
     let mut top = term(0);

@@ -17,6 +17,8 @@ const MOST_HELD: u32 = 32;
 /// Terms that come within so many nodes of each other are a burst. One by one, each would wait for the last sum.
 const BURST_GAP: u32 = 16;
 const MOST_IN_BURST: u32 = 8;
+/// The length of a chain of ops, from a risky one on, whose values may be infinite or NaN because of it.
+const RISK_REACH: u8 = 3;
 
 /// Adds the passes to a flow that has its inputs and its own constants.
 pub fn differentiate<T: Real>(mut flow: Flow, tape: &Tape, goal: Goal, style: Style) -> Flow {
@@ -66,7 +68,7 @@ struct Value {
     holding: bool,
     /// Whether any term of its adjoint has come by no `where`, `maximum` or `minimum`.
     open: bool,
-    /// Over 0 within a few ops of one that is infinite or NaN for ordinary operands.
+    /// `RISK_REACH` if its op `is_risky`, and one less with each op after that.
     risk: u8,
 }
 
@@ -104,8 +106,8 @@ impl Builder {
             (value.shared, value.end) = (value.end > 0 || !value.active, value.end + u32::from(value.active));
             (active, risk) = (active | value.active, risk.max(value.risk));
         }
-        let risky = matches!(op, Op::Div | Op::Pow | Op::Log | Op::Log1p | Op::Sqrt | Op::Exp | Op::Expm1);
-        let (active, risk) = (active && rules::has_gradient(op), if risky { 3 } else { risk.saturating_sub(1) });
+        let active = active && rules::has_gradient(op);
+        let risk = if rules::is_risky(op) { RISK_REACH } else { risk.saturating_sub(1) };
 
         let node = |number: u32| self.values[number as usize].node;
         let first = if op.is_polynomial() {
