@@ -26,6 +26,7 @@ const PATIENCE: Duration = Duration::from_millis(100);
 const PATIENT_WORK: usize = 1 << 21;
 /// A point with less work keeps the GIL, since letting go of it would take about as long.
 const BRIEF: usize = 256;
+const MAX_THREADS: usize = 1024;
 
 enum Typed {
     Double(Box<dyn Program<f64>>),
@@ -47,7 +48,7 @@ impl Kernel {
         Ok(Kernel {
             work: tape.n_operands() + tape.n_leaves(),
             program: compile(tape),
-            threads: threads.clamp(1, 1024),
+            threads: threads.clamp(1, MAX_THREADS),
         })
     }
 }
@@ -162,13 +163,17 @@ fn any_tape(graph: &Bound<'_, PyAny>) -> PyResult<Tape> {
         .map_err(|why| PyValueError::new_err(format!("bad graph: {why}")))
 }
 
+fn bad_dtype(name: &str) -> PyErr {
+    PyValueError::new_err(format!("dtype must be float64 or float32, not {name}"))
+}
+
 /// Builds a kernel from an expression that is generic over the dtype.
 macro_rules! kernel {
     ($graph:expr, $dtype:expr, $threads:expr, |$tape:ident| $program:expr) => {
         match $dtype {
             "float64" => Kernel::new($graph, $threads, |$tape| Typed::Double($program)),
             "float32" => Kernel::new($graph, $threads, |$tape| Typed::Single($program)),
-            other => Err(PyValueError::new_err(format!("dtype must be float64 or float32, not {other}"))),
+            other => Err(bad_dtype(other)),
         }
     };
 }
@@ -178,14 +183,15 @@ fn plain(graph: &Bound<'_, PyAny>, dtype: &str, threads: usize) -> PyResult<Kern
     kernel!(graph, dtype, threads, |tape| Box::new(Plain::new(tape)))
 }
 
+fn isa_named(name: &str) -> PyResult<Isa> {
+    let found = Isa::available().into_iter().find(|isa| isa.name() == name);
+    found.ok_or_else(|| PyValueError::new_err(format!("this CPU has no instruction set {name:?}")))
+}
+
 /// The instruction set and the techniques of `rust-tuned`.
 fn settings(isa: &str, off: &[String]) -> PyResult<(Isa, Techniques)> {
-    let found = Isa::available().into_iter().find(|found| found.name() == isa);
     let on = off.iter().try_fold(Techniques::ALL, |on, name| on.without(name));
-    Ok((
-        found.ok_or_else(|| PyValueError::new_err(format!("this CPU has no instruction set {isa:?}")))?,
-        on.ok_or_else(|| PyValueError::new_err(format!("{off:?} are not all techniques")))?,
-    ))
+    Ok((isa_named(isa)?, on.ok_or_else(|| PyValueError::new_err(format!("{off:?} are not all techniques")))?))
 }
 
 #[pyfunction]

@@ -1,11 +1,11 @@
 //! `rust-tuned` for graphs with data or several outputs, and for other goals than one gradient.
 
-use numpy::{PyArray1, PyArray2, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
+use numpy::{PyArray1, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::{BRIEF, any_tape, in_slabs, settings};
+use super::{BRIEF, MAX_THREADS, any_tape, bad_dtype, in_slabs, settings, unfilled};
 use crate::mapping::{self, BLOCKS_IN_PIECE, Goal, Rows, cut};
 use crate::simd::Element;
 
@@ -19,6 +19,7 @@ enum Typed {
 pub struct Mapping {
     typed: Typed,
     threads: usize,
+    /// The tape's operands, leaves and outputs, which roughly tell how long a point takes.
     work: usize,
 }
 
@@ -58,9 +59,9 @@ impl Mapping {
         let typed = match dtype {
             "float64" => Typed::Double(crate::tuned::mapping(&tape, goal, isa, on)),
             "float32" => Typed::Single(crate::tuned::mapping(&tape, goal, isa, on)),
-            other => return Err(PyValueError::new_err(format!("dtype must be float64 or float32, not {other}"))),
+            other => return Err(bad_dtype(other)),
         };
-        Ok(Mapping { typed, threads: threads.clamp(1, 1024), work })
+        Ok(Mapping { typed, threads: threads.clamp(1, MAX_THREADS), work })
     }
 
     /// The values and the slopes at one point.
@@ -125,9 +126,7 @@ impl Mapping {
     ) -> Answer<'py> {
         let (py, widths) = (parts.py(), mapping.widths());
         let parts = rows(parts, n, widths.point)?;
-        let (values, slopes) =
-            (super::unfilled::<T>(py, n, widths.values)?, super::unfilled::<T>(py, n, widths.slopes)?);
-        let results: (Bound<PyArray2<T>>, Bound<PyArray2<T>>) = (values, slopes);
+        let results = (unfilled::<T>(py, n, widths.values)?, unfilled::<T>(py, n, widths.slopes)?);
         // SAFETY: the arrays are new, so nothing else refers to them.
         let (values, slopes) = unsafe { (results.0.as_slice_mut()?, results.1.as_slice_mut()?) };
         in_slabs(py, n, self.threads * mapping.block(), self.work, |points| {

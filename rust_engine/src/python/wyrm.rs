@@ -4,10 +4,9 @@ use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2, PyUntypedArray
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use super::{Kernel, Typed, tape};
+use super::{Kernel, MAX_THREADS, Typed, isa_named, tape};
 use crate::dynamic::Dynamic;
 use crate::graph::Graphs;
-use crate::simd::Isa;
 use crate::training::{self, Sgd, WIDTH};
 
 #[pyfunction]
@@ -37,13 +36,11 @@ impl Trainer {
         seed: u64,
         isa: &str,
     ) -> PyResult<Self> {
-        let found = Isa::available().into_iter().find(|found| found.name() == isa);
-        let isa = found.ok_or_else(|| PyValueError::new_err(format!("this CPU has no instruction set {isa:?}")))?;
-        let loss = tape(loss)?;
+        let (isa, loss) = (isa_named(isa)?, tape(loss)?);
         let (users, items) = (rows("users", &users, WIDTH)?, rows("items", &items, WIDTH)?);
         let pairs = rows("pairs", &pairs, 2)?.as_chunks().0;
         let compile = || crate::tuned::compile(loss.clone(), isa);
-        let trainer = training::Trainer::new(compile, users, items, pairs, threads.min(1024), seed);
+        let trainer = training::Trainer::new(compile, users, items, pairs, threads.min(MAX_THREADS), seed);
         trainer.map(Trainer).map_err(PyValueError::new_err)
     }
 
