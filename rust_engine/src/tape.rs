@@ -41,7 +41,7 @@ impl Tape {
         operands: Vec<u32>,
         output: u32,
     ) -> Result<Tape, String> {
-        let tape = Tape::checked(n_inputs, constants, opcodes, offsets, operands, output)?;
+        let tape = Tape::of_any_size(n_inputs, constants, opcodes, offsets, operands, output)?;
         if tape.n_values.max(tape.operands.len()) > MAX_VALUES {
             return Err(format!("it has over {MAX_VALUES} values or operands"));
         }
@@ -49,7 +49,7 @@ impl Tape {
     }
 
     /// `new` without the limit on size, for a tape made from one within it, which may be a few times longer.
-    pub(crate) fn checked(
+    pub(crate) fn of_any_size(
         n_inputs: usize,
         constants: Vec<f64>,
         opcodes: &[u8],

@@ -281,7 +281,7 @@ impl Draft {
             }
         }
         operands.iter_mut().for_each(|operand| *operand = numbers[*operand as usize]);
-        Tape::checked(self.n_inputs, constants, &opcodes, offsets, operands, 0)
+        Tape::of_any_size(self.n_inputs, constants, &opcodes, offsets, operands, 0)
             .and_then(|tape| tape.with(n_data, outputs.iter().map(|&output| numbers[output as usize]).collect()))
             .expect("the passes keep a tape valid")
     }
