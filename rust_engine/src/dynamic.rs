@@ -87,10 +87,13 @@ impl Buffer {
     }
 }
 
-/// An op. Both methods need buffers that hold every number that the node names, with its results apart from its
-/// operands. A node whose adjoint is 0 passes nothing back, whatever its slopes are.
+/// An op. A node whose adjoint is 0 passes nothing back, whatever its slopes are.
 trait Node: Send + Sync {
+    /// # Safety
+    /// The buffers must hold every number that the node names, with its results apart from its operands.
     unsafe fn forward(&self, values: Buffer, slopes: Buffer);
+    /// # Safety
+    /// As for `forward`.
     unsafe fn backward(&self, values: Buffer, slopes: Buffer, adjoints: Buffer);
 }
 

@@ -92,6 +92,7 @@ pub fn any_nan<T: Real>(numbers: &[T]) -> bool {
 }
 
 // The standard library has no stable erf, but links the libm that does.
+// SAFETY: these are C99's signatures, and each function is defined for every float.
 unsafe extern "C" {
     safe fn erf(a: f64) -> f64;
     safe fn erfc(a: f64) -> f64;

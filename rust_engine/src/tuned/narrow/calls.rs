@@ -56,6 +56,9 @@ fn pair<T>((a, b): (T, T)) -> Pair<T> {
 
 /// Compiles each function for what the token `Avx2` stands for, with `$zero` a vector. Going through the token's own
 /// `vectorize` would pass the operands through memory.
+///
+/// # Safety
+/// The functions may run only on a CPU that has those instructions.
 macro_rules! with_avx2 {
     ($zero:ident; $(fn $name:ident($($parameter:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
         #[target_feature(enable = "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave")]
