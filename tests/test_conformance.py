@@ -14,6 +14,7 @@ import gradrace as gr
 from gradrace import loader
 from gradrace.accuracy import TOLERANCE
 from gradrace.conformance import drawn, edge_cases
+from gradrace.conformance.packing import Pack
 
 ENGINES = loader.builtin_names()
 #: These take seconds for any graph, so they get one packed graph where the others get many small ones.
@@ -29,6 +30,16 @@ def with_dtypes(engines):
 
 
 both_modes = pytest.mark.parametrize("mode", ["loop", "batch"])
+
+
+def packed_failures(examples, engine, dtype, mode):
+    """Run the graphs as one, and describe each on which the engine is out of tolerance."""
+    pack = Pack([example.graph for example in examples])
+    f = gr.compile(pack.graph, engine, dtype)
+    points = [pack.point(k, example.x) for k, example in enumerate(examples)]
+    results = zip(*f.batch(points), strict=True) if mode == "batch" else map(f, points)
+    errors = [drawn.error(examples[k], value, grad[pack.inputs(k)]) for k, (value, grad) in enumerate(results)]
+    return [f"error {e:.2g} on\n{one}" for one, e in zip(examples, errors, strict=True) if e > TOLERANCE[dtype]]
 
 
 @both_modes
@@ -68,7 +79,7 @@ def test_every_op_in_one_packed_graph(engine, dtype, mode):
             if len(example.graph) and drawn.well_conditioned(example):
                 examples.append(example)
                 break
-    assert drawn.failures(partial(gr.compile, engine=engine, dtype=dtype), examples, dtype, mode) == []
+    assert packed_failures(examples, engine, dtype, mode) == []
 
 
 @with_dtypes(SLOW_COMPILERS)
@@ -77,7 +88,7 @@ def test_every_op_in_one_packed_graph(engine, dtype, mode):
 def test_drawn_graphs_packed(engine, dtype, rng):
     examples = list(filter(drawn.well_conditioned, (drawn.draw(rng, max_ops=12) for _ in range(4))))
     assume(examples)
-    assert drawn.failures(partial(gr.compile, engine=engine, dtype=dtype), examples, dtype, "loop") == []
+    assert packed_failures(examples, engine, dtype, "loop") == []
 
 
 @pytest.fixture(scope="module", params=ENGINES)

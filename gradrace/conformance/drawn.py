@@ -1,6 +1,6 @@
 """Arbitrary graphs over the whole op set, on which a right engine agrees with the oracle."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from random import Random
@@ -11,7 +11,6 @@ import numpy as np
 import gradrace as gr
 from gradrace import oracle
 from gradrace.accuracy import TOLERANCE, relative_error
-from gradrace.conformance.packing import Pack
 from gradrace.ops import ARITY
 from gradrace.tracing.array import apply
 from gradrace.tracing.untraced import evaluate
@@ -34,7 +33,6 @@ class Drawn:
 
 def draw(rng: Random, max_ops: int, ops: Sequence[str] = gr.OPS) -> Drawn:
     """A graph of about `max_ops` ops at most, and a point that float32 holds and that is far from any kink."""
-
     number = partial(_number, rng)
     x = tuple(number() for _ in range(rng.randint(1, 6)))
 
@@ -122,13 +120,3 @@ def error(drawn: Drawn, value: float, grad: Any) -> float:
     exact = oracle.evaluate(drawn.graph, drawn.x)
     value_error = relative_error(value, exact.value)
     return max(value_error, relative_error(grad, exact.grad, oracle.magnitudes(drawn.graph, drawn.x)))
-
-
-def failures(compile: Callable[[gr.Graph], gr.Compiled], many: Sequence[Drawn], dtype: str, mode: str) -> list[str]:
-    """Run the graphs as one, and describe each on which the engine is out of tolerance."""
-    pack = Pack([drawn.graph for drawn in many])
-    f = compile(pack.graph)
-    points = [pack.point(k, drawn.x) for k, drawn in enumerate(many)]
-    results = zip(*f.batch(points), strict=True) if mode == "batch" else map(f, points)
-    errors = [error(many[k], value, grad[pack.inputs(k)]) for k, (value, grad) in enumerate(results)]
-    return [f"error {e:.2g} on\n{drawn}" for drawn, e in zip(many, errors, strict=True) if e > TOLERANCE[dtype]]
