@@ -1,7 +1,7 @@
 """Everything that a compiled function offers, from an engine that gives one gradient of one scalar."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -85,5 +85,5 @@ class Lowered:
         seeds = (np.eye(rows.stop - rows.start, m, rows.start, x.dtype) for rows in self._slices(m))
         return np.vstack([self.gradients(len(some), x, data, some)[1] for some in seeds])
 
-    def _slices(self, n: int) -> Any:
+    def _slices(self, n: int) -> Iterator[slice]:
         return (slice(start, min(n, start + self.step)) for start in range(0, n, self.step))

@@ -104,7 +104,7 @@ _REARRANGING = _numpy(
 _LIKE = _numpy("empty_like full_like ones_like zeros_like")
 
 
-def trace_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _trace_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     name = ufunc.__name__
     (out,) = options.pop("out", (None,))[:1]
     dtype = options.pop("dtype", None)
@@ -156,7 +156,7 @@ def _store(result: Any, out: Any) -> Any:
     return out
 
 
-def trace_function(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _trace_function(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if function is np.where and len(args) == 3:
         return elementwise(RULES["where"], args)
     if function in _THROUGH_UFUNCS:
@@ -214,7 +214,7 @@ def _dotted(function: Any) -> str:
 
 def _method(function: Any) -> Callable[..., Any]:
     """A method that does what numpy's function of the same name does, or is refused as that is."""
-    return lambda self, *args, **options: trace_function(function, (self, *args), options)
+    return lambda self, *args, **options: _trace_function(function, (self, *args), options)
 
 
 def _refused(name: str) -> Callable[..., NoReturn]:
@@ -230,10 +230,10 @@ class _Shared:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options and (rule := _UFUNCS.get(ufunc.__name__)):
             return elementwise(rule, inputs)
-        return trace_ufunc(ufunc, method, inputs, options)
+        return _trace_ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return trace_function(func, args, kwargs)
+        return _trace_function(func, args, kwargs)
 
     astype, clip, mean, std, var = map(_method, (np.astype, np.clip, np.mean, np.std, np.var))
     round = _refused("round")

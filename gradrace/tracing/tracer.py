@@ -7,8 +7,9 @@ import numpy as np
 
 from gradrace._rust import Tape
 from gradrace.graph import Graph, checked_count
+from gradrace.tracing.advice import INDEX_ADVICE, PLAIN_ARRAY_ADVICE
 from gradrace.tracing.array import TracedArray
-from gradrace.tracing.var import INDEX_ADVICE, PLAIN_ARRAY_ADVICE, SCALARS
+from gradrace.tracing.var import SCALARS
 
 #: numpy and scipy raise these without asking the traced value, so they are recognised by their words.
 _ADVICE = {

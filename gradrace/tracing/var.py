@@ -10,10 +10,9 @@ from gradrace._rust import Var, record
 from gradrace.ops import ARITY, OPCODE
 from gradrace.tracing.advice import INDEX_ADVICE, PLAIN_ARRAY_ADVICE, ROUNDING_ADVICE, refusal
 
-__all__ = ["INDEX_ADVICE", "NUMBERS", "PLAIN_ARRAY_ADVICE", "SCALARS", "Var", "adopt"]
+__all__ = ["SCALARS", "Var", "adopt"]
 
-NUMBERS = (float, int, Real, np.bool_)
-SCALARS = (Var, *NUMBERS)
+SCALARS = (Var, float, int, Real, np.bool_)
 
 
 def _unary(op: str) -> Callable[[Var], Any]:
