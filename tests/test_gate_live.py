@@ -8,6 +8,7 @@ import sys
 import time
 import venv
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -150,6 +151,19 @@ def test_each_compile_gets_the_same_function_as_another_graph(tmp_path):
     graphs = [(side._graph(), side.work["rows"][0].copy()) for _ in range(3)]
     assert len({graph.digest for graph, _ in graphs}) == 3
     assert len({gr.compile(graph, "rust")(x)[0] for graph, x in graphs}) == 1
+
+
+@pytest.mark.parametrize(
+    ("preempted", "waited", "cpu", "seconds"),
+    [(1, 0, 4, 4), (0, 0, 4, 10), (1, 1, 4, 10), (1, 0, 19, 10), (1, 0, 0, 10)],
+    ids=["preempted", "undisturbed", "slept", "two threads", "coarse clock"],
+)
+def test_only_the_time_of_other_processes_is_left_out(monkeypatch, preempted, waited, cpu, seconds):
+    usages = iter([SimpleNamespace(ru_nivcsw=5 + preempted * k, ru_nvcsw=7 + waited * k) for k in (0, 1)])
+    monkeypatch.setattr(player, "resource", SimpleNamespace(RUSAGE_SELF=0, getrusage=lambda _: next(usages)))
+    monkeypatch.setattr(player, "perf_counter", iter([100, 110]).__next__)
+    monkeypatch.setattr(player, "process_time", iter([1, 1 + cpu]).__next__)
+    assert player.Stopwatch().seconds() == seconds
 
 
 @pytest.mark.parametrize(

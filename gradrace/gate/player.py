@@ -13,12 +13,25 @@ import signal
 import sys
 import traceback
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any
 
 PR_SET_PDEATHSIG = 1
 #: Rows in the batch that ends a compile. Few, so that their noise is small beside the compile's time.
 FIRST_ROWS = 4
+
+
+class Stopwatch:
+    """Wall time, less what the system gave to other processes. That is known only of work that never waited."""
+
+    def __init__(self) -> None:
+        self.usage, self.cpu, self.wall = resource.getrusage(resource.RUSAGE_SELF), process_time(), perf_counter()
+
+    def seconds(self) -> float:
+        wall, cpu = perf_counter() - self.wall, process_time() - self.cpu
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        preempted, waited = usage.ru_nivcsw > self.usage.ru_nivcsw, usage.ru_nvcsw > self.usage.ru_nvcsw
+        return cpu if preempted and not waited and 0 < cpu < wall else wall
 
 
 class Player:
@@ -53,9 +66,9 @@ class Player:
         """Seconds to compile, with what the first call takes over the second."""
         self.f = None
         graph = self._graph()
-        start = perf_counter()
+        watch = Stopwatch()
         self.f = self.gr.compile(graph, **self.settings)
-        call_s = perf_counter() - start
+        call_s = watch.seconds()
         first_s, second_s = (self.run(FIRST_ROWS if self.batched else 1) for _ in range(2))
         return call_s + max(0.0, first_s - second_s)
 
@@ -109,13 +122,13 @@ class Player:
         f: Any = self.f
         calls = [] if self.batched else list(zip(*parts, strict=True))
 
-        start = perf_counter()
+        watch = Stopwatch()
         if self.batched:
             values, grads = f.batch(*parts)
-            return perf_counter() - start, values, grads
+            return watch.seconds(), values, grads
         for arguments in calls:
             value, grad = f(*arguments)
-        return perf_counter() - start, [value], [grad]
+        return watch.seconds(), [value], [grad]
 
 
 def failure(error: BaseException, player: Player | None) -> dict[str, str]:
