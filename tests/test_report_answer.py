@@ -104,6 +104,17 @@ def test_margins_by_scenario() -> None:
     ]
 
 
+def test_a_single_cell_has_no_lone_point_and_no_key_for_what_is_not_drawn() -> None:
+    cells = [cell("c", 0.3, compile_s=1e-3, error=2e-16)]
+    races, looks = standings.races(Results(cells=cells)), figures.looks(cells)
+    chosen = focus.choose(races)
+    assert chosen
+    with figures.styled():
+        assert accuracy.against_speed(races[0], chosen, races, looks) is None
+        axes = bars.totals(chosen, races, looks)
+        assert axes and ">run<" in figures.svg(axes) and ">compile<" not in figures.svg(axes)
+
+
 def test_failures_are_gathered_with_faults_first() -> None:
     cells = [cell(), timeout(10), timeout(20, scenario="t"), stream("b", status="crashed", reason="boom")]
     section = failures.section(Results(cells=cells))

@@ -117,11 +117,11 @@ def test_the_rankings_of_scenarios_follow_the_number_of_evals_and_come_back(visi
     assert page.input_value("#explorer [name=evals]") == "10"
     assert [row[:5] + row[6:] for row in rows(page, loop)][:4] == rows(page)[:4]
     assert rows(page, loop)[0][:6] == ["=1", "c", "~10.0 ms", units.ratio(1), "0 s", "~10.0 ms"]
-    assert page.inner_text("#scenarios h4 >> nth=0") == "100 ops, restated for 10 evals"
+    assert page.text_content("#scenarios h4 >> nth=0") == "100 ops, restated for 10 evals"
     assert page.is_hidden(".references .aside") and page.locator("#scenarios .caution:visible").count() == 1
     page.fill("#explorer [name=evals]", "10000")
     assert rows(page, everything) == measured and page.is_visible(".references .aside")
-    assert "restated" not in page.inner_text("#scenarios")
+    assert not any(page.locator(".restated").all_text_contents())
 
 
 def test_a_scenario_that_opens_later_is_at_the_chosen_evals(visit: Visit) -> None:

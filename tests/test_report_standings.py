@@ -175,7 +175,7 @@ def test_a_scenario_for_comparison_wins_nothing_but_its_faults_count() -> None:
 
 def test_nobody_wins_without_a_contest() -> None:
     assert "no cells" in summary()
-    assert "no rival" in summary(cell())
+    assert "a took 2.00 s, with no rival" in summary(cell("a", 2))
     assert "no winner" in summary(cell(status="unverified"), cell("b", status="oom"))
 
 
