@@ -105,7 +105,11 @@ def _earlier_options(folder: Path, earlier: Results, given: dict[str, Any]) -> d
             stored = {name: getattr(parser.parse_args(words), name) for name in flags}
         except argparse.ArgumentError as error:
             raise InputError(f"to resume {folder}, give its flags again: {error}") from None
-    return {name: value for name, value in stored.items() if value is not None}
+    options = {name: value for name, value in stored.items() if value is not None}
+    # The suite's seconds are stored like a flag's, but as a flag they would switch off its `whole_under`.
+    if options.get("seconds") == suites.load((options | given).get("suite", Options.suite)).seconds:
+        del options["seconds"]
+    return options
 
 
 def _word(option: str, value: Any) -> str:
