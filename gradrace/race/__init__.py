@@ -2,4 +2,5 @@
 
 `plan` turns flags into cells, and `runner` goes through them. A cell's kind, in `kinds`, makes its task, `launch`
 starts a `worker` on that under a `warden`, and the kind turns what came back into the cell's status and figures.
+`own` and its neighbours load a user's own function or graph, and `tables` its points.
 """

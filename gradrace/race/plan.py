@@ -1,15 +1,17 @@
 """From a suite and the flags to the list of cells. docs/bench.md gives the rules."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from gradrace.race import suite_file
-from gradrace.race.kinds import KINDS, Kind, usual_kind
+from gradrace.errors import InputError
+from gradrace.race import own, suite_file
+from gradrace.race.kinds import KINDS, SCENARIOS, Kind, usual_kind
 from gradrace.race.options import Options
 from gradrace.results import Key
-from gradrace.scenarios.suite import Group, Suite
+from gradrace.scenarios.suite import Group, Suite, for_own
 
 AXES = ("engines", "scenarios", "sizes", "modes", "dtypes", "threads")
 EXACT = {"engines", "scenarios", "sizes", "modes"}  # with these all given, the suite's groups play no part
@@ -26,12 +28,12 @@ def cells(suite: Suite, options: Options) -> list[Key]:
     asked = options.kinds or [*map(usual_kind, options.scenarios or [])] or [Group.kind]
     groups: list[Group] = []
     for name, kind in KINDS.items():
-        own = [group for group in suite.groups if group.kind == name]
+        alike = [group for group in suite.groups if group.kind == name]
         if name in asked:
-            own = own or [group for group in suite_file.builtin("full").groups if group.kind == name]
-            groups += _adapted(own, given | _within(kind, given))
+            alike = alike or [group for group in suite_file.builtin("full").groups if group.kind == name]
+            groups += _adapted(alike, given | _within(kind, given))
         elif not options.kinds and not given.keys() >= EXACT:
-            groups += [_filtered(group, given) for group in own]
+            groups += [_filtered(group, given) for group in alike]
 
     keys = dict.fromkeys(key for group in groups for key in _product(group))
     scenarios = list(dict.fromkeys(key.scenario for key in keys))
@@ -39,6 +41,34 @@ def cells(suite: Suite, options: Options) -> list[Key]:
     return sorted(
         keys, key=lambda k: (scenarios.index(k.scenario), k.size, tables.index((k.kind, k.dtype, k.threads, k.mode)))
     )
+
+
+def own_scenarios(suite: Suite, options: Options) -> dict[str, own.Own]:
+    """The user's own functions and graphs, by their paths. The flags come before what the suite's groups say."""
+    planned = cells(suite, options)
+    loaded: dict[str, own.Own] = {}
+    for spec in filter(own.is_own, dict.fromkeys(key.scenario for key in planned)):
+        name, settings = os.path.basename(spec), []
+        if name in SCENARIOS or any(name == other.name for other in loaded.values()):
+            raise InputError(f"two scenarios are called {name!r}: rename a file")
+        for key in own.SETTINGS:
+            stated = {getattr(group, key) for group in suite.groups if spec in group.scenarios} - {None}
+            if len(stated) > 1:
+                raise InputError(f"{os.path.basename(options.suite)}: its groups give {name} different {key}")
+            settings.append(getattr(options, key) or next(iter(stated), None))
+        loaded[spec] = own.load(spec, settings[0], settings[1], settings[2])
+    return loaded
+
+
+def cells_with_own(suite: Suite, options: Options, mine: dict[str, own.Own]) -> list[Key]:
+    """Unless a suite is chosen, each of the user's own scenarios gets the engines that suit its size."""
+    if options.suite != Options.suite or not mine:
+        return cells(suite, options)
+    keys = []
+    for spec, one in mine.items():
+        keys += cells(for_own(spec, one.size), replace(options, scenarios=[spec]))
+    others = [scenario for scenario in options.scenarios or [] if scenario not in mine]
+    return keys + (cells(suite, replace(options, scenarios=others)) if others else [])
 
 
 def whole_under(suite: Suite) -> dict[Key, int]:

@@ -9,46 +9,17 @@ import psutil
 
 from gradrace import loader, machine
 from gradrace.errors import InputError
-from gradrace.race import conformance, own, plan, suites, verdict
-from gradrace.race.kinds import ENTRANTS, KINDS, SCENARIOS, Kind
+from gradrace.race import conformance, plan, suites, verdict
+from gradrace.race.kinds import ENTRANTS, KINDS, Kind
 from gradrace.race.kinds.own_graph import OwnKind
 from gradrace.race.launch import GB, Limits, launch
 from gradrace.race.options import Options
 from gradrace.race.protocol import Job, Outcome, Task
-from gradrace.race.timing import TimedTask
 from gradrace.results import Cell, Key
-from gradrace.scenarios import suite
+from gradrace.scenarios.suite import Suite
 
 MEMORY_SHARE = 0.75  # of the machine's, unless a limit is given
 NAMING_S = 60.0  # the most that an engine may take to tell its name
-
-
-def _load_own(chosen: suite.Suite, options: Options) -> dict[str, own.Own]:
-    """The flags come before what the suite's groups say of a scenario."""
-    planned = plan.cells(chosen, options)
-    loaded: dict[str, own.Own] = {}
-    for spec in filter(own.is_own, dict.fromkeys(key.scenario for key in planned)):
-        name, settings = os.path.basename(spec), []
-        if name in SCENARIOS or any(name == other.name for other in loaded.values()):
-            raise InputError(f"two scenarios are called {name!r}: rename a file")
-        for key in ("inputs", "points", "data"):
-            stated = {getattr(group, key) for group in chosen.groups if spec in group.scenarios} - {None}
-            if len(stated) > 1:
-                raise InputError(f"{os.path.basename(options.suite)}: its groups give {name} different {key}")
-            settings.append(getattr(options, key) or next(iter(stated), None))
-        loaded[spec] = own.load(spec, settings[0], settings[1], settings[2])
-    return loaded
-
-
-def _plan(chosen: suite.Suite, options: Options, mine: dict[str, own.Own]) -> list[Key]:
-    """Unless a suite is chosen, each of the user's own scenarios gets the engines that suit its size."""
-    if options.suite != Options.suite or not mine:
-        return plan.cells(chosen, options)
-    keys = []
-    for spec, one in mine.items():
-        keys += plan.cells(suite.for_own(spec, one.size), replace(options, scenarios=[spec]))
-    others = [scenario for scenario in options.scenarios or [] if scenario not in mine]
-    return keys + (plan.cells(chosen, replace(options, scenarios=others)) if others else [])
 
 
 class Race:
@@ -62,8 +33,8 @@ class Race:
         self.options = replace(options, seconds=seconds, timeout=self.limits.seconds, memory=memory / GB)
 
         #: The user's own functions and graphs, by their paths.
-        self.own = _load_own(chosen, options)
-        keys = _plan(chosen, options, self.own)
+        self.own = plan.own_scenarios(chosen, options)
+        keys = plan.cells_with_own(chosen, options, self.own)
         planned = {name for key in keys for name in (key.engine, key.scenario)}
         #: The engines and scenarios that were asked for, but that make no cell with the other flags.
         self.left_out = [name for name in [*(options.engines or []), *(options.scenarios or [])] if name not in planned]
@@ -86,17 +57,16 @@ class Race:
         self.keys = list(dict.fromkeys(settled))
         self._whole_under = dict(zip(settled, whole_under, strict=True))
         self.scenarios = {key.scenario: self._kind(key).describe(key.scenario) for key in self.keys}
-
-        wanted = chosen.conformance if options.conformance is None else options.conformance
-        if (
-            options.conformance is None
-            and options.suite == Options.suite
-            and self.scenarios.keys() <= self._own_kinds.keys()
-        ):
-            wanted = False
-        engines = dict.fromkeys(key.engine for key in self.keys if key.kind == "graph")
         #: The engines that run the edge cases, provided that they get a graph right.
-        self.conforming = [name for name in engines if wanted is True or self.specs[name] in (wanted or ())]
+        self.conforming = self._conforming(chosen)
+
+    def _conforming(self, chosen: Suite) -> list[str]:
+        wanted: bool | tuple[str, ...] | None = self.options.conformance
+        if wanted is None:
+            only_own = self.options.suite == Options.suite and self.scenarios.keys() <= self._own_kinds.keys()
+            wanted = False if only_own else chosen.conformance
+        engines = dict.fromkeys(key.engine for key in self.keys if key.kind == "graph")
+        return [name for name in engines if wanted is True or self.specs[name] in (wanted or ())]
 
     def _kind(self, key: Key) -> Kind:
         return self._own_kinds.get(key.scenario) or self._kinds[key.kind]
@@ -121,10 +91,7 @@ class Race:
                 cell.reason = f"compiling timed out at {other.size:,} ops"
                 return cell
 
-        task = kind.task(cell)
-        if isinstance(task, TimedTask):
-            task = replace(task, timing=replace(task.timing, whole_under=self._whole_under[key]))
-        outcomes = list(self._processes(key.engine, task))
+        outcomes = list(self._processes(key.engine, kind.task(cell, self._whole_under[key])))
         cell.engine_version = machine.anonymous(outcomes[0].version or "") or None
         cell.peak_rss_bytes = max(outcome.peak_rss_bytes for outcome in outcomes) or None
         if completed := [outcome for outcome in outcomes if not outcome.status]:

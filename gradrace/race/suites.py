@@ -43,7 +43,7 @@ def load(spec: str) -> suite.Suite:
         if idle:
             name = os.path.basename(idle[0])
             raise InputError(f"{where}: {name} makes no cell of kind {group.kind!r}; `gradrace list` shows the kinds")
-        if (group.inputs or group.points or group.data) and not any(map(own.is_own, group.scenarios)):
+        if any(getattr(group, key) for key in own.SETTINGS) and not any(map(own.is_own, group.scenarios)):
             raise InputError(f"{where}: inputs, points and data are for a scenario of your own, such as model.py:loss")
     return chosen
 

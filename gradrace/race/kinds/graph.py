@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from gradrace.compiled import Compiled, compile_with
 from gradrace.graph import Graph
 from gradrace.race import own, problem, verdict
-from gradrace.race.kinds.kind import Kind
+from gradrace.race.kinds.kind import Kind, note_graph
 from gradrace.race.protocol import Outcome, Task
 from gradrace.race.timing import TimedTask, Timing
 from gradrace.results import Cell
@@ -33,17 +33,15 @@ class GraphKind(Kind):
     def describe(self, scenario: str) -> dict[str, Any]:
         return super().describe(scenario) | {"ranked": SCENARIOS[scenario].ranked}
 
-    def task(self, cell: Cell) -> Task:
-        return GraphTask(cell.threads, self.timing(cell), self.problem(cell).graph)
+    def task(self, cell: Cell, whole_under: float = 0.0) -> Task:
+        return GraphTask(cell.threads, self.timing(cell, whole_under), self.problem(cell).graph)
 
-    def timing(self, cell: Cell) -> Timing:
-        posed = self.problem(cell)
-        cell.graph_hash, cell.trace_s = posed.graph.digest, posed.trace_s
-        cell.n_ops, cell.n_inputs = len(posed.graph), posed.graph.n_inputs
-        assert self.options.seconds
-        return Timing(
-            posed.graph.size, posed.inputs, posed.checks, cell.mode, cell.dtype, cell.evals, self.options.seconds
-        )
+    def timing(self, cell: Cell, whole_under: float) -> Timing:
+        posed, seconds = self.problem(cell), self.options.seconds
+        note_graph(cell, posed.graph, posed.trace_s)
+        assert seconds
+        size = posed.graph.size
+        return Timing(size, posed.inputs, posed.checks, cell.mode, cell.dtype, cell.evals, seconds, whole_under)
 
     def problem(self, cell: Cell) -> problem.Problem:
         return problem.of(cell.scenario, cell.size, self.options.seed)

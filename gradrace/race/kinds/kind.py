@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from gradrace import loader
 from gradrace.errors import InputError
+from gradrace.graph import Graph
 from gradrace.race.options import Options
 from gradrace.race.protocol import Outcome, Task
 from gradrace.results import Cell, Key
@@ -39,8 +40,11 @@ class Kind(ABC):
         return {"about": self.scenarios[scenario], "ranked": False}
 
     @abstractmethod
-    def task(self, cell: Cell) -> Task:
-        """The work for each of the cell's processes. It also notes in the cell what is known beforehand."""
+    def task(self, cell: Cell, whole_under: float = 0.0) -> Task:
+        """The work for each of the cell's processes. It also notes in the cell what is known beforehand.
+
+        `whole_under` is as in `Timing`, for the kinds that go through the timing loop.
+        """
 
     @abstractmethod
     def check(self, cell: Cell, outcomes: Sequence[Outcome]) -> None:
@@ -49,6 +53,10 @@ class Kind(ABC):
     @abstractmethod
     def measure(self, cell: Cell) -> None:
         """Set the figures, from `cell.samples`."""
+
+
+def note_graph(cell: Cell, graph: Graph, trace_s: float | None = None) -> None:
+    cell.graph_hash, cell.n_ops, cell.n_inputs, cell.trace_s = graph.digest, len(graph), graph.n_inputs, trace_s
 
 
 def _is_engine(spec: str) -> bool:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gradrace.compiled import Compiled
 from gradrace.race.kinds.graph import GraphKind, GraphTask
+from gradrace.race.kinds.kind import note_graph
 from gradrace.race.options import Options
 from gradrace.race.own import Own
 from gradrace.race.own_problem import OwnProblem
@@ -41,14 +42,13 @@ class OwnKind(GraphKind):
         about += {None: ", at drawn points.", 1: ", at your one point."}.get(n_points, f", at your {n_points} points.")
         return {"about": about, "ranked": True, "own": True, "points": n_points, "data_hash": own.digest}
 
-    def task(self, cell: Cell) -> Task:
-        posed, graph = self.posed, self.own.graph
-        cell.graph_hash, cell.trace_s = graph.digest, self.own.trace_s
-        cell.n_ops, cell.n_inputs = len(graph), graph.n_inputs
-        assert self.options.seconds
+    def task(self, cell: Cell, whole_under: float = 0.0) -> Task:
+        posed, graph, seconds = self.posed, self.own.graph, self.options.seconds
+        note_graph(cell, graph, self.own.trace_s)
+        assert seconds
         # Data that all points share is part of each one's work, and an engine may be given a copy for each.
         size = max(graph.size, graph.n_data)
-        timing = Timing(size, posed.inputs, posed.checks, cell.mode, cell.dtype, cell.evals, self.options.seconds)
+        timing = Timing(size, posed.inputs, posed.checks, cell.mode, cell.dtype, cell.evals, seconds, whole_under)
         if graph.n_data:
             return DataTask(cell.threads, timing, graph, posed.shared)
         return GraphTask(cell.threads, timing, graph)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from gradrace.compiled import compile_with
 from gradrace.race import verdict
-from gradrace.race.kinds.kind import Kind
+from gradrace.race.kinds.kind import Kind, note_graph
 from gradrace.race.problem import Problem
 from gradrace.race.protocol import Inputs, Outcome, Task, Tell
 from gradrace.results import Cell, Key
@@ -107,12 +107,12 @@ class StreamKind(Kind):
     def settled(self, key: Key) -> Key:
         return key._replace(mode="loop")
 
-    def task(self, cell: Cell) -> Task:
+    def task(self, cell: Cell, whole_under: float = 0.0) -> Task:
         seed, limit = self.options.seed, self.options.timeout
         first = _problem(cell.size, seed, 0)
         cell.evals_per_graph = evals = max(len(CALLS), min(EVALS, self.options.evals))
         cell.evals = GRAPHS * evals
-        cell.graph_hash, cell.n_ops, cell.n_inputs = first.graph.digest, len(first.graph), first.graph.n_inputs
+        note_graph(cell, first.graph)
         assert limit
         return StreamTask(cell.threads, cell.size, seed, cell.dtype, evals, first.inputs, first.checks, BUDGET * limit)
 

@@ -30,5 +30,6 @@ class TensorKind(GraphKind):
     def takes(cls, engine: str, scenario: str) -> bool:
         return super().takes(engine, scenario) and tensor.supports(engine, scenario)
 
-    def task(self, cell: Cell) -> Task:
-        return TensorTask(cell.threads, self.timing(cell), tensor.model(cell.scenario, cell.size, self.options.seed))
+    def task(self, cell: Cell, whole_under: float = 0.0) -> Task:
+        timing = self.timing(cell, whole_under)
+        return TensorTask(cell.threads, timing, tensor.model(cell.scenario, cell.size, self.options.seed))

@@ -47,7 +47,7 @@ class TrainingKind(Kind):
     def describe(self, scenario: str) -> dict[str, Any]:
         return super().describe(scenario) | {"own_data": bool(self.options.ratings), "data_hash": self.ratings.digest}
 
-    def task(self, cell: Cell) -> Task:
+    def task(self, cell: Cell, whole_under: float = 0.0) -> Task:
         return TrainingTask(cell.threads, self.ratings, self.options.seed)
 
     def check(self, cell: Cell, outcomes: Sequence[Outcome]) -> None:
