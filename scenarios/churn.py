@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 import gradrace as gr
-from gradrace.scenarios.scenario import Workload
+from gradrace.scenarios.scenario import Workload, sum_tree
 
 GRAPHS = 1_000
 N_INPUTS = 100
 RECENT = 200
-FAN_IN = 8  # of the closing sums
 DRAWN_SHARE = 0.81  # of a graph's size; the closing sums are the rest
 
 #: In this order, an op that reads only earlier kinds cannot compound its own growth.
@@ -39,10 +38,7 @@ def churn(size: int, seed: int, index: int = 0) -> Workload:
                 nodes.append(gr.sum([nodes[a], nodes[b], nodes[c], nodes[d]]))
             else:
                 nodes.append(gr.softplus(nodes[a]))
-        terms = [nodes[i] for i in loose]
-        while len(terms) > 1:
-            terms = [gr.sum(terms[i : i + FAN_IN]) for i in range(0, len(terms), FAN_IN)]
-        return terms[0]
+        return sum_tree([nodes[i] for i in loose])
 
     return Workload(fn, np.ones(N_INPUTS), radius=0.5)
 
@@ -64,7 +60,7 @@ def _structure(n_ops: int, rng: np.random.RandomState) -> tuple[list[tuple[int, 
 
     unread = np.ones(len(made_by), bool)
     unread[operands[np.arange(4) < _ARITY[kinds, None]]] = False
-    # A softmax's results add up to 1, which has no gradient. So if all four are summed, one is summed twice.
+    # `sum_tree` needs one result twice of each softmax whose four results it takes.
     softmaxes = firsts[kinds == SOFTMAX]
     twice = softmaxes[unread[softmaxes[:, None] + np.arange(4)].all(axis=1)]
     steps = list(zip(kinds.tolist(), *operands.T.tolist(), strict=True))

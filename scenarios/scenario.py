@@ -13,6 +13,7 @@ import gradrace as gr
 
 MAX_SIZE = 1_000_000
 MAX_INPUTS = 2000
+FAN_IN = 8  # of `sum_tree`
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -74,6 +75,16 @@ def count(wanted: float, least: int = 1, most: int = MAX_SIZE) -> int:
 def dot_size(length: int) -> int:
     """What a dot product adds to a graph's size."""
     return (length + 1) // 2
+
+
+def sum_tree(terms: list[Any]) -> Any:
+    """The sum of all terms, as a tree of short sums.
+
+    A softmax's results add up to 1, which has no gradient. So a caller that passes them all passes one twice.
+    """
+    while len(terms) > 1:
+        terms = [gr.sum(terms[i : i + FAN_IN]) for i in range(0, len(terms), FAN_IN)]
+    return terms[0]
 
 
 def _rounded(array: ArrayLike) -> NDArray[Any]:

@@ -16,11 +16,10 @@ from typing import Any
 import numpy as np
 
 import gradrace as gr
-from gradrace.scenarios.scenario import Workload
+from gradrace.scenarios.scenario import FAN_IN, Workload, sum_tree
 
 N_INPUTS = 100
 LOW, HIGH = 0.5, 1.5  # the inputs of `chain` and `random`
-FAN_IN = 8  # of the closing sums
 
 Interval = tuple[float, float]
 #: An op, which returns its results, and what picks its operands from the nodes: one, or a tuple of several.
@@ -64,7 +63,7 @@ def chain(size: int, seed: int) -> Workload:
             p = s * m1
             m0, m1, m2, m3 = gr.softmax([s, a, next(deck), next(deck)]).tolist()
             loose += [p, m2, m3]
-        return _tree([*loose, m0, m0, m1, *deck])
+        return sum_tree([*loose, m0, m0, m1, *deck])
 
     return _on_unit_inputs(fn)
 
@@ -77,7 +76,7 @@ def random(size: int, seed: int) -> Workload:
         nodes = list(x)
         for op, pick in steps:
             nodes += op(pick(nodes))
-        return _tree([nodes[i] for i in terms])
+        return sum_tree([nodes[i] for i in terms])
 
     return _on_unit_inputs(fn)
 
@@ -145,16 +144,9 @@ def _deal(rng: Random) -> Iterator[int]:
         yield from sorted(range(N_INPUTS), key=lambda _: rng.random())
 
 
-def _tree(terms: list[Any]) -> Any:
-    """Sum all terms. They include the inputs that a tiny graph left unread, so that each has a path to the output.
-
-    A softmax's results add up to 1, which has no gradient. So callers that pass them all pass one twice.
-    """
-    while len(terms) > 1:
-        terms = [gr.sum(terms[i : i + FAN_IN]) for i in range(0, len(terms), FAN_IN)]
-    return terms[0]
-
-
 def _tree_size(n_terms: int, n_dealt: int) -> int:
-    """About the size of `_tree`: each full sum counts as two ops, and leaves one term in place of eight."""
+    """About the size of `sum_tree`: each full sum counts as two ops, and leaves one term in place of eight.
+
+    The inputs that a tiny graph left unread are summed too, so that each has a path to the output.
+    """
     return 2 * (n_terms + max(0, N_INPUTS - n_dealt)) // (FAN_IN - 1)
