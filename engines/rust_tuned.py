@@ -13,7 +13,7 @@ from gradrace import Graph, Unsupported, trace
 from gradrace.engines._tuned import Tuned
 
 
-def _isa() -> str:
+def chosen_isa() -> str:
     return os.environ.get("GRADRACE_ISA", "").strip().lower() or native.ISAS[0]
 
 
@@ -21,7 +21,7 @@ def _off() -> list[str]:
     return os.environ.get("GRADRACE_OFF", "").lower().replace(",", " ").split()
 
 
-VERSION = f"{native.VERSION} {_isa()}" + (f" without {', '.join(_off())}" if _off() else "")
+VERSION = f"{native.VERSION} {chosen_isa()}" + (f" without {', '.join(_off())}" if _off() else "")
 
 
 def setup() -> None:
@@ -39,7 +39,7 @@ def compile_backend(graph: Graph, *, dtype: str, threads: int) -> Tuned:
 
 
 def _settings() -> tuple[str, list[str]]:
-    isa, off = _isa(), _off()
+    isa, off = chosen_isa(), _off()
     if isa not in native.ISAS:
         raise Unsupported(f"GRADRACE_ISA is {isa!r}, and this CPU has {', '.join(native.ISAS)}")
     if unknown := [name for name in off if name not in native.TECHNIQUES]:

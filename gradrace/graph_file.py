@@ -1,6 +1,5 @@
 """A Graph as a file: counts and flat arrays, each part with a checksum. docs/graph-file.md gives the format."""
 
-import errno
 import os
 import stat
 import struct
@@ -12,6 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from gradrace.errors import InputError
+from gradrace.files import replacing
 from gradrace.graph import MAX_AXES, MAX_VALUES, Graph
 
 #: As in PNG, a high byte and a line end show up a transfer in text mode.
@@ -51,27 +51,12 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
     parts = [_HEADER.pack(MAGIC, FORMAT, *counts)]
     parts += [np.asarray(getattr(graph, name), dtype).tobytes() for name, dtype, _ in counts.sections()]
     try:
-        _write_atomically(Path(os.path.realpath(path)), parts)
-    except OSError as error:  # it would name the draft
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-
-
-def _write_atomically(target: Path, parts: list[bytes]) -> None:
-    if target.exists() and not target.is_file():
-        raise OSError(errno.EISDIR if target.is_dir() else errno.EINVAL, "Not a regular file")
-    draft = target.with_name(f".graph-{os.urandom(8).hex()}")
-    try:
-        with draft.open("xb") as file:
+        with replacing(Path(os.path.realpath(path))) as file:
             for part in parts:
                 file.write(part)
                 file.write(_WORD.pack(zlib.crc32(part)))
-            file.flush()
-            if target.exists():
-                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    except OSError as error:  # it would name the draft
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
 def load(path: str | os.PathLike[str]) -> Graph:

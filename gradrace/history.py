@@ -6,6 +6,7 @@ from typing import Any
 
 from gradrace import results
 from gradrace.errors import InputError
+from gradrace.files import write_atomically
 from gradrace.results import Cell, Key, Results
 
 FORMAT = 1
@@ -25,7 +26,7 @@ def save(runs: list[Results], path: Path) -> None:
     """Write the file, a run a line. It is replaced at once, so an error leaves the last one whole."""
     documents = ({**vars(run), "cells": [_brief(cell) for cell in run.cells]} for run in runs)
     lines = ",\n".join(json.dumps({key: value for key, value in run.items() if value}) for run in documents)
-    results.write_atomically(path.resolve(), f'{{"format": {FORMAT}, "runs": [\n{lines}\n]}}\n')
+    write_atomically(path.resolve(), f'{{"format": {FORMAT}, "runs": [\n{lines}\n]}}\n')
 
 
 def entry(place: Path) -> Results:

@@ -2,18 +2,20 @@
 
 import json
 import math
-import os
 from dataclasses import MISSING, asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple, get_args, get_origin
 
 from gradrace.errors import InputError
+from gradrace.files import write_atomically
 
 FORMAT = 1
 FILE_NAME = "results.json"
 MAX_BYTES = 1 << 30
 
 STATUSES = ("ok", "wrong", "unverified", "timeout", "oom", "crashed", "unsupported", "unavailable", "skipped")
+TIMED = ("ok", "unverified")  # a cell's times count
+FAULTS = ("wrong", "crashed")  # a cell fails its run
 KINDS = ("graph", "tensor", "stream", "training")
 MODES = ("loop", "batch")
 
@@ -103,18 +105,6 @@ def save(results: Results, folder: Path) -> None:
         return json.dumps(value, allow_nan=False)
 
     write_atomically(folder / FILE_NAME, "{" + ",\n".join(f'"{k}": {text(v)}' for k, v in document.items()) + "}\n")
-
-
-def write_atomically(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with draft.open("w", encoding="utf-8", errors="replace") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def load(place: Path) -> Results:

@@ -6,7 +6,7 @@ from gradrace.report import tables
 from gradrace.report.sections import Field, Finding, Section, Table
 from gradrace.report.standings import grouped, label
 from gradrace.report.text import counted, plain, series
-from gradrace.results import STATUSES, Cell, Results
+from gradrace.results import FAULTS, STATUSES, Cell, Results
 
 _NAMED = 4
 _INTRODUCTION = (
@@ -19,10 +19,10 @@ def section(results: Results) -> Section | None:
     failed = [cell for cell in results.cells if cell.status != "ok"]
     if not failed:
         return None
-    failed.sort(key=lambda cell: (cell.status not in tables.FAULTS, STATUSES.index(cell.status)))
+    failed.sort(key=lambda cell: (cell.status not in FAULTS, STATUSES.index(cell.status)))
     stories = grouped(failed, lambda cell: (cell.status, label(cell), tables.reason(cell)))
     rows = [
-        (Field(status, tone="bad" if status in tables.FAULTS else ""), Field(who), _where(cells), Field(reason))
+        (Field(status, tone="bad" if status in FAULTS else ""), Field(who), _where(cells), Field(reason))
         for (status, who, reason), cells in stories.items()
     ]
     counts = series([f"{count:,} {status}" for status, count in Counter(cell.status for cell in failed).items()])

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
+from gradrace.files import write_atomically
 from gradrace.report import accuracy, bars, figures, scaling, winners
 from gradrace.report.outline import Outline
 from gradrace.report.text import slug
-from gradrace.results import MODES, Results, write_atomically
+from gradrace.results import MODES, Results
 
 FOLDER = "plots"
 #: Both modes' totals side by side, for a README.

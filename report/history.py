@@ -19,9 +19,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from gradrace.report import units
-from gradrace.report.tables import FAULTS
 from gradrace.report.text import counted, plain
-from gradrace.results import Cell, Results
+from gradrace.results import FAULTS, Cell, Results
 
 _FAILURES = (*FAULTS, "timeout", "oom", "skipped")
 _MARKERS = "os^Dv<>ph*"

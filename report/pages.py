@@ -7,9 +7,10 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
+from gradrace.files import write_atomically
 from gradrace.report import about, explorer, gallery, standings, tables, text
 from gradrace.report.outline import outline
-from gradrace.results import Results, write_atomically
+from gradrace.results import Results
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("common.js", "tables.js", "detail.js", "evals.js", "explorer.js", "scenarios.js")

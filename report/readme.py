@@ -8,11 +8,12 @@ from itertools import chain
 from pathlib import Path
 from urllib.parse import quote
 
+from gradrace.files import write_atomically
 from gradrace.report import about, focus, gallery, margins, standings, tables, units
 from gradrace.report.rivals import BASELINE, TUNED
 from gradrace.report.standings import Entry, Race
 from gradrace.report.text import capitalised, counted, markdown, plain, series
-from gradrace.results import Cell, InputError, Results, load, write_atomically
+from gradrace.results import Cell, InputError, Results, load
 
 START, END = "<!-- headline -->", "<!-- /headline -->"
 #: A total under this many seconds is cheap enough to be measured whole.

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from gradrace.report.extrapolation import Extrapolation, extrapolate
 from gradrace.report.text import counted, plain, slug
-from gradrace.results import MODES, Cell, Results
+from gradrace.results import MODES, TIMED, Cell, Results
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -141,7 +141,7 @@ def within_noise(one: float, other: float) -> bool:
 
 def is_timed(cell: Cell) -> bool:
     """Whether its time may be shown."""
-    return cell.status in ("ok", "unverified") and 0 < (cell.total_s or 0) < math.inf
+    return cell.status in TIMED and 0 < (cell.total_s or 0) < math.inf
 
 
 def label(cell: Cell) -> str:

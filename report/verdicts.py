@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 from gradrace.report import tables, training, units
 from gradrace.report.standings import NOISE
 from gradrace.report.text import counted, plain, series
-from gradrace.results import Cell, Results
+from gradrace.results import TIMED, Cell, Results
 
 AGREES, DIFFERS, NOT_COMPARABLE, NOT_MEASURED = VERDICTS = ("agrees", "differs", "not comparable", "not measured")
 
@@ -75,7 +75,7 @@ def judge(rule: Rule, results: Results) -> Outcome:
         return Outcome(units.MISSING, *undecided.args)
 
 
-def _cell(need: Need, results: Results, statuses: Sequence[str] = ("ok", "unverified")) -> Cell:
+def _cell(need: Need, results: Results, statuses: Sequence[str] = TIMED) -> Cell:
     cell = need.find(results.cells)
     assert cell
     if cell.status not in statuses:

@@ -41,7 +41,7 @@ def parts_imported(folder):
     [
         ("engines", {"engines", "ops", "cache", "errors", "backend", "_rust"}),
         ("scenarios", {"scenarios", "errors"}),
-        ("report", {"report", "results"}),
+        ("report", {"report", "results", "files"}),
     ],
 )
 def test_a_layer_imports_only_what_it_may(folder, allowed):

@@ -15,12 +15,12 @@ from gradrace.cli.progress import run_missing
 from gradrace.cli.report import publish
 from gradrace.cli.values import absolute, one_of, positive, several, whole
 from gradrace.errors import InputError
-from gradrace.locking import locked
+from gradrace.files import locked
 from gradrace.race import folder as run_folder
 from gradrace.race import kinds, suites
 from gradrace.race.options import Options
 from gradrace.race.runner import Race
-from gradrace.results import Results
+from gradrace.results import FAULTS, Results
 from gradrace.scenarios import MAX_SIZE
 
 
@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
         say(line)
 
     statuses = {cell.status for cell in record.cells}
-    if statuses & {"wrong", "crashed"}:
+    if statuses.intersection(FAULTS):
         return 1
     if statuses <= {"unavailable", "unsupported"}:
         raise InputError(f"no cell could run: {record.cells[0].engine}: {record.cells[0].reason}")

@@ -4,8 +4,6 @@ import argparse
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import psutil
-
 from gradrace import loader
 from gradrace.cli.flags import Flags
 from gradrace.cli.printing import printable, say
@@ -13,9 +11,8 @@ from gradrace.cli.values import positive
 from gradrace.errors import InputError
 from gradrace.ops import OPS
 from gradrace.race.check_task import CheckTask
-from gradrace.race.launch import Limits, launch
+from gradrace.race.launch import Limits, default_memory, launch
 from gradrace.race.protocol import Job, Outcome
-from gradrace.race.runner import MEMORY_SHARE
 
 if TYPE_CHECKING:
     from gradrace.conformance.trial import Findings
@@ -34,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from gradrace.conformance.trial import Findings
 
-    limits = Limits(min(GRAPHS * args.timeout, 1e6), int(MEMORY_SHARE * psutil.virtual_memory().total))
+    limits = Limits(min(GRAPHS * args.timeout, 1e6), default_memory())
     passed, departed, declined = 0, set[str](), ""
     for dtype in args.dtype:
         outcome = launch(Job(args.engine, CheckTask(1, dtype, args.timeout)), limits)

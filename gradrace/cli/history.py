@@ -6,7 +6,7 @@ from pathlib import Path
 from gradrace import history
 from gradrace.cli.printing import say
 from gradrace.errors import InputError
-from gradrace.locking import locked
+from gradrace.files import locked
 from gradrace.results import Results
 
 PICTURES = (".svg", ".png", ".pdf")

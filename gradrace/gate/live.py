@@ -7,8 +7,6 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import psutil
-
 from gradrace.errors import InputError
 from gradrace.gate import verdicts
 from gradrace.gate.evidence import Evidence, Side
@@ -16,9 +14,8 @@ from gradrace.gate.pair import LEAST_BATCH, Pair
 from gradrace.gate.plan import Contest, Plan, contests
 from gradrace.gate.worker import Failure, Worker
 from gradrace.machine import anonymous
-from gradrace.race.launch import Limits
+from gradrace.race.launch import Limits, default_memory
 from gradrace.race.protocol import Outcome
-from gradrace.race.runner import MEMORY_SHARE
 from gradrace.results import Cell
 
 SIDES = ("base", "head")
@@ -93,7 +90,7 @@ def _pair(plan: Plan, cell: Contest) -> Iterator[Pair]:
 
 
 def _worker(plan: Plan, cell: Contest, side: str) -> Worker:
-    limits = Limits(plan.timeout, int(MEMORY_SHARE * psutil.virtual_memory().total / len(SIDES)))
+    limits = Limits(plan.timeout, default_memory() // len(SIDES))
     return Worker(side, getattr(plan, f"{side}_python"), cell.evidence.key.threads, limits)
 
 

@@ -7,10 +7,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from gradrace import machine
+from gradrace.files import write_atomically
 from gradrace.gate.evidence import Evidence, Side
 from gradrace.gate.verdicts import MEASURES, RISK, Change, Verdict, judge
 from gradrace.report import text, units
-from gradrace.results import Key, write_atomically
+from gradrace.results import Key
 
 FORMAT = 1
 FILES = ("gate.json", "gate.md")

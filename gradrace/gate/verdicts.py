@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gradrace.gate.evidence import Evidence, Sample
+from gradrace.results import FAULTS, TIMED
 
 #: The most chance that any interval of a whole gate misses its true ratio.
 RISK = 0.05
@@ -21,7 +22,6 @@ NEGLIGIBLE_BYTES = 4 << 20
 TRIMMED = 0.2  # of a pair's rounds, at each end
 
 FAILING = ("slower", "broken", "missing")
-_TIMED = ("ok", "unverified")
 _GRAVEST_FIRST = ("slower", "inconclusive", "faster", "same")
 
 
@@ -59,12 +59,12 @@ class Verdict:
 def judge(cell: Evidence, threshold: float, n_cells: int) -> Verdict:
     """`n_cells` is how many share the risk."""
     before, now = cell.base.status, cell.head.status
-    if (before == "ok" and now != "ok") or (before in _TIMED and now not in _TIMED):
+    if (before == "ok" and now != "ok") or (before in TIMED and now not in TIMED):
         return Verdict("missing" if now == "missing" else "broken")
-    if before not in _TIMED:
+    if before not in TIMED:
         if before == "missing":
-            return Verdict("broken" if now in ("wrong", "crashed") else "new")
-        return Verdict("fixed" if now in _TIMED else "skipped")
+            return Verdict("broken" if now in FAULTS else "new")
+        return Verdict("fixed" if now in TIMED else "skipped")
 
     risk = RISK / (n_cells * len(MEASURES) * (len(LOOKS) + 1 if cell.paired else 1))
     changes = {} if cell.untimed else _times(cell, threshold, risk)

@@ -9,8 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from gradrace import results
 from gradrace.errors import InputError
+from gradrace.files import write_atomically
 from gradrace.race.options import Options
 
 HOME = Path("results")
@@ -54,7 +54,7 @@ def make(folder: Path) -> None:
 
 
 def mark_pending(folder: Path, options: Options) -> None:
-    results.write_atomically(folder / PENDING, json.dumps(asdict(options)))
+    write_atomically(folder / PENDING, json.dumps(asdict(options)))
 
 
 def mark_complete(folder: Path) -> None:

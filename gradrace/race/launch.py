@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from gradrace.race.protocol import JOB_FILE, NEWS_FILE, Job, Outcome
 
 GB = 1e9
@@ -25,6 +27,11 @@ class Limits:
 
     seconds: float
     bytes: int
+
+
+def default_memory() -> int:
+    """The limit in bytes where none is given: three quarters of the machine's."""
+    return int(0.75 * psutil.virtual_memory().total)
 
 
 def launch(job: Job, limits: Limits) -> Outcome:

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradrace import cache
+from gradrace.files import write_atomically
 from gradrace.graph import Graph
 from gradrace.race.protocol import N_CHECKS, Inputs
-from gradrace.results import write_atomically
 from gradrace.scenarios import SCENARIOS, Workload
 
 if TYPE_CHECKING:

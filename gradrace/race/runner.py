@@ -5,20 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import psutil
-
 from gradrace import loader, machine
 from gradrace.errors import InputError
 from gradrace.race import conformance, plan, suites, verdict
 from gradrace.race.kinds import ENTRANTS, KINDS, Kind
 from gradrace.race.kinds.own_graph import OwnKind
-from gradrace.race.launch import GB, Limits, launch
+from gradrace.race.launch import GB, Limits, default_memory, launch
 from gradrace.race.options import Options
 from gradrace.race.protocol import Job, Outcome, Task
 from gradrace.results import Cell, Key
 from gradrace.scenarios.suite import Suite
 
-MEMORY_SHARE = 0.75  # of the machine's, unless a limit is given
 NAMING_S = 60.0  # the most that an engine may take to tell its name
 
 
@@ -27,7 +24,7 @@ class Race:
 
     def __init__(self, options: Options) -> None:
         chosen = suites.load(options.suite)
-        memory = options.memory * GB if options.memory else MEMORY_SHARE * psutil.virtual_memory().total
+        memory = options.memory * GB if options.memory else default_memory()
         self.limits = Limits(options.timeout or chosen.timeout, int(memory))
         seconds = options.seconds or chosen.seconds
         self.options = replace(options, seconds=seconds, timeout=self.limits.seconds, memory=memory / GB)

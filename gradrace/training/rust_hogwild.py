@@ -21,7 +21,8 @@ def loss(x: Any) -> Any:
 def train(ratings: Ratings, *, threads: int, seed: int) -> Fit:
     start = perf_counter()
     graph = gr.trace(loss, 3 * WIDTH)
-    trainer = Trainer(graph, *first_rows(ratings, seed), ratings.train, threads, seed % 2**64, rust_tuned._isa())
+    isa = rust_tuned.chosen_isa()
+    trainer = Trainer(graph, *first_rows(ratings, seed), ratings.train, threads, seed % 2**64, isa)
     compile_s, epoch_s = perf_counter() - start, []
     for _ in range(EPOCHS):
         start = perf_counter()
