@@ -37,6 +37,22 @@ def notes_pids(path):
     )
 
 
+def test_peak_memory_counts_a_compilers_process_but_not_set_up_nor_a_child_in_its_parents_memory(tmp_path):
+    hog = "subprocess.run([sys.executable, '-c', 'import time; x = b\"x\" * 3 * 10**8; time.sleep(1)'])"
+    os.mkfifo(pipe := tmp_path / "pipe")
+    # Opening the pipe holds the child up for a second before it starts its program.
+    spawn = f"""
+        hoard = b'x' * 2 * 10**8
+        subprocess.Popen(['sh', '-c', 'sleep 1; : > "$0"', {str(pipe)!r}])
+        os.posix_spawnp('true', ['true'], {{}}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, {str(pipe)!r}, os.O_RDONLY, 0)])
+    """
+    engines = [engine_file(tmp_path, "compiler", hog), engine_file(tmp_path, "spawns", spawn)]
+    engines.append(engine_file(tmp_path, "set-up", "pass", top=f"def setup(): {hog}"))
+    assert bench(tmp_path / "out", engines).returncode == 0
+    hundreds_of_mb = {cell["engine"]: cell["peak_rss_bytes"] // 10**8 for cell in cells(tmp_path / "out")}
+    assert hundreds_of_mb == {"compiler": 3, "spawns": 2, "set-up": 0}
+
+
 def test_each_failure_has_its_status_and_reason(tmp_path):
     pids = tmp_path / "pids"
     expected = {

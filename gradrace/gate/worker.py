@@ -14,9 +14,9 @@ from typing import Any
 import psutil
 
 from gradrace.race.launch import GB, Limits, death, environment, last_words
+from gradrace.race.warden import TAIL_BYTES, resident
 
 POLL_S = 0.1
-TAIL_BYTES = 4000
 
 
 class Failure(Exception):
@@ -90,11 +90,7 @@ class Worker:
             raise self._crash()
         if monotonic() - self._asked > self.limits.seconds:
             raise Failure(self.side, "timeout", f"one step passed the limit of {self.limits.seconds:.3g} s")
-        resident = 0
-        for process in self._family():
-            with contextlib.suppress(psutil.Error):
-                resident += process.memory_info().rss
-        if resident > self.limits.bytes:
+        if resident(self._family()) > self.limits.bytes:
             raise Failure(self.side, "oom", f"used over {self.limits.bytes / GB:.3g} GB of memory")
 
     def _crash(self) -> Failure:

@@ -25,6 +25,8 @@ import psutil
 POLL_S = 0.025
 TAIL_BYTES = 4000
 PR_SET_CHILD_SUBREAPER = 36
+#: The peak counts once this is in FOLDER. A build for all graphs comes before it, and happens only on an empty cache.
+SET_UP_FILE = "set-up"
 
 
 @functools.lru_cache(maxsize=1)
@@ -33,16 +35,21 @@ def descendants(_pids: tuple[int, ...]) -> list[psutil.Process]:
     return psutil.Process().children(recursive=True)
 
 
-def memory_in_use() -> int:
-    """Resident bytes of all that we started. Pages shared after a fork count for each process."""
-    total = 0
-    for process in descendants(tuple(psutil.pids())):
+def resident(family: list[psutil.Process]) -> int:
+    """Bytes in all, of processes listed after their parents. Pages shared after a fork count for each process.
+
+    Until it starts its program, a spawned child runs in its parent's memory and reports that as its own.
+    """
+    total, seen = 0, {}
+    for process in family:
         with contextlib.suppress(psutil.Error):
-            total += process.memory_info().rss
+            seen[process.pid] = memory = process.memory_info()
+            if len(seen) == 1 or memory != seen.get(process.ppid()):
+                total += memory.rss
     return total
 
 
-def watch(child: subprocess.Popen[bytes], seconds: float, most_bytes: int) -> dict[str, Any]:
+def watch(child: subprocess.Popen[bytes], folder: str, seconds: float, most_bytes: int) -> dict[str, Any]:
     assert child.stdout
     deadline, next_look = time.monotonic() + seconds, 0.0
     pipes, tail, peak = [sys.stdin.fileno(), child.stdout.fileno()], b"", 0
@@ -55,7 +62,10 @@ def watch(child: subprocess.Popen[bytes], seconds: float, most_bytes: int) -> di
             if not output:
                 pipes.pop()
         if time.monotonic() >= next_look:
-            peak, next_look = max(peak, memory_in_use()), time.monotonic() + POLL_S
+            in_use = resident(descendants(tuple(psutil.pids())))
+            if in_use > most_bytes or os.path.exists(os.path.join(folder, SET_UP_FILE)):
+                peak = max(peak, in_use)
+            next_look = time.monotonic() + POLL_S
         endings = {
             "abandoned": sys.stdin.fileno() in ready,
             "oom": peak > most_bytes,
@@ -96,7 +106,7 @@ def main() -> None:
         start_new_session=True,
     )
     try:
-        report = watch(child, float(seconds), int(most_bytes))
+        report = watch(child, folder, float(seconds), int(most_bytes))
     finally:
         end_all(child)
     if report["ending"] == "abandoned":

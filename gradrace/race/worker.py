@@ -17,9 +17,10 @@ import psutil
 from gradrace import loader
 from gradrace.errors import InputError, Unsupported
 from gradrace.race.protocol import JOB_FILE, NEWS_FILE, Job, Tell
+from gradrace.race.warden import SET_UP_FILE
 
 
-def work(job: Job, tell: Tell, deadline: float) -> None:
+def work(job: Job, folder: Path, tell: Tell, deadline: float) -> None:
     task = job.task
     if task:
         pin(task.threads)
@@ -39,6 +40,7 @@ def work(job: Job, tell: Tell, deadline: float) -> None:
     start = perf_counter()
     loader.set_up(engine)
     setup_s = perf_counter() - start
+    (folder / SET_UP_FILE).touch()
 
     tell(sample={"import_s": import_s, "setup_s": setup_s, **task.perform(engine, tell, deadline)})
 
@@ -85,7 +87,7 @@ def main() -> None:
             print(json.dumps(fields | {"peak_rss_bytes": peak_rss_bytes()}), file=news, flush=True)
 
         try:
-            work(job, tell, deadline)
+            work(job, folder, tell, deadline)
             tell(phase="done")
         except BaseException as error:
             tell(**failure(error))
