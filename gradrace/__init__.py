@@ -6,6 +6,7 @@
 (6.0, array([3., 2.]))
 """
 
+from gradrace import _built  # noqa: F401
 from gradrace.compiled import Compiled, compile
 from gradrace.errors import Unavailable, Unsupported
 from gradrace.finite_differences import gradcheck

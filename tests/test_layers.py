@@ -81,3 +81,11 @@ def test_importing_loads_no_heavy_library(module):
     code = f"import sys, {module}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True).stdout
     assert not set(loaded.split()) & {"torch", "jax", "numba", "wasmtime", "pandas", "matplotlib"}
+
+
+def test_a_clone_that_is_not_built_says_so(tmp_path):
+    (tmp_path / "gradrace").mkdir()
+    for path in PACKAGE.glob("*.py"):
+        (tmp_path / "gradrace" / path.name).write_bytes(path.read_bytes())
+    done = subprocess.run([sys.executable, "-c", "import gradrace"], cwd=tmp_path, capture_output=True, text=True)
+    assert "Rust part is not built" in done.stderr.splitlines()[-1]
