@@ -13,6 +13,7 @@ from typing import Any
 
 import gradrace.engines
 from gradrace.errors import InputError, Unavailable, unknown
+from gradrace.user_text import as_name
 
 EngineSpec = str | os.PathLike[str]
 
@@ -39,11 +40,11 @@ def resolve(spec: EngineSpec) -> str:
         if not path.is_file():
             raise InputError(f"there is no engine file {text!r}")
         return str(path.absolute())
-    name = text.lower().replace("_", "-")
+    name = as_name(text)
     if name in builtin_names():
         return name
     for installed in entry_points():
-        if installed.lower().replace("_", "-") == name:
+        if as_name(installed) == name:
             return installed
     raise unknown("engine", text, [*builtin_names(), *entry_points()])
 

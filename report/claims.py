@@ -8,7 +8,7 @@ from gradrace.report.sections import Field, Finding, Section, Table, Tone
 from gradrace.report.standings import NOISE
 from gradrace.report.text import series
 from gradrace.report.verdicts import Above, Ends, Grows, Need, Part, Ratio, Rule, Scales, Time, Under, Untestable
-from gradrace.results import Results
+from gradrace.results import TIMED, Results
 
 
 class Claim(NamedTuple):
@@ -79,7 +79,7 @@ SOURCES = [
             Claim("torch runs 100 ops in 10.4 s, and compiled in 4.52 s", "torch's run time over torch-compile's",
                   Ratio(_original("torch", 100, "run"), _original("torch-compile", 100, "run"), 10.4 / 4.52)),
             Claim("torch.compile crashes at 1,000 ops", "torch-compile's status",
-                  Ends(_original("torch-compile", 1000).need, "crashed", ("ok", "unverified", "wrong"))),
+                  Ends(_original("torch-compile", 1000).need, "crashed", (*TIMED, "wrong"))),
             _against_c("Naive Python takes 312 s", 312, _original("python-naive")),
             _against_c("Indexed Python takes 94 s", 94, _original("python-indexed")),
             _against_c("numba takes 41 s", 41, _original("numba")),
