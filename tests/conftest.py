@@ -8,5 +8,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_cache = tempfile.TemporaryDirectory(prefix="gradrace-tests-")
-os.environ["GRADRACE_CACHE_DIR"] = _cache.name
+if "PYTEST_XDIST_WORKER" not in os.environ:  # workers inherit the folder, so each library and header is built once
+    _cache = tempfile.TemporaryDirectory(prefix="gradrace-tests-")
+    os.environ["GRADRACE_CACHE_DIR"] = _cache.name
