@@ -110,15 +110,6 @@ def test_a_slow_engine_is_estimated(tmp_path):
         assert cell["total_s"] == cell["compile_s"] + 1_000_000 * cell["eval_s"]
 
 
-@pytest.fixture
-def interruptible():
-    """A shell's background job ignores SIGINT, and its children would too."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
-@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_run_is_rendered_and_resumed(tmp_path, how):
     pids, go, out = tmp_path / "pids", tmp_path / "go", tmp_path / "out"

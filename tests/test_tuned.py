@@ -195,7 +195,7 @@ f = gr.compile(gr.trace(deep, 1), threads=2)
 
 
 def test_a_long_batch_stops_on_ctrl_c():
-    code = SETUP + "signal.signal(signal.SIGINT, signal.default_int_handler)\nX = np.ones((10**7, 1))\n"
+    code = SETUP + "X = np.ones((10**7, 1))\n"
     code += "threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()\nf.batch(X)"  # hours of work
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
     assert done.returncode == -signal.SIGINT and "KeyboardInterrupt" in done.stderr
