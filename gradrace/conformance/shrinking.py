@@ -1,10 +1,10 @@
 """From a graph on which an engine fails to a small one on which it still does."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,20 +13,22 @@ from gradrace.conformance.drawn import Drawn, is_smooth
 from gradrace.ops import ARITY, OPCODE
 from gradrace.tracing.untraced import evaluate
 
+T = TypeVar("T")
+
 #: An op, its operands and its results, by value number.
 Step = tuple[str, tuple[int, ...], range]
 
 
-def shrink(drawn: Drawn, fails: Callable[[Drawn], bool], seconds: float) -> Drawn:
-    """Takes the first smaller graph that fails, until none does or the time is up."""
+def smallest(start: T, simpler: Callable[[T], Iterable[T]], fails: Callable[[T], object], seconds: float) -> T:
+    """Takes the first simpler one that fails, until none does or the time is up."""
     deadline = perf_counter() + seconds
-    while True:
-        for one in takewhile(lambda _: perf_counter() < deadline, _candidates(drawn)):
-            if _size(one) < _size(drawn) and fails(one):
-                drawn = one
-                break
-        else:
-            return drawn
+    while failing := next(filter(fails, takewhile(lambda _: perf_counter() < deadline, simpler(start))), None):
+        start = failing
+    return start
+
+
+def shrink(drawn: Drawn, fails: Callable[[Drawn], bool], seconds: float) -> Drawn:
+    return smallest(drawn, lambda one: (less for less in _candidates(one) if _size(less) < _size(one)), fails, seconds)
 
 
 def up_to(drawn: Drawn, output: int) -> Drawn:

@@ -1,0 +1,83 @@
+"""The steps of drawn programs. Each is the axes of its operands and result, as in `np.einsum`, and its source.
+
+An optimisation needs a step that reaches it, and one that nearly does.
+"""
+
+Step = tuple[str, str]
+
+
+def _steps(signature: str, *templates: str) -> list[Step]:
+    return [(signature, template) for template in templates]
+
+
+def _elementwise(*templates: str) -> list[Step]:
+    """Each on vectors and on matrices, and with a scalar for the last of several operands."""
+    steps = []
+    for template in templates:
+        n = sum(f"{{{k}}}" in template for k in range(3))
+        last = ["i"] * (n - 1) + ["" if n > 1 else "i"]
+        steps += [(f"{','.join(axes)}->{axes[0]}", template) for axes in (["i"] * n, ["ij"] * n, last)]
+    return steps
+
+
+_PRODUCTS = [
+    *_steps("ij,j->i", "{0} @ {1}", "{0} @ {1}", "np.tanh({0} @ {1})", "({0} * {1}).sum(axis=1)"),
+    *_steps("i,ij->j", "{0} @ {1}", "np.sin({0} @ {1})"),
+    *_steps("ij,jk->ik", "{0} @ {1}", "{0} @ {1}", "gr.sigmoid({0} @ {1})"),
+    *_steps("ij->ii", "{0} @ {0}.T"),
+    *_steps("ij,j,i->i", "{0} @ {1} + {2}", "{2} - {0} @ {1}"),
+    *_steps("ij,jk,k->ik", "np.tanh({0} @ {1} + {2})"),
+    *_steps("ij,j->", "np.sum(({0} @ {1}) ** 2)", "np.sum(({0} @ {1}) ** 2) + 0.1 * ({1} @ {1})"),
+    *_steps("i,ij,j->", "{0} @ {1} @ {2}"),
+    *_steps("i,i->", "{0} @ {1}", "np.sum({0} * {1})", "np.mean(({0} - {1}) ** 2)"),
+    *_steps("i->", "{0} @ {0}"),
+    *_steps("i,j->ij", "np.outer({0}, {1})", "{0}[:, None] - {1}"),
+]
+
+#: Smooth wherever their operands are moderate.
+SMOOTH = [
+    *_PRODUCTS * 4,
+    *_steps("ij->i", "{0}.sum(axis=1)", "{0}.mean(axis=1)", "gr.logsumexp({0}, axis=1)", "{0}.var(axis=1)"),
+    *_steps("ij->j", "{0}.sum(axis=0)", "gr.logsumexp({0}, axis=0)", "{0}[0]", "sum({0})"),
+    *_steps("ij->ij", "gr.softmax({0}, axis=1) * {0}", "gr.softmax({0}, axis=0) ** 2", "{0}[::-1]"),
+    *_steps("ii->", "np.trace({0})"),
+    *_steps("i->", "np.sum({0})", "sum({0})", "gr.logsumexp({0})", "np.prod(np.cos({0}))", "gr.softmax({0})[0]"),
+    *_steps("i->i", "np.cumsum({0})", "np.roll({0}, 1)", "{0} - {0}.mean()", "np.log(gr.softmax({0}))"),
+    *_steps("i,i->i", "np.concatenate([{0}[:1], {1}[1:]])", "gr.softmax({0}) * {1}"),
+    *_steps("i,i->", "sum(a * b for a, b in zip({0}, {1}))", "sum(np.exp(-a * a) + b for a, b in zip({0}, {1}))"),
+    *_steps("ij,j->ij", "{0} + {1}", "{0} * {1}"),
+    *_steps("ij,i->ij", "{0} / (2 + {1}[:, None] ** 2)"),
+    *_steps("i,->i", "np.polyval([0.5, {1}, -1, 2], np.sin({0}))"),
+    # Recurrences.
+    *_steps("ij,j->j", "reduce(lambda h, row: np.tanh(h * row + 0.5), {0}, {1})"),
+    *_steps("ii,i->i", "reduce(lambda h, _: np.sin({0} @ h), range(3), {1})"),
+    *_steps("i,->", "reduce(lambda h, v: 0.1 + 0.7 * h + gr.sigmoid({1}) * v**2 / (1 + h), {0}, 1.0)"),
+    *_elementwise("{0} + {1}", "{0} - {1}", "{0} * {1}", "{0} * {1} + {2}", "{0} * {1} - {2}", "{1} - 0.3 * {0}"),
+    *_elementwise("{0} * {0} - {1} * {1}", "{0} / (1 + {1} ** 2)", "(1 + {0} ** 2) ** np.sin({1})", "-{0} * 1.0"),
+    *_steps("i->i", "{0} ** 3 / 4", "{0} ** 4 / 3", "{0} ** 5", "2 * {0} + 1", "np.exp(np.cos({0}))", "{0} ** 1"),
+    *_steps("i->i", "np.log1p({0} ** 2)", "np.expm1(np.sin({0}))", "np.sqrt(1 + {0} * {0})", "gr.softplus({0})"),
+    *_steps("i->i", "gr.erf({0})", "gr.erfc({0})", "np.logaddexp({0}, 1)", "1 / (1 + np.exp(-np.tanh({0})))"),
+    *_steps("i->i", "gr.where(1, {0}, 2.0) + gr.exp(gr.where(1, 0.5, {0}))"),
+]
+
+#: With selections.
+KINKED = [
+    *_elementwise("np.maximum({0}, {1})", "np.minimum({0}, {1})", "np.where({0} < {1}, {0}, {1} * {1})", "abs({0})"),
+    *_elementwise("np.maximum({0}, 0)", "np.clip({0}, -0.5, 0.5)", "({0} >= {1}) * {0}", "np.where({0}, {1}, {2})"),
+    *_steps("ij,j->i", "np.maximum({0} @ {1}, 0)"),
+    *_steps("ij->i", "{0}.max(axis=1)", "np.linalg.norm({0}, axis=1)", "{0}.std(axis=1)"),
+    *_steps("i->", "np.min({0})", "np.linalg.norm({0})", "np.linalg.norm({0}, 3)"),
+]
+
+#: These meet poles, leave a domain in a branch not taken, or overflow.
+EDGY = [
+    *_elementwise("{0} / {1}", "np.exp({0})", "np.log(abs({0}))", "abs({0}) ** {1}", "np.sqrt(np.maximum({0}, 0))"),
+    *_elementwise("np.where({0} > 0, np.sqrt({0}) * {1}, {1})", "np.where({0} <= 0, {1}, {0} * np.log({0}))"),
+    *_elementwise("np.where({0} > 0, (((np.log({0}) * {1} + 1) * {1} + 2) * {1} + 3) * {1}, 0)"),
+    *_elementwise("np.where({0} < 0, {1}, np.where({0} < 0.5, {0} ** 1.5, {0}))", "{1} * np.sqrt(abs({0}))"),
+    *_elementwise("np.log(1 / (1 + np.exp(-{0})))", "np.exp(-np.exp({0}))", "np.exp(-1 / {0} ** 2)"),
+    *_elementwise("np.exp(-(abs({0} / (2 + np.sin({1}))) ** 0.75))", "np.where(np.sqrt({0}) > 0.5, {1}, 1)"),
+    *_steps("ij->ii", "np.linalg.norm({0}[:, None] - {0}, axis=2)"),
+    *_steps("i,i->", "np.sqrt({0} @ {0} - 2 * ({0} @ {1}) + {1} @ {1} + 1e-30)", "gr.logsumexp(np.log({0} ** 2) + {1})"),
+    *_steps("i->", "np.exp(np.sum(np.log(abs({0}))))", "1 / np.sum(1 / {0} ** 2)"),
+]

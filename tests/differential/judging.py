@@ -1,0 +1,114 @@
+"""Whether a difference from the plain engine is a fault.
+
+Each number is judged by itself, so a small slope cannot hide behind a large one. One that is not close to the plain
+engine's is a fault unless one of these explains it:
+
+1. Rounding. The plain engine runs again in float64, with each use of each operand off by a few ulp. That shows how far
+   rounding can move the number, be it through cancellation or across a kink.
+2. The plain engine is no better. Where it overflows, underflows or meets a pole, the oracle decides.
+"""
+
+from functools import cache, cached_property, lru_cache
+from types import SimpleNamespace
+
+import numpy as np
+
+import gradrace as gr
+from gradrace import loader, oracle
+from gradrace.compiled import compile_with
+from gradrace.ops import OPCODE
+
+CLOSE = {"float64": 1e-12, "float32": 2e-4}
+SHAKE_ULP, MOST_SHAKES = 32, 40
+PLAIN = loader.load(loader.resolve("rust"))
+
+
+def shaken(graph):
+    """The graph with more data: a factor for each operand of each op."""
+    n_given, n, counts = graph.n_inputs + graph.n_data, len(graph.operands), np.diff(graph.offsets)
+    products_before = np.repeat(graph.offsets[1:], np.diff(graph.results))
+    number = np.arange(graph.n_values) + n * (np.arange(graph.n_values) >= n_given)
+    number[graph.results[0] :] += products_before
+    opcodes, lengths, operands = [], [], []
+    for opcode, start, count, result in zip(graph.opcodes, graph.offsets, counts, graph.results, strict=False):
+        uses = np.arange(start, start + count)
+        operands += [np.stack([number[graph.operands[uses]], n_given + uses], 1).ravel()]
+        operands += [number[result] - count + np.arange(count)]
+        opcodes += [OPCODE["mul"]] * count + [opcode]
+        lengths += [2] * count + [count]
+    return gr.Graph(
+        n_inputs=graph.n_inputs,
+        n_data=graph.n_data + n,
+        constants=graph.constants,
+        opcodes=np.array(opcodes, np.uint8),
+        offsets=np.cumsum([0, *lengths]),
+        operands=np.concatenate([np.zeros(0, int), *operands]),
+        outputs=tuple(number[list(graph.outputs)]),
+        output_shape=graph.output_shape,
+    )
+
+
+def _oracle_nearby(n_inputs):
+    """An engine that asks the oracle a hair off the point, where no computed zero meets a pole."""
+
+    def compile(graph, **settings):
+        @cache
+        def at(point):
+            x = np.array(point)
+            x[:n_inputs] += (x[:n_inputs] == 0) * np.linspace(1e-300, 2e-300, n_inputs)
+            answer = oracle.evaluate(graph, x, digits=400)
+            return answer.value, answer.grad
+
+        return lambda x: at(tuple(x))
+
+    return SimpleNamespace(compile=compile)
+
+
+@lru_cache(maxsize=4)
+def _compiled(graph, what):
+    if what == "oracle":
+        return compile_with(_oracle_nearby(graph.n_inputs), graph, "float64", 1)
+    return compile_with(PLAIN, shaken(graph), "float64", 1) if what == "shaken" else compile_with(PLAIN, graph, what, 1)
+
+
+class Judge:
+    """Of what one method returns for one graph."""
+
+    def __init__(self, graph, dtype, method):
+        self.graph, self.dtype, self.method = graph, dtype, method
+        self.plain = method(_compiled(graph, dtype))
+        self.noise, self.shakes = np.zeros_like(self.plain), 0
+
+    @cached_property
+    def double(self):
+        return self.method(_compiled(self.graph, "float64"))
+
+    @cached_property
+    def exact(self):
+        return self.method(_compiled(self.graph, "oracle"))
+
+    def shake(self):
+        self.shakes += 1
+        errors = np.random.default_rng(self.shakes).uniform(-1, 1, len(self.graph.operands))
+        factors = 1 + errors * SHAKE_ULP * float(np.finfo(self.dtype).eps)
+        moved = np.abs(self.method(_compiled(self.graph, "shaken"), factors) - self.double)
+        self.noise = np.maximum(self.noise, np.nan_to_num(moved, nan=np.inf, posinf=np.inf))
+
+    def near(self, got, want):
+        floor = 4 * float(np.finfo(self.dtype).smallest_normal)
+        return np.isfinite(want) & (np.abs(got - want) <= CLOSE[self.dtype] * np.abs(want) + floor + self.noise)
+
+    @np.errstate(all="ignore")
+    def fault(self, got, tally):
+        tally.numbers += len(got)
+        # A NaN or an infinity is no promise, as `rust-tuned` may know the limit.
+        odd = np.isfinite(self.plain) & ~(np.abs(got - self.plain) <= CLOSE[self.dtype] * np.abs(self.plain))
+        tally.excused += int(np.sum(odd | ~np.isfinite(self.plain) & np.isfinite(got)))
+        while (odd := odd & ~self.near(got, self.plain)).any() and self.shakes < MOST_SHAKES:
+            odd &= self.near(self.plain, self.double) & ~self.near(got, self.double)
+            self.shake()
+        if odd.any():
+            odd &= self.near(self.plain, self.double) & self.near(self.plain, self.exact) & ~self.near(got, self.exact)
+        for k in np.flatnonzero(odd)[:1]:
+            return f"number {k} of {len(got)} is {got[k].item()!r}, not {self.plain[k].item()!r}"
+        return None
