@@ -80,10 +80,30 @@ def microbench(session: nox.Session) -> None:
 
 
 @nox.session
+def differential(session: nox.Session) -> None:
+    """Compare rust-tuned with a plain engine on drawn programs: nox -s differential -- --minutes 20"""
+    install(session)
+    session.chdir(ROOT / "tests")
+    session.run(ENVIRONMENT / "bin" / "python", "-m", "differential", *session.posargs)
+
+
+@nox.session
+def valgrind(session: nox.Session) -> None:
+    """The same in one process under valgrind, which fails on a bad access: nox -s valgrind -- --programs 100"""
+    install(session)
+    session.chdir(ROOT / "tests")
+    # Its emulated CPU has no AVX-512. Spare lanes hold junk by design, and the verifier shows that no result reads it.
+    checks = ["--quiet", "--error-exitcode=1", "--undef-value-errors=no", "--smc-check=all-non-file"]
+    checks += ["--suppressions=differential/valgrind.supp"]
+    command = [str(ENVIRONMENT / "bin" / "python"), "-m", "differential", "--jobs", "0", *session.posargs]
+    session.run("valgrind", *checks, *command, env={"PYTHONMALLOC": "malloc"})
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the Rust and the Python tests. Arguments go to pytest, and skip the Rust tests."""
     if not session.posargs:
-        session.run("cargo", "test", "--quiet", "--release", "--locked", *MANIFEST)
+        session.run("cargo", "test", "--quiet", "--profile", "checked", "--locked", *MANIFEST)
     run(session, "pytest", *(session.posargs or ["-n", "2", "--dist", "loadfile"]))
 
 

@@ -55,18 +55,24 @@ class Tuned:
         if m == 1 or n == 0:
             return self.pullback(x, data, np.ones(m, x.dtype))[1].reshape(1, n).repeat(m, axis=0)
         if m <= n:
-            return self._seeded("pullback", x, data, np.arange(m), m)
-        jacobian = np.ascontiguousarray(self._seeded("tangents", x, data, np.arange(n), n).T)
-        # Forward mode meets infinite slopes that no gradient passes through. Backward mode knows to skip them.
-        if len(spoilt := np.flatnonzero(np.isnan(jacobian).any(axis=1))):
-            jacobian[spoilt] = self._seeded("pullback", x, data, spoilt, m)
-        return jacobian
+            return self._seeded("pullback", x, data, np.arange(m), np.ones(m, x.dtype))
+        # A tangent that underflows is lost unseen, while one that overflows shows. So the seeds are large powers of
+        # two, half the range above their inputs, and a column that does not fit runs again with a seed of 1.
+        top = np.finfo(x.dtype).maxexp
+        seeds = np.ldexp(x.dtype.type(1), np.clip(np.frexp(x)[1] + top // 2, top // 2, top - 1))
+        columns = self._seeded("tangents", x, data, np.arange(n), seeds)
+        with np.errstate(under="ignore"):
+            columns /= seeds[:, None]
+        if len(again := np.flatnonzero(np.isinf(columns).any(axis=1))):
+            unscaled = self._seeded("tangents", x, data, again, np.ones_like(seeds))
+            columns[again] = np.where(np.isinf(columns[again]), unscaled, columns[again])
+        return np.ascontiguousarray(columns.T)
 
-    def _seeded(self, goal: str, x: Floats, data: Floats, ones: np.ndarray, width: int) -> Floats:
-        """The slopes for each seed that has a 1 in one of these places, and 0 in the rest."""
-        step, slopes = max(64, MOST_SEEDS // width // 64 * 64), []
-        for places in (ones[start : start + step] for start in range(0, len(ones), step)):
-            seeds = np.zeros((len(places), width), x.dtype)
-            seeds[np.arange(len(places)), places] = 1
+    def _seeded(self, goal: str, x: Floats, data: Floats, places: np.ndarray, sizes: Floats) -> Floats:
+        """The slopes for each row of seeds that has its size in one of these places, and 0 in the rest."""
+        step, slopes = max(64, MOST_SEEDS // len(sizes) // 64 * 64), []
+        for some in (places[start : start + step] for start in range(0, len(places), step)):
+            seeds = np.zeros((len(some), len(sizes)), x.dtype)
+            seeds[np.arange(len(some)), some] = sizes[some]
             slopes.append(self.goal(goal).many(len(seeds), x, data, seeds)[1])
         return slopes[0] if len(slopes) == 1 else np.vstack(slopes)

@@ -9,6 +9,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# `rust-tuned` then verifies all the code that it compiles, here and in each process that a test starts.
+os.environ["GRADRACE_VERIFY"] = "1"
+
 # A shell's background job ignores SIGINT, and so would every process that a test starts and interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -1,6 +1,8 @@
 """numpy's products and statistics, written so that each sum or dot product is one op. Parameters are numpy's."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -88,19 +90,29 @@ def mean(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False
     return along(_mean, a, axis, keepdims)
 
 
+def _squares(row: list[Any]) -> Any:
+    return inner(row, row)
+
+
+def _squares_for_a_root(row: list[Any]) -> Any:
+    """They pass no slope at 0, so their root takes the middle of its kink there, as `abs` does."""
+    squares = _squares(row)
+    return apply("where", squares, squares, 0.0)
+
+
+def _variance(squares: Callable[[list[Any]], Any], ddof: float, row: list[Any]) -> Any:
+    centre = _mean(row)
+    return apply("div", squares([apply("sub", term, centre) for term in row]), max(len(row) - ddof, 0))
+
+
 def var(a: Any, axis: Axis = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     check_dtype("np.var", dtype)
-
-    def rule(row: list[Any]) -> Any:
-        centre = _mean(row)
-        deviations = [apply("sub", term, centre) for term in row]
-        return apply("div", inner(deviations, deviations), max(len(row) - ddof, 0))
-
-    return along(rule, a, axis, keepdims)
+    return along(partial(_variance, _squares, ddof), a, axis, keepdims)
 
 
 def std(a: Any, axis: Axis = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    return elementwise(RULES["sqrt"], (var(a, axis, dtype, ddof=ddof, keepdims=keepdims),))
+    check_dtype("np.std", dtype)
+    return elementwise(RULES["sqrt"], (along(partial(_variance, _squares_for_a_root, ddof), a, axis, keepdims),))
 
 
 def average(a: Any, axis: Axis = None, weights: Any = None, *, keepdims: bool = False) -> Any:
@@ -121,7 +133,7 @@ def average(a: Any, axis: Axis = None, weights: Any = None, *, keepdims: bool = 
 def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
     of_vectors = (objects(x).ndim if axis is None else np.size(axis)) == 1
     if ord is None or ord == (2 if of_vectors else "fro"):
-        return along(lambda row: apply("sqrt", inner(row, row)), x, axis, keepdims)
+        return along(lambda row: apply("sqrt", _squares_for_a_root(row)), x, axis, keepdims)
     if not of_vectors or isinstance(ord, str) or ord == 0:
         raise TypeError(f"cannot trace np.linalg.norm with ord={ord!r}: write it with abs, ** and np.sum")
     sizes = elementwise(RULES["abs"], (x,))

@@ -87,8 +87,8 @@ pub trait Real: Maths<Real = Self, Mask = bool> + Default + PartialOrd + Send + 
     fn fused_mul_add(self, b: Self, c: Self) -> Self;
 }
 
-pub fn any_nan<T: Real>(numbers: &[T]) -> bool {
-    numbers.iter().fold(false, |any, &number| any | !number.equals(number))
+pub fn all_finite<T: Real>(numbers: &[T]) -> bool {
+    numbers.iter().fold(true, |all, &number| all & number.abs().less(number.constant(f64::INFINITY)))
 }
 
 // The standard library has no stable erf, but links the libm that does.

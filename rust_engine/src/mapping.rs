@@ -17,7 +17,7 @@ pub enum Goal {
     Values,
     /// The outputs, and the seeds times their Jacobian. There is a seed for each output.
     Pullback,
-    /// The Jacobian times the seeds, one for each input. It may have a NaN where `Pullback` gives a number.
+    /// The Jacobian times the seeds, one for each input.
     Tangents,
 }
 

@@ -36,6 +36,20 @@ impl<T: Real> Plain<T> {
         Workspace { values, adjoints: zeros(self.tape.n_values()), slopes: zeros(self.tape.n_operands()) }
     }
 
+    pub fn tape(&self) -> &Tape {
+        &self.tape
+    }
+
+    /// Calls `done` with every value at the point `x`, and the slopes of the unary ops and logsumexps in order.
+    pub fn with_forward_pass(&self, x: &[T], done: impl FnOnce(&[T], &[T])) {
+        let run = |work: &mut Workspace<T>| {
+            work.values[..self.tape.n_inputs()].copy_from_slice(x);
+            let top = self.forward(work);
+            done(&work.values, &work.slopes[..top])
+        };
+        self.workspaces.with(|| self.workspace(), run)
+    }
+
     /// Fills the values after the leaves, and pushes slopes. Returns how many.
     fn forward(&self, work: &mut Workspace<T>) -> usize {
         let (values, slopes) = (work.values.as_mut_ptr(), work.slopes.as_mut_ptr());

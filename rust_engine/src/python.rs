@@ -11,7 +11,7 @@ use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArra
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyTuple;
+use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 
 use crate::op::Op;
 use crate::plain::Plain;
@@ -200,6 +200,12 @@ fn tuned(graph: &Bound<'_, PyAny>, dtype: &str, threads: usize, isa: &str, off: 
     kernel!(graph, dtype, threads, |tape| crate::tuned::compile_with(tape, isa, on))
 }
 
+/// How often each rewrite and each kind of instruction has occurred, if GRADRACE_VERIFY is set.
+#[pyfunction]
+fn census(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
+    crate::tuned::census().into_py_dict(py)
+}
+
 #[pymodule]
 fn _rust(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("OPS", Op::ALL.iter().map(|op| format!("{op:?}").to_lowercase()).collect::<Vec<_>>())?;
@@ -210,6 +216,7 @@ fn _rust(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<mapping::Mapping>()?;
     tracer::register(module)?;
     wyrm::register(module)?;
+    module.add_function(wrap_pyfunction!(census, module)?)?;
     module.add_function(wrap_pyfunction!(plain, module)?)?;
     module.add_function(wrap_pyfunction!(tuned, module)?)
 }

@@ -105,7 +105,7 @@ pub fn has_gradient(op: Op) -> bool {
 
 /// Whether an op's value or slope is infinite or NaN for some ordinary operands.
 ///
-/// Only speed depends on it: `rust-tuned` guards the slopes near such an op against a zero adjoint, and runs a point
+/// Only speed depends on it: `rust-tuned` guards the slopes near such an op in a branch, and runs a point
 /// again if it meets one unguarded. There is no wildcard, so that the compiler asks about a new op.
 #[inline(always)]
 pub fn is_risky(op: Op) -> bool {

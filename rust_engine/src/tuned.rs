@@ -2,8 +2,11 @@
 //!
 //! `simplify` shortens the tape. A batch then runs with a point in each place of a vector. One point runs `wide`,
 //! with an op in each place, or `narrow`, as machine code. Each is compiled when it is first called for.
+//! A point at which they give a NaN or an infinity runs again, in `careful`.
 
 mod batch;
+mod careful;
+mod census;
 mod flow;
 mod memory;
 #[cfg(target_arch = "x86_64")]
@@ -11,19 +14,23 @@ mod narrow;
 mod simplify;
 mod stream;
 mod techniques;
+mod verify;
 mod wide;
 
 use std::marker::PhantomData;
 
 use once_cell::race::OnceBox;
 
-use crate::lane::any_nan;
-use crate::mapping::{Goal, Mapping, Rows, Widths};
+use crate::lane::all_finite;
+use crate::mapping::{Goal, Mapping, Rows, Widths, cut};
 use crate::op::Op;
 use crate::program::Program;
 use crate::simd::{Element, Isa, Simd, WithSimd};
 use crate::tape::Tape;
 use batch::Batch;
+use careful::Careful;
+pub use census::census;
+use census::{Event, count};
 use flow::{Flow, Style};
 pub use techniques::Techniques;
 use wide::Wide;
@@ -40,26 +47,26 @@ pub fn compile<T: Element>(tape: Tape, isa: Isa) -> Box<dyn Program<T>> {
 }
 
 pub fn compile_with<T: Element>(tape: Tape, isa: Isa, on: Techniques) -> Box<dyn Program<T>> {
-    Box::new(mapping(&tape, Goal::Gradient, isa, on))
+    Box::new(mapping(tape, Goal::Gradient, isa, on))
 }
 
-pub fn mapping<T: Element>(tape: &Tape, goal: Goal, isa: Isa, on: Techniques) -> Box<dyn Mapping<T>> {
+pub fn mapping<T: Element>(tape: Tape, goal: Goal, isa: Isa, on: Techniques) -> Box<dyn Mapping<T>> {
     struct Compile<T>(Tape, Goal, Techniques, PhantomData<T>);
 
     impl<T: Element> WithSimd for Compile<T> {
         type Output = Box<dyn Mapping<T>>;
 
         fn call<S: Simd, const K: usize>(self, simd: S) -> Self::Output {
-            let Compile(tape, goal, on, _) = self;
-            let (batch, careful, single) = Default::default();
-            Box::new(Tuned::<S, T, K> { simd, tape, goal, on, batch, careful, single })
+            let Compile(written, goal, on, _) = self;
+            let (tape, (batch, single, guarded, careful)) = (simplify::simplify::<T>(&written, on), Default::default());
+            Box::new(Tuned::<S, T, K> { simd, written, tape, goal, on, batch, single, guarded, careful })
         }
     }
 
-    isa.with(Compile(simplify::simplify::<T>(tape, on), goal, on, PhantomData))
+    isa.with(Compile(tape, goal, on, PhantomData))
 }
 
-/// A way to run one point. It may give NaN where an adjoint of 0 meets an infinite slope: see `flow`.
+/// A way to run one point.
 trait Single<T>: Send + Sync {
     fn run_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]);
 }
@@ -67,13 +74,15 @@ trait Single<T>: Send + Sync {
 /// Threads that first call at the same time each compile, and none waits: in a forked child it would wait for ever.
 struct Tuned<S: Simd, T: Element, const K: usize> {
     simd: S,
+    written: Tape,
+    /// The same, simplified.
     tape: Tape,
     goal: Goal,
     on: Techniques,
     batch: OnceBox<Batch<S, T, K>>,
-    /// For the points at which the others give a NaN.
-    careful: OnceBox<Batch<S, T, K>>,
     single: OnceBox<Option<Box<dyn Single<T>>>>,
+    guarded: OnceBox<Option<Batch<S, T, K>>>,
+    careful: OnceBox<Careful<T>>,
 }
 
 impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
@@ -86,25 +95,66 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
         self.batch.get_or_init(|| Box::new(Batch::new(self.simd, &self.flow(style), self.on)))
     }
 
-    /// `None` for tangents, which have no guards.
-    fn careful(&self) -> Option<&Batch<S, T, K>> {
-        let compile = || Box::new(Batch::new(self.simd, &self.flow(Style::Careful), self.on));
-        (self.goal != Goal::Tangents).then(|| self.careful.get_or_init(compile))
+    /// A batch that drops every slope in a branch not taken or under a seed of 0, if the graph has either. It is much
+    /// faster than `careful`, and many points of a batch may need it.
+    fn guarded(&self) -> Option<&Batch<S, T, K>> {
+        let selects = || self.tape.ops().any(|(op, _)| matches!(op, Op::Where | Op::Maximum | Op::Minimum));
+        let compile = || {
+            let seeded = matches!(self.goal, Goal::Weighted | Goal::Pullback);
+            let helps = seeded || self.goal == Goal::Gradient && selects();
+            Box::new(helps.then(|| Batch::new(self.simd, &self.flow(Style::Guarded), self.on)))
+        };
+        self.guarded.get_or_init(compile).as_ref()
     }
 
-    /// Runs the points whose slopes hold a NaN again. The others keep their bits, whoever their neighbours are.
+    fn careful(&self) -> &Careful<T> {
+        self.careful.get_or_init(|| Box::new(Careful::new(&self.written, self.goal)))
+    }
+
+    /// Runs the points that have a result which is not finite again. The others keep their bits.
     #[cold]
-    fn mend(&self, n: usize, parts: &[Rows<T>], slopes: &mut [T]) {
-        let (Some(careful), widths) = (self.careful(), self.widths()) else { return };
-        let span = |point: usize| point * widths.slopes..(point + 1) * widths.slopes;
-        let spoilt: Vec<usize> = (0..n).filter(|&point| any_nan(&slopes[span(point)])).collect();
-        for points in spoilt.chunks(self.block()) {
-            let rows = points.iter().flat_map(|&i| parts.iter().flat_map(move |part| part.of(i..i + 1).numbers));
-            let (n, numbers) = (points.len(), &rows.copied().collect::<Vec<T>>());
-            let [mut values, mut mended] = [widths.values, widths.slopes].map(|width| vec![T::default(); n * width]);
-            careful.run(n, &[Rows { numbers, width: widths.point }], &mut values, &mut mended);
-            points.iter().enumerate().for_each(|(k, &point)| slopes[span(point)].copy_from_slice(&mended[span(k)]));
+    fn mend(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
+        let widths = self.widths();
+        let span = |point: usize, width: usize| point * width..(point + 1) * width;
+        let mut spoilt: Vec<usize> = (0..n).collect();
+        for guarded in [self.guarded(), None].into_iter().skip(usize::from(self.guarded().is_none())) {
+            spoilt.retain(|&i| {
+                !all_finite(&values[span(i, widths.values)]) || !all_finite(&slopes[span(i, widths.slopes)])
+            });
+            for points in spoilt.chunks(Batch::<S, T, K>::BLOCK) {
+                let rows = points.iter().flat_map(|&i| parts.iter().map(move |part| part.of(i..i + 1).numbers));
+                let (n, numbers) = (points.len(), &rows.collect::<Vec<_>>().concat());
+                let [mut ys, mut gs] = [widths.values, widths.slopes].map(|width| vec![T::default(); n * width]);
+                if let Some(guarded) = guarded {
+                    count(Event::WithGuards);
+                    guarded.run(n, &[Rows { numbers, width: widths.point }], &mut ys, &mut gs);
+                } else {
+                    self.careful().run(n, numbers, &mut ys, &mut gs);
+                }
+                for (k, &i) in points.iter().enumerate() {
+                    values[span(i, widths.values)].copy_from_slice(&ys[span(k, widths.values)]);
+                    slopes[span(i, widths.slopes)].copy_from_slice(&gs[span(k, widths.slopes)]);
+                }
+            }
         }
+    }
+
+    /// `total` by way of each point's own results, so that `run` can mend them.
+    #[cold]
+    fn mended_total(&self, n: usize, parts: &[Rows<T>]) -> Vec<f64> {
+        let (widths, block) = (self.widths(), Batch::<S, T, K>::BLOCK);
+        let mut sums = vec![0.0; widths.values + widths.slopes];
+        for points in (0..n).step_by(block).map(|start| start..n.min(start + block)) {
+            let mut rows = [widths.values, widths.slopes].map(|width| vec![T::default(); points.len() * width]);
+            let [values, slopes] = &mut rows;
+            self.run(points.len(), &cut(parts, points), values, slopes);
+            for (sums, rows) in <[_; 2]>::from(sums.split_at_mut(widths.values)).into_iter().zip(rows) {
+                for row in rows.chunks(sums.len().max(1)) {
+                    sums.iter_mut().zip(row).for_each(|(sum, term)| *sum += term.to_f64());
+                }
+            }
+        }
+        sums
     }
 
     fn compile_single(&self) -> Option<Box<dyn Single<T>>> {
@@ -143,22 +193,20 @@ impl<S: Simd, T: Element, const K: usize> Mapping<T> for Tuned<S, T, K> {
             Some(single) => single.run_one(parts, values, slopes),
             None => self.batch().run_one(parts, values, slopes),
         }
-        if any_nan(slopes)
-            && let Some(careful) = self.careful()
-        {
-            careful.run_one(parts, &mut values.to_vec(), slopes);
+        if !(all_finite(values) & all_finite(slopes)) {
+            self.careful().run(1, &parts.concat(), values, slopes);
         }
     }
 
     fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
-        if self.batch().run(n, parts, values, slopes) {
-            self.mend(n, parts, slopes);
+        if !self.batch().run(n, parts, values, slopes) {
+            self.mend(n, parts, values, slopes);
         }
     }
 
     fn total(&self, n: usize, parts: &[Rows<T>]) -> Vec<f64> {
         let sums = self.batch().total(n, parts);
-        if any_nan(&sums) { self.careful().map_or(sums, |careful| careful.total(n, parts)) } else { sums }
+        if all_finite(&sums) { sums } else { self.mended_total(n, parts) }
     }
 }
 

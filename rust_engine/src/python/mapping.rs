@@ -57,8 +57,8 @@ impl Mapping {
         };
         let work = tape.n_operands() + tape.n_leaves() + tape.outputs().len();
         let typed = match dtype {
-            "float64" => Typed::Double(crate::tuned::mapping(&tape, goal, isa, on)),
-            "float32" => Typed::Single(crate::tuned::mapping(&tape, goal, isa, on)),
+            "float64" => Typed::Double(crate::tuned::mapping(tape, goal, isa, on)),
+            "float32" => Typed::Single(crate::tuned::mapping(tape, goal, isa, on)),
             other => return Err(bad_dtype(other)),
         };
         Ok(Mapping { typed, threads: threads.clamp(1, MAX_THREADS), work })

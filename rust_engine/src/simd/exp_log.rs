@@ -24,9 +24,9 @@ fn exp_and_m1_of_any<V: Vector>(both: &mut (V, V)) {
 }
 
 inlined! {
-    /// Past this size, exp is 0 or infinite.
+    /// Past this size, exp is 0 or infinite, and so is its product with a factor from a half to 2.
     fn limit<V: Vector>(x: V) -> V {
-        x.pick(746.0, 104.0)
+        x.pick(747.0, 105.0)
     }
 
     /// Whole `n` and small `r` with `x = n ln 2 + r`, and `2^n` if that is a normal number.

@@ -2,7 +2,7 @@
 
 use super::register::Register;
 use super::{Element, Pack, Simd, Vector};
-use crate::lane::any_nan;
+use crate::lane::all_finite;
 
 /// Columns are taken this many at a time, so that their vectors stay in the first-level cache.
 const STRIP: usize = 64;
@@ -34,7 +34,7 @@ pub fn rows_to_columns<S: Simd, T: Element, const K: usize>(simd: S, rows: &[T],
     }
 }
 
-/// Column `i` is `slots[columns[i]]`. Returns whether any of the rows holds a NaN.
+/// Column `i` is `slots[columns[i]]`. Returns whether the rows are all finite.
 pub fn columns_to_rows<S: Simd, T: Element, const K: usize>(
     simd: S,
     slots: &[Pack<S, T, K>],
@@ -47,7 +47,7 @@ pub fn columns_to_rows<S: Simd, T: Element, const K: usize>(
     for (point, row) in rows.chunks_mut(columns.len().max(1)).enumerate() {
         row.iter_mut().zip(columns).for_each(|(g, &slot)| *g = slots[slot as usize].places()[point]);
     }
-    any_nan(rows)
+    all_finite(rows)
 }
 
 /// Each round is a perfect shuffle.
@@ -106,15 +106,20 @@ fn squares_to_rows<S: Simd, T: Element, const K: usize, const W: usize>(
     rows: &mut [T],
 ) -> bool {
     let (n, zero) = (columns.len(), S::Register::<T>::splat(simd, T::default()));
-    let mut numbers = zero.equals(zero);
+    let mut finite = zero.equals(zero);
     for strip in (0..n).step_by(STRIP) {
         for (register, rows) in (0..K).zip(rows.chunks_mut(W * n)) {
             for i in corners::<W>(strip, n) {
                 let (mut square, columns) = ([zero; W], &columns[i..][..W]);
                 for k in 0..W {
                     square[k] = Register::load(simd, &slots[columns[k] as usize].places()[register * W..][..W]);
-                    numbers = numbers & square[k].equals(square[k]);
                 }
+                // A number times 0 is 0 unless it is not finite.
+                let mut probe = zero;
+                for column in square {
+                    probe = column.mul_add(zero, probe);
+                }
+                finite = finite & probe.equals(zero);
                 let square = transposed::<S, T, _, W>(square);
                 for (k, row) in square.iter().enumerate() {
                     if let Some(places) = rows.get_mut(k * n + i..k * n + i + W) {
@@ -124,5 +129,5 @@ fn squares_to_rows<S: Simd, T: Element, const K: usize, const W: usize>(
             }
         }
     }
-    S::Register::<T>::any(!numbers)
+    !S::Register::<T>::any(!finite)
 }

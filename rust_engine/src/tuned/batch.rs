@@ -6,6 +6,7 @@
 mod execute;
 mod lower;
 mod tiles;
+mod verify;
 
 use std::ops::Range;
 
@@ -70,7 +71,11 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
     pub const BLOCK: usize = Pack::<S, T, K>::PLACES;
 
     pub fn new(simd: S, flow: &Flow, on: Techniques) -> Self {
-        Batch { simd, code: lower::lower(flow, on), blocks: Pool::default(), singles: Pool::default() }
+        let code = lower::lower(flow, on);
+        if super::verify::is_on() {
+            verify::verify(&code, flow);
+        }
+        Batch { simd, code, blocks: Pool::default(), singles: Pool::default() }
     }
 
     /// Runs `n` points, and after each block calls `done` with its points and the slots.
@@ -94,16 +99,16 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
         self.blocks.with(|| filled(Pack::zero(self.simd), self.code.n_slots), run)
     }
 
-    /// As `Mapping::run`. Returns whether any of the slopes is NaN.
+    /// As `Mapping::run`. Returns whether all the results are finite.
     pub fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
         let (of_values, of_slopes) = self.code.results.split_at(values.len() / n.max(1));
-        let mut nan = false;
+        let mut finite = true;
         self.each_block(n, parts, |points, slots| {
             let span = |columns: &[u32]| points.start * columns.len()..points.end * columns.len();
-            columns_to_rows(self.simd, slots, of_values, &mut values[span(of_values)]);
-            nan |= columns_to_rows(self.simd, slots, of_slopes, &mut slopes[span(of_slopes)]);
+            finite &= columns_to_rows(self.simd, slots, of_values, &mut values[span(of_values)]);
+            finite &= columns_to_rows(self.simd, slots, of_slopes, &mut slopes[span(of_slopes)]);
         });
-        nan
+        finite
     }
 
     /// As `Mapping::total`. Each place keeps its own sums until the end.

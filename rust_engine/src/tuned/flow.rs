@@ -3,9 +3,9 @@
 //! Every sum, difference and product is a dot product here, and so is every adjoint: the sum over a value's
 //! readers of their adjoint times their slope. So one kind of node does most of the work.
 //!
-//! An adjoint of 0 must add nothing even where its slope is infinite, and testing each would be slow. So only
-//! likely places are guarded. At any other the gradient gets a NaN, upon which the caller runs the point again
-//! on a `Style::Careful` flow.
+//! A branch not taken must add nothing even where its slopes are infinite, and guarding each would be slow. So only
+//! likely places are guarded. At any other, as at every true pole, the gradient gets a NaN or an infinity, upon which
+//! the caller runs the point again.
 
 mod differentiate;
 
@@ -50,8 +50,8 @@ pub enum Style {
     Early,
     /// Early, but for those that come in a burst, and those of a matrix product, which then make another.
     Mixed,
-    /// Early, with a guard on every slope.
-    Careful,
+    /// Early, with a guard on every slope in a branch, or under a seed.
+    Guarded,
 }
 
 /// The index of the constant -0, which changes nothing that it is added to, not even a zero's sign.

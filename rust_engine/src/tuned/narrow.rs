@@ -5,6 +5,7 @@
 
 mod calls;
 mod translate;
+mod verify;
 mod x86;
 
 use fearless_simd::Avx2;
@@ -32,8 +33,11 @@ pub struct Narrow<T: Element> {
 impl<T: Element> Narrow<T> {
     /// `None` if the system allows no new code.
     pub fn new(simd: Avx2, flow: &Flow) -> Option<Self> {
-        let translate::Translation { bytes, leaves, n_places, results } =
-            translate::translate(flow, size_of::<T>(), Ymm::<T>::PLACES, calls::address::<T>);
+        let translation = translate::translate(flow, size_of::<T>(), Ymm::<T>::PLACES, calls::address::<T>);
+        if super::verify::is_on() {
+            verify::verify::<T>(&translation, flow, Ymm::<T>::PLACES);
+        }
+        let translate::Translation { bytes, leaves, n_places, results } = translation;
         let mut code = MmapMut::map_anon(bytes.len()).ok()?;
         ask_for_huge_pages(code.as_mut_ptr(), bytes.len());
         code.copy_from_slice(&bytes);

@@ -1,19 +1,18 @@
 //! Passes from a tape to a shorter tape, each in linear time.
 //!
 //! None changes a result by more than rounding. In particular `0 * x` and `x - x` stay, since `x` may be infinite.
+//! Additions keep their order and grouping, so that a compensated sum works.
 
 use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
 use super::Techniques;
+use super::census::{Event, count};
 use crate::lane::Real;
 use crate::op::{Op, match_op};
 use crate::rules;
 use crate::tape::{Step, Tape};
-
-/// A run of this many additions is an accumulation, and becomes one sum. Shorter ones keep their order.
-const ACCUMULATION: u8 = 8;
 
 pub fn simplify<T: Real>(tape: &Tape, on: Techniques) -> Tape {
     let mut draft = Draft::new::<T>(tape);
@@ -23,6 +22,9 @@ pub fn simplify<T: Real>(tape: &Tape, on: Techniques) -> Tape {
     }
     for step in tape.steps() {
         draft.push(step);
+        if step.op == Op::Where {
+            draft.unguard(step.result);
+        }
         if on.fold {
             draft.fold::<T>(step.result);
         }
@@ -106,21 +108,42 @@ impl Draft {
         self.order.push(number);
     }
 
+    /// Drops the last op, whose result is `number`, since `same` holds its value.
+    fn replace(&mut self, number: u32, same: u32) {
+        self.order.pop();
+        (self.values[number as usize], self.alias[number as usize]) = (Value::Given, same);
+    }
+
+    /// Drops the `where(s, s, 0)` that the tracer puts round the squares of a norm, for other engines. It would also
+    /// drop the slope where the squares only underflow, or meet a pole. `careful` tells those from the origin.
+    fn unguard(&mut self, number: u32) {
+        if let Some((Op::Where, &[condition, s, otherwise])) = self.op(number)
+            && let Some((Op::Dot, factors)) = self.op(s)
+            && (condition, self.constant(otherwise).map(f64::to_bits)) == (s, Some(0))
+            && factors[..factors.len() / 2] == factors[factors.len() / 2..]
+        {
+            count(Event::NormUnguarded);
+            self.replace(number, s);
+        }
+    }
+
     /// Replaces the last op, whose result is `number`, by something cheaper.
     fn fold<T: Real>(&mut self, number: u32) {
         let Some((op, args)) = self.op(number) else { return };
         let (a, b) = (args[0], args[args.len() - 1]);
         if let Some(c) = self.evaluate::<T>(op, args) {
+            count(Event::Evaluated);
             self.order.pop();
             self.values[number as usize] = Value::Constant(c.to_f64());
             return;
         }
-        let same = match (op, self.constant(a), self.constant(b)) {
-            (Op::Mul | Op::Div | Op::Pow, _, Some(1.0)) => a,
-            (Op::Mul, Some(1.0), _) => b,
-            (Op::Sum, ..) if args.len() == 1 => a,
-            (Op::Where, Some(condition), _) => args[if condition == 0.0 { 2 } else { 1 }],
+        let (event, same) = match (op, self.constant(a), self.constant(b)) {
+            (Op::Mul | Op::Div | Op::Pow, _, Some(1.0)) => (Event::UnitDropped, a),
+            (Op::Mul, Some(1.0), _) => (Event::UnitDropped, b),
+            (Op::Sum, ..) if args.len() == 1 => (Event::LoneTerm, a),
+            (Op::Where, Some(condition), _) => (Event::KnownBranch, args[if condition == 0.0 { 2 } else { 1 }]),
             (Op::Pow, _, Some(power @ (2.0 | 3.0 | 4.0))) => {
+                count(if power == 2.0 { Event::Squared } else { Event::CubedOrFourth });
                 self.order.pop();
                 let square = if power == 2.0 { number } else { self.new_value(Value::Given) };
                 self.multiply(square, a, a);
@@ -131,14 +154,15 @@ impl Draft {
             }
             // Only the reciprocal of a power of two is exact.
             (Op::Div, _, Some(c)) if c.to_bits() << 12 == 0 && (1e-30..1e30).contains(&c.abs()) => {
+                count(Event::Reciprocal);
                 self.order.pop();
                 let reciprocal = self.new_value(Value::Constant(1.0 / c));
                 return self.multiply(number, a, reciprocal);
             }
             _ => return,
         };
-        self.order.pop();
-        (self.values[number as usize], self.alias[number as usize]) = (Value::Given, same);
+        count(event);
+        self.replace(number, same);
     }
 
     /// The result, if there is only one and every operand is a constant.
@@ -163,6 +187,7 @@ impl Draft {
             Entry::Vacant(place) => *place.insert(number),
         };
         if earlier != number && self.op(earlier) == Some((op, args)) {
+            count(Event::Merged);
             for k in 0..op.n_results(args.len()) as u32 {
                 self.alias[(number + k) as usize] = earlier + k;
             }
@@ -182,6 +207,8 @@ impl Draft {
             let live = !prune || uses[number as usize..][..op.n_results(args.len())].iter().any(|&n| n > 0);
             if live {
                 args.iter().for_each(|&arg| uses[arg as usize] += 1);
+            } else {
+                count(Event::Pruned);
             }
             live
         });
@@ -190,34 +217,24 @@ impl Draft {
         uses
     }
 
-    /// Which ops become terms of the one sum that reads them.
+    /// Which products become terms of the one sum or difference that reads them.
     fn absorbed(&self, uses: &[u32]) -> Vec<bool> {
-        let sole = |number: u32| self.op(number).filter(|_| uses[number as usize] == 1).map(|(op, _)| op);
-        let mut run = vec![0u8; uses.len()];
-        for &number in &self.order {
-            if let Some((Op::Add, args)) = self.op(number) {
-                let inner = args.iter().filter(|&&arg| uses[arg as usize] == 1).map(|&arg| run[arg as usize]);
-                run[number as usize] = inner.fold(1, u8::saturating_add);
-            }
-        }
+        let factors = |number: u32| self.op(number).filter(|&(op, _)| op == Op::Mul).map(|(_, factors)| factors);
         let mut absorbed = vec![false; uses.len()];
-        for &number in self.order.iter().rev() {
+        let mut absorb = |arg: u32, event: Event| {
+            if uses[arg as usize] == 1 && factors(arg).is_some() {
+                count(event);
+                absorbed[arg as usize] = true;
+            }
+        };
+        for &number in &self.order {
             match self.op(number) {
-                Some((Op::Add | Op::Sum, args)) => {
-                    let accumulates = absorbed[number as usize] || run[number as usize] >= ACCUMULATION;
-                    for &arg in args {
-                        absorbed[arg as usize] |= match sole(arg) {
-                            Some(Op::Add) => accumulates,
-                            Some(Op::Dot) => args.len() == 2,
-                            op => op == Some(Op::Mul),
-                        };
-                    }
-                }
+                Some((Op::Add | Op::Sum, args)) => args.iter().for_each(|&arg| absorb(arg, Event::FusedIntoSum)),
                 // Of two products one would be rounded and the other not, and `x * x - y * y` could change sign.
-                Some((Op::Sub, &[a, b])) => match [a, b].map(|arg| self.op(arg).filter(|&(op, _)| op == Op::Mul)) {
-                    [Some(_), None] => absorbed[a as usize] = sole(a).is_some(),
-                    [None, Some((_, factors))] if factors.iter().any(|&arg| self.constant(arg).is_some()) => {
-                        absorbed[b as usize] = sole(b).is_some();
+                Some((Op::Sub, &[a, b])) => match [a, b].map(factors) {
+                    [Some(_), None] => absorb(a, Event::FusedMinuend),
+                    [None, Some(factors)] if factors.iter().any(|&arg| self.constant(arg).is_some()) => {
+                        absorb(b, Event::FusedSubtrahend);
                     }
                     _ => {}
                 },
@@ -228,18 +245,12 @@ impl Draft {
     }
 
     /// The pairs of factors whose products add up to the sum or difference `number`.
-    fn terms(&mut self, number: u32, absorbed: &[bool], stack: &mut Vec<u32>, terms: &mut Vec<(u32, u32)>) {
+    fn terms(&mut self, number: u32, absorbed: &[bool], terms: &mut Vec<(u32, u32)>) {
         terms.clear();
-        stack.push(number);
-        while let Some(top) = stack.pop() {
-            match self.op(top).filter(|_| top == number || absorbed[top as usize]) {
-                Some((Op::Mul | Op::Dot, args)) => {
-                    terms.extend(args.iter().copied().zip(args[args.len() / 2..].iter().copied()));
-                }
-                Some((_, args)) => stack.extend(args.iter().rev()),
-                None => terms.push((top, self.one)),
-            }
-        }
+        terms.extend(self.op(number).into_iter().flat_map(|(_, args)| args).map(|&arg| match self.op(arg) {
+            Some((_, &[a, b])) if absorbed[arg as usize] => (a, b),
+            _ => (arg, self.one),
+        }));
         if let (Some((Op::Sub, _)), Some((a, b))) = (self.op(number), terms.last_mut()) {
             let weight = if self.constant(*b).is_some() { b } else { a };
             *weight = self.new_value(Value::Constant(-self.constant(*weight).expect("`absorbed` asks for one")));
@@ -249,16 +260,16 @@ impl Draft {
     fn finish(mut self, n_data: usize, outputs: &[u32], uses: &[u32], absorbed: &[bool]) -> Tape {
         let (mut opcodes, mut offsets) = (Vec::with_capacity(self.order.len()), vec![0]);
         let mut operands = Vec::with_capacity(self.operands.len());
-        let (mut stack, mut terms) = (Vec::new(), Vec::new());
+        let mut terms = Vec::new();
         let mut order = std::mem::take(&mut self.order);
         order.retain(|&number| !absorbed[number as usize]);
         for &number in &order {
             let Some((mut op, args)) = self.op(number) else { continue };
             if args.iter().any(|&arg| absorbed[arg as usize]) {
-                self.terms(number, absorbed, &mut stack, &mut terms);
-                op = if terms.iter().all(|&(_, b)| b == self.one) { Op::Sum } else { Op::Dot };
+                self.terms(number, absorbed, &mut terms);
+                op = Op::Dot;
                 operands.extend(terms.iter().map(|&(a, _)| a));
-                operands.extend(terms.iter().filter(|_| op == Op::Dot).map(|&(_, b)| b));
+                operands.extend(terms.iter().map(|&(_, b)| b));
             } else {
                 operands.extend_from_slice(args);
             }

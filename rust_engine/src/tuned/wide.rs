@@ -7,6 +7,7 @@ mod assemble;
 mod execute;
 mod operands;
 mod schedule;
+mod verify;
 
 use super::flow::Flow;
 use super::memory::filled;
@@ -73,6 +74,9 @@ pub struct Wide<S: Simd, T: Element, const K: usize> {
 impl<S: Simd, T: Element, const K: usize> Wide<S, T, K> {
     pub fn new(simd: S, flow: &Flow, on: Techniques) -> Self {
         let code = schedule::schedule(flow, Pack::<S, T, K>::PLACES, on).finish();
+        if super::verify::is_on() {
+            verify::verify(&code, flow, Pack::<S, T, K>::PLACES);
+        }
         Wide { simd, code, workspaces: Pool::default() }
     }
 

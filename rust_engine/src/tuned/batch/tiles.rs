@@ -30,7 +30,7 @@ struct Candidate {
     /// Where the first, and the second, factors start in `Tiles::factors`. Equal lists start at the same place.
     lists: [u32; 2],
     len: u32,
-    /// The next candidate with the same list.
+    /// The next candidate with the same list, and the same `constant`.
     next: [u32; 2],
     constant: bool,
     taken: bool,
@@ -67,10 +67,16 @@ impl Tiles {
             if constants[1] > 0 {
                 sides.swap(0, 1);
             }
-            let this = tiles.candidates.len() as u32;
+            let (this, constant) = (tiles.candidates.len() as u32, constants != [0, 0]);
             let lists = [0, 1].map(|side| {
-                let hash = sides[side].iter().fold(side as u64, |hash, &factor| mix(hash, factor.into()));
-                match last.insert(hash, this).filter(|&other| other != this && tiles.list(other, side) == sides[side]) {
+                let start = 2 * side as u64 + u64::from(constant);
+                let hash = sides[side].iter().fold(start, |hash, &factor| mix(hash, factor.into()));
+                // One instruction reads all the first factors of a tile as constants, or all as slots.
+                let alike = |&other: &u32| {
+                    tiles.candidates.get(other as usize).is_some_and(|other| other.constant == constant)
+                        && tiles.list(other, side) == sides[side]
+                };
+                match last.insert(hash, this).filter(alike) {
                     Some(other) => {
                         tiles.candidates[other as usize].next[side] = this;
                         tiles.candidates[other as usize].lists[side]
@@ -81,7 +87,7 @@ impl Tiles {
                     }
                 }
             });
-            let (len, constant) = (len as u32, constants != [0, 0]);
+            let len = len as u32;
             tiles.candidates.push(Candidate { node, ready, lists, len, next: [NONE; 2], constant, taken: false });
             tiles.index[node as usize] = this;
         }

@@ -2,6 +2,7 @@
 //!
 //! An adjoint that only passes through a sum costs nothing, and what reaches no input gets none.
 
+mod gates;
 mod tangents;
 
 use super::{Flow, Kind, Style};
@@ -10,7 +11,9 @@ use crate::mapping::Goal;
 use crate::op::Op;
 use crate::rules;
 use crate::tape::{Step, Tape};
+use crate::tuned::census::{Event, count};
 use crate::tuned::memory::filled;
+use gates::{Gate, Gates, OPEN, Test};
 
 /// The terms of a matrix product are added up this many at a time, so that their factors stay in the cache.
 const MOST_HELD: u32 = 32;
@@ -19,6 +22,8 @@ const BURST_GAP: u32 = 16;
 const MOST_IN_BURST: u32 = 8;
 /// The length of a chain of ops, from a risky one on, whose values may be infinite or NaN because of it.
 const RISK_REACH: u8 = 3;
+/// The risk of a value that depends on a risky op, however far back.
+const EXPOSED: u8 = 1;
 
 /// Adds the passes to a flow that has its inputs and its own constants.
 pub fn differentiate<T: Real>(mut flow: Flow, tape: &Tape, goal: Goal, style: Style) -> Flow {
@@ -31,17 +36,24 @@ pub fn differentiate<T: Real>(mut flow: Flow, tape: &Tape, goal: Goal, style: St
         value.node = flow.constant_for(c);
     }
 
-    let mut builder = Builder { flow, values, terms: Vec::new(), style, round: |c| T::from_f64(c).to_f64() };
+    let (gates, round) = (Gates::new(&flow), |c| T::from_f64(c).to_f64());
+    let mut builder = Builder { flow, values, terms: Vec::new(), gates, tested: Vec::new(), style, round };
     tape.steps().for_each(|step| builder.forward(step));
     let mut results: Vec<u32> = tape.outputs().iter().map(|&output| builder.node(output)).collect();
+    if goal != Goal::Tangents {
+        results[0] = builder.probed(results[0]);
+    }
     if goal == Goal::Weighted {
-        let output = builder.guarded(seeds.start, results[0]);
+        let output = builder.flow.push(Kind::Apply(Op::Where), [seeds.start, results[0], builder.flow.zero]);
         results[0] = builder.flow.push(Kind::Dot, [seeds.start, output]);
     }
     builder.flow.n_forward = u32::MAX;
     match goal {
         Goal::Values => {}
-        Goal::Tangents => results = builder.tangents(tape, seeds),
+        Goal::Tangents => {
+            results = builder.tangents(tape, seeds);
+            results[0] = builder.probed(results[0]);
+        }
         _ => {
             builder.seed(tape.outputs(), seeds.chain([builder.flow.one]));
             tape.steps_reversed().for_each(|step| builder.backward(step));
@@ -66,9 +78,9 @@ struct Value {
     /// Whether it has several readers, and whether terms of a matrix product are among those held.
     shared: bool,
     holding: bool,
-    /// Whether any term of its adjoint has come by no `where`, `maximum` or `minimum`.
-    open: bool,
-    /// `RISK_REACH` if its op `is_risky`, and one less with each op after that.
+    /// Its derivative is 0 unless this is open.
+    gate: Gate,
+    /// `RISK_REACH` more than `EXPOSED` if its op `is_risky`, and one less with each op after that, down to `EXPOSED`.
     risk: u8,
 }
 
@@ -76,6 +88,9 @@ struct Builder {
     flow: Flow,
     values: Vec<Value>,
     terms: Vec<[u32; 2]>,
+    gates: Gates,
+    /// The exposed nodes that decide a comparison or a `where`.
+    tested: Vec<u32>,
     style: Style,
     round: fn(f64) -> f64,
 }
@@ -106,8 +121,20 @@ impl Builder {
             (value.shared, value.end) = (value.end > 0 || !value.active, value.end + u32::from(value.active));
             (active, risk) = (active | value.active, risk.max(value.risk));
         }
+        if active && op == Op::Sub && args[0] == args[1] {
+            count(Event::SelfDifference);
+            active = false;
+        }
         let active = active && rules::has_gradient(op);
-        let risk = if rules::is_risky(op) { RISK_REACH } else { risk.saturating_sub(1) };
+        if let Op::Lt | Op::Le | Op::Where = op {
+            let tested = args[..if op == Op::Where { 1 } else { 2 }].iter().map(|&arg| self.values[arg as usize]);
+            self.tested.extend(tested.filter(|value| value.risk > 0).map(|value| value.node));
+        }
+        let risk = match op {
+            Op::Lt | Op::Le => 0,
+            _ if rules::is_risky(op) => EXPOSED + RISK_REACH,
+            _ => risk - u8::from(risk > EXPOSED),
+        };
 
         let node = |number: u32| self.values[number as usize].node;
         let first = if op.is_polynomial() {
@@ -121,6 +148,29 @@ impl Builder {
         }
     }
 
+    /// `node`, or NaN if one that is tested is not finite. A test would hide a NaN that only the fast code makes, as
+    /// when a fused product leaves the operand of a root just under 0.
+    fn probed(&mut self, node: u32) -> u32 {
+        if self.tested.is_empty() {
+            return node;
+        }
+        count(Event::Probed);
+        self.tested.sort_unstable();
+        self.tested.dedup();
+        let zero = self.flow.zero;
+        let probe = self.flow.push(Kind::Dot, self.tested.iter().flat_map(|&tested| [tested, zero]));
+        self.flow.push(Kind::Apply(Op::Where), [probe, probe, node])
+    }
+
+    /// The test that a `where`, a maximum or a minimum selects its operand `k`.
+    fn selects(&self, Step { op, args, .. }: Step, k: usize) -> Test {
+        match (op, k) {
+            (Op::Where, 1) => Test::Nonzero(self.node(args[0])),
+            (Op::Where, _) => Test::Zero(self.node(args[0])),
+            _ => Test::Selects(op, [self.node(args[0]), self.node(args[1])], k as u32),
+        }
+    }
+
     /// Makes room for the terms of every adjoint, and gives the outputs' their seeds.
     fn seed(&mut self, outputs: &[u32], seeds: impl Iterator<Item = u32>) {
         self.flow.n_forward = self.flow.len() as u32;
@@ -131,16 +181,20 @@ impl Builder {
             value.end = end;
         }
         self.terms = vec![[0; 2]; end as usize];
-        outputs.iter().zip(seeds).for_each(|(&output, seed)| self.gain(output, seed, self.flow.one, true));
+        for (&output, seed) in outputs.iter().zip(seeds) {
+            let gated = self.style == Style::Guarded && seed != self.flow.one;
+            let gate = if gated { self.gates.within(OPEN, Test::Nonzero(seed)) } else { OPEN };
+            self.gain(output, seed, self.flow.one, gate);
+        }
     }
 
     /// Adds `g * slope` to a value's adjoint. Terms fill their room backwards, and so end up in the tape's order.
     #[inline(always)]
-    fn gain(&mut self, number: u32, g: u32, slope: u32, open: bool) {
+    fn gain(&mut self, number: u32, g: u32, slope: u32, gate: Gate) {
         let value = &mut self.values[number as usize];
         if value.active {
+            value.gate = if value.n_terms == 0 { gate } else { self.gates.either(value.gate, gate) };
             value.n_terms += 1;
-            value.open |= open;
             self.terms[(value.end - value.n_terms) as usize] =
                 if self.flow.is_unit(g) { [slope, g] } else { [g, slope] };
             let now = self.flow.len() as u32;
@@ -160,6 +214,7 @@ impl Builder {
     /// Lets a value's terms gather from now on. The first would spoil their likeness to its neighbours'.
     fn hold(&mut self, number: u32) {
         if !self.values[number as usize].holding {
+            count(Event::Held);
             self.adjoint(number);
             self.values[number as usize].holding = true;
         }
@@ -172,7 +227,10 @@ impl Builder {
             [] => return flow.zero,
             [[g, weight]] if weight == flow.one => g,
             [[a, b]] => match flow.constant(a).zip(flow.constant(b)) {
-                Some((a, b)) => flow.constant_for((self.round)(a * b)),
+                Some((a, b)) => {
+                    count(Event::ConstantAdjoint);
+                    flow.constant_for((self.round)(a * b))
+                }
                 None => flow.push(Kind::Dot, [a, b]),
             },
             ref terms => flow.push(Kind::Dot, terms.as_flattened().iter().copied()),
@@ -181,103 +239,125 @@ impl Builder {
         sum
     }
 
-    /// `slope`, or 0 where `g` is 0.
-    fn guarded(&mut self, g: u32, slope: u32) -> u32 {
-        self.flow.push(Kind::Apply(Op::Where), [g, slope, self.flow.zero])
+    /// `slope`, or 0 where the gate is shut.
+    fn guarded(&mut self, gate: Gate, slope: u32) -> u32 {
+        if gate == OPEN || self.flow.constant(slope).is_some_and(f64::is_finite) {
+            return slope;
+        }
+        count(Event::GuardedSlope);
+        self.gates.guard(&mut self.flow, gate, slope)
+    }
+
+    /// Gives operand `k` of a selection its part of the adjoint.
+    fn pass(&mut self, step: Step, k: usize, part: u32, gate: Gate) {
+        let Value { active, risk, .. } = self.values[step.args[k] as usize];
+        let gated = active && (risk > 0 || self.style == Style::Guarded);
+        let gate = if gated { self.gates.within(gate, self.selects(step, k)) } else { gate };
+        self.gain(step.args[k], part, self.flow.one, gate);
     }
 
     fn backward(&mut self, step @ Step { op, args, result }: Step) {
         if op == Op::Softmax {
             return self.softmax(step);
         }
-        let (g, Value { node: y, open, risk, .. }) = (self.adjoint(result), self.values[result as usize]);
-        let (zero, one) = (self.flow.zero, self.flow.one);
+        let (g, Value { node: y, gate, risk, .. }) = (self.adjoint(result), self.values[result as usize]);
+        let (zero, one, minus_one) = (self.flow.zero, self.flow.one, self.flow.minus_one);
         if g == zero {
             return;
         }
-        let (careful, wary) = (self.style == Style::Careful, !open && risk > 0 && args.len() <= 4);
+        let (always, wary) = (self.style == Style::Guarded, gate != OPEN && risk > EXPOSED && args.len() <= 4);
         let matrix = self.style == Style::Mixed && args.len() >= 8;
-        let share = |this: &mut Self, to: u32, slope: u32, risky: bool| {
-            let guard = (wary && risky || careful && !this.flow.is_unit(slope)) && this.values[to as usize].active;
-            let slope = if guard { this.guarded(g, slope) } else { slope };
-            this.gain(to, g, slope, open);
+        let share = |this: &mut Self, to: u32, g: u32, slope: u32, risky: bool| {
+            let guard = (always || wary && risky) && this.values[to as usize].active;
+            let slope = if guard { this.guarded(gate, slope) } else { slope };
+            this.gain(to, g, slope, gate);
         };
         match op {
             _ if op.is_polynomial() => {
                 for (a, b) in factors(&self.flow, step) {
                     match b {
-                        Err(unit) => share(self, a, unit, false),
+                        Err(unit) => self.gain(a, g, unit, gate),
                         Ok(b) => {
                             let (left, right) = (self.values[a as usize], self.values[b as usize]);
                             if matrix && left.shared && right.shared {
                                 self.hold(a);
                                 self.hold(b);
                             }
-                            share(self, a, right.node, right.risk > 0);
-                            share(self, b, left.node, left.risk > 0);
+                            share(self, a, g, right.node, right.risk > EXPOSED);
+                            share(self, b, g, left.node, left.risk > EXPOSED);
                         }
                     }
                 }
             }
             Op::Where => {
-                for (to, then, otherwise) in [(args[2], zero, g), (args[1], g, zero)] {
-                    if self.values[to as usize].active {
+                for (k, then, otherwise) in [(2, zero, g), (1, g, zero)] {
+                    if self.values[args[k] as usize].active {
                         let part = self.flow.push(Kind::Apply(op), [self.node(args[0]), then, otherwise]);
-                        self.gain(to, part, one, false);
+                        self.pass(step, k, part, gate);
                     }
                 }
             }
             Op::Maximum | Op::Minimum => {
                 let parts = self.flow.push(Kind::Pullback(op), [self.node(args[0]), self.node(args[1]), zero, g]);
-                self.gain(args[0], parts, one, false);
-                self.gain(args[1], parts + 1, one, false);
+                self.pass(step, 0, parts, gate);
+                self.pass(step, 1, parts + 1, gate);
             }
-            Op::Div | Op::Pow if careful => {
-                let parts = self.flow.push(Kind::Pullback(op), [self.node(args[0]), self.node(args[1]), y, g]);
-                for (&to, part) in args.iter().zip(parts..) {
-                    let part = self.guarded(g, part);
-                    self.gain(to, part, one, open);
-                }
+            Op::Div if self.values[args[1] as usize].active => {
+                // The divisor gains `(-g / b) * y` in this order: `y / b` may underflow where the whole does not.
+                let slope = self.flow.push(Kind::Apply(op), [minus_one, self.node(args[1])]);
+                let slope = self.guarded(gate, slope);
+                let part = if g == one { slope } else { self.flow.push(Kind::Dot, [g, slope]) };
+                self.gain(args[0], part, minus_one, gate);
+                share(self, args[1], part, y, true);
             }
-            Op::Div | Op::Pow => {
-                if let (Op::Div, Some(c)) = (op, self.flow.constant(self.node(args[1]))) {
-                    let slope = self.flow.constant_for((self.round)(1.0 / c));
-                    return share(self, args[0], slope, false);
-                }
+            Op::Div => {
+                let slope = if let Some(c) = self.flow.constant(self.node(args[1])) {
+                    count(Event::ConstantDivisor);
+                    self.flow.constant_for((self.round)(1.0 / c))
+                } else {
+                    self.flow.push(Kind::Apply(op), [one, self.node(args[1])])
+                };
+                share(self, args[0], g, slope, true);
+            }
+            Op::Pow => {
                 // With 1 for the adjoint this gives slopes, which need not wait for it.
                 let slopes = self.flow.push(Kind::Pullback(op), [self.node(args[0]), self.node(args[1]), y, one]);
-                share(self, args[0], slopes, true);
-                share(self, args[1], slopes + 1, true);
+                share(self, args[0], g, slopes, true);
+                share(self, args[1], g, slopes + 1, true);
             }
-            Op::Exp => share(self, args[0], y, true),
-            _ => args.iter().zip(y + 1..).for_each(|(&arg, slope)| share(self, arg, slope, true)),
+            Op::Exp => share(self, args[0], g, y, true),
+            _ => args.iter().zip(y + 1..).for_each(|(&arg, slope)| share(self, arg, g, slope, true)),
         }
     }
 
-    /// Operand `k` gains `y[k] * (g[k] - mean)`, where the mean of the `g` is weighted by the `y`.
+    /// Each `g[k]` less their mean, weighted by the softmax `y`. It is what both its passes multiply by `y[k]`.
+    ///
+    /// If one `y` is nearly 1, the mean rounds to its `g`, and the small difference is lost. So the differences have
+    /// their own mean taken off, which is just what the rounding lost.
+    fn centred(&mut self, y: &[u32], g: &[u32], wanted: impl Fn(usize) -> bool) -> Vec<u32> {
+        let (flow, n) = (&mut self.flow, y.len());
+        let (zero, one, minus_one) = (flow.zero, flow.one, flow.minus_one);
+        let mean = flow.push(Kind::Dot, (0..n).filter(|&k| g[k] != zero).flat_map(|k| [y[k], g[k]]));
+        let less = |flow: &mut Flow, g: u32, mean: u32| {
+            flow.push(Kind::Dot, [mean, minus_one, g, one].into_iter().take(if g == zero { 2 } else { 4 }))
+        };
+        let mut rough = vec![zero; n];
+        (0..n).rev().for_each(|k| rough[k] = less(flow, g[k], mean));
+        let lost = flow.push(Kind::Dot, (0..n).flat_map(|k| [y[k], rough[k]]));
+        (0..n).rev().filter(|&k| wanted(k)).for_each(|k| rough[k] = less(flow, rough[k], lost));
+        rough
+    }
+
     fn softmax(&mut self, Step { args, result, .. }: Step) {
-        let (first, n) = (self.node(result), args.len() as u32);
-        let (zero, one, minus_one) = (self.flow.zero, self.flow.one, self.flow.minus_one);
-        let (mut terms, mut open) = (Vec::with_capacity(args.len()), false);
-        for k in (0..n).rev() {
-            let g = self.adjoint(result + k);
-            if g != zero {
-                terms.push([if self.style == Style::Careful { self.guarded(g, first + k) } else { first + k }, g]);
-                open |= self.values[(result + k) as usize].open;
-            }
-        }
-        if terms.is_empty() {
-            return;
-        }
-        let mean = self.flow.push(Kind::Dot, terms.into_iter().rev().flatten());
-        for k in (0..n).rev() {
-            if self.values[args[k as usize] as usize].active {
-                let g = self.adjoint(result + k);
-                let terms = [mean, minus_one, g, one].into_iter().take(if g == zero { 2 } else { 4 });
-                let excess = self.flow.push(Kind::Dot, terms);
-                let y = if self.style == Style::Careful { self.guarded(excess, first + k) } else { first + k };
-                self.gain(args[k as usize], excess, y, open);
-            }
-        }
+        let (first, n, zero) = (self.node(result), args.len() as u32, self.flow.zero);
+        let mut g: Vec<u32> = (0..n).rev().map(|k| self.adjoint(result + k)).collect();
+        g.reverse();
+        let gates = (0..n).filter(|&k| g[k as usize] != zero).map(|k| self.values[(result + k) as usize].gate);
+        let Some(gate) = gates.reduce(|a, b| self.gates.either(a, b)) else { return };
+        let always = self.style == Style::Guarded;
+        let y: Vec<u32> = (first..first + n).map(|y| if always { self.guarded(gate, y) } else { y }).collect();
+        let active: Vec<bool> = args.iter().map(|&arg| self.values[arg as usize].active).collect();
+        let centred = self.centred(&y, &g, |k| active[k]);
+        (0..args.len()).rev().for_each(|k| self.gain(args[k], centred[k], y[k], gate));
     }
 }

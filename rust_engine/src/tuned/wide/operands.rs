@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Kind, MOST_PLACES, Shape};
 use crate::op::Op;
+use crate::tuned::census::{Event, count};
 use crate::tuned::flow::Flow;
 use crate::tuned::mix;
 use crate::tuned::stream::{READ, Stream, first_write};
@@ -140,11 +141,13 @@ impl<'a> Operands<'a> {
         let (lie, first) = (self.lie_of_all(nodes), self.places[nodes[0] as usize]);
         if lie == Lie::Next {
             if (first % READ) as usize % self.width + nodes.len() > self.width {
+                count(Event::Straddling);
                 self.stream.keep(first, nodes.len());
             }
             return first;
         }
         if let Some(place) = self.find(nodes) {
+            count(Event::Regathered);
             return place;
         }
         let padded = |n: usize| (0..n).map(|k| *nodes.get(k).unwrap_or(&nodes[0]));

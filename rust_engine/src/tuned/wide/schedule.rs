@@ -11,6 +11,7 @@ use super::MOST_PLACES;
 use super::assemble::Assembler;
 use super::operands::{Lie, Operands};
 use crate::op::Op;
+use crate::tuned::census::{Event, count};
 use crate::tuned::flow::{Flow, Kind};
 use crate::tuned::{Techniques, mix};
 
@@ -162,6 +163,7 @@ impl Scheduler<'_> {
             }
         }
         if best > 1 {
+            count(Event::Transposed);
             *nodes = (0..best).flat_map(|column| nodes[column..].iter().step_by(best).copied()).collect();
         }
     }

@@ -1,8 +1,11 @@
 //! Forward mode: each value's tangent is the sum of its operands' tangents times their slopes.
 
+use super::gates::{Gate, OPEN};
 use super::{Builder, Kind, factors};
 use crate::op::Op;
+use crate::rules;
 use crate::tape::{Step, Tape};
+use crate::tuned::census::{Event, count};
 
 impl Builder {
     /// The outputs' tangents, after the forward pass. The inputs' tangents are the `seeds`.
@@ -16,6 +19,7 @@ impl Builder {
             if !self.values[result as usize].active {
                 continue;
             }
+            let gate = self.forward_gate(step);
             let mut slopes_from = |first: u32| terms.extend(args.iter().zip(first..).map(|(&a, s)| [tangent(a), s]));
             match op {
                 Op::Where => {
@@ -23,28 +27,52 @@ impl Builder {
                         self.flow.push(Kind::Apply(op), [self.node(args[0]), tangent(args[1]), tangent(args[2])]);
                     terms.push([choice, one]);
                 }
-                Op::Div | Op::Pow | Op::Maximum | Op::Minimum => {
+                Op::Softmax => {
+                    let ys: Vec<u32> = (y..).take(args.len()).collect();
+                    let centred =
+                        self.centred(&ys, &args.iter().map(|&arg| tangent(arg)).collect::<Vec<_>>(), |_| true);
+                    for (k, pair) in (result as usize..).zip(centred.into_iter().zip(ys)) {
+                        (tangents[k], self.values[k].gate) = (self.flow.push(Kind::Dot, [pair.0, pair.1]), gate);
+                    }
+                    continue;
+                }
+                // The numerator first, since `y / b` may underflow where the whole does not.
+                Op::Div => {
+                    terms.push([tangent(args[1]), y]);
+                    let product = self.sum(&mut terms);
+                    terms.extend([[tangent(args[0]), one], [product, minus_one]]);
+                    let numerator = self.sum(&mut terms);
+                    terms.push([self.flow.push(Kind::Apply(op), [numerator, self.node(args[1])]), one]);
+                }
+                Op::Pow | Op::Maximum | Op::Minimum => {
                     slopes_from(self.flow.push(Kind::Pullback(op), [self.node(args[0]), self.node(args[1]), y, one]));
                 }
-                Op::Exp | Op::Softmax => slopes_from(y),
+                Op::Exp => slopes_from(y),
                 _ if !op.is_polynomial() => slopes_from(y + 1),
                 _ => factors(&self.flow, step).for_each(|(a, b)| match b {
                     Ok(b) => terms.extend([[tangent(a), self.node(b)], [tangent(b), self.node(a)]]),
                     Err(unit) => terms.push([tangent(a), unit]),
                 }),
             }
-            let sum = self.sum(&mut terms);
-            if op != Op::Softmax {
-                tangents[result as usize] = sum;
-                continue;
+            let mut sum = self.sum(&mut terms);
+            if gate != OPEN && rules::is_risky(op) {
+                count(Event::GuardedTangent);
+                sum = self.gates.guard(&mut self.flow, gate, sum);
             }
-            for (k, &arg) in (0..).zip(args) {
-                terms.extend([[tangents[arg as usize], one], [sum, minus_one]]);
-                let excess = self.sum(&mut terms);
-                tangents[(result + k) as usize] = self.flow.push(Kind::Dot, [excess, y + k]);
-            }
+            (tangents[result as usize], self.values[result as usize].gate) = (sum, gate);
         }
         tape.outputs().iter().map(|&output| tangents[output as usize]).collect()
+    }
+
+    /// The gate of an active op's tangent. A selection between an active value and another adds its test.
+    fn forward_gate(&mut self, step @ Step { op, args, .. }: Step) -> Gate {
+        let value = |k: usize| self.values[args[k] as usize];
+        let active = (usize::from(op == Op::Where)..args.len()).filter(|&k| value(k).active);
+        let gate = active.clone().map(|k| value(k).gate).reduce(|a, b| self.gates.either(a, b)).unwrap_or(OPEN);
+        match (op, active.clone().next(), active.clone().nth(1)) {
+            (Op::Where | Op::Maximum | Op::Minimum, Some(k), None) => self.gates.within(gate, self.selects(step, k)),
+            _ => gate,
+        }
     }
 
     /// Takes the terms, and leaves out those whose tangent is known to be 0.

@@ -1,0 +1,160 @@
+//! A point at which the fast code gave a NaN or an infinity, computed again on the graph as it was written.
+//!
+//! The plain engine gives the values. `at_point` lists the slopes, and leaves out those of a zero that holds all round
+//! the point, such as a branch not taken or a factor that is zero data. That settles most such points.
+//!
+//! A derivative that is still not finite has met a pole, or left the range of floats. `nearby` then follows the graph
+//! along a ray from the point, in `series`, and the derivative is the limit on which several rays agree, or else NaN.
+
+mod at_point;
+mod big;
+mod edges;
+mod nearby;
+mod series;
+
+use super::census::{Event, count};
+use super::{Techniques, mix, simplify};
+use crate::lane::Real;
+use crate::mapping::Goal;
+use crate::plain::Plain;
+use crate::program::Pool;
+use crate::tape::Tape;
+use at_point::AtPoint;
+use edges::{Edges, Number};
+use nearby::Nearby;
+
+pub struct Careful<T> {
+    plain: Plain<T>,
+    goal: Goal,
+    workspaces: Pool<AtPoint>,
+}
+
+impl<T: Real> Careful<T> {
+    pub fn new(written: &Tape, goal: Goal) -> Self {
+        // These two change no value, and `merge` shows that `sin(x) - sin(x)` is a zero that holds.
+        let exact = Techniques { fold: false, fuse: false, ..Techniques::ALL };
+        Careful { plain: Plain::new(simplify::simplify::<T>(written, exact)), goal, workspaces: Pool::default() }
+    }
+
+    /// Fills a row of `values` and of `slopes` for each of `n` points. Neighbours that differ only in their seeds, as
+    /// those of a Jacobian do, share most of the work.
+    pub fn run(&self, n: usize, points: &[T], mut values: &mut [T], mut slopes: &mut [T]) {
+        let (tape, widths) = (self.plain.tape(), self.goal.widths(self.plain.tape()));
+        let points: Vec<_> =
+            (0..n).map(|i| points[i * widths.point..][..widths.point].split_at(tape.n_inputs())).collect();
+        let same = |a: &[T], b: &[T]| a.iter().zip(b).all(|(a, b)| a.to_f64().to_bits() == b.to_f64().to_bits());
+        for group in points.chunk_by(|a, b| same(a.0, b.0)) {
+            count(Event::AsWritten);
+            let seeds: Vec<&[T]> = group.iter().map(|point| point.1).collect();
+            let values = values.split_off_mut(..group.len() * widths.values).expect("a row for each point");
+            let slopes = slopes.split_off_mut(..group.len() * widths.slopes).expect("a row for each point");
+            self.plain.with_forward_pass(group[0].0, |all, saved| {
+                for (k, value) in values.iter_mut().enumerate() {
+                    *value = all[tape.outputs()[k % widths.values] as usize];
+                    if self.goal == Goal::Weighted {
+                        *value = (seeds[k][0] * *value).unless(seeds[k][0].is_zero());
+                    }
+                }
+                if !slopes.is_empty() {
+                    self.workspaces.with(AtPoint::default, |work| {
+                        work.linearise(tape, all, saved);
+                        self.differentiate(&mut work.edges, all, &seeds, slopes);
+                    });
+                }
+            });
+        }
+    }
+
+    fn is_forward(&self) -> bool {
+        self.goal == Goal::Tangents
+    }
+
+    /// The value that a sweep starts from with seed `k`, or that it gives slope `k` for.
+    fn end(&self, k: usize, of_seed: bool) -> u32 {
+        if of_seed == self.is_forward() { k as u32 } else { self.plain.tape().outputs()[k] }
+    }
+
+    fn seeded<'a>(&'a self, seeds: &'a [T]) -> impl Iterator<Item = (u32, f64)> + 'a {
+        let seeds = seeds.iter().map(|seed| seed.to_f64()).chain((self.goal == Goal::Gradient).then_some(1.0));
+        seeds.enumerate().map(|(k, seed)| (self.end(k, true), seed))
+    }
+
+    fn sweep<N: Number>(&self, edges: &mut Edges<N>, seeds: &[T]) {
+        edges.sweep(self.seeded(seeds), self.is_forward());
+    }
+
+    fn differentiate(&self, edges: &mut Edges<f64>, values: &[T], seeds: &[&[T]], slopes: &mut [T]) {
+        // The slopes that need a limit, by row and column, and the outputs that they belong to.
+        let (width, mut open, mut outputs) = (slopes.len() / seeds.len(), Vec::new(), Vec::new());
+        let is_nan = |number: u32| values[number as usize].to_f64().is_nan();
+        for (row, (seeds, slopes)) in seeds.iter().zip(slopes.chunks_mut(width)).enumerate() {
+            self.sweep(edges, seeds);
+            slopes.iter_mut().enumerate().for_each(|(k, slope)| *slope = T::from_f64(edges.sum(self.end(k, false))));
+            let columns = (0..width).filter(|&k| !slopes[k].to_f64().is_finite());
+            let seeded = || self.seeded(seeds).filter(|&(_, seed)| seed != 0.0).map(|(number, _)| number);
+            // An output that is NaN has no derivative to look for.
+            if self.is_forward() {
+                open.extend(columns.filter(|&k| !is_nan(self.end(k, false))).map(|k| (row, k)));
+            } else if columns.clone().next().is_some() && !seeded().any(is_nan) {
+                open.extend(columns.map(|k| (row, k)));
+                outputs.extend(seeded());
+            }
+        }
+        if open.is_empty() {
+            return;
+        } else if self.is_forward() {
+            outputs.extend(open.iter().map(|&(_, k)| self.end(k, false)));
+        }
+        let mut wanted = vec![false; edges.moves.len()];
+        outputs.iter().for_each(|&output| wanted[output as usize] = true);
+        edges.list.iter().rev().for_each(|edge| wanted[edge.from as usize] |= wanted[edge.to as usize]);
+        wanted.iter_mut().zip(&edges.moves).for_each(|(wanted, moves)| *wanted &= moves);
+        for (&(row, k), limit) in open.iter().zip(self.limits(values, &wanted, seeds, &open)) {
+            slopes[row * width + k] = T::from_f64(limit);
+        }
+    }
+
+    /// The limits of the `open` slopes, from both sides along two lines through the point.
+    fn limits(&self, values: &[T], wanted: &[bool], seeds: &[&[T]], open: &[(usize, usize)]) -> Vec<f64> {
+        let mut rays: Vec<Vec<Limit>> = Vec::new();
+        for (power, sign) in [(1, 1.0), (1, -1.0), (-1, 1.0), (-1, -1.0)] {
+            // Of any two inputs, each moves faster along one of the lines.
+            let rate = |i: usize| 1.0 + (mix(mix(0, i as u64), 0) >> 11) as f64 / (1u64 << 53) as f64;
+            let mut nearby = Nearby::new(self.plain.tape(), values, wanted, |i| sign * rate(i).powi(power));
+            let mut limits = Vec::with_capacity(open.len());
+            for of_row in open.chunk_by(|a, b| a.0 == b.0) {
+                self.sweep(&mut nearby.edges, seeds[of_row[0].0]);
+                let sums = of_row.iter().map(|&(_, k)| nearby.edges.sum(self.end(k, false)));
+                limits.extend(sums.map(|sum| Limit { value: sum.limit(), mirrored: sum.mirrored }));
+            }
+            if rays.is_empty() && !nearby.directed {
+                count(Event::OutOfRange);
+                return limits.iter().map(|limit| limit.value).collect();
+            }
+            rays.push(limits);
+        }
+        count(Event::AtPole);
+        (0..open.len()).map(|k| agreed([0, 1, 2, 3].map(|ray| rays[ray][k]))).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Limit {
+    value: f64,
+    /// Whether the ray leaves the function's domain.
+    mirrored: bool,
+}
+
+/// One limit from those on each side of two lines. A kink takes its middle, and the edge of a domain its inside.
+fn agreed(rays: [Limit; 4]) -> f64 {
+    let sizes = rays.iter().map(|ray| ray.value.abs()).filter(|size| size.is_finite());
+    let tolerance = 1e-12 * sizes.fold(0.0, f64::max);
+    let same = |a: f64, b: f64| if a == b || (a - b).abs() <= tolerance { a } else { f64::NAN };
+    let line = |a: Limit, b: Limit| match (a.mirrored, b.mirrored) {
+        (false, false) => a.value / 2.0 + b.value / 2.0,
+        (false, true) => a.value,
+        (true, false) => b.value,
+        (true, true) => same(a.value, b.value),
+    };
+    same(line(rays[0], rays[1]), line(rays[2], rays[3]))
+}

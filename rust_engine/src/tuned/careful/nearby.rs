@@ -1,0 +1,248 @@
+//! The slopes of each op a vanishing step away from the point, as series in the step's length.
+
+use std::f64::consts::FRAC_2_SQRT_PI;
+
+use super::edges::{Edges, top};
+use super::series::Series;
+use crate::lane::{Maths, Real};
+use crate::op::Op;
+use crate::tape::{Step, Tape};
+
+pub struct Nearby<'a, T> {
+    /// The floats at the point. They take every branch, and say what is exactly 0.
+    values: &'a [T],
+    series: Vec<Series>,
+    /// For each value, whether its series tends to its float. It does not where that has left the dtype's range.
+    faithful: Vec<bool>,
+    pub edges: Edges<Series>,
+    /// Whether a pole or a kink was met, so that another direction might give other limits.
+    pub directed: bool,
+}
+
+impl<'a, T: Real> Nearby<'a, T> {
+    /// Input `i` moves at the rate `direction(i)`. Only the `wanted` values are followed.
+    pub fn new(tape: &Tape, values: &'a [T], wanted: &[bool], direction: impl Fn(usize) -> f64) -> Self {
+        let mut nearby = Nearby {
+            values,
+            series: values.iter().map(|value| Series::of(value.to_f64())).collect(),
+            faithful: values.iter().map(|value| value.to_f64().is_finite()).collect(),
+            edges: Edges::default(),
+            directed: false,
+        };
+        let n_inputs = tape.n_inputs() - tape.n_data();
+        nearby.edges.clear(n_inputs, tape.n_values());
+        for (i, (x, &finite)) in nearby.series[..n_inputs].iter_mut().zip(&nearby.faithful).enumerate() {
+            *x = if finite { *x + Series::power(direction(i), 1.0) } else { *x * Series::of(direction(i).abs()) };
+        }
+        for step @ Step { op, args, result } in tape.steps() {
+            let results = &wanted[result as usize..][..op.n_results(args.len())];
+            if results.contains(&true) && args.iter().any(|&arg| nearby.edges.moves(arg)) {
+                nearby.step(step);
+            }
+        }
+        nearby.directed |= nearby.edges.list.iter().any(|edge| edge.slope.standard().is_none());
+        nearby
+    }
+
+    fn value(&self, number: u32) -> f64 {
+        self.values[number as usize].to_f64()
+    }
+
+    fn of(&self, number: u32) -> Series {
+        self.series[number as usize]
+    }
+
+    /// The operand of a root or a logarithm. At 0 it may have stepped out of the domain.
+    fn positive(&self, number: u32) -> Series {
+        if self.value(number) == 0.0 { self.of(number).on_side(false) } else { self.of(number) }
+    }
+
+    /// A divisor. At 0 it is on the side of the float's sign, as the quotient's infinity is.
+    fn divisor(&self, number: u32) -> Series {
+        let (value, series) = (self.value(number), self.of(number));
+        if value == 0.0 { series.on_side(value.is_sign_negative()) } else { series }
+    }
+
+    /// 1 or -1 for the side of a kink that `offset` is on. `at_point` is its float.
+    fn side(&mut self, at_point: f64, offset: Series) -> Series {
+        self.directed |= at_point == 0.0;
+        match offset.is_negative() {
+            _ if at_point != 0.0 => Series::of(at_point.signum()),
+            Some(negative) => Series::of(if negative { -1.0 } else { 1.0 }).like(offset),
+            None if offset.is_constant() => Series::of(0.0),
+            None => Series::BOUNDED,
+        }
+    }
+
+    fn step(&mut self, step @ Step { op, args, result }: Step) {
+        let (first, last, one) = (args[0], args[args.len() - 1], Series::of(1.0));
+        let (a, b, n_edges) = (self.of(first), self.of(last), self.edges.list.len());
+        let sloped = |this: &mut Self, y: Series, slopes: &[Series]| {
+            args.iter().zip(slopes).for_each(|(&arg, &slope)| this.edges.add(arg, result, slope));
+            y
+        };
+        let y = match op {
+            Op::Lt | Op::Le => return,
+            Op::Where => return self.select(args[if self.value(first) == 0.0 { 2 } else { 1 }], result),
+            Op::Maximum | Op::Minimum => {
+                let (x, y) = (self.value(first), self.value(last));
+                let side = self.side(if x == y { 0.0 } else { x - y }, a - b);
+                let side = if op == Op::Maximum { side } else { -side };
+                if x != y {
+                    return self.select(if side.is_negative() == Some(true) { last } else { first }, result);
+                }
+                let shares = [Series::of(0.5) * (one + side), Series::of(0.5) * (one - side)];
+                sloped(self, shares[0] * a + shares[1] * b, &shares)
+            }
+            Op::Abs => {
+                let side = self.side(self.value(first), a);
+                sloped(self, side * a, &[side])
+            }
+            Op::Add => sloped(self, a + b, &[one, one]),
+            Op::Sub => sloped(self, a - b, &[one, -one]),
+            Op::Neg => sloped(self, -a, &[-one]),
+            Op::Sum => args.iter().fold(Series::of(0.0), |sum, &arg| {
+                self.edges.add(arg, result, one);
+                sum + self.of(arg)
+            }),
+            Op::Mul | Op::Dot => args.iter().zip(&args[args.len() / 2..]).fold(Series::of(0.0), |sum, (&a, &b)| {
+                self.edges.add(a, result, self.of(b));
+                self.edges.add(b, result, self.of(a));
+                sum + self.of(a) * self.of(b)
+            }),
+            Op::Div => {
+                let r = self.divisor(last).recip();
+                sloped(self, a * r, &[r, -(a * r * r)])
+            }
+            Op::Pow if self.edges.moves(last) && self.value(first) >= 0.0 || self.value(last).is_infinite() => {
+                let (a, log) = (self.positive(first), self.positive(first).ln());
+                let y = (b * log).exp();
+                sloped(self, y, &[b * y * a.recip(), y * log])
+            }
+            Op::Pow => {
+                let power = self.value(last);
+                let a = match (power.fract() == 0.0, power < 0.0) {
+                    (false, _) => self.positive(first),
+                    (true, true) => self.divisor(first),
+                    (true, false) => a,
+                };
+                sloped(self, a.powf(power), &[b * a.powf(power - 1.0), Series::UNKNOWN])
+            }
+            Op::Sqrt => {
+                let y = self.positive(first).powf(0.5);
+                sloped(self, y, &[Series::of(0.5) * y.recip()])
+            }
+            Op::Log => sloped(self, self.positive(first).ln(), &[self.positive(first).recip()]),
+            Op::Log1p if self.value(first) == -1.0 => {
+                let sum = (one + a).on_side(false);
+                sloped(self, sum.ln(), &[sum.recip()])
+            }
+            Op::Log1p => sloped(self, ln_1p(a), &[(one + a).recip()]),
+            Op::Exp => {
+                let y = a.exp();
+                sloped(self, y, &[y])
+            }
+            Op::Expm1 => sloped(self, exp_m1(a), &[a.exp()]),
+            Op::Sin => sloped(self, sin(a), &[cos(a)]),
+            Op::Cos => sloped(self, cos(a), &[-sin(a)]),
+            Op::Tanh => {
+                let (m, bell) = (exp_m1(a + a), sigmoid(a + a) * sigmoid(-(a + a)));
+                sloped(self, m * (m + Series::of(2.0)).recip(), &[Series::of(4.0) * bell])
+            }
+            Op::Sigmoid => sloped(self, sigmoid(a), &[sigmoid(a) * sigmoid(-a)]),
+            Op::Softplus if self.value(first) > 0.0 => sloped(self, a + ln_1p((-a).exp()), &[sigmoid(a)]),
+            Op::Softplus => sloped(self, ln_1p(a.exp()), &[sigmoid(a)]),
+            Op::Erf if self.value(first).abs() < 1.0 => {
+                sloped(self, a.smooth(|x| curved(x, Maths::erf(x))), &[bell(a)])
+            }
+            Op::Erf => sloped(self, one - erfc(a), &[bell(a)]),
+            Op::Erfc => sloped(self, erfc(a), &[-bell(a)]),
+            Op::Logsumexp | Op::Softmax => {
+                let top = top(args, |arg| self.value(arg));
+                let power = |k: usize| if k == top { one } else { (self.of(args[k]) - self.of(args[top])).exp() };
+                let powers: Vec<Series> = (0..args.len()).map(power).collect();
+                let others = (0..args.len()).filter(|&k| k != top).fold(Series::of(0.0), |sum, k| sum + powers[k]);
+                let scale = (one + others).recip();
+                let shares: Vec<Series> = powers.into_iter().map(|power| power * scale).collect();
+                if op == Op::Softmax {
+                    self.edges.softmax(step, top, |k| shares[k]);
+                    return (result..).zip(shares).for_each(|(number, y)| self.settle(number, args, y));
+                }
+                sloped(self, self.of(args[top]) + ln_1p(others), &shares)
+            }
+        };
+        self.settle(result, args, y);
+        if self.of(result).is_constant() {
+            self.edges.list.truncate(n_edges);
+            self.edges.moves[result as usize] = false;
+        }
+    }
+
+    fn select(&mut self, from: u32, to: u32) {
+        self.edges.add(from, to, Series::of(1.0));
+        (self.series[to as usize], self.faithful[to as usize]) = (self.of(from), self.faithful[from as usize]);
+    }
+
+    /// Gives a result its series. Where its float is sound the series is made to tend to it, so both have the same zeros.
+    fn settle(&mut self, number: u32, args: &[u32], y: Series) {
+        let value = self.value(number);
+        let faithful = y.standard().is_some_and(|standard| {
+            let rounded = T::from_f64(standard.to_f64());
+            let in_range = standard.is_zero() || T::MIN_NORMAL <= rounded.abs() && rounded.to_f64().is_finite();
+            let near = (rounded.to_f64() - value).abs() <= 1e-5 * value.abs();
+            in_range && value.is_finite() && (near || args.iter().all(|&arg| self.faithful[arg as usize]))
+        });
+        self.faithful[number as usize] = faithful;
+        self.series[number as usize] = match faithful {
+            true => Series::of(value) + y.deviation(),
+            false if value.is_nan() => Series::UNKNOWN,
+            false => y,
+        };
+    }
+}
+
+fn is_within(a: Series, size: f64) -> bool {
+    a.limit().abs() < size
+}
+
+fn exp_m1(a: Series) -> Series {
+    if is_within(a, 1.0) { a.smooth(|x| [x.exp_m1(), x.exp(), x.exp()]) } else { a.exp() - Series::of(1.0) }
+}
+
+fn ln_1p(a: Series) -> Series {
+    let near_zero = |x: f64| [x.ln_1p(), 1.0 / (1.0 + x), -(1.0 + x).powi(-2)];
+    if is_within(a, 0.5) { a.smooth(near_zero) } else { (Series::of(1.0) + a).ln() }
+}
+
+fn sin(a: Series) -> Series {
+    a.smooth(|x| [x.sin(), x.cos(), -x.sin()])
+}
+
+fn cos(a: Series) -> Series {
+    a.smooth(|x| [x.cos(), -x.sin(), -x.cos()])
+}
+
+fn sigmoid(a: Series) -> Series {
+    (Series::of(1.0) + (-a).exp()).recip()
+}
+
+/// The slope of erf.
+fn bell(a: Series) -> Series {
+    Series::of(FRAC_2_SQRT_PI) * (-(a * a)).exp()
+}
+
+/// The value and slope of erf or erfc, and its second derivative.
+fn curved(x: f64, (y, slope): (f64, f64)) -> [f64; 3] {
+    [y, slope, -2.0 * x * slope]
+}
+
+fn erfc(a: Series) -> Series {
+    if is_within(a, 25.0) {
+        return a.smooth(|x| curved(x, Maths::erfc(x)));
+    }
+    // The asymptotic series, whose first term left out is under 1e-16 from 25 on.
+    let (one, step) = (Series::of(1.0), Series::of(-0.5) * (a * a).recip());
+    let sum = (0..7).rev().fold(one, |sum, k| one + Series::of(f64::from(2 * k + 1)) * step * sum);
+    let tail = bell(a) * (a + a).recip() * sum;
+    if a.is_negative() == Some(true) { Series::of(2.0) + tail } else { tail }
+}
