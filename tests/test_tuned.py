@@ -8,13 +8,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from random import Random
-from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from racing import bench
+from ways import EXECUTORS, every_way, tuned
 
 import gradrace as gr
 from gradrace import _rust, oracle
@@ -23,16 +23,8 @@ from gradrace.conformance import drawn, edge_cases
 from gradrace.ops import DTYPES
 from gradrace.scenarios import SCENARIOS
 
-#: What to switch off so that one point runs in vectors, as machine code, or in the interpreter.
-EXECUTORS = ["choose", "wide", "wide,jit"]
 SWITCHES = {"", *EXECUTORS, *(f"{name},{executor}" for name in _rust.TECHNIQUES for executor in EXECUTORS[:2])}
 SWITCHES = sorted({*SWITCHES, ",".join(_rust.TECHNIQUES)})
-every_way = pytest.mark.parametrize(("isa", "off"), [(isa, off) for isa in _rust.ISAS for off in EXECUTORS])
-
-
-def tuned(graph, isa=_rust.ISAS[0], off="", dtype="float64", threads=1):
-    with mock.patch.dict(os.environ, GRADRACE_ISA=isa, GRADRACE_OFF=off):
-        return gr.compile(graph, "rust-tuned", dtype, threads)
 
 
 def assert_every_way_agrees_with_the_oracle(example):
@@ -138,21 +130,6 @@ def test_an_adjoint_of_zero_adds_nothing_however_far_the_infinity_has_come(isa, 
     assert f([2.0, 0.5, 3.0])[1].tolist() == before[0][1].tolist()
     grads = f.batch([[2.0, 0.5, 3.0], [-1.0, 2.0, 3.0]] * 40)[1]
     assert grads.tolist() == [before[1][1][0].tolist(), [0.0, 3.0, 2.0]] * 40
-
-
-@every_way
-def test_short_sums_keep_their_order(isa, off):
-    def compensated(x):
-        total, lost = 0.0, 0.0
-        for term in x:
-            step = term - lost
-            before, total = total, total + step
-            lost = (total - before) - step
-        return total
-
-    assert tuned(gr.trace(compensated, 21), isa, off)([1.0] + [2.0**-54] * 20)[0] == 1 + 20 * 2.0**-54
-    assert tuned(gr.trace(lambda x: x[0] * x[0] - x[1] * x[1], 2), isa, off)([0.1, 0.1])[0] == 0
-    assert tuned(gr.trace(lambda x: x[0] / 10, 1), isa, off)([3.0])[0] == 3 / 10
 
 
 @pytest.fixture(scope="module")

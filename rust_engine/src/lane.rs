@@ -87,6 +87,7 @@ pub trait Real: Maths<Real = Self, Mask = bool> + Default + PartialOrd + Send + 
     fn fused_mul_add(self, b: Self, c: Self) -> Self;
 }
 
+#[inline(always)]
 pub fn all_finite<T: Real>(numbers: &[T]) -> bool {
     numbers.iter().fold(true, |all, &number| all & number.abs().less(number.constant(f64::INFINITY)))
 }

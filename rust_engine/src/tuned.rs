@@ -18,11 +18,12 @@ mod verify;
 mod wide;
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use once_cell::race::OnceBox;
 
 use crate::lane::all_finite;
-use crate::mapping::{Goal, Mapping, Rows, Widths, cut};
+use crate::mapping::{Goal, Mapping, Rows, Widths};
 use crate::op::Op;
 use crate::program::Program;
 use crate::simd::{Element, Isa, Simd, WithSimd};
@@ -115,15 +116,13 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
     #[cold]
     fn mend(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
         let widths = self.widths();
-        let span = |point: usize, width: usize| point * width..(point + 1) * width;
         let mut spoilt: Vec<usize> = (0..n).collect();
         for guarded in [self.guarded(), None].into_iter().skip(usize::from(self.guarded().is_none())) {
             spoilt.retain(|&i| {
                 !all_finite(&values[span(i, widths.values)]) || !all_finite(&slopes[span(i, widths.slopes)])
             });
             for points in spoilt.chunks(Batch::<S, T, K>::BLOCK) {
-                let rows = points.iter().flat_map(|&i| parts.iter().map(move |part| part.of(i..i + 1).numbers));
-                let (n, numbers) = (points.len(), &rows.collect::<Vec<_>>().concat());
+                let (n, numbers) = (points.len(), &gathered(parts, points.iter().copied()));
                 let [mut ys, mut gs] = [widths.values, widths.slopes].map(|width| vec![T::default(); n * width]);
                 if let Some(guarded) = guarded {
                     count(Event::WithGuards);
@@ -139,19 +138,26 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
         }
     }
 
-    /// `total` by way of each point's own results, so that `run` can mend them.
+    /// `total` by way of each point's own results, so that `run` can mend them. Weights are applied in float64, where
+    /// a product has more room.
     #[cold]
     fn mended_total(&self, n: usize, parts: &[Rows<T>]) -> Vec<f64> {
         let (widths, block) = (self.widths(), Batch::<S, T, K>::BLOCK);
         let mut sums = vec![0.0; widths.values + widths.slopes];
         for points in (0..n).step_by(block).map(|start| start..n.min(start + block)) {
-            let mut rows = [widths.values, widths.slopes].map(|width| vec![T::default(); points.len() * width]);
-            let [values, slopes] = &mut rows;
-            self.run(points.len(), &cut(parts, points), values, slopes);
-            for (sums, rows) in <[_; 2]>::from(sums.split_at_mut(widths.values)).into_iter().zip(rows) {
-                for row in rows.chunks(sums.len().max(1)) {
-                    sums.iter_mut().zip(row).for_each(|(sum, term)| *sum += term.to_f64());
+            let (mut numbers, mut weights) = (gathered(parts, points.clone()), vec![1.0; points.len()]);
+            if self.goal == Goal::Weighted {
+                for (weight, seed) in
+                    weights.iter_mut().zip(numbers[widths.point - 1..].iter_mut().step_by(widths.point))
+                {
+                    (*weight, *seed) = (seed.to_f64(), T::from_f64(1.0).unless(seed.is_zero()));
                 }
+            }
+            let [mut ys, mut gs] = [widths.values, widths.slopes].map(|width| vec![T::default(); points.len() * width]);
+            self.run(points.len(), &[Rows { numbers: &numbers, width: widths.point }], &mut ys, &mut gs);
+            for (k, weight) in weights.into_iter().enumerate() {
+                let terms = ys[span(k, widths.values)].iter().chain(&gs[span(k, widths.slopes)]);
+                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += weight * term.to_f64());
             }
         }
         sums
@@ -193,7 +199,11 @@ impl<S: Simd, T: Element, const K: usize> Mapping<T> for Tuned<S, T, K> {
             Some(single) => single.run_one(parts, values, slopes),
             None => self.batch().run_one(parts, values, slopes),
         }
-        if !(all_finite(values) & all_finite(slopes)) {
+        let finite = self.simd.vectorize(
+            #[inline(always)]
+            || all_finite(values) & all_finite(slopes),
+        );
+        if !finite {
             self.careful().run(1, &parts.concat(), values, slopes);
         }
     }
@@ -222,6 +232,15 @@ fn work_in_a_group(tape: &Tape) -> usize {
         work += 6 + step.args.len() * if step.op.is_polynomial() { 1 } else { 4 };
     }
     work / kinds.iter().map(|kinds| kinds.count_ones() as usize).sum::<usize>().max(1)
+}
+
+fn span(row: usize, width: usize) -> Range<usize> {
+    row * width..(row + 1) * width
+}
+
+/// Those points, each as one row.
+fn gathered<T: Copy>(parts: &[Rows<T>], points: impl Iterator<Item = usize>) -> Vec<T> {
+    points.flat_map(|i| parts.iter().map(move |part| part.of(i..i + 1).numbers)).collect::<Vec<_>>().concat()
 }
 
 /// Puts the parts of a point in the first places.

@@ -10,6 +10,7 @@ engine's is a fault unless one of these explains it:
 
 from functools import cache, cached_property, lru_cache
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
@@ -19,7 +20,9 @@ from gradrace.compiled import compile_with
 from gradrace.ops import OPCODE
 
 CLOSE = {"float64": 1e-12, "float32": 2e-4}
-SHAKE_ULP, MOST_SHAKES = 32, 40
+SHAKE_ULP, MOST_SHAKES = 16, 40
+#: How far past the largest of the shakes a number may lie. In a chaotic map they have a long tail.
+SPREAD = 8
 PLAIN = loader.load(loader.resolve("rust"))
 
 
@@ -48,6 +51,20 @@ def shaken(graph):
     )
 
 
+def _capped(rule):
+    """mpmath would work for ever on `exp(exp(1e300))`, so no value is let past 2^20,000."""
+
+    def capped(*operands):
+        value, partials = rule(*operands)
+        return (oracle.mp.sign(value) * _CAP if abs(value) > _CAP else value), partials
+
+    return capped
+
+
+_CAP = oracle.mp.mpf(2) ** 20_000
+_RULES = {op: _capped(rule) for op, rule in oracle.RULES.items()}
+
+
 def _oracle_nearby(n_inputs):
     """An engine that asks the oracle a hair off the point, where no computed zero meets a pole."""
 
@@ -56,7 +73,8 @@ def _oracle_nearby(n_inputs):
         def at(point):
             x = np.array(point)
             x[:n_inputs] += (x[:n_inputs] == 0) * np.linspace(1e-300, 2e-300, n_inputs)
-            answer = oracle.evaluate(graph, x, digits=400)
+            with mock.patch.dict(oracle.RULES, _RULES):
+                answer = oracle.evaluate(graph, x, digits=400)
             return answer.value, answer.grad
 
         return lambda x: at(tuple(x))
@@ -76,7 +94,8 @@ class Judge:
 
     def __init__(self, graph, dtype, method):
         self.graph, self.dtype, self.method = graph, dtype, method
-        self.plain = method(_compiled(graph, dtype))
+        with np.errstate(all="ignore"):
+            self.plain = method(_compiled(graph, dtype))
         self.noise, self.shakes = np.zeros_like(self.plain), 0
 
     @cached_property
@@ -94,9 +113,9 @@ class Judge:
         moved = np.abs(self.method(_compiled(self.graph, "shaken"), factors) - self.double)
         self.noise = np.maximum(self.noise, np.nan_to_num(moved, nan=np.inf, posinf=np.inf))
 
-    def near(self, got, want):
+    def near(self, got, want, spread=1):
         floor = 4 * float(np.finfo(self.dtype).smallest_normal)
-        return np.isfinite(want) & (np.abs(got - want) <= CLOSE[self.dtype] * np.abs(want) + floor + self.noise)
+        return np.isfinite(want) & (np.abs(got - want) <= CLOSE[self.dtype] * np.abs(want) + floor + spread * self.noise)
 
     @np.errstate(all="ignore")
     def fault(self, got, tally):
@@ -104,7 +123,7 @@ class Judge:
         # A NaN or an infinity is no promise, as `rust-tuned` may know the limit.
         odd = np.isfinite(self.plain) & ~(np.abs(got - self.plain) <= CLOSE[self.dtype] * np.abs(self.plain))
         tally.excused += int(np.sum(odd | ~np.isfinite(self.plain) & np.isfinite(got)))
-        while (odd := odd & ~self.near(got, self.plain)).any() and self.shakes < MOST_SHAKES:
+        while (odd := odd & ~self.near(got, self.plain, SPREAD)).any() and self.shakes < MOST_SHAKES:
             odd &= self.near(self.plain, self.double) & ~self.near(got, self.double)
             self.shake()
         if odd.any():

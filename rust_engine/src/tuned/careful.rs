@@ -14,7 +14,7 @@ mod series;
 
 use super::census::{Event, count};
 use super::{Techniques, mix, simplify};
-use crate::lane::Real;
+use crate::lane::{Real, all_finite};
 use crate::mapping::Goal;
 use crate::plain::Plain;
 use crate::program::Pool;
@@ -86,30 +86,25 @@ impl<T: Real> Careful<T> {
     fn differentiate(&self, edges: &mut Edges<f64>, values: &[T], seeds: &[&[T]], slopes: &mut [T]) {
         // The slopes that need a limit, by row and column, and the outputs that they belong to.
         let (width, mut open, mut outputs) = (slopes.len() / seeds.len(), Vec::new(), Vec::new());
-        let is_nan = |number: u32| values[number as usize].to_f64().is_nan();
         for (row, (seeds, slopes)) in seeds.iter().zip(slopes.chunks_mut(width)).enumerate() {
             self.sweep(edges, seeds);
             slopes.iter_mut().enumerate().for_each(|(k, slope)| *slope = T::from_f64(edges.sum(self.end(k, false))));
-            let columns = (0..width).filter(|&k| !slopes[k].to_f64().is_finite());
-            let seeded = || self.seeded(seeds).filter(|&(_, seed)| seed != 0.0).map(|(number, _)| number);
-            // An output that is NaN has no derivative to look for.
+            if all_finite(slopes) {
+                continue;
+            }
+            let (undefined, before) = (edges.undefined(self.is_forward()), open.len());
+            let has_hope = |&k: &usize| !slopes[k].to_f64().is_finite() && !undefined[self.end(k, false) as usize];
+            open.extend((0..width).filter(has_hope).map(|k| (row, k)));
             if self.is_forward() {
-                open.extend(columns.filter(|&k| !is_nan(self.end(k, false))).map(|k| (row, k)));
-            } else if columns.clone().next().is_some() && !seeded().any(is_nan) {
-                open.extend(columns.map(|k| (row, k)));
-                outputs.extend(seeded());
+                outputs.extend(open[before..].iter().map(|&(_, k)| self.end(k, false)));
+            } else if open.len() > before {
+                outputs.extend(self.seeded(seeds).filter(|&(_, seed)| seed != 0.0).map(|(output, _)| output));
             }
         }
         if open.is_empty() {
             return;
-        } else if self.is_forward() {
-            outputs.extend(open.iter().map(|&(_, k)| self.end(k, false)));
         }
-        let mut wanted = vec![false; edges.moves.len()];
-        outputs.iter().for_each(|&output| wanted[output as usize] = true);
-        edges.list.iter().rev().for_each(|edge| wanted[edge.from as usize] |= wanted[edge.to as usize]);
-        wanted.iter_mut().zip(&edges.moves).for_each(|(wanted, moves)| *wanted &= moves);
-        for (&(row, k), limit) in open.iter().zip(self.limits(values, &wanted, seeds, &open)) {
+        for (&(row, k), limit) in open.iter().zip(self.limits(values, &edges.before(&outputs), seeds, &open)) {
             slopes[row * width + k] = T::from_f64(limit);
         }
     }

@@ -10,7 +10,7 @@ impl<N: Copy + Add<Output = N> + Mul<Output = N> + Neg<Output = N> + From<f64>> 
 
 pub struct Edge<N> {
     pub from: u32,
-    pub to: u32,
+    to: u32,
     pub slope: N,
 }
 
@@ -76,20 +76,44 @@ impl<N: Number> Edges<N> {
         sums.resize(self.moves.len(), None);
         let gain = |sum: &mut Option<N>, term: N| *sum = Some(sum.map_or(term, |sum| sum + term));
         seeds.filter(|&(_, seed)| seed != 0.0).for_each(|(node, seed)| gain(&mut sums[node as usize], N::from(seed)));
-        let mut carry = |from: u32, to: u32, slope: N| {
-            if let Some(sum) = sums[from as usize] {
-                gain(&mut sums[to as usize], sum * slope);
+        along(&self.list, forward, |from, to, slope| {
+            if let Some(sum) = sums[from] {
+                gain(&mut sums[to], sum * slope);
             }
-        };
-        if forward {
-            self.list.iter().for_each(|edge| carry(edge.from, edge.to, edge.slope));
-        } else {
-            self.list.iter().rev().for_each(|edge| carry(edge.to, edge.from, edge.slope));
-        }
+        });
+    }
+
+    /// For each node, whether it moves and has a path to one of `ends`.
+    pub fn before(&self, ends: &[u32]) -> Vec<bool> {
+        let mut found = vec![false; self.moves.len()];
+        ends.iter().for_each(|&end| found[end as usize] = self.moves(end));
+        along(&self.list, false, |from, to, _| found[to] |= found[from]);
+        found
     }
 
     pub fn sum(&self, node: u32) -> N {
         self.sums[node as usize].unwrap_or(N::from(0.0))
+    }
+}
+
+impl Edges<f64> {
+    /// For each node, whether the last sweep reached it by way of a slope that is NaN. It then has no limit either.
+    pub fn undefined(&self, forward: bool) -> Vec<bool> {
+        let mut undefined = vec![false; self.sums.len()];
+        along(&self.list, forward, |from, to, slope| {
+            undefined[to] |= undefined[from] || slope.is_nan() && self.sums[from].is_some();
+        });
+        undefined
+    }
+}
+
+/// Calls `carry` with the two ends and the slope of each edge, in the order and the sense of a sweep.
+#[inline(always)]
+fn along<N: Copy>(edges: &[Edge<N>], forward: bool, mut carry: impl FnMut(usize, usize, N)) {
+    if forward {
+        edges.iter().for_each(|edge| carry(edge.from as usize, edge.to as usize, edge.slope));
+    } else {
+        edges.iter().rev().for_each(|edge| carry(edge.to as usize, edge.from as usize, edge.slope));
     }
 }
 

@@ -120,7 +120,8 @@ impl<'a, T: Real> Nearby<'a, T> {
                 sloped(self, y, &[b * y * a.recip(), y * log])
             }
             Op::Pow => {
-                let power = self.value(last);
+                let at_pole = self.value(first) == 0.0 || self.value(first).is_infinite();
+                let power = if at_pole { as_meant(self.values[last as usize]) } else { self.value(last) };
                 let a = match (power.fract() == 0.0, power < 0.0) {
                     (false, _) => self.positive(first),
                     (true, true) => self.divisor(first),
@@ -199,6 +200,12 @@ impl<'a, T: Real> Nearby<'a, T> {
             false => y,
         };
     }
+}
+
+/// The simple fraction that rounds to this exponent, if there is one: `(x**3) ** (1 / 3)` is `x` in float32 too.
+fn as_meant<T: Real>(power: T) -> f64 {
+    let mut fractions = (1..=100).map(|n| (power.to_f64() * f64::from(n)).round() / f64::from(n));
+    fractions.find(|&fraction| T::from_f64(fraction) == power).unwrap_or(power.to_f64())
 }
 
 fn is_within(a: Series, size: f64) -> bool {

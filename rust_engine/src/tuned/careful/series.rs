@@ -19,7 +19,7 @@ struct Order {
 const FLAT: f64 = 1e7;
 /// `ln L` is slower than any power of L, and stands in as this one.
 const LOG_OF_LOG: f64 = 1e-3;
-/// A power nearer to 0 than this may be a 0 that was rounded in float32, as in `(x**3) ** (1 / 3)`.
+/// A power nearer to 0 than this may be a 0 that was rounded in float32, as in `(x**pi) ** (1 / pi)`.
 const DOUBTFUL: f64 = 1e-5;
 
 impl Order {

@@ -3,6 +3,7 @@
 //! An adjoint that only passes through a sum costs nothing, and what reaches no input gets none.
 
 mod gates;
+mod softmax;
 mod tangents;
 
 use super::{Flow, Kind, Style};
@@ -37,7 +38,8 @@ pub fn differentiate<T: Real>(mut flow: Flow, tape: &Tape, goal: Goal, style: St
     }
 
     let (gates, round) = (Gates::new(&flow), |c| T::from_f64(c).to_f64());
-    let mut builder = Builder { flow, values, terms: Vec::new(), gates, tested: Vec::new(), style, round };
+    let mut builder =
+        Builder { flow, values, terms: Vec::new(), gates, tested: Vec::new(), shares: Vec::new(), style, round };
     tape.steps().for_each(|step| builder.forward(step));
     let mut results: Vec<u32> = tape.outputs().iter().map(|&output| builder.node(output)).collect();
     if goal != Goal::Tangents {
@@ -91,6 +93,8 @@ struct Builder {
     gates: Gates,
     /// The exposed nodes that decide a comparison or a `where`.
     tested: Vec<u32>,
+    /// Room for the terms of one softmax.
+    shares: Vec<softmax::Share>,
     style: Style,
     round: fn(f64) -> f64,
 }
@@ -258,7 +262,7 @@ impl Builder {
 
     fn backward(&mut self, step @ Step { op, args, result }: Step) {
         if op == Op::Softmax {
-            return self.softmax(step);
+            return self.softmax_backward(step);
         }
         let (g, Value { node: y, gate, risk, .. }) = (self.adjoint(result), self.values[result as usize]);
         let (zero, one, minus_one) = (self.flow.zero, self.flow.one, self.flow.minus_one);
@@ -269,7 +273,8 @@ impl Builder {
         let matrix = self.style == Style::Mixed && args.len() >= 8;
         let share = |this: &mut Self, to: u32, g: u32, slope: u32, risky: bool| {
             let guard = (always || wary && risky) && this.values[to as usize].active;
-            let slope = if guard { this.guarded(gate, slope) } else { slope };
+            let inner = || if always || !op.is_polynomial() { gate } else { this.gates.of_branch(gate) };
+            let slope = if guard { this.guarded(inner(), slope) } else { slope };
             this.gain(to, g, slope, gate);
         };
         match op {
@@ -328,36 +333,5 @@ impl Builder {
             Op::Exp => share(self, args[0], g, y, true),
             _ => args.iter().zip(y + 1..).for_each(|(&arg, slope)| share(self, arg, g, slope, true)),
         }
-    }
-
-    /// Each `g[k]` less their mean, weighted by the softmax `y`. It is what both its passes multiply by `y[k]`.
-    ///
-    /// If one `y` is nearly 1, the mean rounds to its `g`, and the small difference is lost. So the differences have
-    /// their own mean taken off, which is just what the rounding lost.
-    fn centred(&mut self, y: &[u32], g: &[u32], wanted: impl Fn(usize) -> bool) -> Vec<u32> {
-        let (flow, n) = (&mut self.flow, y.len());
-        let (zero, one, minus_one) = (flow.zero, flow.one, flow.minus_one);
-        let mean = flow.push(Kind::Dot, (0..n).filter(|&k| g[k] != zero).flat_map(|k| [y[k], g[k]]));
-        let less = |flow: &mut Flow, g: u32, mean: u32| {
-            flow.push(Kind::Dot, [mean, minus_one, g, one].into_iter().take(if g == zero { 2 } else { 4 }))
-        };
-        let mut rough = vec![zero; n];
-        (0..n).rev().for_each(|k| rough[k] = less(flow, g[k], mean));
-        let lost = flow.push(Kind::Dot, (0..n).flat_map(|k| [y[k], rough[k]]));
-        (0..n).rev().filter(|&k| wanted(k)).for_each(|k| rough[k] = less(flow, rough[k], lost));
-        rough
-    }
-
-    fn softmax(&mut self, Step { args, result, .. }: Step) {
-        let (first, n, zero) = (self.node(result), args.len() as u32, self.flow.zero);
-        let mut g: Vec<u32> = (0..n).rev().map(|k| self.adjoint(result + k)).collect();
-        g.reverse();
-        let gates = (0..n).filter(|&k| g[k as usize] != zero).map(|k| self.values[(result + k) as usize].gate);
-        let Some(gate) = gates.reduce(|a, b| self.gates.either(a, b)) else { return };
-        let always = self.style == Style::Guarded;
-        let y: Vec<u32> = (first..first + n).map(|y| if always { self.guarded(gate, y) } else { y }).collect();
-        let active: Vec<bool> = args.iter().map(|&arg| self.values[arg as usize].active).collect();
-        let centred = self.centred(&y, &g, |k| active[k]);
-        (0..args.len()).rev().for_each(|k| self.gain(args[k], centred[k], y[k], gate));
     }
 }

@@ -60,6 +60,11 @@ impl<'a> Assembler<'a> {
         nodes.iter().zip(first..).for_each(|(&node, place)| self.operands.places[node as usize + k] = place);
     }
 
+    /// A row of `n` vectors, after a gap: the spare lanes of an operand must not reach a row that is being written.
+    fn row(&mut self, n: usize) -> u32 {
+        self.operands.stream.row(1 + n) + self.operands.width as u32
+    }
+
     /// Groups of nodes that are alike, a node in each place. The results of one group follow those of the last.
     pub fn across(&mut self, nodes: &[u32], groups: &[Range<usize>]) {
         let Some(first) = groups.first() else { return };
@@ -93,7 +98,7 @@ impl<'a> Assembler<'a> {
             let mut own = kind.n_results(n);
             if op.arity().is_none() {
                 own -= n;
-                let row = self.operands.stream.row(n);
+                let row = self.row(n);
                 self.head.push(row);
                 (0..n).for_each(|k| self.place(nodes, own + k, row + (k * width) as u32));
             }
@@ -211,7 +216,7 @@ impl<'a> Assembler<'a> {
         for terms in args.chunks(width) {
             self.head.push(self.operands.vector(terms));
         }
-        let (row, value) = (self.operands.stream.row(args.len().div_ceil(width)), self.operands.stream.registers(1));
+        let (row, value) = (self.row(args.len().div_ceil(width)), self.operands.stream.registers(1));
         self.head.extend([row, first_write(value)]);
         self.place(&[node], 0, value);
         let skipped = usize::from(op == Op::Logsumexp);

@@ -65,6 +65,14 @@ impl Gates {
         a
     }
 
+    /// The gate without its innermost maxima and minima. They pass a NaN on, so a guard against one is of no use there.
+    pub fn of_branch(&self, mut gate: Gate) -> Gate {
+        while let Entry { parent, test: Test::Selects(..), .. } = self.entries[gate as usize] {
+            gate = parent;
+        }
+        gate
+    }
+
     /// `node`, or 0 where the gate is shut.
     pub fn guard(&mut self, flow: &mut Flow, gate: Gate, node: u32) -> u32 {
         let mask = self.mask(flow, gate);

@@ -1,6 +1,7 @@
 //! Forward mode: each value's tangent is the sum of its operands' tangents times their slopes.
 
 use super::gates::{Gate, OPEN};
+use super::softmax::{Share, centre};
 use super::{Builder, Kind, factors};
 use crate::op::Op;
 use crate::rules;
@@ -28,11 +29,11 @@ impl Builder {
                     terms.push([choice, one]);
                 }
                 Op::Softmax => {
-                    let ys: Vec<u32> = (y..).take(args.len()).collect();
-                    let centred =
-                        self.centred(&ys, &args.iter().map(|&arg| tangent(arg)).collect::<Vec<_>>(), |_| true);
-                    for (k, pair) in (result as usize..).zip(centred.into_iter().zip(ys)) {
-                        (tangents[k], self.values[k].gate) = (self.flow.push(Kind::Dot, [pair.0, pair.1]), gate);
+                    let mut shares: Vec<Share> =
+                        args.iter().zip(y..).map(|(&arg, y)| Share { y, g: tangent(arg) }).collect();
+                    centre(&mut self.flow, &mut shares);
+                    for (k, Share { y, g }) in (result as usize..).zip(shares) {
+                        (tangents[k], self.values[k].gate) = (self.flow.push(Kind::Dot, [g, y]), gate);
                     }
                     continue;
                 }

@@ -1,0 +1,48 @@
+//! A softmax's Jacobian is symmetric, so both modes do the same: derivative `k` becomes `y[k] * (g[k] - mean)`, where
+//! the mean of the `g` is weighted by the results `y`.
+
+use super::{Builder, Flow, Kind, Step, Style};
+
+/// Two nodes: a result, and the derivative that goes with it.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub y: u32,
+    pub g: u32,
+}
+
+/// Takes their mean off the `g`, twice. If one `y` is nearly 1, the mean rounds to its `g` and the small difference
+/// is lost. The mean of what is left is just what that rounding lost.
+pub fn centre(flow: &mut Flow, shares: &mut [Share]) {
+    let (zero, one, minus_one) = (flow.zero, flow.one, flow.minus_one);
+    for _ in 0..2 {
+        let mean = flow.push(Kind::Dot, shares.iter().filter(|share| share.g != zero).flat_map(|s| [s.y, s.g]));
+        for alike in shares.chunk_by_mut(|a, b| a.g == b.g).rev() {
+            let terms = [mean, minus_one, alike[0].g, one];
+            let g = flow.push(Kind::Dot, terms.into_iter().take(if alike[0].g == zero { 2 } else { 4 }));
+            alike.iter_mut().for_each(|share| share.g = g);
+        }
+    }
+}
+
+impl Builder {
+    pub(super) fn softmax_backward(&mut self, Step { args, result, .. }: Step) {
+        let (first, mut shares, mut gate) = (self.node(result), std::mem::take(&mut self.shares), None);
+        shares.clear();
+        for k in (0..args.len() as u32).rev() {
+            let (g, own) = (self.adjoint(result + k), self.values[(result + k) as usize].gate);
+            if g != self.flow.zero {
+                gate = Some(self.gates.either(gate.unwrap_or(own), own));
+            }
+            shares.push(Share { y: first + k, g });
+        }
+        shares.reverse();
+        if let Some(gate) = gate {
+            if self.style == Style::Guarded {
+                shares.iter_mut().for_each(|share| share.y = self.guarded(gate, share.y));
+            }
+            centre(&mut self.flow, &mut shares);
+            args.iter().zip(&shares).rev().for_each(|(&arg, share)| self.gain(arg, share.g, share.y, gate));
+        }
+        self.shares = shares;
+    }
+}

@@ -1,0 +1,190 @@
+"""In `rust-tuned` a finite derivative is a right one, also where a zero meets a pole."""
+
+import itertools
+import math
+from random import Random
+
+import numpy as np
+import pytest
+from mpmath.ctx_mp import MPContext
+from ways import every_way, gradients, tuned
+
+import gradrace as gr
+from gradrace.ops import DTYPES
+
+norm, inf, nan = np.linalg.norm, math.inf, math.nan
+
+#: A function of the inputs and the data, those two, and the gradient.
+CASES = {
+    # A zero that holds all round the point passes nothing.
+    "zero data over a parameter": (lambda p, t: (t[0] / p[0]) ** p[1], [2, 0.6], [0], [0, 0]),
+    "the same in logarithms": (lambda p, t: np.exp(p[1] * (np.log(t[0]) - p[0])), [2, 0.6], [0], [0, 0]),
+    "zero data under a root": (lambda x, t: np.sqrt(t[0] * x[0]) + x[0], [3], [0], [1]),
+    "zero data before a root": (lambda x, t: t[0] * np.sqrt(x[0]) + x[0], [0], [0], [1]),
+    "zero data in a dot product": (lambda x, t: np.sqrt(t @ x) + x[0], [3, 4], [0, 0], [1, 0]),
+    "a zero constant": (lambda x, t: np.log(0 * x[0] + x[1]) ** -1 + x[0], [3, 0], [], [1, -inf]),
+    "x - x": (lambda x, t: np.sqrt(np.sin(x[0]) - np.sin(x[0])) + x[0], [3], [], [1]),
+    "x + -x": (lambda x, t: np.sqrt(x[0] + -x[0]) + x[0], [3], [], [1]),
+    "a root less itself": (lambda x, t: np.sqrt(x[0]) - np.sqrt(x[0]) + x[0], [0], [], [1]),
+    "an infinite bound": (lambda p, t: gr.erf((t[0] - p[0]) / p[1]) + p[0], [1, 2], [inf], [1, 0]),
+    # Norms take the middle of their kink.
+    "a norm": (lambda x, t: norm(x) + x[0], [0, 0], [], [1, 0]),
+    "a 3-norm": (lambda x, t: norm(x, 3) + x[0], [0, 0], [], [1, 0]),
+    "a norm by hand": (lambda x, t: np.sqrt(np.sum(x**2)) + x[0], [0, 0], [], [1, 0]),
+    "a power of a norm": (lambda x, t: norm(x) ** 1.5, [0, 0], [], [0, 0]),
+    "a standard deviation": (lambda x, t: x.std() + x[0], [2, 2, 2], [], [1, 0, 0]),
+    "a distance to data": (lambda x, t: norm(x - t) + x[1], [1, 2], [1, 2], [0, 1]),
+    "a norm whose squares underflow": (lambda x, t: norm(x * 1e-30 * 1e-5) * 1e35, [3, 4], [], [0.6, 0.8]),
+    "the norm of a root": (lambda x, t: norm(np.sqrt(x)) ** 2, [0], [], [1]),
+    # A computed zero gives the limit.
+    "a root, squared": (lambda x, t: np.sqrt(x[0]) ** 2, [0], [], [1]),
+    "the same in a branch": (lambda x, t: np.where(x[0] >= 0, np.sqrt(x[0]) ** 2, 0), [0], [], [1]),
+    "the same under a maximum": (lambda x, t: np.maximum(np.sqrt(x[0]) ** 2, -1), [0], [], [1]),
+    "the same from above": (lambda x, t: np.sqrt(1 - x[0]) ** 2, [1], [], [-1]),
+    "the cosine of a root": (lambda x, t: np.cos(np.sqrt(x[0])), [0], [], [-0.5]),
+    "slopes that cancel": (lambda x, t: np.exp(np.sqrt(x[0])) - np.sqrt(x[0]), [0], [], [0.5]),
+    "a root of a power": (lambda x, t: ((x[0] ** 4) ** 0.125) ** 2 * np.sqrt(x[0]) ** 0 + x[0] ** 3, [0], [], [0]),
+    "a product through logarithms": (lambda p, t: np.exp(np.sum(np.log(p))), [0, 3, 2], [], [6, 0, 0]),
+    "the same with two zeros": (lambda p, t: np.exp(np.sum(np.log(p))), [0, 3, 0], [], [0, 0, 0]),
+    "parallel resistors": (lambda r, t: 1 / (1 / r[0] + 1 / r[1]), [0, 2], [], [1, 0]),
+    "a weight of zero": (lambda w, t: gr.logsumexp(np.log(w) + t), [0, 1], [1, 0], [math.e, 1]),
+    "the same in a softmax": (lambda w, t: gr.softmax(np.log(w))[0], [0, 2], [], [0.5, 0]),
+    "odds": (lambda p, t: gr.sigmoid(np.log(p[0]) - np.log1p(-p[0])), [1], [], [1]),
+    "a Hill curve": (lambda p, t: 1 / (1 + (t[0] / p[0]) ** p[1]), [0, 1], [4], [0.25, 0]),
+    "x sqrt(x)": (lambda x, t: x[0] * np.sqrt(x[0]), [0], [], [0]),
+    "a clipped root, cubed": (lambda x, t: np.sqrt(np.maximum(x[0], 0)) ** 3, [0], [], [0]),
+    "a flat function": (lambda x, t: np.exp(-1 / x[0] ** 2), [0], [], [0]),
+    "a log-normal tail": (lambda x, t: np.exp(-(np.log(x[0]) ** 2)), [0], [], [0]),
+    "x over its logarithm": (lambda x, t: x[0] / np.log(x[0]), [0], [], [0]),
+    # So does a zero that only underflowed.
+    "a Gompertz curve far out": (lambda x, t: np.exp(-np.exp(x[0])), [1000], [], [0]),
+    "further out": (lambda x, t: np.exp(-np.exp(np.exp(x[0]))), [1000], [], [0]),
+    "a sigmoid by hand": (lambda x, t: x[1] / (1 + np.exp(-x[0])), [-800, 2], [], [0, 0]),
+    "a softplus by hand": (lambda x, t: np.log(1 + np.exp(x[0])), [800], [], [1]),
+    "the logarithm of a tail": (lambda x, t: np.log(gr.erfc(x[0])), [30], [], [-60.033296398756235]),
+    # With no limit there is no finite number.
+    "an infinite slope": (lambda x, t: np.sqrt(np.sqrt(x[0])) * np.sqrt(x[0]), [0], [], [inf]),
+    "a cusp": (lambda x, t: np.sqrt(norm(x)), [0, 0], [], [nan, nan]),
+    "a limit for each direction": (lambda r, t: 1 / (1 / r[0] + 1 / r[1]), [0, 0], [], [nan, nan]),
+    "too much cancels": (lambda x, t: (x[0] - np.sin(x[0])) ** (1 / 3), [0], [], [nan]),
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", CASES)
+def test_cases_by_every_method(name, dtype):
+    fn, x, data, true = CASES[name]
+    for way, found in gradients(fn, x, data, dtype):
+        np.testing.assert_allclose(found, true, rtol=1e-5 if dtype == "float32" else 1e-12, err_msg=way)
+
+
+@pytest.mark.parametrize("engine", ["c", "rust", "python-indexed"])
+def test_norms_take_the_middle_on_plain_engines_too(engine):
+    f = gr.value_and_grad(lambda x: norm(x - 2) + x.std() + x[0], engine=engine)
+    assert f([2.0, 2.0])[1].tolist() == [1, 0]
+
+
+@every_way
+def test_a_zero_seed_or_weight_passes_nothing(isa, off):
+    roots = tuned(gr.trace(lambda x: np.sqrt(x) * x[::-1], 3), isa, off)
+    assert roots.vjp([0, 4, -1], [0, 2, 0])[1].tolist() == [0, 6, 0]
+    assert roots.jacobian([0, 4, -1])[1].tolist() == [0, 3, 0]
+    term = tuned(gr.trace(lambda x, t: np.log(t[0] * x[0]) * np.sqrt(x[0] - t[0]), 1, 1), isa, off)
+    value, grad = term.sum([1], [[0], [0.75], [nan], [2], [1]], [0, 2, 0, 0, 0])
+    assert (value, grad[0]) == pytest.approx((math.log(0.75), 1 + 2 * math.log(0.75)))
+
+
+@every_way
+def test_a_tall_jacobian_with_clipped_rows(isa, off):
+    t = np.linspace(0, 4, 41)  # one row is at the edge itself
+    f = tuned(gr.trace(lambda p, t: np.maximum(p[0] * t - p[1], 0) ** 0.5 * (t * p[0]) ** 0.5, 2, len(t)), isa, off)
+    z = np.maximum(t - 2, 0)
+    with np.errstate(all="ignore"):
+        true = np.where(t >= 2, [(t * t + z * t) / (2 * np.sqrt(z * t)), -t / (2 * np.sqrt(z * t))], 0).T
+    np.testing.assert_allclose(f.jacobian([1, 2], t), true, rtol=1e-13)
+
+
+UNARY = ["sqrt({})"] * 4 + ["log({})", "exp({})", "(1 / {})", "({} ** 2)"] * 2 + ["({} ** 3)", "({} ** 0.25)", "(-{})"]
+UNARY += [f"{op}({{}})" for op in ("sin", "cos", "tanh", "erf", "erfc", "sigmoid", "softplus", "expm1", "log1p")]
+BINARY = ["({} * {})", "({} + {})"] * 2 + ["({} - {})", "({} / {})", "logsumexp([{}, {}])", "softmax([{}, {}])[0]"]
+
+mp = MPContext()
+mp.dps = 400
+
+
+def real(function, largest=1e200):
+    def checked(a):
+        if abs(a) > largest:
+            raise OverflowError
+        return function(a)
+
+    return checked
+
+
+exp = real(mp.exp)
+PRECISE = {name: real(getattr(mp, name)) for name in ("exp", "sin", "cos", "tanh", "erf", "expm1")}
+PRECISE |= {"sqrt": mp.sqrt, "log": mp.ln, "log1p": mp.log1p, "erfc": real(mp.erfc, 1e100)}
+PRECISE |= {"sigmoid": lambda a: 1 / (1 + exp(-a)), "softplus": lambda a: mp.log1p(exp(a))}
+PRECISE |= {"logsumexp": lambda a: mp.ln(exp(a[0]) + exp(a[1])), "softmax": lambda a: [1 / (1 + exp(a[1] - a[0]))]}
+
+
+def formula(rng, depth):
+    if not depth:
+        return rng.choice(["x", "x", "x", "y", "y", "(1 + x)", "(1 - y)", "(2 * x)"])
+    template = rng.choice(UNARY if rng.random() < 0.6 else BINARY)
+    return template.format(*(formula(rng, rng.choice([depth - 1, rng.randrange(depth)])) for _ in range(2)))
+
+
+def slopes_nearby(source, point, value):
+    """By differences, at two distances along each ray on which the function is real and tends to its value."""
+
+    def f(x, y):
+        made = []
+
+        def noted(function):
+            return lambda a: made.append(function(a)) or made[-1]
+
+        result = eval(source, {name: noted(function) for name, function in PRECISE.items()} | {"x": x, "y": y})
+        if any(isinstance(number, mp.mpc) for number in [result, *made]):
+            raise ValueError
+        return result
+
+    def slopes(ray, distance):
+        x, y = (at + rate * distance for at, rate in zip(point, ray, strict=True))
+        step, here = distance * 1e-30, f(x, y)
+        if abs(here - value) > 0.02 * (1 + abs(value)):
+            raise ValueError
+        return [float((f(x + step, y) - here) / step), float((f(x, y + step) - here) / step)]
+
+    for ray in itertools.product([1, -1], [0.3, -0.3, 3, -3]):
+        try:
+            yield slopes(ray, mp.mpf(1e-40)), slopes(ray, mp.mpf(1e-80))
+        except (ArithmeticError, ValueError, TypeError):
+            continue
+
+
+def verdicts(seed):
+    """For each slope of a drawn formula at a pole: its limit if there is one, and what two engines give."""
+    rng = Random(seed)
+    source, point = formula(rng, rng.randint(2, 4)), rng.choice([(0, 0), (0, 1), (0, 2), (0, 2)])
+    graph = gr.trace(lambda v: eval(source, {**vars(gr), "x": v[0], "y": v[1]}), 2)
+    (value, found), plain = tuned(graph)(point), gr.compile(graph, "rust")(point)[1]
+    rays = np.array(list(slopes_nearby(source, point, value))) if math.isfinite(value) else ()
+    for k in range(2 if len(rays) else 0):
+        far, near = rays[:, 0, k], rays[:, 1, k]
+        yield f"slope {k} of {source} at {point}", far, near, found[k], plain[k]
+
+
+@np.errstate(all="ignore")
+def test_drawn_formulas_give_their_limit_or_no_finite_number():
+    mended = 0
+    for seed in range(600):
+        for what, far, near, found, plain in verdicts(seed):
+            if np.allclose(far, near, rtol=1e-7, atol=1e-7):
+                inside = near.min() - 1e-6 * (1 + abs(found)) <= found <= near.max() + 1e-6 * (1 + abs(found))
+                assert inside or not math.isfinite(found), f"{what} is {found}, not {near}"
+                assert inside or not np.allclose(plain, near), f"{what} is {found}, and {plain} on a plain engine"
+                mended += inside and not np.allclose(plain, near)
+            elif np.all(np.abs(near) > 1e3 * np.maximum(np.abs(far), 1)):
+                assert not math.isfinite(found), f"{what} is {found}, and grows without bound"
+    assert mended > 20
