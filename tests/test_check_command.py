@@ -1,6 +1,7 @@
 """`gradrace check`, on right engines and on engines with a known fault."""
 
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ def check(capsys, engine, *flags):
 
 
 def tried(compile):
-    return trial.Trial(compile, "float64", lambda found: None).run()
+    return trial.Trial(compile, "float64", lambda found: None, 170).run()
 
 
 def wrong_if(condition):
@@ -86,9 +87,31 @@ def test_a_slow_compiler_gets_few_graphs_and_its_fault_is_still_found(monkeypatc
     graphs = []
     found = tried(wrong_if(graphs.append))
     assert (found.packed, found.failure, len(found.cases)) == (True, None, len(edge_cases.CASES))
-    assert len(graphs) <= 6
+    assert len(graphs) <= 7 + len(trial.LARGE_OPS)
     found = tried(wrong_if(lambda graph: any(op == "erfc" for op, _ in graph)))
     assert found.failure.splitlines()[2:] == ["v1 = erfc(v0)", "return v1"]
+
+
+def test_sixteen_bit_indices_are_found(tmp_path, capsys):
+    body = "graph = gr.Graph(**graph.__getstate__() | {'operands': graph.operands.astype('uint16')})"
+    code, out = check(capsys, engine_file(tmp_path, "short", body))
+    assert code == 1 and "a graph of 71,999 ops and 87,997 values" in out and len(out) < 500
+
+
+def test_an_engine_too_slow_for_large_graphs_is_told_so(monkeypatch):
+    monkeypatch.setattr(trial, "PROGRAMS", 0)
+    found = trial.Trial(wrong_if(lambda graph: len(graph) > 1000), "float64", lambda found: None, 1e-9).run()
+    assert (found.too_slow, found.failure) == (True, None) and 0 < found.largest < 1000
+
+
+def test_a_fault_in_a_matrix_product_is_shown_as_a_small_program():
+    def shares_factors(graph):
+        dots = Counter(args[len(args) // 2 :] for op, args in graph if op == "dot" and len(args) >= 8)
+        return max(dots.values(), default=0) >= 4
+
+    found = tried(wrong_if(shares_factors))
+    source = found.failure[found.failure.index("def program") :]
+    assert " @ " in source and len(source.splitlines()) <= 4
 
 
 def test_a_kink_in_a_smooth_function_is_no_convention():

@@ -17,7 +17,7 @@ from gradrace.race.protocol import Job, Outcome
 if TYPE_CHECKING:
     from gradrace.conformance.trial import Findings
 
-GRAPHS = 1000  # more than a check compiles, so that the limit for a graph is met before that for the process
+GRAPHS = 2000  # more than a check compiles, so that the limit for a graph is met before that for the process
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,7 +80,10 @@ def _account(found: "Findings", title: str) -> Iterator[str]:
         return
     packed = " (packed together, as it compiles slowly)" if found.packed else ""
     same = sum(how is None for how in found.cases.values())
-    yield f"{title}: right on {found.passed} graphs{packed}, and on {same} of {len(found.cases)} edge cases."
+    graphs = f"{found.passed} graphs of up to {found.largest:,} values{packed}"
+    yield f"{title}: right on {graphs}, and on {same} of {len(found.cases)} edge cases."
+    if found.too_slow:
+        yield "  Larger graphs were left out, as they might pass the --timeout. Raise it to try them."
     for reason in dict.fromkeys(found.unsupported.values()):
         declined = ", ".join(what for what, why in found.unsupported.items() if why == reason)
         yield f"  unsupported: {declined} ({reason or 'it gave no reason'})"

@@ -17,6 +17,7 @@ from gradrace.tracing.untraced import evaluate
 
 _KINK = 1e-2  # the least distance from a point where an op or its derivative jumps
 _LARGEST = 30.0
+MOST_SHOWN = 500  # the ops of a graph that is printed whole
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Drawn:
     x: tuple[float, ...]
 
     def __str__(self) -> str:
+        if len(self.graph) > MOST_SHOWN:
+            return f"a graph of {len(self.graph):,} ops and {self.graph.n_values:,} values"
         lines = [f"v{i} = {leaf!r}" for i, leaf in enumerate((*self.x, *self.graph.constants.tolist()))]
         for (op, args), result in zip(self.graph, self.graph.results, strict=False):
             lines.append(f"v{result} = {op}({', '.join(f'v{arg}' for arg in args)})")
@@ -72,6 +75,22 @@ def lone(rng: Random, op: str, n_points: int) -> list[Drawn]:
 
     graph = gr.trace(fn, count)
     return [Drawn(graph, x) for x in points]
+
+
+def large(n_ops: int) -> Drawn:
+    """Products and sums whose operands lie far apart. Every value counts, and nothing cancels."""
+    rng, width = np.random.default_rng(0), max(1, n_ops // 8)
+
+    def fn(x: Any) -> Any:
+        before, now = x, x * rng.uniform(0.5, 1, width).astype(np.float32)
+        for _ in range(3):
+            before, now = now, now * rng.permutation(x.tolist()) + rng.permutation(before.tolist())
+        now = now * before
+        while len(now) > 1:
+            now = np.append(now[:-1:2] + now[1::2], now[len(now) // 2 * 2 :])
+        return now[0]
+
+    return Drawn(gr.trace(fn, width), tuple((rng.integers(32, 64, width) / 64).tolist()))
 
 
 def _number(rng: Random) -> float:

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from random import Random
 from time import perf_counter
@@ -14,7 +14,7 @@ import numpy as np
 import gradrace as gr
 from gradrace import oracle
 from gradrace.accuracy import TOLERANCE, relative_error
-from gradrace.conformance import drawn, edge_cases, shrinking
+from gradrace.conformance import drawn, edge_cases, programs, shrinking
 from gradrace.conformance.drawn import Drawn
 from gradrace.conformance.packing import Pack
 
@@ -23,8 +23,11 @@ DRAWING_S = SHRINKING_S = 20.0  # after which no more graphs are drawn, or tried
 LONE_POINTS = 6
 DRAWN_OPS = [4] * 30 + [30] * 60 + [300] * 3  # the most ops in each drawn graph
 PACKED_OPS = [8] * 4
+PROGRAMS, PROGRAM_TERMS = 150, 100  # drawn numpy programs, and the most terms in a line of one
+LARGE_OPS = [1_000, 8_000, 64_000]  # the last graph has 72,000 ops and about 88,000 values, which 16 bits cannot count
 NEAR = 1 + 2**-10  # takes a point to a second one
 CALLS, BATCH_ROWS = 5, 19  # at the least; an odd batch ends in a vector that is part full
+MOST_SLOPES = 12  # of a gradient that is printed whole
 #: The least scale of an error. Accuracy far out in a tail is a matter for the edge cases.
 FLOOR = 0.1
 
@@ -40,6 +43,8 @@ class Findings:
     doing: str = ""  # the graph at hand, which is all that is known if the process dies
     passed: int = 0  # graphs that are right at smooth points
     packed: bool = False
+    largest: int = 0  # the most values in one of them
+    too_slow: bool = False  # whether a larger graph was left out, as it might have passed the time limit
     failure: str | None = None  # what went wrong, and the smallest graph on which it does
     unsupported: dict[str, str] = field(default_factory=dict)  # what the engine declines, and its reason
     cases: dict[str, str | None] = field(default_factory=dict)  # as `edge_cases.check` gives them
@@ -47,11 +52,12 @@ class Findings:
 
 class Trial:
     def __init__(
-        self, compile: Callable[[gr.Graph], gr.Compiled], dtype: str, tell: Callable[[Findings], None]
+        self, compile: Callable[[gr.Graph], gr.Compiled], dtype: str, tell: Callable[[Findings], None], patience: float
     ) -> None:
-        """`tell` is called before each graph."""
-        self._compile, self.dtype, self.tell = compile, dtype, tell
+        """`tell` is called before each graph, and `patience` is how many seconds one graph may take."""
+        self._compile, self.dtype, self.tell, self.patience = compile, dtype, tell, patience
         self.found, self.rng = Findings(), Random(0)
+        self._largest = (0, 0.0)  # the ops of the largest graph so far, and the seconds that the engine took over it
 
     def run(self) -> Findings:
         lone = {op: drawn.lone(self.rng, op, LONE_POINTS) for op in gr.OPS}
@@ -67,10 +73,9 @@ class Trial:
             if self.found.failure:
                 return self.found
         ops = [op for op in gr.OPS if op not in self.found.unsupported]
-        if ops and not self.found.failure:
-            self._composed(ops)
-        if ops and not self.found.failure:
-            self._edges()
+        for stage in (partial(self._composed, ops), self._programs, self._large, self._edges):
+            if ops and not self.found.failure:
+                stage()
         return self.found
 
     def _composed(self, ops: Sequence[str]) -> None:
@@ -86,6 +91,48 @@ class Trial:
             if not self.found.failure and perf_counter() < deadline:
                 self._alone([self._draw(size, ops)], "some graphs")
 
+    def _programs(self) -> None:
+        deadline = perf_counter() + DRAWING_S
+        for _ in range(1 if self.found.packed else PROGRAMS):
+            program = programs.draw(self.rng, tame=True, most_terms=PROGRAM_TERMS // (10 if self.found.packed else 1))
+            if fault := self._program_fault(program):
+                program = shrinking.smallest(program, programs.Program.simpler, self._program_fault, SHRINKING_S)
+                self.found.failure = f"{self._program_fault(program) or fault}\n{program}"
+            if fault or perf_counter() > deadline:
+                return
+
+    def _program_fault(self, program: programs.Program) -> str | None:
+        one = Drawn(program.graph, tuple(program.flat("input").tolist()))
+        if not one.x or len(one.graph) > 10 * PROGRAM_TERMS or not drawn.well_conditioned(one):
+            return None
+        try:
+            fault = self._fault([one], str(program))
+        except gr.Unsupported as error:
+            self._declined(one, "some graphs", error)
+            return None
+        self.found.passed += not fault
+        return fault and fault[1]
+
+    def _large(self) -> None:
+        """Ever larger graphs, for as long as the engine is likely to take under half the time that it may."""
+        for n_ops in LARGE_OPS:
+            if self._largest[1] * n_ops > self._largest[0] * self.patience / 2:
+                self.found.too_slow = True
+                return
+            one = drawn.large(n_ops)
+            try:
+                fault = self._fault([one], sound=True)
+            except gr.Unsupported as error:
+                return self._declined(one, "large graphs", error)
+            if fault:
+                self.found.failure = f"{fault[1]}\n{one} (it is right on one of {self.found.largest:,} values)"
+                return
+            self.found.passed += 1
+
+    def _declined(self, one: Drawn, label: str, error: gr.Unsupported) -> None:
+        if {op for op, _ in one.graph}.isdisjoint(self.found.unsupported):
+            self.found.unsupported[label] = str(error).removesuffix(f" {label!r}")  # so like reasons are one
+
     def _draw(self, size: int, ops: Sequence[str]) -> Drawn:
         while True:
             one = drawn.draw(self.rng, size, ops)
@@ -99,8 +146,7 @@ class Trial:
         try:
             fault = self._fault(many)
         except gr.Unsupported as error:
-            if {op for op, _ in many[0].graph}.isdisjoint(self.found.unsupported):
-                self.found.unsupported[label] = str(error).removesuffix(f" {label!r}")  # so like reasons are one
+            self._declined(many[0], label, error)
             return False
         if fault:
             self._fail(*fault)
@@ -141,17 +187,22 @@ class Trial:
         self.found.failure = f"{how}\n{one}"
         shrinking.shrink(one, fails, SHRINKING_S)
 
-    def _fault(self, many: Sequence[Drawn], doing: str = "") -> tuple[Drawn, str] | None:
-        """The first of these points of one graph at which the engine is wrong, and how."""
-        self._begin(doing or str(many[0]))
+    def _fault(self, many: Sequence[Drawn], doing: str = "", sound: bool = False) -> tuple[Drawn, str] | None:
+        """The first of these points of one graph at which the engine is wrong, and how.
+
+        In a `sound` graph nothing cancels, which spares the oracle most of its work.
+        """
+        graph = many[0].graph
         if len(many) == 1:  # a second point shows up an engine that keeps anything from the call before
-            near = Drawn(many[0].graph, tuple(float(np.float32(v * NEAR)) for v in many[0].x))
-            many = [*many, near] if drawn.well_conditioned(near) else many
-        judges = [_Judge(one, self.dtype) for one in many]
+            near = Drawn(graph, tuple(float(np.float32(v * NEAR)) for v in many[0].x))
+            many = [*many, near] if sound or drawn.well_conditioned(near) else many
+        judges = [_Judge(one, self.dtype, sound) for one in many]
+        self._begin(doing or str(many[0]))
+        start = perf_counter()
         turns = [judges[k % len(judges)] for k in range(max(CALLS, len(judges)))]
         judge = turns[0]
         try:
-            f = self._compile(judge.drawn.graph)
+            f = self._compile(graph)
             for k, judge in enumerate(turns):
                 if how := judge(*f(judge.drawn.x)):
                     return judge.drawn, f"{how} (call {k + 1})"
@@ -163,6 +214,8 @@ class Trial:
             raise
         except Exception as error:
             return judge.drawn, _raised(error)
+        self._largest = max(self._largest, (len(graph), perf_counter() - start))
+        self.found.largest = max(self.found.largest, graph.n_values)
         return None
 
     def _batch(self, f: gr.Compiled, points: Sequence[Sequence[float]]) -> list[tuple[Any, Any]]:
@@ -209,15 +262,18 @@ class Trial:
 class _Judge:
     """The oracle at one point. Terms cancel in drawn graphs, so an error is relative to the size of the terms."""
 
-    def __init__(self, one: Drawn, dtype: str) -> None:
+    def __init__(self, one: Drawn, dtype: str, sound: bool) -> None:
         self.drawn, self.tolerance = one, TOLERANCE[dtype]
         self.exact = oracle.evaluate(one.graph, one.x)
-        self.scale = [FLOOR, *oracle.magnitudes(one.graph, one.x)]
+        self.scale = [FLOOR, *(self.exact.grad if sound else oracle.magnitudes(one.graph, one.x))]
 
     def __call__(self, value: float, grad: Any) -> str | None:
         if relative_error(value, self.exact.value, [FLOOR, self.exact.value]) > self.tolerance:
             return f"the value is {float(value)!r}, not {self.exact.value!r}"
         if relative_error(grad, self.exact.grad, self.scale) > self.tolerance:
+            if len(grad) > MOST_SLOPES:
+                k = int(np.argmax(np.abs(grad - self.exact.grad)))
+                return f"slope {k} of the gradient is {float(grad[k])!r}, not {self.exact.grad[k]!r}"
             return f"the gradient is {grad.tolist()}, not {self.exact.grad}"
         return None
 

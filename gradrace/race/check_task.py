@@ -31,4 +31,4 @@ class CheckTask(Task):
             tell(phase="run", sample={"findings": asdict(found)})
 
         compile = partial(compile_with, engine, dtype=self.dtype, threads=self.threads)
-        return {"findings": asdict(Trial(compile, self.dtype, begin).run())}
+        return {"findings": asdict(Trial(compile, self.dtype, begin, self.patience).run())}

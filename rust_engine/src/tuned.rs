@@ -27,7 +27,7 @@ use crate::mapping::{Goal, Mapping, Rows, Widths};
 use crate::op::Op;
 use crate::program::Program;
 use crate::simd::{Element, Isa, Simd, WithSimd};
-use crate::tape::Tape;
+use crate::tape::{Step, Tape};
 use batch::Batch;
 use careful::Careful;
 pub use census::census;
@@ -221,17 +221,31 @@ impl<S: Simd, T: Element, const K: usize> Mapping<T> for Tuned<S, T, K> {
 }
 
 /// The work in an average group: the ops of one kind on one level, which `wide` runs after one dispatch.
+///
+/// The links of a running total, as `+=` in a loop makes, each have a level. But they follow each other with no
+/// dispatch, so they count for less.
 fn work_in_a_group(tape: &Tape) -> usize {
-    const { assert!(Op::ALL.len() <= 64) };
+    const LINK: u32 = 63;
+    const LINKS_IN_A_GROUP: usize = 6;
+    const { assert!(Op::ALL.len() <= LINK as usize) };
+    // Twice a value's level, and 1 more if it adds something to another.
     let (mut levels, mut kinds, mut work) = (vec![0u32; tape.n_values()], vec![0u64], 0);
-    for step in tape.steps() {
-        let level = 1 + step.args.iter().map(|&arg| levels[arg as usize]).max().unwrap_or(0);
-        levels[step.result as usize..][..step.op.n_results(step.args.len())].fill(level);
-        kinds.resize(kinds.len().max(level as usize + 1), 0);
-        kinds[level as usize] |= 1 << step.op as u8;
-        work += 6 + step.args.len() * if step.op.is_polynomial() { 1 } else { 4 };
+    for Step { op, args, result } in tape.steps() {
+        let level_of = |arg: u32| levels[arg as usize];
+        let last = args.iter().map(|&arg| level_of(arg)).max().unwrap_or(0);
+        let addend = match (op, args) {
+            (Op::Add | Op::Sub, _) => Some(last),
+            (Op::Dot, &[a, _, one, _] | &[_, a, _, one]) if tape.constant(one) == Some(1.0) => Some(level_of(a)),
+            _ => None,
+        };
+        let level = last as usize / 2 + 1;
+        levels[result as usize..][..op.n_results(args.len())].fill(2 * level as u32 + u32::from(addend.is_some()));
+        kinds.resize(kinds.len().max(level + 1), 0);
+        kinds[level] |= 1 << if addend == Some(last) && last % 2 == 1 { LINK } else { op as u32 };
+        work += 6 + args.len() * if op.is_polynomial() { 1 } else { 4 };
     }
-    work / kinds.iter().map(|kinds| kinds.count_ones() as usize).sum::<usize>().max(1)
+    let cost = |kinds: &u64| (kinds << 1).count_ones() as usize * LINKS_IN_A_GROUP + (kinds >> LINK) as usize;
+    LINKS_IN_A_GROUP * work / kinds.iter().map(cost).sum::<usize>().max(1)
 }
 
 fn span(row: usize, width: usize) -> Range<usize> {

@@ -3,14 +3,17 @@
 //! The plain engine gives the values. `at_point` lists the slopes, and leaves out those of a zero that holds all round
 //! the point, such as a branch not taken or a factor that is zero data. That settles most such points.
 //!
-//! A derivative that is still not finite has met a pole, or left the range of floats. `nearby` then follows the graph
-//! along a ray from the point, in `series`, and the derivative is the limit on which several rays agree, or else NaN.
+//! A derivative that is still not finite has met a pole, or left the range of floats. `nearby` then follows the
+//! `region` that this affects along a ray from the point, in `series`. The derivative is the limit on which several
+//! rays agree, or else NaN.
 
 mod at_point;
 mod big;
 mod edges;
 mod nearby;
+mod region;
 mod series;
+mod sparse;
 
 use super::census::{Event, count};
 use super::{Techniques, mix, simplify};
@@ -20,8 +23,8 @@ use crate::plain::Plain;
 use crate::program::Pool;
 use crate::tape::Tape;
 use at_point::AtPoint;
-use edges::{Edges, Number};
 use nearby::Nearby;
+use region::Region;
 
 pub struct Careful<T> {
     plain: Plain<T>,
@@ -58,7 +61,7 @@ impl<T: Real> Careful<T> {
                 if !slopes.is_empty() {
                     self.workspaces.with(AtPoint::default, |work| {
                         work.linearise(tape, all, saved);
-                        self.differentiate(&mut work.edges, all, &seeds, slopes);
+                        self.differentiate(work, all, &seeds, slopes);
                     });
                 }
             });
@@ -79,47 +82,50 @@ impl<T: Real> Careful<T> {
         seeds.enumerate().map(|(k, seed)| (self.end(k, true), seed))
     }
 
-    fn sweep<N: Number>(&self, edges: &mut Edges<N>, seeds: &[T]) {
-        edges.sweep(self.seeded(seeds), self.is_forward());
-    }
-
-    fn differentiate(&self, edges: &mut Edges<f64>, values: &[T], seeds: &[&[T]], slopes: &mut [T]) {
-        // The slopes that need a limit, by row and column, and the outputs that they belong to.
-        let (width, mut open, mut outputs) = (slopes.len() / seeds.len(), Vec::new(), Vec::new());
-        for (row, (seeds, slopes)) in seeds.iter().zip(slopes.chunks_mut(width)).enumerate() {
-            self.sweep(edges, seeds);
-            slopes.iter_mut().enumerate().for_each(|(k, slope)| *slope = T::from_f64(edges.sum(self.end(k, false))));
+    fn differentiate(&self, at: &mut AtPoint, values: &[T], seeds: &[&[T]], slopes: &mut [T]) {
+        let (tape, forward, width) = (self.plain.tape(), self.is_forward(), slopes.len() / seeds.len());
+        let (mut rows, mut region) = (Vec::new(), None);
+        for (&seeds, slopes) in seeds.iter().zip(slopes.chunks_mut(width)) {
+            at.edges.sweep(self.seeded(seeds), forward);
+            for (k, slope) in slopes.iter_mut().enumerate() {
+                *slope = T::from_f64(at.edges.sum(self.end(k, false)).unwrap_or(0.0));
+            }
             if all_finite(slopes) {
                 continue;
             }
-            let (undefined, before) = (edges.undefined(self.is_forward()), open.len());
+            let undefined = at.edges.undefined(forward);
             let has_hope = |&k: &usize| !slopes[k].to_f64().is_finite() && !undefined[self.end(k, false) as usize];
-            open.extend((0..width).filter(has_hope).map(|k| (row, k)));
-            if self.is_forward() {
-                outputs.extend(open[before..].iter().map(|&(_, k)| self.end(k, false)));
-            } else if open.len() > before {
-                outputs.extend(self.seeded(seeds).filter(|&(_, seed)| seed != 0.0).map(|(output, _)| output));
+            let open: Vec<usize> = (0..width).filter(has_hope).collect();
+            if !open.is_empty() {
+                region.get_or_insert_with(|| Region::new(tape)).add_poles(tape, at, forward);
+                rows.push(Row { seeds, slopes, open, inflow: Vec::new() });
             }
         }
-        if open.is_empty() {
-            return;
+        let Some(mut region) = region else { return };
+        region.spread(tape, at);
+        for row in &mut rows {
+            if seeds.len() > 1 {
+                at.edges.sweep(self.seeded(row.seeds), forward);
+            }
+            row.inflow = region.inflow(tape, at, self.seeded(row.seeds), forward);
         }
-        for (&(row, k), limit) in open.iter().zip(self.limits(values, &edges.before(&outputs), seeds, &open)) {
-            slopes[row * width + k] = T::from_f64(limit);
+        let mut limits =
+            self.limits(&rows, |direction| Nearby::new(tape, values, &at.edges.moves, &region, direction)).into_iter();
+        for Row { slopes, open, .. } in rows {
+            open.into_iter().zip(&mut limits).for_each(|(k, limit)| slopes[k] = T::from_f64(limit));
         }
     }
 
-    /// The limits of the `open` slopes, from both sides along two lines through the point.
-    fn limits(&self, values: &[T], wanted: &[bool], seeds: &[&[T]], open: &[(usize, usize)]) -> Vec<f64> {
+    /// The limits of the open slopes, from both sides along two lines through the point.
+    fn limits<'a>(&self, rows: &[Row<T>], along: impl Fn(&dyn Fn(u32) -> f64) -> Nearby<'a, T>) -> Vec<f64> {
         let mut rays: Vec<Vec<Limit>> = Vec::new();
         for (power, sign) in [(1, 1.0), (1, -1.0), (-1, 1.0), (-1, -1.0)] {
             // Of any two inputs, each moves faster along one of the lines.
-            let rate = |i: usize| 1.0 + (mix(mix(0, i as u64), 0) >> 11) as f64 / (1u64 << 53) as f64;
-            let mut nearby = Nearby::new(self.plain.tape(), values, wanted, |i| sign * rate(i).powi(power));
-            let mut limits = Vec::with_capacity(open.len());
-            for of_row in open.chunk_by(|a, b| a.0 == b.0) {
-                self.sweep(&mut nearby.edges, seeds[of_row[0].0]);
-                let sums = of_row.iter().map(|&(_, k)| nearby.edges.sum(self.end(k, false)));
+            let rate = |i: u32| 1.0 + (mix(mix(0, i.into()), 0) >> 11) as f64 / (1u64 << 53) as f64;
+            let (mut nearby, mut limits) = (along(&|i| sign * rate(i).powi(power)), Vec::new());
+            for row in rows {
+                nearby.edges.sweep(row.inflow.iter().copied(), self.is_forward());
+                let sums = row.open.iter().map(|&k| nearby.edges.sum(self.end(k, false)).unwrap_or(0.0.into()));
                 limits.extend(sums.map(|sum| Limit { value: sum.limit(), mirrored: sum.mirrored }));
             }
             if rays.is_empty() && !nearby.directed {
@@ -129,8 +135,17 @@ impl<T: Real> Careful<T> {
             rays.push(limits);
         }
         count(Event::AtPole);
-        (0..open.len()).map(|k| agreed([0, 1, 2, 3].map(|ray| rays[ray][k]))).collect()
+        (0..rays[0].len()).map(|k| agreed([0, 1, 2, 3].map(|ray| rays[ray][k]))).collect()
     }
+}
+
+/// The slopes for one set of seeds, of which those at `open` need a limit.
+struct Row<'a, T> {
+    seeds: &'a [T],
+    slopes: &'a mut [T],
+    open: Vec<usize>,
+    /// The seeds for the sweep of series.
+    inflow: Vec<(u32, f64)>,
 }
 
 #[derive(Clone, Copy)]

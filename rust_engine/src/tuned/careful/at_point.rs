@@ -1,6 +1,6 @@
 //! The slopes of each op at the point, without those of a zero that holds all round the point.
 
-use super::edges::{Edges, top};
+use super::edges::{Edge, Edges, top};
 use crate::lane::Real;
 use crate::op::{Op, match_op};
 use crate::rules;
@@ -10,6 +10,8 @@ use crate::tuned::census::{Event, count};
 #[derive(Default)]
 pub struct AtPoint {
     pub edges: Edges<f64>,
+    /// Where the edges of each op start.
+    starts: Vec<usize>,
     /// For each value, whether it is a sum of squares of zeros, each times something finite. The root of such a value
     /// has a kink, as a norm has at the origin, and takes the middle of it.
     squares: Vec<bool>,
@@ -19,18 +21,24 @@ impl AtPoint {
     /// `values` and `slopes` are those of the plain engine's forward pass.
     pub fn linearise<T: Real>(&mut self, tape: &Tape, values: &[T], mut slopes: &[T]) {
         self.edges.clear(tape.n_inputs() - tape.n_data(), tape.n_values());
+        self.starts.clear();
         self.squares.clear();
         self.squares.resize(tape.n_values(), false);
         for step in tape.steps() {
             let n_saved =
                 if step.op == Op::Logsumexp { step.args.len() } else { usize::from(step.op.arity() == Some(1)) };
             let (saved, first) = (slopes.split_off(..n_saved).expect("the pass saved them"), self.edges.list.len());
+            self.starts.push(first);
             if step.args.iter().any(|&arg| self.edges.moves(arg)) {
                 self.step(step, values, saved);
                 self.squares[step.result as usize] =
                     values[step.result as usize].is_zero() && self.is_square(step, first, values);
             }
         }
+    }
+
+    pub fn edges_of(&self, op: usize) -> &[Edge<f64>] {
+        &self.edges.list[self.starts[op]..self.starts.get(op + 1).copied().unwrap_or(self.edges.list.len())]
     }
 
     /// For an op whose result is 0, and whose edges are those from `first` on.

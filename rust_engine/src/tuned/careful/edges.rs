@@ -2,6 +2,7 @@
 
 use std::ops::{Add, Mul, Neg};
 
+use super::sparse::Sparse;
 use crate::tape::Step;
 
 /// A float, or a series.
@@ -10,8 +11,15 @@ impl<N: Copy + Add<Output = N> + Mul<Output = N> + Neg<Output = N> + From<f64>> 
 
 pub struct Edge<N> {
     pub from: u32,
-    to: u32,
+    pub to: u32,
     pub slope: N,
+}
+
+impl<N> Edge<N> {
+    /// Its ends, in the sense of a sweep.
+    pub fn ends(&self, forward: bool) -> (u32, u32) {
+        if forward { (self.from, self.to) } else { (self.to, self.from) }
+    }
 }
 
 /// Nodes are the tape's values, and then further ones inside ops. All edges into a node precede those out of it.
@@ -19,13 +27,13 @@ pub struct Edges<N> {
     pub list: Vec<Edge<N>>,
     /// For each node, whether it may change near the point. One that does not has no edges, and so passes nothing.
     pub moves: Vec<bool>,
-    /// After a sweep, each node's derivative. `None` is a 0 that no seed reached, which passes nothing either.
-    sums: Vec<Option<N>>,
+    /// After a sweep, each node's derivative. One that no seed reached has none, and passes nothing either.
+    sums: Sparse<N>,
 }
 
 impl<N> Default for Edges<N> {
     fn default() -> Self {
-        Edges { list: Vec::new(), moves: Vec::new(), sums: Vec::new() }
+        Edges { list: Vec::new(), moves: Vec::new(), sums: Sparse::default() }
     }
 }
 
@@ -72,36 +80,26 @@ impl<N: Number> Edges<N> {
     /// Carries the seeds that are not 0 along the edges, forward or backward.
     pub fn sweep(&mut self, seeds: impl Iterator<Item = (u32, f64)>, forward: bool) {
         let sums = &mut self.sums;
-        sums.clear();
-        sums.resize(self.moves.len(), None);
-        let gain = |sum: &mut Option<N>, term: N| *sum = Some(sum.map_or(term, |sum| sum + term));
-        seeds.filter(|&(_, seed)| seed != 0.0).for_each(|(node, seed)| gain(&mut sums[node as usize], N::from(seed)));
+        sums.clear(self.moves.len());
+        seeds.filter(|&(_, seed)| seed != 0.0).for_each(|(node, seed)| sums.put(node, N::from(seed), N::add));
         along(&self.list, forward, |from, to, slope| {
-            if let Some(sum) = sums[from] {
-                gain(&mut sums[to], sum * slope);
+            if let Some(sum) = sums.get(from) {
+                sums.put(to, sum * slope, N::add);
             }
         });
     }
 
-    /// For each node, whether it moves and has a path to one of `ends`.
-    pub fn before(&self, ends: &[u32]) -> Vec<bool> {
-        let mut found = vec![false; self.moves.len()];
-        ends.iter().for_each(|&end| found[end as usize] = self.moves(end));
-        along(&self.list, false, |from, to, _| found[to] |= found[from]);
-        found
-    }
-
-    pub fn sum(&self, node: u32) -> N {
-        self.sums[node as usize].unwrap_or(N::from(0.0))
+    pub fn sum(&self, node: u32) -> Option<N> {
+        self.sums.get(node)
     }
 }
 
 impl Edges<f64> {
     /// For each node, whether the last sweep reached it by way of a slope that is NaN. It then has no limit either.
     pub fn undefined(&self, forward: bool) -> Vec<bool> {
-        let mut undefined = vec![false; self.sums.len()];
+        let mut undefined = vec![false; self.moves.len()];
         along(&self.list, forward, |from, to, slope| {
-            undefined[to] |= undefined[from] || slope.is_nan() && self.sums[from].is_some();
+            undefined[to as usize] |= undefined[from as usize] || slope.is_nan() && self.sum(from).is_some();
         });
         undefined
     }
@@ -109,11 +107,11 @@ impl Edges<f64> {
 
 /// Calls `carry` with the two ends and the slope of each edge, in the order and the sense of a sweep.
 #[inline(always)]
-fn along<N: Copy>(edges: &[Edge<N>], forward: bool, mut carry: impl FnMut(usize, usize, N)) {
+fn along<N: Copy>(edges: &[Edge<N>], forward: bool, mut carry: impl FnMut(u32, u32, N)) {
     if forward {
-        edges.iter().for_each(|edge| carry(edge.from as usize, edge.to as usize, edge.slope));
+        edges.iter().for_each(|edge| carry(edge.from, edge.to, edge.slope));
     } else {
-        edges.iter().rev().for_each(|edge| carry(edge.to as usize, edge.from as usize, edge.slope));
+        edges.iter().rev().for_each(|edge| carry(edge.to, edge.from, edge.slope));
     }
 }
 

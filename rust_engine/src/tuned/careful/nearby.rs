@@ -3,7 +3,9 @@
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use super::edges::{Edges, top};
+use super::region::Region;
 use super::series::Series;
+use super::sparse::Sparse;
 use crate::lane::{Maths, Real};
 use crate::op::Op;
 use crate::tape::{Step, Tape};
@@ -11,33 +13,47 @@ use crate::tape::{Step, Tape};
 pub struct Nearby<'a, T> {
     /// The floats at the point. They take every branch, and say what is exactly 0.
     values: &'a [T],
-    series: Vec<Series>,
-    /// For each value, whether its series tends to its float. It does not where that has left the dtype's range.
-    faithful: Vec<bool>,
+    /// A value that has none here is taken for a constant.
+    known: Sparse<Known>,
     pub edges: Edges<Series>,
     /// Whether a pole or a kink was met, so that another direction might give other limits.
     pub directed: bool,
 }
 
+#[derive(Clone, Copy)]
+struct Known {
+    series: Series,
+    /// Whether it tends to the value's float. It does not where that has left the dtype's range.
+    faithful: bool,
+}
+
 impl<'a, T: Real> Nearby<'a, T> {
-    /// Input `i` moves at the rate `direction(i)`. Only the `wanted` values are followed.
-    pub fn new(tape: &Tape, values: &'a [T], wanted: &[bool], direction: impl Fn(usize) -> f64) -> Self {
-        let mut nearby = Nearby {
-            values,
-            series: values.iter().map(|value| Series::of(value.to_f64())).collect(),
-            faithful: values.iter().map(|value| value.to_f64().is_finite()).collect(),
-            edges: Edges::default(),
-            directed: false,
-        };
-        let n_inputs = tape.n_inputs() - tape.n_data();
-        nearby.edges.clear(n_inputs, tape.n_values());
-        for (i, (x, &finite)) in nearby.series[..n_inputs].iter_mut().zip(&nearby.faithful).enumerate() {
-            *x = if finite { *x + Series::power(direction(i), 1.0) } else { *x * Series::of(direction(i).abs()) };
+    /// `moves` says which values do, and input `i` does so at the rate `direction(i)`.
+    pub fn new(tape: &Tape, values: &'a [T], moves: &[bool], region: &Region, direction: impl Fn(u32) -> f64) -> Self {
+        let mut nearby = Nearby { values, known: Sparse::default(), edges: Edges::default(), directed: false };
+        nearby.known.clear(tape.n_values());
+        nearby.edges.moves = moves[..tape.n_values()].to_vec();
+        for i in (0..tape.n_inputs() as u32).filter(|&i| region.needed[i as usize]) {
+            let Known { series: x, faithful } = nearby.known(i);
+            let series =
+                if faithful { x + Series::power(direction(i), 1.0) } else { x * Series::of(direction(i).abs()) };
+            nearby.learn(i, Known { series, faithful });
         }
         for step @ Step { op, args, result } in tape.steps() {
-            let results = &wanted[result as usize..][..op.n_results(args.len())];
-            if results.contains(&true) && args.iter().any(|&arg| nearby.edges.moves(arg)) {
+            let results = result as usize..result as usize + op.n_results(args.len());
+            let (sloped, needed) = (region.sloped[result as usize], region.needed[results.clone()].contains(&true));
+            if !(sloped || needed) || !moves[result as usize] {
+                continue;
+            }
+            let n_edges = nearby.edges.list.len();
+            let mut stays = !args.iter().any(|&arg| nearby.edges.moves(arg));
+            if !stays {
                 nearby.step(step);
+                stays = needed && results.clone().all(|number| nearby.of(number as u32).is_constant());
+            }
+            nearby.edges.moves[results].fill(!stays);
+            if stays || !sloped {
+                nearby.edges.list.truncate(n_edges);
             }
         }
         nearby.directed |= nearby.edges.list.iter().any(|edge| edge.slope.standard().is_none());
@@ -49,7 +65,16 @@ impl<'a, T: Real> Nearby<'a, T> {
     }
 
     fn of(&self, number: u32) -> Series {
-        self.series[number as usize]
+        self.known(number).series
+    }
+
+    fn known(&self, number: u32) -> Known {
+        let value = self.value(number);
+        self.known.get(number).unwrap_or_else(|| Known { series: Series::of(value), faithful: value.is_finite() })
+    }
+
+    fn learn(&mut self, number: u32, known: Known) {
+        self.known.put(number, known, |_, new| new);
     }
 
     /// The operand of a root or a logarithm. At 0 it may have stepped out of the domain.
@@ -76,7 +101,7 @@ impl<'a, T: Real> Nearby<'a, T> {
 
     fn step(&mut self, step @ Step { op, args, result }: Step) {
         let (first, last, one) = (args[0], args[args.len() - 1], Series::of(1.0));
-        let (a, b, n_edges) = (self.of(first), self.of(last), self.edges.list.len());
+        let (a, b) = (self.of(first), self.of(last));
         let sloped = |this: &mut Self, y: Series, slopes: &[Series]| {
             args.iter().zip(slopes).for_each(|(&arg, &slope)| this.edges.add(arg, result, slope));
             y
@@ -173,15 +198,11 @@ impl<'a, T: Real> Nearby<'a, T> {
             }
         };
         self.settle(result, args, y);
-        if self.of(result).is_constant() {
-            self.edges.list.truncate(n_edges);
-            self.edges.moves[result as usize] = false;
-        }
     }
 
     fn select(&mut self, from: u32, to: u32) {
         self.edges.add(from, to, Series::of(1.0));
-        (self.series[to as usize], self.faithful[to as usize]) = (self.of(from), self.faithful[from as usize]);
+        self.learn(to, self.known(from));
     }
 
     /// Gives a result its series. Where its float is sound the series is made to tend to it, so both have the same zeros.
@@ -191,14 +212,14 @@ impl<'a, T: Real> Nearby<'a, T> {
             let rounded = T::from_f64(standard.to_f64());
             let in_range = standard.is_zero() || T::MIN_NORMAL <= rounded.abs() && rounded.to_f64().is_finite();
             let near = (rounded.to_f64() - value).abs() <= 1e-5 * value.abs();
-            in_range && value.is_finite() && (near || args.iter().all(|&arg| self.faithful[arg as usize]))
+            in_range && value.is_finite() && (near || args.iter().all(|&arg| self.known(arg).faithful))
         });
-        self.faithful[number as usize] = faithful;
-        self.series[number as usize] = match faithful {
+        let series = match faithful {
             true => Series::of(value) + y.deviation(),
             false if value.is_nan() => Series::UNKNOWN,
             false => y,
         };
+        self.learn(number, Known { series, faithful });
     }
 }
 

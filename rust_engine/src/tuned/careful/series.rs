@@ -106,25 +106,16 @@ impl Series {
         }
     }
 
-    fn collected(mut terms: [Term; 4], rest: Order, mirrored: bool) -> Series {
-        let (mut sum, mut n) = (Series { mirrored, ..Series::within(rest) }, 0);
-        loop {
-            let order = terms.iter().fold(Order::NOTHING, |least, term| least.least(term.order));
-            if order.compare(rest).is_ge() {
-                return sum;
-            }
-            let mut factor = Big::ZERO;
-            for term in terms.iter_mut().filter(|term| term.order.compare(order).is_eq()) {
-                factor =
-                    Some(factor + term.factor).filter(|sum| !sum.vanishes_beside(term.factor)).unwrap_or(Big::ZERO);
-                *term = NO_TERM;
-            }
-            match sum.terms.get_mut(n) {
-                _ if factor.is_zero() => {}
-                Some(term) => (*term, n) = (Term { order, factor }, n + 1),
-                None => return Series { rest: order, ..sum },
-            }
-        }
+    fn times(self, by: Term) -> Series {
+        let terms = self.terms.map(|term| Term { order: term.order.plus(by.order), factor: term.factor * by.factor });
+        Series { terms, rest: self.rest.plus(by.order), ..self }
+    }
+
+    /// With a further remainder, which may swallow its terms.
+    fn cut_off_at(self, order: Order) -> Series {
+        let rest = self.rest.least(order);
+        let terms = self.terms.map(|term| if term.order.compare(rest).is_lt() { term } else { NO_TERM });
+        Series { terms, rest, ..self }
     }
 
     fn order(self) -> Order {
@@ -136,9 +127,9 @@ impl Series {
         (!self.terms[0].factor.is_zero()).then_some(self.terms[0].factor.is_negative())
     }
 
-    /// Whether it is exactly the same all round the point.
+    /// Whether it is exactly the same all round the point. `x + |x|` is not, though mirrored it may look so.
     pub fn is_constant(self) -> bool {
-        self.standard().is_some() && self.deviation().order().is_nothing()
+        !self.mirrored && self.standard().is_some() && self.deviation().order().is_nothing()
     }
 
     /// What it tends to, if that is known and finite.
@@ -185,8 +176,10 @@ impl Series {
 
     /// `c[0] + c[1] d + c[2] d² + ...`, for a `d` that vanishes.
     fn polynomial(d: Series, c: [f64; 3]) -> Series {
-        let rest = Series::within(d.order().times(3.0)).like(d);
-        Series::of(c[0]) + Series::of(c[1]) * d + Series::of(c[2]) * d * d + rest
+        if c[0] != 0.0 && c[1] != 0.0 {
+            return Series::of(c[0]) + (d * Series::of(c[1])).cut_off_at(d.order().times(2.0));
+        }
+        Series::of(c[0]) + (d * Series::of(c[1]) + d * d * Series::of(c[2])).cut_off_at(d.order().times(3.0))
     }
 
     /// A smooth function of a bounded series. `f` gives the function's value and first two derivatives at a float.
@@ -252,8 +245,24 @@ impl From<f64> for Series {
 impl Add for Series {
     type Output = Series;
     fn add(self, other: Series) -> Series {
-        let ([a, b], [c, d]) = (self.terms, other.terms);
-        Series::collected([a, b, c, d], self.rest.least(other.rest), self.mirrored || other.mirrored)
+        let (rest, mirrored) = (self.rest.least(other.rest), self.mirrored || other.mirrored);
+        let (mut sum, mut i, mut j, mut n) = (Series { mirrored, ..Series::within(rest) }, 0, 0, 0);
+        loop {
+            let (a, b) = (self.terms.get(i).unwrap_or(&NO_TERM), other.terms.get(j).unwrap_or(&NO_TERM));
+            let first = a.order.compare(b.order);
+            let term = match first {
+                Ordering::Less => *a,
+                Ordering::Greater => *b,
+                Ordering::Equal => Term { factor: a.factor + b.factor, ..*a },
+            };
+            (i, j) = (i + usize::from(first.is_le()), j + usize::from(first.is_ge()));
+            match sum.terms.get_mut(n) {
+                _ if term.order.compare(rest).is_ge() => return sum,
+                _ if first.is_eq() && term.factor.vanishes_beside(a.factor) => {}
+                Some(place) => (*place, n) = (term, n + 1),
+                None => return Series { rest: term.order, ..sum },
+            }
+        }
     }
 }
 
@@ -261,14 +270,13 @@ impl Add for Series {
 impl Mul for Series {
     type Output = Series;
     fn mul(self, other: Series) -> Series {
-        let product = |a: Term, b: Term| Term { order: a.order.plus(b.order), factor: a.factor * b.factor };
-        let ([a, b], [c, d]) = (self.terms, other.terms);
-        let rest = self.rest.plus(other.order()).least(other.rest.plus(self.order()));
-        Series::collected(
-            [product(a, c), product(a, d), product(b, c), product(b, d)],
-            rest,
-            self.mirrored || other.mirrored,
-        )
+        let ([a, b], mirrored) = (other.terms, self.mirrored || other.mirrored);
+        let product = Series { mirrored, ..self.times(a) };
+        if b.order.is_nothing() && other.rest.is_nothing() {
+            return product;
+        }
+        let rest = other.rest.plus(self.order());
+        product + self.times(b).cut_off_at(rest)
     }
 }
 
