@@ -13,6 +13,7 @@ from gradrace.cli import main
 from gradrace.conformance import edge_cases, trial
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "plugin_engine.py"
+BRIEF = ["--timeout", "20"]  # which spares a slow engine the largest graph
 
 
 def check(capsys, engine, *flags):
@@ -35,7 +36,7 @@ def wrong_if(condition):
 
 
 def test_the_example_passes_with_its_conventions_listed(capsys):
-    code, out = check(capsys, EXAMPLE)
+    code, out = check(capsys, EXAMPLE, *BRIEF)
     assert code == 0 and "0 * sqrt(x) at 0: gradient [nan]" in out and "my-autograd passes" in out
 
 
@@ -46,7 +47,7 @@ def test_the_example_as_an_entry_point_fails_only_for_strict(tmp_path, monkeypat
     (info / "entry_points.txt").write_text("[gradrace.engines]\nplug = plugin_engine\n")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    code, out = check(capsys, "plug", "--strict", "--dtype", "float32")
+    code, out = check(capsys, "plug", "--strict", "--dtype", "float32", *BRIEF)
     assert code == 1 and "right on" in out and "my-autograd fails under --strict" in out
 
 
@@ -62,7 +63,7 @@ def test_what_an_engine_declines_is_listed(tmp_path, capsys):
 def test_ops_without_a_rule_are_listed_together(tmp_path, capsys):
     source = EXAMPLE.read_text().replace('"sin", "cos", ', "")
     (tmp_path / "fewer.py").write_text(source)
-    code, out = check(capsys, tmp_path / "fewer.py")
+    code, out = check(capsys, tmp_path / "fewer.py", *BRIEF)
     assert code == 0 and "unsupported: sin, cos (the engine has no rule for the op)" in out
 
 

@@ -100,7 +100,11 @@ TAIL = math.exp(-40)
 #: A function, the point, and its gradient, given the size of an exponent that is over half of the dtype's range.
 SLOPES = {
     "log(sigmoid(x))": lambda e: (lambda x, _: np.log(sigmoid_by_hand(x[0])), [-e], [1]),
-    "a quotient of large numbers": lambda e: (lambda x, _: math.exp(e) * (x[0] / x[1]), [1, math.exp(e)], [1, -math.exp(-e)]),
+    "a quotient of large numbers": lambda e: (
+        lambda x, _: math.exp(e) * (x[0] / x[1]),
+        [1, math.exp(e)],
+        [1, -math.exp(-e)],
+    ),
     "a large input": lambda e: (lambda x, _: np.log(x[0]) * math.exp(-e) * math.exp(e), [math.exp(e)], [math.exp(-e)]),
     "a large slope": lambda e: (lambda x, _: x[0] * math.exp(e) + x[1], [1, 1], [math.exp(e), 1]),
     "softmax, nearly 1": lambda e: (lambda x, _: gr.softmax(x)[0], [40, 0], [TAIL, -TAIL]),
@@ -109,7 +113,11 @@ SLOPES = {
     "a long softmax": lambda e: (lambda x, _: gr.softmax(x)[20], [0] * 20 + [40], [-TAIL] * 20 + [20 * TAIL]),
     "a weighted softmax": lambda e: (lambda x, _: gr.softmax(x) @ [3.0, 5.0], [40, 0], [-2 * TAIL, 2 * TAIL]),
     "softmax, halfway": lambda e: (lambda x, _: gr.softmax(x)[0], [12, 0], np.array([1, -1]) / (2 * math.cosh(6)) ** 2),
-    "softmax at a pole": lambda e: (lambda x, _: gr.softmax(x[:2])[0] + x[2] * x[2] ** 0.5, [40, 0, 0], [TAIL, -TAIL, 0]),
+    "softmax at a pole": lambda e: (
+        lambda x, _: gr.softmax(x[:2])[0] + x[2] * x[2] ** 0.5,
+        [40, 0, 0],
+        [TAIL, -TAIL, 0],
+    ),
     "erf far out": lambda e: (lambda x, _: gr.erf(x[0]) + gr.erfc(x[1]), [1000, -30], [0, 0]),
 }
 

@@ -1,7 +1,6 @@
 """`rust-tuned` with each technique on and off, on each instruction set, and among threads, signals and forks."""
 
 import json
-import os
 import signal
 import subprocess
 import sys

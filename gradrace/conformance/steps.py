@@ -78,6 +78,8 @@ EDGY = [
     *_elementwise("np.log(1 / (1 + np.exp(-{0})))", "np.exp(-np.exp({0}))", "np.exp(-1 / {0} ** 2)"),
     *_elementwise("np.exp(-(abs({0} / (2 + np.sin({1}))) ** 0.75))", "np.where(np.sqrt({0}) > 0.5, {1}, 1)"),
     *_steps("ij->ii", "np.linalg.norm({0}[:, None] - {0}, axis=2)"),
-    *_steps("i,i->", "np.sqrt({0} @ {0} - 2 * ({0} @ {1}) + {1} @ {1} + 1e-30)", "gr.logsumexp(np.log({0} ** 2) + {1})"),
+    *_steps(
+        "i,i->", "np.sqrt({0} @ {0} - 2 * ({0} @ {1}) + {1} @ {1} + 1e-30)", "gr.logsumexp(np.log({0} ** 2) + {1})"
+    ),
     *_steps("i->", "np.exp(np.sum(np.log(abs({0}))))", "1 / np.sum(1 / {0} ** 2)"),
 ]

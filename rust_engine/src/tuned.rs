@@ -1,12 +1,14 @@
 //! The engine `rust-tuned`. docs/speed.md tells how it gets its speed.
 //!
-//! `simplify` shortens the tape. A batch then runs with a point in each place of a vector. One point runs `wide`,
-//! with an op in each place, or `narrow`, as machine code. Each is compiled when it is first called for.
-//! A point at which they give a NaN or an infinity runs again, in `careful`.
+//! `simplify` shortens the tape, and `fast` runs it. A batch has a point in each place of a vector. One point runs
+//! `wide`, with an op in each place, or `narrow`, as machine code.
+//!
+//! A point at which those give a NaN or an infinity runs again with all their guards, and failing that in `careful`.
 
 mod batch;
 mod careful;
 mod census;
+mod fast;
 mod flow;
 mod memory;
 #[cfg(target_arch = "x86_64")]
@@ -24,24 +26,15 @@ use once_cell::race::OnceBox;
 
 use crate::lane::all_finite;
 use crate::mapping::{Goal, Mapping, Rows, Widths};
-use crate::op::Op;
 use crate::program::Program;
 use crate::simd::{Element, Isa, Simd, WithSimd};
-use crate::tape::{Step, Tape};
+use crate::tape::Tape;
 use batch::Batch;
 use careful::Careful;
 pub use census::census;
 use census::{Event, count};
-use flow::{Flow, Style};
+use fast::Fast;
 pub use techniques::Techniques;
-use wide::Wide;
-
-/// Past this many operands, one point is interpreted: the others' places would not fit their words.
-const MOST_OPERANDS: usize = 1 << 23;
-
-/// The `work_in_a_group` that pays for a dispatch and a trip through memory, against each other way to run a point.
-const WORK_TO_BEAT_JIT: usize = 128;
-const WORK_TO_BEAT_SCALARS: usize = 40;
 
 pub fn compile<T: Element>(tape: Tape, isa: Isa) -> Box<dyn Program<T>> {
     compile_with(tape, isa, Techniques::ALL)
@@ -59,8 +52,8 @@ pub fn mapping<T: Element>(tape: Tape, goal: Goal, isa: Isa, on: Techniques) -> 
 
         fn call<S: Simd, const K: usize>(self, simd: S) -> Self::Output {
             let Compile(written, goal, on, _) = self;
-            let (tape, (batch, single, guarded, careful)) = (simplify::simplify::<T>(&written, on), Default::default());
-            Box::new(Tuned::<S, T, K> { simd, written, tape, goal, on, batch, single, guarded, careful })
+            let fast = Fast::<S, T, K>::new(simd, simplify::simplify::<T>(&written, on), goal, on);
+            Box::new(Tuned { written, goal, fast, guarded: OnceBox::new(), careful: OnceBox::new() })
         }
     }
 
@@ -72,44 +65,30 @@ trait Single<T>: Send + Sync {
     fn run_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]);
 }
 
-/// Threads that first call at the same time each compile, and none waits: in a forked child it would wait for ever.
 struct Tuned<S: Simd, T: Element, const K: usize> {
-    simd: S,
     written: Tape,
-    /// The same, simplified.
-    tape: Tape,
     goal: Goal,
-    on: Techniques,
-    batch: OnceBox<Batch<S, T, K>>,
-    single: OnceBox<Option<Box<dyn Single<T>>>>,
-    guarded: OnceBox<Option<Batch<S, T, K>>>,
+    fast: Fast<S, T, K>,
+    /// Much faster than `careful`, and enough for a branch not taken, which most points of a graph may have.
+    guarded: OnceBox<Option<Fast<S, T, K>>>,
     careful: OnceBox<Careful<T>>,
 }
 
 impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
-    fn flow(&self, style: Style) -> Flow {
-        Flow::new::<T>(&self.tape, self.goal, style)
-    }
-
-    fn batch(&self) -> &Batch<S, T, K> {
-        let style = if self.on.tiles { Style::Mixed } else { Style::Early };
-        self.batch.get_or_init(|| Box::new(Batch::new(self.simd, &self.flow(style), self.on)))
-    }
-
-    /// A batch that drops every slope in a branch not taken or under a seed of 0, if the graph has either. It is much
-    /// faster than `careful`, and many points of a batch may need it.
-    fn guarded(&self) -> Option<&Batch<S, T, K>> {
-        let selects = || self.tape.ops().any(|(op, _)| matches!(op, Op::Where | Op::Maximum | Op::Minimum));
-        let compile = || {
-            let seeded = matches!(self.goal, Goal::Weighted | Goal::Pullback);
-            let helps = seeded || self.goal == Goal::Gradient && selects();
-            Box::new(helps.then(|| Batch::new(self.simd, &self.flow(Style::Guarded), self.on)))
-        };
-        self.guarded.get_or_init(compile).as_ref()
+    fn guarded(&self) -> Option<&Fast<S, T, K>> {
+        self.guarded.get_or_init(|| Box::new(self.fast.with_all_guards())).as_ref()
     }
 
     fn careful(&self) -> &Careful<T> {
         self.careful.get_or_init(|| Box::new(Careful::new(&self.written, self.goal)))
+    }
+
+    #[cold]
+    fn mend_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]) {
+        if self.guarded().is_some_and(|guarded| guarded.run_one(parts, values, slopes)) {
+            return count(Event::WithGuards);
+        }
+        self.careful().run(1, &parts.concat(), values, slopes);
     }
 
     /// Runs the points that have a result which is not finite again. The others keep their bits.
@@ -117,7 +96,7 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
     fn mend(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
         let widths = self.widths();
         let mut spoilt: Vec<usize> = (0..n).collect();
-        for guarded in [self.guarded(), None].into_iter().skip(usize::from(self.guarded().is_none())) {
+        for guarded in self.guarded().map(Some).into_iter().chain([None]) {
             spoilt.retain(|&i| {
                 !all_finite(&values[span(i, widths.values)]) || !all_finite(&slopes[span(i, widths.slopes)])
             });
@@ -126,7 +105,7 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
                 let [mut ys, mut gs] = [widths.values, widths.slopes].map(|width| vec![T::default(); n * width]);
                 if let Some(guarded) = guarded {
                     count(Event::WithGuards);
-                    guarded.run(n, &[Rows { numbers, width: widths.point }], &mut ys, &mut gs);
+                    guarded.batch().run(n, &[Rows { numbers, width: widths.point }], &mut ys, &mut gs);
                 } else {
                     self.careful().run(n, numbers, &mut ys, &mut gs);
                 }
@@ -162,90 +141,34 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
         }
         sums
     }
-
-    fn compile_single(&self) -> Option<Box<dyn Single<T>>> {
-        let (tape, on) = (&self.tape, self.on);
-        if tape.n_operands() + tape.n_leaves() + tape.outputs().len() > MOST_OPERANDS {
-            return None;
-        }
-        #[cfg(target_arch = "x86_64")]
-        let jit = self.simd.as_avx2().filter(|_| on.jit);
-        #[cfg(not(target_arch = "x86_64"))]
-        let jit = None::<()>;
-        let least = if jit.is_some() { WORK_TO_BEAT_JIT } else { WORK_TO_BEAT_SCALARS };
-        if on.wide && (!on.choose || work_in_a_group(tape) > least) {
-            return Some(Box::new(Wide::<S, T, 1>::new(self.simd, &self.flow(Style::Late), on)));
-        }
-        #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = jit {
-            return Some(Box::new(narrow::Narrow::new(avx2, &self.flow(Style::Early))?));
-        }
-        None
-    }
 }
 
 impl<S: Simd, T: Element, const K: usize> Mapping<T> for Tuned<S, T, K> {
     fn widths(&self) -> Widths {
-        self.goal.widths(&self.tape)
+        self.goal.widths(&self.written)
     }
 
     fn block(&self) -> usize {
-        self.batch(); // compiles it now, before several threads would
+        self.fast.batch(); // compiles it now, before several threads would
         Batch::<S, T, K>::BLOCK
     }
 
     fn run_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]) {
-        match self.single.get_or_init(|| Box::new(self.compile_single())) {
-            Some(single) => single.run_one(parts, values, slopes),
-            None => self.batch().run_one(parts, values, slopes),
-        }
-        let finite = self.simd.vectorize(
-            #[inline(always)]
-            || all_finite(values) & all_finite(slopes),
-        );
-        if !finite {
-            self.careful().run(1, &parts.concat(), values, slopes);
+        if !self.fast.run_one(parts, values, slopes) {
+            self.mend_one(parts, values, slopes);
         }
     }
 
     fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
-        if !self.batch().run(n, parts, values, slopes) {
+        if !self.fast.batch().run(n, parts, values, slopes) {
             self.mend(n, parts, values, slopes);
         }
     }
 
     fn total(&self, n: usize, parts: &[Rows<T>]) -> Vec<f64> {
-        let sums = self.batch().total(n, parts);
+        let sums = self.fast.batch().total(n, parts);
         if all_finite(&sums) { sums } else { self.mended_total(n, parts) }
     }
-}
-
-/// The work in an average group: the ops of one kind on one level, which `wide` runs after one dispatch.
-///
-/// The links of a running total, as `+=` in a loop makes, each have a level. But they follow each other with no
-/// dispatch, so they count for less.
-fn work_in_a_group(tape: &Tape) -> usize {
-    const LINK: u32 = 63;
-    const LINKS_IN_A_GROUP: usize = 6;
-    const { assert!(Op::ALL.len() <= LINK as usize) };
-    // Twice a value's level, and 1 more if it adds something to another.
-    let (mut levels, mut kinds, mut work) = (vec![0u32; tape.n_values()], vec![0u64], 0);
-    for Step { op, args, result } in tape.steps() {
-        let level_of = |arg: u32| levels[arg as usize];
-        let last = args.iter().map(|&arg| level_of(arg)).max().unwrap_or(0);
-        let addend = match (op, args) {
-            (Op::Add | Op::Sub, _) => Some(last),
-            (Op::Dot, &[a, _, one, _] | &[_, a, _, one]) if tape.constant(one) == Some(1.0) => Some(level_of(a)),
-            _ => None,
-        };
-        let level = last as usize / 2 + 1;
-        levels[result as usize..][..op.n_results(args.len())].fill(2 * level as u32 + u32::from(addend.is_some()));
-        kinds.resize(kinds.len().max(level + 1), 0);
-        kinds[level] |= 1 << if addend == Some(last) && last % 2 == 1 { LINK } else { op as u32 };
-        work += 6 + args.len() * if op.is_polynomial() { 1 } else { 4 };
-    }
-    let cost = |kinds: &u64| (kinds << 1).count_ones() as usize * LINKS_IN_A_GROUP + (kinds >> LINK) as usize;
-    LINKS_IN_A_GROUP * work / kinds.iter().map(cost).sum::<usize>().max(1)
 }
 
 fn span(row: usize, width: usize) -> Range<usize> {

@@ -74,7 +74,9 @@ def main():
                 for seed in found[: max(0, args.show - len(failing))]:
                     show_shrunk(seed)
                 failing, tally, census = failing + found, tally + counted, census + occurred
-            print(f"{tally.programs:,} programs, {len(failing):,} failing, {time.monotonic() - start:.0f} s", flush=True)
+            print(
+                f"{tally.programs:,} programs, {len(failing):,} failing, {time.monotonic() - start:.0f} s", flush=True
+            )
 
     for name in _rust.census():
         print(f"{census[name]:>15,}  {name}")

@@ -115,7 +115,9 @@ class Judge:
 
     def near(self, got, want, spread=1):
         floor = 4 * float(np.finfo(self.dtype).smallest_normal)
-        return np.isfinite(want) & (np.abs(got - want) <= CLOSE[self.dtype] * np.abs(want) + floor + spread * self.noise)
+        return np.isfinite(want) & (
+            np.abs(got - want) <= CLOSE[self.dtype] * np.abs(want) + floor + spread * self.noise
+        )
 
     @np.errstate(all="ignore")
     def fault(self, got, tally):

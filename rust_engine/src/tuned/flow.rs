@@ -50,8 +50,15 @@ pub enum Style {
     Early,
     /// Early, but for those that come in a burst, and those of a matrix product, which then make another.
     Mixed,
-    /// Early, with a guard on every slope in a branch, or under a seed.
-    Guarded,
+}
+
+/// Which slopes are set to 0 in a branch not taken.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Guards {
+    /// Those near a risky op.
+    Likely,
+    /// Every one, and those under a seed of 0 too.
+    All,
 }
 
 /// The index of the constant -0, which changes nothing that it is added to, not even a zero's sign.
@@ -82,7 +89,7 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn new<T: Real>(tape: &Tape, goal: Goal, style: Style) -> Flow {
+    pub fn new<T: Real>(tape: &Tape, goal: Goal, style: Style, guards: Guards) -> Flow {
         let (n_inputs, n) = (goal.widths(tape).point, goal.widths(tape).point as u32);
         let mut flow = Flow {
             nodes: with_room(3 * tape.n_values()),
@@ -97,7 +104,7 @@ impl Flow {
         };
         flow.nodes.resize(n_inputs, Node { kind: Kind::Input, start: 0, len: 0 });
         [0.0, 1.0, -1.0, -0.0].into_iter().for_each(|c| _ = flow.new_constant(c));
-        differentiate::differentiate::<T>(flow, tape, goal, style)
+        differentiate::differentiate::<T>(flow, tape, goal, style, guards)
     }
 
     pub fn len(&self) -> usize {

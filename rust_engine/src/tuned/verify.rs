@@ -166,3 +166,42 @@ pub fn must_be_apart(row: Range<usize>, operands: &[u32], width: usize) {
     let overlaps = |&first: &u32| (first as usize) < row.end && row.start < first as usize + width;
     assert!(!operands.iter().any(overlaps), "the row {row:?} overlaps an operand");
 }
+
+/// For the tests of each verifier.
+#[cfg(test)]
+pub mod trial {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+    use crate::mapping::Goal;
+    use crate::tape::Tape;
+    use crate::tuned::flow::{Guards, Style};
+
+    /// `logsumexp(tanh(A x), x @ x)`, for a constant matrix of five rows and four columns.
+    pub fn flow(style: Style) -> Flow {
+        let (mut opcodes, mut offsets, mut operands) = (Vec::new(), vec![0], Vec::new());
+        let mut push = |op: Op, args: Vec<u32>| {
+            opcodes.push(op as u8);
+            operands.extend(args);
+            offsets.push(operands.len() as u32);
+            23 + opcodes.len() as u32
+        };
+        let dots: Vec<u32> = (1..6).map(|row| push(Op::Dot, (4 * row..4 * row + 4).chain(0..4).collect())).collect();
+        let mut terms: Vec<u32> = dots.into_iter().map(|dot| push(Op::Tanh, vec![dot])).collect();
+        terms.push(push(Op::Dot, (0..4).chain(0..4).collect()));
+        let output = push(Op::Logsumexp, terms);
+        let tape = Tape::new(4, (2..22).map(f64::from).collect(), &opcodes, offsets, operands, output).unwrap();
+        Flow::new::<f64>(&tape, Goal::Gradient, style, Guards::Likely)
+    }
+
+    /// The positions in the code at which `verify` lets `spoil` pass. It must pass the code as it is.
+    pub fn unnoticed<W: Copy>(code: &[W], spoil: impl Fn(W) -> W, mut verify: impl FnMut(Vec<W>)) -> Vec<usize> {
+        verify(code.to_vec());
+        let passes = |&at: &usize| {
+            let mut code = code.to_vec();
+            code[at] = spoil(code[at]);
+            catch_unwind(AssertUnwindSafe(|| verify(code))).is_ok()
+        };
+        (0..code.len()).filter(passes).collect()
+    }
+}

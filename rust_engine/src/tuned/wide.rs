@@ -110,7 +110,7 @@ mod tests {
     use crate::plain::Plain;
     use crate::program::Program;
     use crate::tape::Tape;
-    use crate::tuned::flow::Style;
+    use crate::tuned::flow::{Guards, Style};
 
     /// The logsumexp of `softmax(tanh(A B), axis=1) * A`, for square matrices of inputs.
     fn tape(n: u32) -> Tape {
@@ -140,7 +140,7 @@ mod tests {
             let x: Vec<f64> = (0..size).map(|k| (k as f64 * 0.618_033_988_7).fract() - 0.4).collect();
             let wide = Wide::<_, f64, K>::new(
                 Fallback::new(),
-                &Flow::new::<f64>(&tape, Goal::Gradient, Style::Late),
+                &Flow::new::<f64>(&tape, Goal::Gradient, Style::Late, Guards::Likely),
                 Techniques::ALL,
             );
             let (mut got, mut expected) = (vec![0.0; size], vec![0.0; size]);

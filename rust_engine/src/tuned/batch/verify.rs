@@ -107,3 +107,18 @@ impl<T: Real> Machine<'_, T> {
         sums.into_iter().for_each(|y| self.store(y));
     }
 }
+
+#[test]
+fn any_wrong_word_is_noticed() {
+    use crate::tuned::verify::trial;
+    let flow = trial::flow(flow::Style::Mixed);
+    let mut code = super::lower::lower::<f64>(&flow, crate::tuned::Techniques::ALL);
+    let words = code.words.clone();
+    for step in [1, 1000] {
+        let check = |words| {
+            code.words = words;
+            verify(&code, &flow)
+        };
+        assert_eq!(trial::unnoticed(&words, |word| word + step, check), [0; 0]);
+    }
+}

@@ -6,7 +6,7 @@ mod gates;
 mod softmax;
 mod tangents;
 
-use super::{Flow, Kind, Style};
+use super::{Flow, Guards, Kind, Style};
 use crate::lane::Real;
 use crate::mapping::Goal;
 use crate::op::Op;
@@ -27,7 +27,7 @@ const RISK_REACH: u8 = 3;
 const EXPOSED: u8 = 1;
 
 /// Adds the passes to a flow that has its inputs and its own constants.
-pub fn differentiate<T: Real>(mut flow: Flow, tape: &Tape, goal: Goal, style: Style) -> Flow {
+pub fn differentiate<T: Real>(mut flow: Flow, tape: &Tape, goal: Goal, style: Style, guards: Guards) -> Flow {
     let (n_inputs, seeds) = (tape.n_inputs() - tape.n_data(), tape.n_inputs() as u32..flow.n_inputs as u32);
     let mut values = filled(Value::default(), tape.n_values());
     for (i, value) in values[..tape.n_inputs()].iter_mut().enumerate() {
@@ -38,8 +38,17 @@ pub fn differentiate<T: Real>(mut flow: Flow, tape: &Tape, goal: Goal, style: St
     }
 
     let (gates, round) = (Gates::new(&flow), |c| T::from_f64(c).to_f64());
-    let mut builder =
-        Builder { flow, values, terms: Vec::new(), gates, tested: Vec::new(), shares: Vec::new(), style, round };
+    let mut builder = Builder {
+        flow,
+        values,
+        terms: Vec::new(),
+        gates,
+        tested: Vec::new(),
+        shares: Vec::new(),
+        style,
+        guards,
+        round,
+    };
     tape.steps().for_each(|step| builder.forward(step));
     let mut results: Vec<u32> = tape.outputs().iter().map(|&output| builder.node(output)).collect();
     if goal != Goal::Tangents {
@@ -96,6 +105,7 @@ struct Builder {
     /// Room for the terms of one softmax.
     shares: Vec<softmax::Share>,
     style: Style,
+    guards: Guards,
     round: fn(f64) -> f64,
 }
 
@@ -186,7 +196,7 @@ impl Builder {
         }
         self.terms = vec![[0; 2]; end as usize];
         for (&output, seed) in outputs.iter().zip(seeds) {
-            let gated = self.style == Style::Guarded && seed != self.flow.one;
+            let gated = self.guards == Guards::All && seed != self.flow.one;
             let gate = if gated { self.gates.within(OPEN, Test::Nonzero(seed)) } else { OPEN };
             self.gain(output, seed, self.flow.one, gate);
         }
@@ -255,7 +265,7 @@ impl Builder {
     /// Gives operand `k` of a selection its part of the adjoint.
     fn pass(&mut self, step: Step, k: usize, part: u32, gate: Gate) {
         let Value { active, risk, .. } = self.values[step.args[k] as usize];
-        let gated = active && (risk > 0 || self.style == Style::Guarded);
+        let gated = active && (risk > 0 || self.guards == Guards::All);
         let gate = if gated { self.gates.within(gate, self.selects(step, k)) } else { gate };
         self.gain(step.args[k], part, self.flow.one, gate);
     }
@@ -269,7 +279,7 @@ impl Builder {
         if g == zero {
             return;
         }
-        let (always, wary) = (self.style == Style::Guarded, gate != OPEN && risk > EXPOSED && args.len() <= 4);
+        let (always, wary) = (self.guards == Guards::All, gate != OPEN && risk > EXPOSED && args.len() <= 4);
         let matrix = self.style == Style::Mixed && args.len() >= 8;
         let share = |this: &mut Self, to: u32, g: u32, slope: u32, risky: bool| {
             let guard = (always || wary && risky) && this.values[to as usize].active;

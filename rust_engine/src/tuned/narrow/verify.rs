@@ -171,3 +171,16 @@ impl Machine<'_> {
         self.registers[..results.len()].copy_from_slice(&results);
     }
 }
+
+#[test]
+fn any_wrong_byte_is_noticed() {
+    use crate::tuned::verify::trial;
+    let flow = trial::flow(crate::tuned::flow::Style::Early);
+    let mut code = super::translate::translate(&flow, 8, 4, address::<f64>);
+    let bytes = code.bytes.clone();
+    let check = |bytes| {
+        code.bytes = bytes;
+        verify::<f64>(&code, &flow, 4)
+    };
+    assert_eq!(trial::unnoticed(&bytes, |byte| !byte, check), [0; 0]);
+}

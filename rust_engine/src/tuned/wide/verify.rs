@@ -152,3 +152,17 @@ impl Machine<'_> {
         self.store_scalar(results.pop().unwrap_or(Token::JUNK));
     }
 }
+
+#[test]
+fn any_word_that_leaves_the_workspace_is_noticed() {
+    use crate::tuned::verify::trial;
+    let flow = trial::flow(flow::Style::Late);
+    let mut code = super::schedule::schedule(&flow, 4, crate::tuned::Techniques::ALL).finish::<f64>();
+    let words = code.words.clone();
+    let check = |words| {
+        code.words = words;
+        verify(&code, &flow, 4)
+    };
+    // A header has an `n` and an `m` even where its kind reads neither, and they are 0 then.
+    assert!(trial::unnoticed(&words, |word| word + 1000, check).iter().all(|&at| words[at] == 0));
+}

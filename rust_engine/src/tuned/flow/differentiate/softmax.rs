@@ -1,7 +1,7 @@
 //! A softmax's Jacobian is symmetric, so both modes do the same: derivative `k` becomes `y[k] * (g[k] - mean)`, where
 //! the mean of the `g` is weighted by the results `y`.
 
-use super::{Builder, Flow, Kind, Step, Style};
+use super::{Builder, Flow, Guards, Kind, Step};
 
 /// Two nodes: a result, and the derivative that goes with it.
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ impl Builder {
         }
         shares.reverse();
         if let Some(gate) = gate {
-            if self.style == Style::Guarded {
+            if self.guards == Guards::All {
                 shares.iter_mut().for_each(|share| share.y = self.guarded(gate, share.y));
             }
             centre(&mut self.flow, &mut shares);
