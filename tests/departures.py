@@ -1,4 +1,5 @@
-"""The edge cases on which an outside library's idiomatic ops follow another convention than ours."""
+"""The edge cases on which an outside library's idiomatic ops follow another convention than ours, and those on which
+our plain engines fall short of `rust-tuned`."""
 
 _TORCH_AND_JAX = [
     # The slope comes from the rounded result, as y(1 - y), y + 1 or 1 - y², so it is 0 far out in a tail.
@@ -104,3 +105,18 @@ DEPARTURES = {
     # As torch, but that tanh keeps its tail and maximum multiplies the adjoint by a mask.
     "autograd": [*(name for name in _TORCH_AND_JAX if name != "tanh(x) at 20"), "sqrt(maximum(x, 0)) at -1"],
 }
+
+#: The cases of test_poles.py. A plain engine has one rule, that an op whose adjoint is 0 contributes nothing.
+PLAIN_AT_POLES = [
+    # An infinite adjoint times a slope of 0, or two that cancel, is NaN.
+    *("zero data over a parameter", "zero data under a root", "zero data in a dot product"),
+    *("x - x", "x + -x", "a root less itself", "a 3-norm", "a norm by hand"),
+    *("slopes that cancel", "the logarithm of a tail"),
+    # An adjoint that is 0 at this point alone drops its path.
+    *("a root, squared", "the same in a branch", "the same under a maximum", "the same from above"),
+    *("the cosine of a root", "a root of a power", "terms that cancel outside the domain", "a zero constant"),
+    *("a product through logarithms", "parallel resistors", "a weight of zero", "the same in a softmax"),
+    *("odds", "a Hill curve", "a softplus by hand", "an infinite slope", "a limit for each direction"),
+    # So does the guard that the tracer puts in a norm.
+    *("the norm of a root", "a cusp"),
+]

@@ -6,6 +6,7 @@ from random import Random
 
 import numpy as np
 import pytest
+from departures import PLAIN_AT_POLES
 from mpmath.ctx_mp import MPContext
 from ways import every_way, gradients, tuned
 
@@ -34,7 +35,6 @@ CASES = {
     "a power of a norm": (lambda x, t: norm(x) ** 1.5, [0, 0], [], [0, 0]),
     "a standard deviation": (lambda x, t: x.std() + x[0], [2, 2, 2], [], [1, 0, 0]),
     "a distance to data": (lambda x, t: norm(x - t) + x[1], [1, 2], [1, 2], [0, 1]),
-    "a norm whose squares underflow": (lambda x, t: norm(x * 1e-30 * 1e-5) * 1e35, [3, 4], [], [0.6, 0.8]),
     "the norm of a root": (lambda x, t: norm(np.sqrt(x)) ** 2, [0], [], [1]),
     # A computed zero gives the limit.
     "a root, squared": (lambda x, t: np.sqrt(x[0]) ** 2, [0], [], [1]),
@@ -80,9 +80,12 @@ def test_cases_by_every_method(name, dtype):
 
 
 @pytest.mark.parametrize("engine", ["c", "rust", "python-indexed"])
-def test_norms_take_the_middle_on_plain_engines_too(engine):
-    f = gr.value_and_grad(lambda x: norm(x - 2) + x.std() + x[0], engine=engine)
-    assert f([2.0, 2.0])[1].tolist() == [1, 0]
+def test_plain_engines_depart_just_where_it_is_listed(engine):
+    def departs(fn, x, data, true):
+        f = gr.compile(gr.trace(lambda x, data: fn(x, data[:-1]), len(x), len(data) + 1), engine)
+        return not np.allclose(f(x, [*data, 1])[1], true, equal_nan=True)
+
+    assert {name for name, case in CASES.items() if departs(*case)} == set(PLAIN_AT_POLES)
 
 
 @every_way

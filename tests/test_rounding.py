@@ -106,6 +106,7 @@ SLOPES = {
         [1, -math.exp(-e)],
     ),
     "a large input": lambda e: (lambda x, _: np.log(x[0]) * math.exp(-e) * math.exp(e), [math.exp(e)], [math.exp(-e)]),
+    "a tiny norm": lambda e: (lambda x, _: np.linalg.norm(x * math.exp(-e)) * math.exp(e), [3, 4], [0.6, 0.8]),
     "a large slope": lambda e: (lambda x, _: x[0] * math.exp(e) + x[1], [1, 1], [math.exp(e), 1]),
     "softmax, nearly 1": lambda e: (lambda x, _: gr.softmax(x)[0], [40, 0], [TAIL, -TAIL]),
     "softmax, nearly 0": lambda e: (lambda x, _: gr.softmax(x)[1], [40, 0], [-TAIL, TAIL]),

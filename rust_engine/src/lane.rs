@@ -87,9 +87,10 @@ pub trait Real: Maths<Real = Self, Mask = bool> + Default + PartialOrd + Send + 
     fn fused_mul_add(self, b: Self, c: Self) -> Self;
 }
 
+/// Not by comparing with infinity, which compiles to an instruction that valgrind gets wrong for a NaN.
 #[inline(always)]
 pub fn all_finite<T: Real>(numbers: &[T]) -> bool {
-    numbers.iter().fold(true, |all, &number| all & number.abs().less(number.constant(f64::INFINITY)))
+    numbers.iter().fold(true, |all, &number| all & (number * number.constant(0.0)).is_zero())
 }
 
 // The standard library has no stable erf, but links the libm that does.

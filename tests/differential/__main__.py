@@ -59,6 +59,7 @@ def main():
     parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="of the first (default: any)")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes; 0 runs in this one")
     parser.add_argument("--show", type=int, default=3, help="how many failing programs to shrink (default: 3)")
+    parser.add_argument("--census", action="store_true", help="list the count of every rewrite and instruction")
     args = parser.parse_args()
     minutes = args.minutes or (5 if args.programs is None else float("inf"))
     get_context("forkserver").set_forkserver_preload(["differential.comparing", "differential.__main__"])
@@ -78,7 +79,9 @@ def main():
                 f"{tally.programs:,} programs, {len(failing):,} failing, {time.monotonic() - start:.0f} s", flush=True
             )
 
-    for name in _rust.census():
+    rarest = sorted(_rust.census(), key=census.__getitem__)
+    print("Rewrites and instructions:" if args.census else "The rarest rewrites and instructions:")
+    for name in _rust.census() if args.census else rarest[:5]:
         print(f"{census[name]:>15,}  {name}")
     print(f"{tally.numbers:,} numbers, of which {tally.excused:,} differ by rounding or the plain engine's fault.")
     print(f"Failing seeds: {', '.join(map(str, failing[:50]))}" if failing else "No disagreement.")
