@@ -111,12 +111,13 @@ PLAIN_AT_POLES = [
     # An infinite adjoint times a slope of 0, or two that cancel, is NaN.
     *("zero data over a parameter", "zero data under a root", "zero data in a dot product"),
     *("x - x", "x + -x", "a root less itself", "a 3-norm", "a norm by hand"),
-    *("slopes that cancel", "the logarithm of a tail"),
+    *("slopes that cancel", "the logarithm of a tail", "terms of two orders", "a tie under a root"),
     # An adjoint that is 0 at this point alone drops its path.
     *("a root, squared", "the same in a branch", "the same under a maximum", "the same from above"),
     *("the cosine of a root", "a root of a power", "terms that cancel outside the domain", "a zero constant"),
     *("a product through logarithms", "parallel resistors", "a weight of zero", "the same in a softmax"),
-    *("odds", "a Hill curve", "a softplus by hand", "an infinite slope", "a limit for each direction"),
+    *("odds", "a Hill curve", "a softplus by hand", "an infinite slope"),
+    *("a state that cannot be reached", "a kink after a pole", "a smooth term beside a pole"),
     # So does the guard that the tracer puts in a norm.
     *("the norm of a root", "a cusp"),
 ]

@@ -1,6 +1,7 @@
 """The quick run of the differential tests, and proof that they can fail."""
 
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -17,8 +18,8 @@ PROGRAMS = 1500
 @pytest.fixture(scope="module")
 def run():
     tally, before = Tally(), Counter(_rust.census())
-    faults = {seed: how for seed in range(PROGRAMS) if (how := disagreement(draw(seed), seed, tally))}
-    return faults, tally, Counter(_rust.census()) - before
+    faults = ((seed, how) for seed in range(PROGRAMS) if (how := disagreement(draw(seed), seed, tally)))
+    return dict(islice(faults, 3)), tally, Counter(_rust.census()) - before
 
 
 def test_no_program_disagrees(run):

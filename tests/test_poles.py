@@ -27,6 +27,9 @@ CASES = {
     "x - x": (lambda x, t: np.sqrt(np.sin(x[0]) - np.sin(x[0])) + x[0], [3], [], [1]),
     "x + -x": (lambda x, t: np.sqrt(x[0] + -x[0]) + x[0], [3], [], [1]),
     "a root less itself": (lambda x, t: np.sqrt(x[0]) - np.sqrt(x[0]) + x[0], [0], [], [1]),
+    "a parameter over zero data": (lambda p, t: 1 / (1 + (p[0] / t[0]) ** p[1]), [1.5, 0.3], [0], [0, 0]),
+    "zero data to a power": (lambda p, t: np.exp(-(t[0] ** -p[0])), [1.5], [0], [0]),
+    "zero data beside a pole": (lambda x, t: 1 / (1 / x[0] + 2 / t[0]), [0], [0], [0]),
     "an infinite bound": (lambda p, t: gr.erf((t[0] - p[0]) / p[1]) + p[0], [1, 2], [inf], [1, 0]),
     # Norms take the middle of their kink.
     "a norm": (lambda x, t: norm(x) + x[0], [0, 0], [], [1, 0]),
@@ -51,8 +54,19 @@ CASES = {
     "a weight of zero": (lambda w, t: gr.logsumexp(np.log(w) + t), [0, 1], [1, 0], [math.e, 1]),
     "the same in a softmax": (lambda w, t: gr.softmax(np.log(w))[0], [0, 2], [], [0.5, 0]),
     "odds": (lambda p, t: gr.sigmoid(np.log(p[0]) - np.log1p(-p[0])), [1], [], [1]),
+    "a state that cannot be reached": (
+        lambda p, t: np.logaddexp(np.logaddexp(np.log(t[0] * p[0]), np.log(1 - p[0])), p[1]),
+        [1, 0],
+        [0],
+        [-1, 1],
+    ),
+    "a kink after a pole": (lambda x, t: abs(np.logaddexp(1.5 * x[0], np.log(x[0]))), [0], [], [2.5]),
+    "two shorted resistors": (lambda r, t: 1 / (1 / r[0] + 1 / r[1]), [0, 0], [], [0, 0]),
+    "terms of two orders": (lambda x, t: (x[0] ** 3 + x[1]) ** (1 / 3), [0, 0], [], [1, inf]),
+    "a tie under a root": (lambda x, t: np.sqrt(np.minimum(x[0], x[1] ** 2)), [0, 0], [], [0, 0]),
     "a Hill curve": (lambda p, t: 1 / (1 + (t[0] / p[0]) ** p[1]), [0, 1], [4], [0.25, 0]),
     "x sqrt(x)": (lambda x, t: x[0] * np.sqrt(x[0]), [0], [], [0]),
+    "a smooth term beside a pole": (lambda x, t: np.sqrt(x[0]) ** 2 + np.exp(2 * x[0]), [0], [], [3]),
     "a clipped root, cubed": (lambda x, t: np.sqrt(np.maximum(x[0], 0)) ** 3, [0], [], [0]),
     "a flat function": (lambda x, t: np.exp(-1 / x[0] ** 2), [0], [], [0]),
     "a log-normal tail": (lambda x, t: np.exp(-(np.log(x[0]) ** 2)), [0], [], [0]),
@@ -66,7 +80,6 @@ CASES = {
     # With no limit there is no finite number.
     "an infinite slope": (lambda x, t: np.sqrt(np.sqrt(x[0])) * np.sqrt(x[0]), [0], [], [inf]),
     "a cusp": (lambda x, t: np.sqrt(norm(x)), [0, 0], [], [nan, nan]),
-    "a limit for each direction": (lambda r, t: 1 / (1 / r[0] + 1 / r[1]), [0, 0], [], [nan, nan]),
     "too much cancels": (lambda x, t: (x[0] - np.sin(x[0])) ** (1 / 3), [0], [], [nan]),
 }
 
@@ -77,6 +90,14 @@ def test_cases_by_every_method(name, dtype):
     fn, x, data, true = CASES[name]
     for way, found in gradients(fn, x, data, dtype):
         np.testing.assert_allclose(found, true, rtol=1e-5 if dtype == "float32" else 1e-12, err_msg=way)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_cases_side_by_side(name):
+    """With so many inputs at poles, limits are first taken along all of them at once."""
+    fn, x, data, true = CASES[name]
+    graph = gr.trace(lambda v, t: gr.sum([fn(x, t[:-1]) for x in v.reshape(11, -1)]), 11 * len(x), len(data) + 1)
+    np.testing.assert_allclose(tuned(graph)(np.tile(x, 11), [*data, 1])[1], np.tile(true, 11), rtol=1e-12)
 
 
 @pytest.mark.parametrize("engine", ["c", "rust", "python-indexed"])
@@ -114,6 +135,7 @@ BINARY = ["({} * {})", "({} + {})"] * 2 + ["({} - {})", "({} / {})", "logsumexp(
 
 mp = MPContext()
 mp.dps = 400
+STEP = 1 + mp.mpf(1e-30)
 
 
 def real(function, largest=1e200):
@@ -139,8 +161,8 @@ def formula(rng, depth):
     return template.format(*(formula(rng, rng.choice([depth - 1, rng.randrange(depth)])) for _ in range(2)))
 
 
-def slopes_nearby(source, point, value):
-    """By differences, at two distances along each ray on which the function is real and tends to its value."""
+def slopes_nearby(source, point, value, k):
+    """By differences, at two distances on each side where the function is real and tends to its value."""
 
     def f(x, y):
         made = []
@@ -153,16 +175,17 @@ def slopes_nearby(source, point, value):
             raise ValueError
         return result
 
-    def slopes(ray, distance):
-        x, y = (at + rate * distance for at, rate in zip(point, ray, strict=True))
-        step, here = distance * 1e-30, f(x, y)
+    def slope(distance):
+        here, there = (
+            f(*(mp.mpf(at) + (i == k) * d for i, at in enumerate(point))) for d in (distance, distance * STEP)
+        )
         if abs(here - value) > 0.02 * (1 + abs(value)):
             raise ValueError
-        return [float((f(x + step, y) - here) / step), float((f(x, y + step) - here) / step)]
+        return float((there - here) / (distance * (STEP - 1)))
 
-    for ray in itertools.product([1, -1], [0.3, -0.3, 3, -3]):
+    for side in (1, -1):
         try:
-            yield slopes(ray, mp.mpf(1e-40)), slopes(ray, mp.mpf(1e-80))
+            yield slope(side * mp.mpf(1e-40)), slope(side * mp.mpf(1e-80))
         except (ArithmeticError, ValueError, TypeError):
             continue
 
@@ -173,9 +196,10 @@ def verdicts(seed):
     source, point = formula(rng, rng.randint(2, 4)), rng.choice([(0, 0), (0, 1), (0, 2), (0, 2)])
     graph = gr.trace(lambda v: eval(source, {**vars(gr), "x": v[0], "y": v[1]}), 2)
     (value, found), plain = tuned(graph)(point), gr.compile(graph, "rust")(point)[1]
-    rays = np.array(list(slopes_nearby(source, point, value))) if math.isfinite(value) else ()
-    for k in range(2 if len(rays) else 0):
-        far, near = rays[:, 0, k], rays[:, 1, k]
+    for k in range(2 if math.isfinite(value) else 0):
+        if not (sides := list(slopes_nearby(source, point, value, k))):
+            continue
+        far, near = np.transpose(sides)
         yield f"slope {k} of {source} at {point}", far, near, found[k], plain[k]
 
 

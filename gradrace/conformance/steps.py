@@ -77,6 +77,8 @@ EDGY = [
     *_elementwise("np.where({0} < 0, {1}, np.where({0} < 0.5, {0} ** 1.5, {0}))", "{1} * np.sqrt(abs({0}))"),
     *_elementwise("np.log(1 / (1 + np.exp(-{0})))", "np.exp(-np.exp({0}))", "np.exp(-1 / {0} ** 2)"),
     *_elementwise("np.exp(-(abs({0} / (2 + np.sin({1}))) ** 0.75))", "np.where(np.sqrt({0}) > 0.5, {1}, 1)"),
+    *_elementwise("np.exp(-np.exp(1000 * {0})) + np.sin({0})", "np.exp(-1 / {0} ** 2) * {1} + np.tanh({0})"),
+    *_elementwise("1 / (1 + (abs({0}) / abs({1})) ** 1.5)"),
     *_steps("ij->ii", "np.linalg.norm({0}[:, None] - {0}, axis=2)"),
     *_steps(
         "i,i->", "np.sqrt({0} @ {0} - 2 * ({0} @ {1}) + {1} @ {1} + 1e-30)", "gr.logsumexp(np.log({0} ** 2) + {1})"

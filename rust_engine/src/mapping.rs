@@ -17,7 +17,7 @@ pub enum Goal {
     Values,
     /// The outputs, and the seeds times their Jacobian. There is a seed for each output.
     Pullback,
-    /// The Jacobian times the seeds, one for each input.
+    /// The Jacobian times the seeds. There is one for each input, and all but one are 0.
     Tangents,
 }
 

@@ -4,25 +4,26 @@
 //! the point, such as a branch not taken or a factor that is zero data. That settles most such points.
 //!
 //! A derivative that is still not finite has met a pole, or left the range of floats. `nearby` then follows the
-//! `region` that this affects along a ray from the point, in `series`. The derivative is the limit on which several
-//! rays agree, or else NaN.
+//! `region` that this affects along a ray from the point, in `series`. `limits` picks the rays.
 
 mod at_point;
 mod big;
 mod edges;
+mod limits;
 mod nearby;
 mod region;
 mod series;
 mod sparse;
 
 use super::census::{Event, count};
-use super::{Techniques, mix, simplify};
+use super::{Techniques, simplify};
 use crate::lane::{Real, all_finite};
 use crate::mapping::Goal;
 use crate::plain::Plain;
 use crate::program::Pool;
 use crate::tape::Tape;
 use at_point::AtPoint;
+use limits::{Question, Rays};
 use nearby::Nearby;
 use region::Region;
 
@@ -84,8 +85,9 @@ impl<T: Real> Careful<T> {
 
     fn differentiate(&self, at: &mut AtPoint, values: &[T], seeds: &[&[T]], slopes: &mut [T]) {
         let (tape, forward, width) = (self.plain.tape(), self.is_forward(), slopes.len() / seeds.len());
-        let (mut rows, mut region) = (Vec::new(), None);
-        for (&seeds, slopes) in seeds.iter().zip(slopes.chunks_mut(width)) {
+        // The slopes that need a limit, where each goes, and the seeds of their rows.
+        let (mut questions, mut places, mut rows, mut region) = (Vec::new(), Vec::new(), Vec::new(), None);
+        for (row, (&seeds, slopes)) in seeds.iter().zip(slopes.chunks_mut(width)).enumerate() {
             at.edges.sweep(self.seeded(seeds), forward);
             for (k, slope) in slopes.iter_mut().enumerate() {
                 *slope = T::from_f64(at.edges.sum(self.end(k, false)).unwrap_or(0.0));
@@ -93,78 +95,31 @@ impl<T: Real> Careful<T> {
             if all_finite(slopes) {
                 continue;
             }
-            let undefined = at.edges.undefined(forward);
-            let has_hope = |&k: &usize| !slopes[k].to_f64().is_finite() && !undefined[self.end(k, false) as usize];
-            let open: Vec<usize> = (0..width).filter(has_hope).collect();
-            if !open.is_empty() {
+            let (undefined, n_before) = (at.edges.undefined(forward), questions.len());
+            let seeded = seeds.iter().position(|seed| !seed.is_zero()).unwrap_or_default();
+            for (k, node) in (0..width).map(|k| (k, self.end(k, false))) {
+                if !slopes[k].to_f64().is_finite() && !undefined[node as usize] {
+                    questions.push(Question { input: if forward { seeded } else { k } as u32, row: rows.len(), node });
+                    places.push(row * width + k);
+                }
+            }
+            if questions.len() > n_before {
                 region.get_or_insert_with(|| Region::new(tape)).add_poles(tape, at, forward);
-                rows.push(Row { seeds, slopes, open, inflow: Vec::new() });
+                rows.push(seeds);
             }
         }
         let Some(mut region) = region else { return };
-        region.spread(tape, at);
-        for row in &mut rows {
+        region.spread(tape, at, values);
+        let inflow = |row: &[T]| {
             if seeds.len() > 1 {
-                at.edges.sweep(self.seeded(row.seeds), forward);
+                at.edges.sweep(self.seeded(row), forward);
             }
-            row.inflow = region.inflow(tape, at, self.seeded(row.seeds), forward);
-        }
-        let mut limits =
-            self.limits(&rows, |direction| Nearby::new(tape, values, &at.edges.moves, &region, direction)).into_iter();
-        for Row { slopes, open, .. } in rows {
-            open.into_iter().zip(&mut limits).for_each(|(k, limit)| slopes[k] = T::from_f64(limit));
+            region.inflow(tape, at, self.seeded(row), forward)
+        };
+        let rows: &Vec<_> = &rows.into_iter().map(inflow).collect();
+        let follow = |rate: &dyn Fn(u32) -> f64| Nearby::new(tape, values, &at.edges.moves, &region, rate);
+        for (place, limit) in places.into_iter().zip(Rays { follow, rows, forward }.limits(&questions)) {
+            slopes[place] = T::from_f64(limit);
         }
     }
-
-    /// The limits of the open slopes, from both sides along two lines through the point.
-    fn limits<'a>(&self, rows: &[Row<T>], along: impl Fn(&dyn Fn(u32) -> f64) -> Nearby<'a, T>) -> Vec<f64> {
-        let mut rays: Vec<Vec<Limit>> = Vec::new();
-        for (power, sign) in [(1, 1.0), (1, -1.0), (-1, 1.0), (-1, -1.0)] {
-            // Of any two inputs, each moves faster along one of the lines.
-            let rate = |i: u32| 1.0 + (mix(mix(0, i.into()), 0) >> 11) as f64 / (1u64 << 53) as f64;
-            let (mut nearby, mut limits) = (along(&|i| sign * rate(i).powi(power)), Vec::new());
-            for row in rows {
-                nearby.edges.sweep(row.inflow.iter().copied(), self.is_forward());
-                let sums = row.open.iter().map(|&k| nearby.edges.sum(self.end(k, false)).unwrap_or(0.0.into()));
-                limits.extend(sums.map(|sum| Limit { value: sum.limit(), mirrored: sum.mirrored }));
-            }
-            if rays.is_empty() && !nearby.directed {
-                count(Event::OutOfRange);
-                return limits.iter().map(|limit| limit.value).collect();
-            }
-            rays.push(limits);
-        }
-        count(Event::AtPole);
-        (0..rays[0].len()).map(|k| agreed([0, 1, 2, 3].map(|ray| rays[ray][k]))).collect()
-    }
-}
-
-/// The slopes for one set of seeds, of which those at `open` need a limit.
-struct Row<'a, T> {
-    seeds: &'a [T],
-    slopes: &'a mut [T],
-    open: Vec<usize>,
-    /// The seeds for the sweep of series.
-    inflow: Vec<(u32, f64)>,
-}
-
-#[derive(Clone, Copy)]
-struct Limit {
-    value: f64,
-    /// Whether the ray leaves the function's domain.
-    mirrored: bool,
-}
-
-/// One limit from those on each side of two lines. A kink takes its middle, and the edge of a domain its inside.
-fn agreed(rays: [Limit; 4]) -> f64 {
-    let sizes = rays.iter().map(|ray| ray.value.abs()).filter(|size| size.is_finite());
-    let tolerance = 1e-12 * sizes.fold(0.0, f64::max);
-    let same = |a: f64, b: f64| if a == b || (a - b).abs() <= tolerance { a } else { f64::NAN };
-    let line = |a: Limit, b: Limit| match (a.mirrored, b.mirrored) {
-        (false, false) => a.value / 2.0 + b.value / 2.0,
-        (false, true) => a.value,
-        (true, false) => b.value,
-        (true, true) => same(a.value, b.value),
-    };
-    same(line(rays[0], rays[1]), line(rays[2], rays[3]))
 }

@@ -30,7 +30,7 @@ events! {
         LoneLogsumexp Transposed Straddling Regathered;
     "narrow": Load Move Store Addition Subtraction Product FusedProduct WindowMoved FarOffset RowInRegisters
         RowInMemory;
-    "again": WithGuards AsWritten NormAtOrigin OutOfRange AtPole;
+    "again": WithGuards AsWritten NormAtOrigin OutOfRange AlongAnAxis AlongAllInputs;
 }
 
 #[derive(Clone, Copy)]

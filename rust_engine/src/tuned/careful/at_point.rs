@@ -83,7 +83,7 @@ impl AtPoint {
                 count(Event::NormAtOrigin);
                 edges.add(a, result, 0.0);
             }
-            Op::Softmax => edges.softmax(step, top(args, value), |k| value(result + k as u32)),
+            Op::Softmax => edges.softmax(step, top(args, |a, b| value(a) < value(b)), |k| value(result + k as u32)),
             _ => match_op!(op, OP,
                 unary => edges.add(a, result, saved[0].to_f64()),
                 binary => {

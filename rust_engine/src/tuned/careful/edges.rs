@@ -116,6 +116,6 @@ fn along<N: Copy>(edges: &[Edge<N>], forward: bool, mut carry: impl FnMut(u32, u
 }
 
 /// The position of the largest operand.
-pub fn top(args: &[u32], value: impl Fn(u32) -> f64) -> usize {
-    (1..args.len()).fold(0, |top, k| if value(args[k]) > value(args[top]) { k } else { top })
+pub fn top(args: &[u32], less: impl Fn(u32, u32) -> bool) -> usize {
+    (1..args.len()).fold(0, |top, k| if less(args[top], args[k]) { k } else { top })
 }

@@ -28,12 +28,16 @@ struct Known {
 }
 
 impl<'a, T: Real> Nearby<'a, T> {
-    /// `moves` says which values do, and input `i` does so at the rate `direction(i)`.
+    /// `moves` says which values do, and input `i` does so at the rate `direction(i)`, which may be 0.
     pub fn new(tape: &Tape, values: &'a [T], moves: &[bool], region: &Region, direction: impl Fn(u32) -> f64) -> Self {
         let mut nearby = Nearby { values, known: Sparse::default(), edges: Edges::default(), directed: false };
         nearby.known.clear(tape.n_values());
         nearby.edges.moves = moves[..tape.n_values()].to_vec();
-        for i in (0..tape.n_inputs() as u32).filter(|&i| region.needed[i as usize]) {
+        for i in (0..tape.n_inputs() as u32).filter(|&i| moves[i as usize]) {
+            nearby.edges.moves[i as usize] = direction(i) != 0.0;
+            if !region.needed[i as usize] || direction(i) == 0.0 {
+                continue;
+            }
             let Known { series: x, faithful } = nearby.known(i);
             let series =
                 if faithful { x + Series::power(direction(i), 1.0) } else { x * Series::of(direction(i).abs()) };
@@ -79,13 +83,19 @@ impl<'a, T: Real> Nearby<'a, T> {
 
     /// The operand of a root or a logarithm. At 0 it may have stepped out of the domain.
     fn positive(&self, number: u32) -> Series {
-        if self.value(number) == 0.0 { self.of(number).on_side(false) } else { self.of(number) }
+        if self.value(number) == 0.0 { self.zero(number, false) } else { self.of(number) }
     }
 
     /// A divisor. At 0 it is on the side of the float's sign, as the quotient's infinity is.
     fn divisor(&self, number: u32) -> Series {
-        let (value, series) = (self.value(number), self.of(number));
-        if value == 0.0 { series.on_side(value.is_sign_negative()) } else { series }
+        let value = self.value(number);
+        if value == 0.0 { self.zero(number, value.is_sign_negative()) } else { self.of(number) }
+    }
+
+    /// A value of 0, on that side of it. One that stands still is the inverse of an infinite constant.
+    fn zero(&self, number: u32, negative: bool) -> Series {
+        let infinity = Series::of(if negative { f64::NEG_INFINITY } else { f64::INFINITY });
+        if self.edges.moves(number) { self.of(number).on_side(negative) } else { infinity.recip() }
     }
 
     /// 1 or -1 for the side of a kink that `offset` is on. `at_point` is its float.
@@ -102,6 +112,7 @@ impl<'a, T: Real> Nearby<'a, T> {
     fn step(&mut self, step @ Step { op, args, result }: Step) {
         let (first, last, one) = (args[0], args[args.len() - 1], Series::of(1.0));
         let (a, b) = (self.of(first), self.of(last));
+        let n_moving = args.iter().filter(|&&arg| self.edges.moves(arg)).count();
         let sloped = |this: &mut Self, y: Series, slopes: &[Series]| {
             args.iter().zip(slopes).for_each(|(&arg, &slope)| this.edges.add(arg, result, slope));
             y
@@ -112,7 +123,7 @@ impl<'a, T: Real> Nearby<'a, T> {
             Op::Maximum | Op::Minimum => {
                 let (x, y) = (self.value(first), self.value(last));
                 let side = self.side(if x == y { 0.0 } else { x - y }, a - b);
-                let side = if op == Op::Maximum { side } else { -side };
+                let side = if op == Op::Maximum { side } else { -side }.ranked_if(n_moving > 1);
                 if x != y {
                     return self.select(if side.is_negative() == Some(true) { last } else { first }, result);
                 }
@@ -184,7 +195,11 @@ impl<'a, T: Real> Nearby<'a, T> {
             Op::Erf => sloped(self, one - erfc(a), &[bell(a)]),
             Op::Erfc => sloped(self, erfc(a), &[-bell(a)]),
             Op::Logsumexp | Op::Softmax => {
-                let top = top(args, |arg| self.value(arg));
+                let rises = |from: u32, to: u32| (self.of(to) - self.of(from)).is_negative() == Some(false);
+                let top =
+                    top(args, |a, b| self.value(a) < self.value(b) || self.value(a) == self.value(b) && rises(a, b));
+                let infinite = args.iter().filter(|&&arg| self.edges.moves(arg) && self.value(arg).is_infinite());
+                let one = one.ranked_if(infinite.count() > 1);
                 let power = |k: usize| if k == top { one } else { (self.of(args[k]) - self.of(args[top])).exp() };
                 let powers: Vec<Series> = (0..args.len()).map(power).collect();
                 let others = (0..args.len()).filter(|&k| k != top).fold(Series::of(0.0), |sum, k| sum + powers[k]);
@@ -194,10 +209,12 @@ impl<'a, T: Real> Nearby<'a, T> {
                     self.edges.softmax(step, top, |k| shares[k]);
                     return (result..).zip(shares).for_each(|(number, y)| self.settle(number, args, y));
                 }
-                sloped(self, self.of(args[top]) + ln_1p(others), &shares)
+                sloped(self, (self.of(args[top]) + ln_1p(others)) * one, &shares)
             }
         };
-        self.settle(result, args, y);
+        let singular = self.value(result) == 0.0 || self.value(result).is_infinite();
+        let ranked = singular && n_moving > 1 && !matches!(op, Op::Mul | Op::Div) && !y.is_one_term();
+        self.settle(result, args, y.ranked_if(ranked));
     }
 
     fn select(&mut self, from: u32, to: u32) {

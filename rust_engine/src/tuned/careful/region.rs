@@ -2,6 +2,7 @@
 
 use super::at_point::AtPoint;
 use super::edges::Edge;
+use crate::lane::Real;
 use crate::op::Op;
 use crate::tape::{Step, Tape};
 
@@ -46,11 +47,20 @@ impl Region {
     }
 
     /// Follows the paths through the poles, to the outputs and back to the inputs.
-    pub fn spread(&mut self, tape: &Tape, at: &AtPoint) {
+    pub fn spread<T: Real>(&mut self, tape: &Tape, at: &AtPoint, values: &[T]) {
         let (n, mut before) = (tape.n_values(), vec![false; tape.n_values()]);
         for (k, step) in tape.steps().enumerate() {
             let after = self.poles[step.result as usize] || sources(at.edges_of(k), n).any(|from| self.sloped[from]);
             self.sloped[results(step)].fill(after);
+            // Here the slope at the point is a convention, and its limit may differ. So all before it needs series too.
+            let value = |k: usize| values[step.args[k] as usize];
+            self.poles[step.result as usize] |= after
+                && match step.op {
+                    Op::Abs | Op::Pow | Op::Sqrt => value(0).is_zero(),
+                    Op::Maximum | Op::Minimum => value(0) == value(1),
+                    Op::Logsumexp => values[step.result as usize].to_f64().is_infinite(),
+                    _ => false,
+                };
         }
         for (k, step) in (0..tape.ops().len()).rev().zip(tape.steps_reversed()) {
             if self.poles[step.result as usize] || before[results(step)].contains(&true) {

@@ -17,6 +17,8 @@ struct Order {
 
 /// `exp(-1 / ε)` is smaller than any power, and stands in as this one.
 const FLAT: f64 = 1e7;
+/// An infinite constant stands in as the inverse of this power.
+const INFINITE: f64 = 256.0;
 /// `ln L` is slower than any power of L, and stands in as this one.
 const LOG_OF_LOG: f64 = 1e-3;
 /// A power nearer to 0 than this may be a 0 that was rounded in float32, as in `(x**pi) ** (1 / pi)`.
@@ -70,13 +72,30 @@ struct Term {
 
 const NO_TERM: Term = Term { order: Order::NOTHING, factor: Big::ZERO };
 
+/// What a series depends on. Every result inherits them.
+#[derive(Clone, Copy, Debug)]
+pub struct Marks {
+    /// An operand that left its op's domain, and was mirrored back into it.
+    pub mirrored: bool,
+    /// A choice of the largest among several things that vanish or grow, as in `x**3 + y`. Along an axis, where all
+    /// but one input stand still, another may be the largest.
+    pub ranked: bool,
+}
+
+impl Marks {
+    const NONE: Marks = Marks { mirrored: false, ranked: false };
+
+    fn and(self, other: Marks) -> Marks {
+        Marks { mirrored: self.mirrored || other.mirrored, ranked: self.ranked || other.ranked }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Series {
     /// The largest first, and each larger than `rest`. `NO_TERM` fills the end.
     terms: [Term; 2],
     rest: Order,
-    /// Whether it depends on an operand that left its op's domain, and was mirrored back into it.
-    pub mirrored: bool,
+    pub marks: Marks,
 }
 
 impl Series {
@@ -84,12 +103,12 @@ impl Series {
     pub const BOUNDED: Series = Series::within(Order::STANDARD);
 
     const fn within(rest: Order) -> Series {
-        Series { terms: [NO_TERM; 2], rest, mirrored: false }
+        Series { terms: [NO_TERM; 2], rest, marks: Marks::NONE }
     }
 
     fn term(order: Order, factor: Big) -> Series {
         let term = if factor.is_zero() { NO_TERM } else { Term { order, factor } };
-        Series { terms: [term, NO_TERM], rest: Order::NOTHING, mirrored: false }
+        Series { terms: [term, NO_TERM], rest: Order::NOTHING, marks: Marks::NONE }
     }
 
     /// `factor * ε^power`
@@ -97,11 +116,11 @@ impl Series {
         Series::term(Order::of(power), Big::of(factor))
     }
 
-    /// An infinity grows as ε shrinks.
+    /// An infinity holds all round the point, so it outgrows those of poles.
     pub fn of(c: f64) -> Series {
         match c {
             _ if c.is_nan() => Series::UNKNOWN,
-            _ if c.is_infinite() => Series::power(c.signum(), -1.0),
+            _ if c.is_infinite() => Series::power(c.signum(), -INFINITE),
             _ => Series::power(c, 0.0),
         }
     }
@@ -129,7 +148,7 @@ impl Series {
 
     /// Whether it is exactly the same all round the point. `x + |x|` is not, though mirrored it may look so.
     pub fn is_constant(self) -> bool {
-        !self.mirrored && self.standard().is_some() && self.deviation().order().is_nothing()
+        !self.marks.mirrored && self.standard().is_some() && self.deviation().order().is_nothing()
     }
 
     /// What it tends to, if that is known and finite.
@@ -159,12 +178,24 @@ impl Series {
 
     /// Itself, as a result that depends on `source`.
     pub fn like(self, source: Series) -> Series {
-        Series { mirrored: source.mirrored, ..self }
+        Series { marks: source.marks, ..self }
+    }
+
+    pub fn ranked_if(self, ranked: bool) -> Series {
+        Series { marks: self.marks.and(Marks { ranked, ..Marks::NONE }), ..self }
+    }
+
+    pub fn is_one_term(self) -> bool {
+        self.terms[1].order.is_nothing() && self.rest.is_nothing()
     }
 
     /// Itself on that side of 0.
     pub fn on_side(self, negative: bool) -> Series {
-        if self.is_negative() == Some(!negative) { Series { mirrored: true, ..-self } } else { self }
+        if self.is_negative() == Some(!negative) {
+            Series { marks: Marks { mirrored: true, ..self.marks }, ..-self }
+        } else {
+            self
+        }
     }
 
     /// The leading term, and the `u` for which the series is that times `1 + u`.
@@ -209,7 +240,7 @@ impl Series {
     }
 
     pub fn ln(self) -> Series {
-        let real = |(lead, _): &(Term, Series)| !lead.factor.is_negative() && lead.order.power.abs() < FLAT / 1e3;
+        let real = |(lead, _): &(Term, Series)| !lead.factor.is_negative() && lead.order.power.abs() < FLAT / 1e2;
         let Some((Term { order, factor }, u)) = self.factored().filter(real) else { return Series::UNKNOWN };
         let log_of_log = Series::term(Order::LOG.times(LOG_OF_LOG), Big::of(-order.per_log));
         Series::term(Order::LOG, Big::of(-order.power)) + log_of_log + Series::polynomial(u, [factor.ln(), 1.0, -0.5])
@@ -245,8 +276,8 @@ impl From<f64> for Series {
 impl Add for Series {
     type Output = Series;
     fn add(self, other: Series) -> Series {
-        let (rest, mirrored) = (self.rest.least(other.rest), self.mirrored || other.mirrored);
-        let (mut sum, mut i, mut j, mut n) = (Series { mirrored, ..Series::within(rest) }, 0, 0, 0);
+        let (rest, marks) = (self.rest.least(other.rest), self.marks.and(other.marks));
+        let (mut sum, mut i, mut j, mut n) = (Series { marks, ..Series::within(rest) }, 0, 0, 0);
         loop {
             let (a, b) = (self.terms.get(i).unwrap_or(&NO_TERM), other.terms.get(j).unwrap_or(&NO_TERM));
             let first = a.order.compare(b.order);
@@ -270,8 +301,8 @@ impl Add for Series {
 impl Mul for Series {
     type Output = Series;
     fn mul(self, other: Series) -> Series {
-        let ([a, b], mirrored) = (other.terms, self.mirrored || other.mirrored);
-        let product = Series { mirrored, ..self.times(a) };
+        let ([a, b], marks) = (other.terms, self.marks.and(other.marks));
+        let product = Series { marks, ..self.times(a) };
         if b.order.is_nothing() && other.rest.is_nothing() {
             return product;
         }
