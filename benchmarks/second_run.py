@@ -46,7 +46,7 @@ def main() -> None:
         tuned, plain = (gr.compile(gr.trace(model, 9), engine) for engine in ("rust-tuned", "c"))
         loop = fastest(partial(tuned, points[0])) / fastest(partial(plain, points[0]))
         batch = fastest(partial(tuned.batch, points)) / fastest(partial(plain.batch, points))
-        print(f"| {name} | {loop:.2g} | {batch:.2g} |")
+        print(f"| {name} | {loop:.2f} | {batch:.2f} |")
 
     f = gr.value_and_grad(lambda p, t: np.sqrt(np.maximum(p[0] * t - p[1], 0)))
     print("\n| Jacobian's rows | None clipped | Half clipped |\n| ---: | ---: | ---: |")

@@ -14,6 +14,8 @@ from gradrace.backend import Floats
 
 #: The most numbers in one table of seeds.
 MOST_SEEDS = 2**21
+#: This many seeds run side by side for about the price of one.
+FEW_SEEDS = 32
 
 
 class Tuned:
@@ -50,16 +52,16 @@ class Tuned:
         return self.goal("pullback").one(x, data, seeds)
 
     def jacobian(self, x: Floats, data: Floats) -> Floats:
-        """A seed in each lane: forward if there are more outputs than inputs, else backward."""
+        """A seed in each lane: backward, unless the outputs are many and more than the inputs."""
         m, n = self.n_outputs, len(x)
         if m == 1 or n == 0:
             return self.pullback(x, data, np.ones(m, x.dtype))[1].reshape(1, n).repeat(m, axis=0)
-        if m <= n:
+        if m <= max(n, FEW_SEEDS):
             return self._seeded("pullback", x, data, np.arange(m), np.ones(m, x.dtype))
         # A tangent that underflows is lost unseen, while one that overflows shows. So the seeds are large powers of
-        # two, half the range above their inputs, and a column that does not fit runs again with a seed of 1.
-        top = np.finfo(x.dtype).maxexp
-        seeds = np.ldexp(x.dtype.type(1), np.clip(np.frexp(x)[1] + top // 2, top // 2, top - 1))
+        # two, most of the range above their inputs, and a column that does not fit runs again with a seed of 1.
+        top, lift = np.finfo(x.dtype).maxexp, 896 if x.dtype == np.float64 else 96
+        seeds = np.ldexp(x.dtype.type(1), np.clip(np.frexp(x)[1] + lift, lift, top - 1))
         columns = self._seeded("tangents", x, data, np.arange(n), seeds)
         with np.errstate(under="ignore"):
             columns /= seeds[:, None]

@@ -116,7 +116,7 @@ PLAIN_AT_POLES = [
     *("a root, squared", "the same in a branch", "the same under a maximum", "the same from above"),
     *("the cosine of a root", "a root of a power", "terms that cancel outside the domain", "a zero constant"),
     *("a product through logarithms", "parallel resistors", "a weight of zero", "the same in a softmax"),
-    *("odds", "a Hill curve", "a softplus by hand", "an infinite slope"),
+    *("odds", "a Hill curve", "a softplus by hand", "an infinite slope", "too little is known"),
     *("a state that cannot be reached", "a kink after a pole", "a smooth term beside a pole"),
     # So does the guard that the tracer puts in a norm.
     *("the norm of a root", "a cusp"),

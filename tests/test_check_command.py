@@ -105,6 +105,11 @@ def test_an_engine_too_slow_for_large_graphs_is_told_so(monkeypatch):
     assert (found.too_slow, found.failure) == (True, None) and 0 < found.largest < 1000
 
 
+def test_a_large_graph_that_passes_the_timeout_is_no_fault(tmp_path, capsys):
+    code, out = check(capsys, engine_file(tmp_path, "slow", "if len(graph) > 1100: time.sleep(60)"), "--timeout", "3")
+    assert code == 0 and "Larger graphs were not checked" in out and f"{len(edge_cases.CASES)} edge cases" in out
+
+
 def test_a_fault_in_a_matrix_product_is_shown_as_a_small_program():
     def shares_factors(graph):
         dots = Counter(args[len(args) // 2 :] for op, args in graph if op == "dot" and len(args) >= 8)

@@ -1,6 +1,5 @@
 """In `rust-tuned` a finite derivative is a right one, also where a zero meets a pole."""
 
-import itertools
 import math
 from random import Random
 
@@ -69,6 +68,8 @@ CASES = {
     "a smooth term beside a pole": (lambda x, t: np.sqrt(x[0]) ** 2 + np.exp(2 * x[0]), [0], [], [3]),
     "a clipped root, cubed": (lambda x, t: np.sqrt(np.maximum(x[0], 0)) ** 3, [0], [], [0]),
     "a flat function": (lambda x, t: np.exp(-1 / x[0] ** 2), [0], [], [0]),
+    "the same through its logarithm": (lambda x, t: np.exp(np.log(np.exp(-1 / x[0] ** 2))) + x[0], [0], [], [1]),
+    "a power of infinite data": (lambda x, t: (t[0] ** x[0]) ** 2, [-1], [inf], [0]),
     "a log-normal tail": (lambda x, t: np.exp(-(np.log(x[0]) ** 2)), [0], [], [0]),
     "x over its logarithm": (lambda x, t: x[0] / np.log(x[0]), [0], [], [0]),
     # So does a zero that only underflowed.
@@ -80,6 +81,7 @@ CASES = {
     # With no limit there is no finite number.
     "an infinite slope": (lambda x, t: np.sqrt(np.sqrt(x[0])) * np.sqrt(x[0]), [0], [], [inf]),
     "a cusp": (lambda x, t: np.sqrt(norm(x)), [0, 0], [], [nan, nan]),
+    "too little is known": (lambda x, t: 1 / np.log(1 + np.exp(3 / x[0])), [0], [], [nan]),
     "too much cancels": (lambda x, t: (x[0] - np.sin(x[0])) ** (1 / 3), [0], [], [nan]),
 }
 

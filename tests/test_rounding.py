@@ -92,6 +92,12 @@ def test_a_sum_that_overflows_only_in_another_order(isa, off):
     assert values(np.sum, [1e308, -1e308] * 32, isa, off) == [0] * 3
 
 
+def test_a_weighted_sum_that_overflows_only_on_the_way():
+    f = tuned(gr.trace(lambda x, t: x[0] * t[0], 1, 1))
+    value, grad = f.sum([1], [[1e308]] * 3, [-2, 1, 0.5])
+    assert (value, grad[0]) == pytest.approx((-0.5e308, -0.5e308))
+
+
 def sigmoid_by_hand(x):
     return 1 / (1 + np.exp(-x))
 

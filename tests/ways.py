@@ -8,6 +8,7 @@ import pytest
 
 import gradrace as gr
 from gradrace import _rust
+from gradrace.engines._tuned import FEW_SEEDS
 
 #: What to switch off so that one point runs in vectors, as machine code, or in the interpreter.
 EXECUTORS = ["choose", "wide", "wide,jit"]
@@ -23,7 +24,7 @@ def gradients(fn, x, data=(), dtype="float64"):
     """The name of each method and back end, and the gradient of `fn(x, data)` that it gives."""
     n, data = len(x), [*data, 1.0]
     scalar = gr.trace(lambda x, data: fn(x, data[:-1]), n, len(data))
-    tall = gr.trace(lambda x, data: [fn(x, data[:-1]), *x], n, len(data))
+    tall = gr.trace(lambda x, data: [fn(x, data[:-1]), *[x[0]] * FEW_SEEDS], n, len(data))
     for isa in _rust.ISAS:
         for off in [*EXECUTORS, "fold,fuse,merge"]:
             f, way = tuned(scalar, isa, off, dtype), f"on {isa} without {off}"

@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         if outcome.status in ("unavailable", "unsupported"):
             raise InputError(f"{name} is {outcome.status}: {outcome.reason}")
         found = Findings(**outcome.sample.get("findings", {}))
-        if outcome.status and not found.failure:
+        if outcome.status and not found.failure and not (found.too_slow and _timed_out(outcome)):
             found.failure = f"{_death(outcome, args.timeout)}\n{found.doing}"
         for line in _account(found, f"{name} in {dtype}"):
             _say(line)
@@ -61,8 +61,12 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _timed_out(outcome: Outcome) -> bool:
+    return "SIGALRM" in (outcome.reason or "")
+
+
 def _death(outcome: Outcome, timeout: float) -> str:
-    if "SIGALRM" in (outcome.reason or ""):
+    if _timed_out(outcome):
         return f"it hung, or is slow: it passed the --timeout of {timeout:g} s"
     return f"it {'crashed' if outcome.status == 'crashed' else 'was stopped'}: {outcome.reason}"
 
@@ -83,7 +87,7 @@ def _account(found: "Findings", title: str) -> Iterator[str]:
     graphs = f"{found.passed} graphs of up to {found.largest:,} values{packed}"
     yield f"{title}: right on {graphs}, and on {same} of {len(found.cases)} edge cases."
     if found.too_slow:
-        yield "  Larger graphs were left out, as they might pass the --timeout. Raise it to try them."
+        yield "  Larger graphs were not checked, as they take too long. Raise --timeout to try them."
     for reason in dict.fromkeys(found.unsupported.values()):
         declined = ", ".join(what for what, why in found.unsupported.items() if why == reason)
         yield f"  unsupported: {declined} ({reason or 'it gave no reason'})"

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 from random import Random
 from time import perf_counter
@@ -24,7 +25,7 @@ LONE_POINTS = 6
 DRAWN_OPS = [4] * 30 + [30] * 60 + [300] * 3  # the most ops in each drawn graph
 PACKED_OPS = [8] * 4
 PROGRAMS, PROGRAM_TERMS = 150, 100  # drawn numpy programs, and the most terms in a line of one
-LARGE_OPS = [1_000, 8_000, 64_000]  # the last graph has 72,000 ops and about 88,000 values, which 16 bits cannot count
+LARGE_OPS = [250, 1_000, 8_000, 64_000]  # the last has about 88,000 values, which 16 bits cannot count
 NEAR = 1 + 2**-10  # takes a point to a second one
 CALLS, BATCH_ROWS = 5, 19  # at the least; an odd batch ends in a vector that is part full
 MOST_SLOPES = 12  # of a gradient that is printed whole
@@ -44,7 +45,7 @@ class Findings:
     passed: int = 0  # graphs that are right at smooth points
     packed: bool = False
     largest: int = 0  # the most values in one of them
-    too_slow: bool = False  # whether a larger graph was left out, as it might have passed the time limit
+    too_slow: bool = False  # whether a large graph was left out for its time, or is the one at hand
     failure: str | None = None  # what went wrong, and the smallest graph on which it does
     unsupported: dict[str, str] = field(default_factory=dict)  # what the engine declines, and its reason
     cases: dict[str, str | None] = field(default_factory=dict)  # as `edge_cases.check` gives them
@@ -57,7 +58,7 @@ class Trial:
         """`tell` is called before each graph, and `patience` is how many seconds one graph may take."""
         self._compile, self.dtype, self.tell, self.patience = compile, dtype, tell, patience
         self.found, self.rng = Findings(), Random(0)
-        self._largest = (0, 0.0)  # the ops of the largest graph so far, and the seconds that the engine took over it
+        self._seconds = 0.0  # that the engine took over the last graph
 
     def run(self) -> Findings:
         lone = {op: drawn.lone(self.rng, op, LONE_POINTS) for op in gr.OPS}
@@ -73,7 +74,7 @@ class Trial:
             if self.found.failure:
                 return self.found
         ops = [op for op in gr.OPS if op not in self.found.unsupported]
-        for stage in (partial(self._composed, ops), self._programs, self._large, self._edges):
+        for stage in (partial(self._composed, ops), self._programs, self._edges, self._large):
             if ops and not self.found.failure:
                 stage()
         return self.found
@@ -115,15 +116,17 @@ class Trial:
 
     def _large(self) -> None:
         """Ever larger graphs, for as long as the engine is likely to take under half the time that it may."""
-        for n_ops in LARGE_OPS:
-            if self._largest[1] * n_ops > self._largest[0] * self.patience / 2:
-                self.found.too_slow = True
+        for ops_before, n_ops in pairwise([LARGE_OPS[0], *LARGE_OPS]):
+            self.found.too_slow = True
+            if self._seconds * n_ops / ops_before > self.patience / 2:
                 return
             one = drawn.large(n_ops)
             try:
                 fault = self._fault([one], sound=True)
             except gr.Unsupported as error:
                 return self._declined(one, "large graphs", error)
+            finally:
+                self.found.too_slow = False
             if fault:
                 self.found.failure = f"{fault[1]}\n{one} (it is right on one of {self.found.largest:,} values)"
                 return
@@ -214,7 +217,7 @@ class Trial:
             raise
         except Exception as error:
             return judge.drawn, _raised(error)
-        self._largest = max(self._largest, (len(graph), perf_counter() - start))
+        self._seconds = perf_counter() - start
         self.found.largest = max(self.found.largest, graph.n_values)
         return None
 

@@ -117,12 +117,13 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
         }
     }
 
-    /// `total` by way of each point's own results, so that `run` can mend them. Weights are applied in float64, where
-    /// a product has more room.
+    /// `total` by way of each point's own results, so that `run` can mend them. Weights are applied in float64, and
+    /// each sum is also kept scaled down, in case it overflows on the way.
     #[cold]
     fn mended_total(&self, n: usize, parts: &[Rows<T>]) -> Vec<f64> {
         let (widths, block) = (self.widths(), Batch::<S, T, K>::BLOCK);
-        let mut sums = vec![0.0; widths.values + widths.slopes];
+        const ROOM: f64 = (1u128 << 64) as f64;
+        let mut sums = vec![[0.0; 2]; widths.values + widths.slopes];
         for points in (0..n).step_by(block).map(|start| start..n.min(start + block)) {
             let (mut numbers, mut weights) = (gathered(parts, points.clone()), vec![1.0; points.len()]);
             if self.goal == Goal::Weighted {
@@ -136,10 +137,13 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
             self.run(points.len(), &[Rows { numbers: &numbers, width: widths.point }], &mut ys, &mut gs);
             for (k, weight) in weights.into_iter().enumerate() {
                 let terms = ys[span(k, widths.values)].iter().chain(&gs[span(k, widths.slopes)]);
-                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += weight * term.to_f64());
+                for ([sum, scaled], term) in sums.iter_mut().zip(terms) {
+                    *sum += weight * term.to_f64();
+                    *scaled += weight * (term.to_f64() / ROOM);
+                }
             }
         }
-        sums
+        sums.into_iter().map(|[sum, scaled]| if sum.is_finite() { sum } else { scaled * ROOM }).collect()
     }
 }
 

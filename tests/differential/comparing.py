@@ -17,7 +17,7 @@ EXECUTORS = [["choose"], ["wide"], ["wide", "jit"]]
 ROWS = [1, 2, 3, 5, 9, 17, 31, 33, 65]
 POINTS = 3
 #: A Jacobian with more rows takes the plain engine too long.
-MOST_OUTPUTS = 70
+MOST_OUTPUTS = 130
 
 
 @dataclass
@@ -54,10 +54,11 @@ def methods(program, seed):
     shared = rng.integers(2)
 
     def wider(data, more):
+        more = more[: len(graph.operands)]
         return np.concatenate([data, np.broadcast_to(more, (*data.shape[:-1], len(more)))], axis=-1)
 
     def shaken(seeds, more):
-        return seeds * np.resize(more, np.shape(seeds)) if len(more) else seeds
+        return seeds * np.resize(more[::-1], np.shape(seeds)) if len(more) else seeds
 
     calls = {
         "value": lambda f, more: [f.value(X[0], wider(D[0], more))],
@@ -79,7 +80,11 @@ def methods(program, seed):
 def disagreement(program, seed, tally=None):
     """How `rust-tuned` is wrong on the program, or None. The seed picks the settings, rows, weights and seeds."""
     graph, tally = program.graph, tally or Tally()
-    judges = {name: Judge(graph, program.dtype, method) for name, method in methods(program, seed).items()}
+    judges = {
+        name: Judge(graph, program.dtype, method, name != "value") for name, method in methods(program, seed).items()
+    }
+    if "jacobian" in judges:
+        judges["jacobian"].undefined |= np.isnan(judges["value"].plain).any()
     tally.programs += 1
     for isa, off, threads in settings(seed):
         backend = Tuned(graph, program.dtype, threads, isa, off)

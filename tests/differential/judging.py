@@ -6,9 +6,10 @@ engine's is a fault unless one of these explains it:
 1. Rounding. The plain engine runs again in float64, with each use of each operand off by a few ulp. That shows how far
    rounding can move the number, be it through cancellation or across a kink.
 2. The plain engine is no better. Where it overflows, underflows or meets a pole, the oracle decides.
+3. The terms of a slope cancel, by a symmetry that no shake breaks, as in `x / (x - x / 3)`. The oracle has their size.
 """
 
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -23,6 +24,8 @@ CLOSE = {"float64": 1e-12, "float32": 2e-4}
 SHAKE_ULP, MOST_SHAKES = 16, 40
 #: How far past the largest of the shakes a number may lie. In a chaotic map they have a long tail.
 SPREAD = 8
+#: For the seeds and the weights.
+MORE_FACTORS = 100
 PLAIN = loader.load(loader.resolve("rust"))
 
 
@@ -65,7 +68,11 @@ _CAP = oracle.mp.mpf(2) ** 20_000
 _RULES = {op: _capped(rule) for op, rule in oracle.RULES.items()}
 
 
-def _oracle_nearby(n_inputs):
+def _sizes(graph, x):
+    return oracle.Answer(0.0, oracle.magnitudes(graph, x))
+
+
+def _oracle_nearby(n_inputs, ask):
     """An engine that asks the oracle a hair off the point, where no computed zero meets a pole."""
 
     def compile(graph, **settings):
@@ -74,7 +81,7 @@ def _oracle_nearby(n_inputs):
             x = np.array(point)
             x[:n_inputs] += (x[:n_inputs] == 0) * np.linspace(1e-300, 2e-300, n_inputs)
             with mock.patch.dict(oracle.RULES, _RULES):
-                answer = oracle.evaluate(graph, x, digits=400)
+                answer = ask(graph, x)
             return answer.value, answer.grad
 
         return lambda x: at(tuple(x))
@@ -82,21 +89,22 @@ def _oracle_nearby(n_inputs):
     return SimpleNamespace(compile=compile)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=5)
 def _compiled(graph, what):
-    if what == "oracle":
-        return compile_with(_oracle_nearby(graph.n_inputs), graph, "float64", 1)
+    if ask := {"oracle": partial(oracle.evaluate, digits=400), "sizes": _sizes}.get(what):
+        return compile_with(_oracle_nearby(graph.n_inputs, ask), graph, "float64", 1)
     return compile_with(PLAIN, shaken(graph), "float64", 1) if what == "shaken" else compile_with(PLAIN, graph, what, 1)
 
 
 class Judge:
     """Of what one method returns for one graph."""
 
-    def __init__(self, graph, dtype, method):
+    def __init__(self, graph, dtype, method, has_slopes):
         self.graph, self.dtype, self.method = graph, dtype, method
         with np.errstate(all="ignore"):
             self.plain = method(_compiled(graph, dtype))
         self.noise, self.shakes = np.zeros_like(self.plain), 0
+        self.undefined = has_slopes and np.isnan(self.plain).any()
 
     @cached_property
     def double(self):
@@ -106,9 +114,13 @@ class Judge:
     def exact(self):
         return self.method(_compiled(self.graph, "oracle"))
 
+    @cached_property
+    def sizes(self):
+        return np.nan_to_num(np.abs(self.method(_compiled(self.graph, "sizes"))), posinf=0)
+
     def shake(self):
         self.shakes += 1
-        errors = np.random.default_rng(self.shakes).uniform(-1, 1, len(self.graph.operands))
+        errors = np.random.default_rng(self.shakes).uniform(-1, 1, len(self.graph.operands) + MORE_FACTORS)
         factors = 1 + errors * SHAKE_ULP * float(np.finfo(self.dtype).eps)
         moved = np.abs(self.method(_compiled(self.graph, "shaken"), factors) - self.double)
         self.noise = np.maximum(self.noise, np.nan_to_num(moved, nan=np.inf, posinf=np.inf))
@@ -128,8 +140,12 @@ class Judge:
         while (odd := odd & ~self.near(got, self.plain, SPREAD)).any() and self.shakes < MOST_SHAKES:
             odd &= self.near(self.plain, self.double) & ~self.near(got, self.double)
             self.shake()
+        if self.undefined:  # the plain engine has finite slopes for some NaN values, which prove nothing
+            odd &= ~np.isnan(got)
         if odd.any():
             odd &= self.near(self.plain, self.double) & self.near(self.plain, self.exact) & ~self.near(got, self.exact)
+        if odd.any():
+            odd &= ~(np.abs(got - self.exact) <= SHAKE_ULP * np.finfo(self.dtype).eps * self.sizes)
         for k in np.flatnonzero(odd)[:1]:
             return f"number {k} of {len(got)} is {got[k].item()!r}, not {self.plain[k].item()!r}"
         return None

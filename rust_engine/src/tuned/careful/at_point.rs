@@ -91,6 +91,9 @@ impl AtPoint {
                     let shares = rules::pullback::<OP, _>(x, y, z, T::from_f64(1.0));
                     let selects = matches!(op, Op::Maximum | Op::Minimum);
                     for (arg, share) in [(a, shares.0.to_f64()), (b, shares.1.to_f64())] {
+                        // A power of 0 or infinity is a pole, though its rule may multiply the two.
+                        let at_pole = op == Op::Pow && value(a) >= 0.0 && !value(result).is_nan();
+                        let share = if at_pole && share.is_nan() { f64::INFINITY } else { share };
                         if share != 0.0 || !selects {
                             edges.add(arg, result, share);
                         }

@@ -247,7 +247,7 @@ fn as_meant<T: Real>(power: T) -> f64 {
 }
 
 fn is_within(a: Series, size: f64) -> bool {
-    a.limit().abs() < size
+    a.standard().is_some_and(|standard| standard.to_f64().abs() < size)
 }
 
 fn exp_m1(a: Series) -> Series {

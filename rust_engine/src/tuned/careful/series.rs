@@ -17,6 +17,8 @@ struct Order {
 
 /// `exp(-1 / ε)` is smaller than any power, and stands in as this one.
 const FLAT: f64 = 1e7;
+/// From here on a power is taken for such a stand-in, or a root of one.
+const LEAST_FLAT: f64 = 1e5;
 /// An infinite constant stands in as the inverse of this power.
 const INFINITE: f64 = 256.0;
 /// `ln L` is slower than any power of L, and stands in as this one.
@@ -80,13 +82,19 @@ pub struct Marks {
     /// A choice of the largest among several things that vanish or grow, as in `x**3 + y`. Along an axis, where all
     /// but one input stand still, another may be the largest.
     pub ranked: bool,
+    /// The logarithm of something flat, of which only the sign is known.
+    vague: bool,
 }
 
 impl Marks {
-    const NONE: Marks = Marks { mirrored: false, ranked: false };
+    const NONE: Marks = Marks { mirrored: false, ranked: false, vague: false };
 
     fn and(self, other: Marks) -> Marks {
-        Marks { mirrored: self.mirrored || other.mirrored, ranked: self.ranked || other.ranked }
+        Marks {
+            mirrored: self.mirrored || other.mirrored,
+            ranked: self.ranked || other.ranked,
+            vague: self.vague || other.vague,
+        }
     }
 }
 
@@ -141,6 +149,13 @@ impl Series {
         self.terms[0].order.least(self.rest)
     }
 
+    /// Whether it is vague, but so flat that this does not matter in a sum.
+    fn is_lost_beside(self, other: Series) -> bool {
+        self.marks.vague
+            && other.order().power < LEAST_FLAT
+            && (LEAST_FLAT..Order::NOTHING.power).contains(&self.order().power)
+    }
+
     /// The sign of its leading term, if it has one.
     pub fn is_negative(self) -> Option<bool> {
         (!self.terms[0].factor.is_zero()).then_some(self.terms[0].factor.is_negative())
@@ -148,7 +163,7 @@ impl Series {
 
     /// Whether it is exactly the same all round the point. `x + |x|` is not, though mirrored it may look so.
     pub fn is_constant(self) -> bool {
-        !self.marks.mirrored && self.standard().is_some() && self.deviation().order().is_nothing()
+        !(self.marks.mirrored || self.marks.vague) && self.standard().is_some() && self.deviation().order().is_nothing()
     }
 
     /// What it tends to, if that is known and finite.
@@ -169,7 +184,7 @@ impl Series {
     pub fn limit(self) -> f64 {
         let doubtful = |term: &Term| (1e-12..DOUBTFUL).contains(&term.order.power.abs());
         match (self.standard(), self.is_negative()) {
-            _ if self.terms.iter().any(doubtful) => f64::NAN,
+            _ if self.terms.iter().any(doubtful) || self.marks.vague && self.order().power < LEAST_FLAT => f64::NAN,
             (Some(standard), _) => standard.to_f64(),
             (None, Some(negative)) => f64::INFINITY * if negative { -1.0 } else { 1.0 },
             (None, None) => f64::NAN,
@@ -221,14 +236,15 @@ impl Series {
         // A float cannot hold what a tiny standard part adds, so that goes in by itself.
         let s = Series::term(Order::STANDARD, if tiny { standard } else { Big::ZERO });
         let shift = s * (Series::of(slope) + Series::of(curve) * (Series::of(0.5) * s + self.deviation()));
-        Series::polynomial(self.deviation(), [y, slope, curve / 2.0]) + shift
+        (Series::polynomial(self.deviation(), [y, slope, curve / 2.0]) + shift).like(self)
     }
 
     pub fn powf(self, b: f64) -> Series {
         match self.factored() {
             _ if b == 0.0 => Series::of(1.0),
             Some((lead, u)) => lead.factor.powf(b).map_or(Series::UNKNOWN, |factor| {
-                Series::term(lead.order.times(b), factor) * Series::polynomial(u, [1.0, b, b * (b - 1.0) / 2.0])
+                Series::term(lead.order.times(b), factor).like(self)
+                    * Series::polynomial(u, [1.0, b, b * (b - 1.0) / 2.0])
             }),
             None if b > 0.0 && self.rest.vanishes() => Series { rest: self.rest.times(b), ..self },
             None => Series::UNKNOWN,
@@ -240,10 +256,15 @@ impl Series {
     }
 
     pub fn ln(self) -> Series {
-        let real = |(lead, _): &(Term, Series)| !lead.factor.is_negative() && lead.order.power.abs() < FLAT / 1e2;
+        let real = |(lead, _): &(Term, Series)| !lead.factor.is_negative();
         let Some((Term { order, factor }, u)) = self.factored().filter(real) else { return Series::UNKNOWN };
+        if order.power.abs() >= LEAST_FLAT {
+            let marks = Marks { vague: true, ..self.marks };
+            return Series { marks, ..Series::power(-order.power.signum(), -order.power.abs() / FLAT) };
+        }
         let log_of_log = Series::term(Order::LOG.times(LOG_OF_LOG), Big::of(-order.per_log));
-        Series::term(Order::LOG, Big::of(-order.power)) + log_of_log + Series::polynomial(u, [factor.ln(), 1.0, -0.5])
+        let rest = log_of_log + Series::polynomial(u, [factor.ln(), 1.0, -0.5]);
+        (Series::term(Order::LOG, Big::of(-order.power)) + rest).like(self)
     }
 
     pub fn exp(self) -> Series {
@@ -255,12 +276,13 @@ impl Series {
         match (order.compare(Order::LOG), self.standard()) {
             (Ordering::Less, _) => flat(-order.power),
             (Ordering::Equal, _) if factor.to_f64().abs() < 1e100 => {
-                Series::power(1.0, -factor.to_f64()) * Series { terms: [self.terms[1], NO_TERM], ..self }.exp()
+                Series::power(1.0, -factor.to_f64()).like(self)
+                    * Series { terms: [self.terms[1], NO_TERM], ..self }.exp()
             }
             (_, Some(standard)) if standard.to_f64().abs() > 1e15 => flat(standard.ln()),
             (_, Some(standard)) => {
                 let growth = Series::polynomial(self.deviation(), [1.0, 1.0, 0.5]);
-                Series::term(Order::STANDARD, Big::exp(standard.to_f64())) * growth
+                Series::term(Order::STANDARD, Big::exp(standard.to_f64())).like(self) * growth
             }
             _ => Series::UNKNOWN,
         }
@@ -276,6 +298,10 @@ impl From<f64> for Series {
 impl Add for Series {
     type Output = Series;
     fn add(self, other: Series) -> Series {
+        if let Some((small, large)) = [(self, other), (other, self)].into_iter().find(|&(a, b)| a.is_lost_beside(b)) {
+            let marks = large.marks.and(Marks { vague: false, ..small.marks });
+            return Series { marks, ..large.cut_off_at(Order::of(LEAST_FLAT)) };
+        }
         let (rest, marks) = (self.rest.least(other.rest), self.marks.and(other.marks));
         let (mut sum, mut i, mut j, mut n) = (Series { marks, ..Series::within(rest) }, 0, 0, 0);
         loop {
