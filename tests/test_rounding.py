@@ -98,6 +98,11 @@ def test_a_weighted_sum_that_overflows_only_on_the_way():
     assert (value, grad[0]) == pytest.approx((-0.5e308, -0.5e308))
 
 
+def test_a_small_weight_makes_nothing_underflow():
+    f = tuned(gr.trace(lambda x, t: x[0] * 1e30 * t[0], 1, 1), dtype="float32")
+    assert f.sum([1], [[1e-30]], [1e-20])[1][0] == pytest.approx(1e-20, rel=1e-6, abs=0)
+
+
 def sigmoid_by_hand(x):
     return 1 / (1 + np.exp(-x))
 

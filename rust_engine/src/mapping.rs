@@ -11,7 +11,8 @@ use crate::tape::Tape;
 pub enum Goal {
     /// The one output and its gradient.
     Gradient,
-    /// The same times a seed, which is the point's weight. A weight of 0 gives 0, whatever the output is.
+    /// The same, of a point that ends in its weight. `Mapping::total` applies that, last, so that a small weight makes
+    /// nothing underflow on the way. A weight of 0 adds nothing, whatever the output is.
     Weighted,
     /// The outputs alone.
     Values,

@@ -79,6 +79,11 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
         self.guarded.get_or_init(|| Box::new(self.fast.with_all_guards())).as_ref()
     }
 
+    /// The column of a point that holds its weight.
+    fn weights(&self) -> Option<usize> {
+        (self.goal == Goal::Weighted).then(|| self.written.n_inputs())
+    }
+
     fn careful(&self) -> &Careful<T> {
         self.careful.get_or_init(|| Box::new(Careful::new(&self.written, self.goal)))
     }
@@ -125,16 +130,11 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
         const ROOM: f64 = (1u128 << 64) as f64;
         let mut sums = vec![[0.0; 2]; widths.values + widths.slopes];
         for points in (0..n).step_by(block).map(|start| start..n.min(start + block)) {
-            let (mut numbers, mut weights) = (gathered(parts, points.clone()), vec![1.0; points.len()]);
-            if self.goal == Goal::Weighted {
-                for (weight, seed) in
-                    weights.iter_mut().zip(numbers[widths.point - 1..].iter_mut().step_by(widths.point))
-                {
-                    (*weight, *seed) = (seed.to_f64(), T::from_f64(1.0).unless(seed.is_zero()));
-                }
-            }
-            let [mut ys, mut gs] = [widths.values, widths.slopes].map(|width| vec![T::default(); points.len() * width]);
-            self.run(points.len(), &[Rows { numbers: &numbers, width: widths.point }], &mut ys, &mut gs);
+            let weight = |i: usize| self.weights().map_or(1.0, |column| gathered(parts, i..i + 1)[column].to_f64());
+            let (points, weights): (Vec<_>, Vec<_>) = points.map(|i| (i, weight(i))).filter(|&(_, w)| w != 0.0).unzip();
+            let (n, numbers) = (points.len(), &gathered(parts, points.into_iter()));
+            let [mut ys, mut gs] = [widths.values, widths.slopes].map(|width| vec![T::default(); n * width]);
+            self.run(n, &[Rows { numbers, width: widths.point }], &mut ys, &mut gs);
             for (k, weight) in weights.into_iter().enumerate() {
                 let terms = ys[span(k, widths.values)].iter().chain(&gs[span(k, widths.slopes)]);
                 for ([sum, scaled], term) in sums.iter_mut().zip(terms) {
@@ -170,7 +170,7 @@ impl<S: Simd, T: Element, const K: usize> Mapping<T> for Tuned<S, T, K> {
     }
 
     fn total(&self, n: usize, parts: &[Rows<T>]) -> Vec<f64> {
-        let sums = self.fast.batch().total(n, parts);
+        let sums = self.fast.batch().total(n, parts, self.weights());
         if all_finite(&sums) { sums } else { self.mended_total(n, parts) }
     }
 }

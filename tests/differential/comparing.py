@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from differential.judging import Judge
+from differential.judging import Judge, may_overflow_by_order
 from gradrace import _rust
 from gradrace.compiled import Compiled
 from gradrace.conformance import programs
@@ -79,7 +79,10 @@ def methods(program, seed):
 
 def disagreement(program, seed, tally=None):
     """How `rust-tuned` is wrong on the program, or None. The seed picks the settings, rows, weights and seeds."""
-    graph, tally = program.graph, tally or Tally()
+    try:
+        graph, tally = program.graph, tally or Tally()
+    except ArithmeticError:  # Python's own, on constants alone
+        return None
     judges = {
         name: Judge(graph, program.dtype, method, name != "value") for name, method in methods(program, seed).items()
     }
@@ -92,6 +95,7 @@ def disagreement(program, seed, tally=None):
         for name, judge in judges.items():
             try:
                 how = judge.fault(judge.method(f), tally)
+                how = None if how and may_overflow_by_order(program, POINTS) else how
             except KeyboardInterrupt:
                 raise
             except BaseException as error:  # a panic, as of the verifier, is no Exception

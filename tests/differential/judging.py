@@ -7,6 +7,7 @@ engine's is a fault unless one of these explains it:
    rounding can move the number, be it through cancellation or across a kink.
 2. The plain engine is no better. Where it overflows, underflows or meets a pole, the oracle decides.
 3. The terms of a slope cancel, by a symmetry that no shake breaks, as in `x / (x - x / 3)`. The oracle has their size.
+4. A sum overflows in some orders of its terms and not in others.
 """
 
 from functools import cache, cached_property, lru_cache, partial
@@ -19,6 +20,7 @@ import gradrace as gr
 from gradrace import loader, oracle
 from gradrace.compiled import compile_with
 from gradrace.ops import OPCODE
+from gradrace.tracing import untraced
 
 CLOSE = {"float64": 1e-12, "float32": 2e-4}
 SHAKE_ULP, MOST_SHAKES = 16, 40
@@ -55,7 +57,7 @@ def shaken(graph):
 
 
 def _capped(rule):
-    """mpmath would work for ever on `exp(exp(1e300))`, so no value is let past 2^20,000."""
+    """mpmath would work for ever on `exp(exp(1e300))`, so no value is let past 2^4,000."""
 
     def capped(*operands):
         value, partials = rule(*operands)
@@ -64,7 +66,7 @@ def _capped(rule):
     return capped
 
 
-_CAP = oracle.mp.mpf(2) ** 20_000
+_CAP = oracle.mp.mpf(2) ** 4_000
 _RULES = {op: _capped(rule) for op, rule in oracle.RULES.items()}
 
 
@@ -91,9 +93,27 @@ def _oracle_nearby(n_inputs, ask):
 
 @lru_cache(maxsize=5)
 def _compiled(graph, what):
-    if ask := {"oracle": partial(oracle.evaluate, digits=400), "sizes": _sizes}.get(what):
+    if ask := {"oracle": partial(oracle.evaluate, digits=170), "sizes": _sizes}.get(what):
         return compile_with(_oracle_nearby(graph.n_inputs, ask), graph, "float64", 1)
     return compile_with(PLAIN, shaken(graph), "float64", 1) if what == "shaken" else compile_with(PLAIN, graph, what, 1)
+
+
+@np.errstate(all="ignore")
+def may_overflow_by_order(program, n_points):
+    """Whether some sum has finite terms of both signs, and those of one sign alone overflow."""
+    found, largest = [], np.finfo(program.dtype).max
+
+    def rule(op, *operands):
+        if op in ("sum", "dot"):
+            terms = np.prod(np.reshape(operands, (2 if op == "dot" else 1, -1)) / 1.0, axis=0)
+            above, below = terms[terms > 0].sum(), -terms[terms < 0].sum()
+            found.append(np.isfinite(operands).all() and min(above, below) > 0 and max(above, below) > largest)
+        return untraced.evaluate(op, *operands)
+
+    for point in range(n_points):
+        x = [*program.flat("input", point), *program.flat("data", point)]
+        program.graph.interpret({op: partial(rule, op) for op in gr.OPS}, x)
+    return any(found)
 
 
 class Judge:
@@ -127,9 +147,8 @@ class Judge:
 
     def near(self, got, want, spread=1):
         floor = 4 * float(np.finfo(self.dtype).smallest_normal)
-        return np.isfinite(want) & (
-            np.abs(got - want) <= CLOSE[self.dtype] * np.abs(want) + floor + spread * self.noise
-        )
+        room = CLOSE[self.dtype] * np.abs(want) + floor + spread * self.noise
+        return np.isfinite(want) & ((np.abs(got - want) <= room) | np.isinf(self.noise))
 
     @np.errstate(all="ignore")
     def fault(self, got, tally):

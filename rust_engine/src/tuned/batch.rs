@@ -111,16 +111,17 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
         finite
     }
 
-    /// As `Mapping::total`. Each place keeps its own sums until the end.
-    pub fn total(&self, n: usize, parts: &[Rows<T>]) -> Vec<f64> {
+    /// As `Mapping::total`, with the weights in that column if any. Each place keeps its own sums until the end.
+    pub fn total(&self, n: usize, parts: &[Rows<T>], weights: Option<usize>) -> Vec<f64> {
         let mut sums = vec![Pack::<S, T, K>::zero(self.simd); self.code.results.len()];
         self.each_block(n, parts, |points, slots| {
             self.simd.vectorize(
                 #[inline(always)]
                 || {
-                    let real = sums[0].first(points.len());
+                    let weight = weights.map_or(sums[0].constant(1.0), |column| slots[column]);
+                    let counts = weight.first(points.len()) & !weight.is_zero();
                     for (sum, &slot) in sums.iter_mut().zip(&self.code.results) {
-                        *sum = Pack::select(real, *sum + slots[slot as usize], *sum);
+                        *sum = Pack::select(counts, weight.mul_add(slots[slot as usize], *sum), *sum);
                     }
                 },
             )

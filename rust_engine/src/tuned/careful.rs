@@ -55,9 +55,6 @@ impl<T: Real> Careful<T> {
             self.plain.with_forward_pass(group[0].0, |all, saved| {
                 for (k, value) in values.iter_mut().enumerate() {
                     *value = all[tape.outputs()[k % widths.values] as usize];
-                    if self.goal == Goal::Weighted {
-                        *value = (seeds[k][0] * *value).unless(seeds[k][0].is_zero());
-                    }
                 }
                 if !slopes.is_empty() {
                     self.workspaces.with(AtPoint::default, |work| {
@@ -79,7 +76,8 @@ impl<T: Real> Careful<T> {
     }
 
     fn seeded<'a>(&'a self, seeds: &'a [T]) -> impl Iterator<Item = (u32, f64)> + 'a {
-        let seeds = seeds.iter().map(|seed| seed.to_f64()).chain((self.goal == Goal::Gradient).then_some(1.0));
+        let scalar = matches!(self.goal, Goal::Gradient | Goal::Weighted);
+        let seeds = seeds.iter().filter(move |_| !scalar).map(|seed| seed.to_f64()).chain(scalar.then_some(1.0));
         seeds.enumerate().map(|(k, seed)| (self.end(k, true), seed))
     }
 

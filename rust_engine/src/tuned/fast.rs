@@ -42,7 +42,7 @@ impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
     /// The same with every guard, if it has a branch or a seed for them to test.
     pub fn with_all_guards(&self) -> Option<Self> {
         let selects = || self.tape.ops().any(|(op, _)| matches!(op, Op::Where | Op::Maximum | Op::Minimum));
-        let helps = matches!(self.goal, Goal::Weighted | Goal::Pullback) || self.goal == Goal::Gradient && selects();
+        let helps = self.goal == Goal::Pullback || matches!(self.goal, Goal::Gradient | Goal::Weighted) && selects();
         let (batch, single) = Default::default();
         helps.then(|| Fast { tape: self.tape.clone(), guards: Guards::All, batch, single, ..*self })
     }

@@ -54,10 +54,6 @@ pub fn differentiate<T: Real>(mut flow: Flow, tape: &Tape, goal: Goal, style: St
     if goal != Goal::Tangents {
         results[0] = builder.probed(results[0]);
     }
-    if goal == Goal::Weighted {
-        let output = builder.flow.push(Kind::Apply(Op::Where), [seeds.start, results[0], builder.flow.zero]);
-        results[0] = builder.flow.push(Kind::Dot, [seeds.start, output]);
-    }
     builder.flow.n_forward = u32::MAX;
     match goal {
         Goal::Values => {}
@@ -66,7 +62,7 @@ pub fn differentiate<T: Real>(mut flow: Flow, tape: &Tape, goal: Goal, style: St
             results[0] = builder.probed(results[0]);
         }
         _ => {
-            builder.seed(tape.outputs(), seeds.chain([builder.flow.one]));
+            builder.seed(tape.outputs(), seeds.filter(|_| goal == Goal::Pullback).chain([builder.flow.one]));
             tape.steps_reversed().for_each(|step| builder.backward(step));
             results.extend((0..n_inputs as u32).rev().map(|input| builder.adjoint(input)));
             results[tape.outputs().len()..].reverse();
