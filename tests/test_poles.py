@@ -24,6 +24,7 @@ CASES = {
     "zero data in a dot product": (lambda x, t: np.sqrt(t @ x) + x[0], [3, 4], [0, 0], [1, 0]),
     "a zero constant": (lambda x, t: np.log(0 * x[0] + x[1]) ** -1 + x[0], [3, 0], [], [1, -inf]),
     "x - x": (lambda x, t: np.sqrt(np.sin(x[0]) - np.sin(x[0])) + x[0], [3], [], [1]),
+    "x / x": (lambda x, t: np.exp(-1 / np.log(x[0] / x[0]) ** 2) + x[0], [3], [], [1]),
     "x + -x": (lambda x, t: np.sqrt(x[0] + -x[0]) + x[0], [3], [], [1]),
     "a root less itself": (lambda x, t: np.sqrt(x[0]) - np.sqrt(x[0]) + x[0], [0], [], [1]),
     "a parameter over zero data": (lambda p, t: 1 / (1 + (p[0] / t[0]) ** p[1]), [1.5, 0.3], [0], [0, 0]),
@@ -74,6 +75,7 @@ CASES = {
     "x over its logarithm": (lambda x, t: x[0] / np.log(x[0]), [0], [], [0]),
     # So does a zero that only underflowed.
     "a Gompertz curve far out": (lambda x, t: np.exp(-np.exp(x[0])), [1000], [], [0]),
+    "a tie with itself": (lambda x, t: np.minimum(*[np.exp(-np.exp(x[0])) + np.exp(x[0] - 1000)] * 2), [1000], [], [1]),
     "further out": (lambda x, t: np.exp(-np.exp(np.exp(x[0]))), [1000], [], [0]),
     "a sigmoid by hand": (lambda x, t: x[1] / (1 + np.exp(-x[0])), [-800, 2], [], [0, 0]),
     "a softplus by hand": (lambda x, t: np.log(1 + np.exp(x[0])), [800], [], [1]),

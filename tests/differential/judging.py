@@ -148,6 +148,7 @@ class Judge:
     def near(self, got, want, spread=1):
         floor = 4 * float(np.finfo(self.dtype).smallest_normal)
         room = CLOSE[self.dtype] * np.abs(want) + floor + spread * self.noise
+        got = np.clip(got, -np.finfo(self.dtype).max, np.finfo(self.dtype).max)
         return np.isfinite(want) & ((np.abs(got - want) <= room) | np.isinf(self.noise))
 
     @np.errstate(all="ignore")

@@ -60,6 +60,7 @@ impl AtPoint {
         match op {
             Op::Lt | Op::Le => {}
             Op::Sub if a == b => {}
+            Op::Div if a == b && value(result) == 1.0 => {}
             Op::Div if stays(edges, a, 0.0) || stays(edges, b, f64::INFINITY.copysign(value(b))) => {}
             Op::Pow if stays(edges, b, 0.0) || stays(edges, a, 1.0) || stays(edges, a, 0.0) && value(b) >= 0.0 => {}
             Op::Sum => args.iter().for_each(|&arg| edges.add(arg, result, 1.0)),

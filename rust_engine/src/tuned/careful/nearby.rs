@@ -120,6 +120,7 @@ impl<'a, T: Real> Nearby<'a, T> {
         let y = match op {
             Op::Lt | Op::Le => return,
             Op::Where => return self.select(args[if self.value(first) == 0.0 { 2 } else { 1 }], result),
+            Op::Maximum | Op::Minimum if first == last => return self.select(first, result),
             Op::Maximum | Op::Minimum => {
                 let (x, y) = (self.value(first), self.value(last));
                 let side = self.side(if x == y { 0.0 } else { x - y }, a - b);
