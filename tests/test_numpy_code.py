@@ -94,7 +94,7 @@ def test_it_traces_to_what_numpy_computes(code):
         *[(code, "dot dot") for code in ("A @ x", "np.dot(A, x)", "np.inner(A, x)", "np.vecdot(A, x)")],
         *[(code, "sum div") for code in ("np.mean(x)", "m.mean()", "np.average(x)")],
         ("m.sum(axis=1)", "sum sum"),
-        ("np.linalg.norm(x)", "dot sqrt"),
+        ("np.linalg.norm(x)", "dot where sqrt"),
         ("np.average(x, weights=A[0])", "dot div"),
         ("np.var(x[:2])", "sum div sub sub dot div"),
     ],

@@ -151,6 +151,10 @@ impl<'a, T: Real> Nearby<'a, T> {
                 let r = self.divisor(last).recip();
                 sloped(self, a * r, &[r, -(a * r * r)])
             }
+            // The power jumps here.
+            Op::Pow if !self.value(last).is_finite() && self.value(first).abs() == 1.0 => {
+                sloped(self, Series::UNKNOWN, &[Series::UNKNOWN; 2])
+            }
             Op::Pow if self.edges.moves(last) && self.value(first) >= 0.0 || self.value(last).is_infinite() => {
                 let (a, log) = (self.positive(first), self.positive(first).ln());
                 let y = (b * log).exp();
