@@ -91,10 +91,10 @@ def test_special_values_are_as_libm_has_them(tuned, op, dtype):
     info, f = np.finfo(dtype), tuned(fn, 2, dtype)
     for results in (f.batch(X), zip(*map(f, X), strict=True)):
         values, grads = map(np.array, results)
-        # Where `c` has no finite slope, the limit may differ. Only a power of an extreme base has a finite one.
+        # Where `c` has no finite slope, only a power has a finite limit: one that is 0 all round, or `a ** a` near 0.
         known = np.isfinite(expected[1])
-        extreme = (op == "pow") & ((np.abs(X[:, :1]) < 1e-40) | np.isinf(X[:, :1]))
-        assert not (np.isfinite(grads) & ~known & ~extreme).any()
+        limits = ((values == 0)[:, None] & (grads == 0)) | ((X == 1e-42).all(axis=1)[:, None] & np.isclose(grads, 1))
+        assert not (np.isfinite(grads) & ~known & ~(limits & (op == "pow"))).any()
         for got, want in ((values, expected[0]), (grads[known], expected[1][known])):
             np.testing.assert_allclose(got, want, rtol=16 * info.eps, atol=4 * info.smallest_subnormal)
 
