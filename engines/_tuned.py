@@ -4,7 +4,10 @@ Each goal is a program of its own, which is compiled when it is first called for
 """
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import cache, partial
+from threading import Thread
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +19,44 @@ from gradrace.backend import Floats
 MOST_SEEDS = 2**21
 #: This many seeds run side by side for about the price of one.
 FEW_SEEDS = 32
+#: A graph with more operands takes about a second to compile, or longer.
+LARGE = 2**21
+
+
+def interruptibly(work: Callable[..., Any], *args: Any) -> Any:
+    """Native work on a thread of its own, so that Ctrl-C ends the wait for it. The thread then finishes unheeded."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(*args))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return outcome.result()
+
+
+class LargeMapping:
+    """A `native.Mapping` whose compiles, which each kind of call does first, Ctrl-C can cut short."""
+
+    def __init__(self, *args: Any) -> None:
+        self.mapping: native.Mapping = interruptibly(native.Mapping, *args)
+        self.prepare = cache(partial(interruptibly, self.mapping.prepare))
+        self.has_run = False
+
+    def one(self, *parts: Floats) -> Any:
+        results = self.mapping.one(*parts) if self.has_run else interruptibly(self.mapping.one, *parts)
+        self.has_run = True
+        return results
+
+    def many(self, n: int, *parts: Floats) -> Any:
+        self.prepare()
+        return self.mapping.many(n, *parts)
+
+    def total(self, n: int, *parts: Floats) -> Any:
+        self.prepare()
+        return self.mapping.total(n, *parts)
 
 
 class Tuned:
@@ -25,8 +66,14 @@ class Tuned:
 
     def __init__(self, graph: Graph, dtype: str, threads: int, isa: str, off: list[str]) -> None:
         self.n_outputs = len(graph.outputs)
-        self.goal: Callable[[str], native.Mapping] = cache(partial(native.Mapping, graph, dtype, threads, isa, off))
-        self.direct = None if graph.n_data or graph.output_shape else native.tuned(graph, dtype, threads, isa, off)
+        mapping = LargeMapping if len(graph.operands) > LARGE else native.Mapping
+        self.goal: Callable[[str], Any] = cache(partial(mapping, graph, dtype, threads, isa, off))
+        self.direct = None
+        if not (graph.n_data or graph.output_shape):
+            if mapping is LargeMapping:
+                self.goal("gradient")
+            else:
+                self.direct = native.tuned(graph, dtype, threads, isa, off)
 
     def gradient(self, x: Floats, data: Floats) -> tuple[float, Floats]:
         if self.direct:

@@ -25,7 +25,7 @@ VERSION = f"{native.VERSION} {chosen_isa()}" + (f" without {', '.join(_off())}" 
 
 
 def setup() -> None:
-    """The first call looks up numpy's C interface."""
+    """The first compile and call of a process load their code."""
     compile(trace(lambda x: x[0], 1), dtype="float64", threads=1)(np.ones(1))
 
 

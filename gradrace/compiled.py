@@ -1,6 +1,6 @@
 """`gr.compile`, and the checks and conversions that every engine would otherwise repeat."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -13,6 +13,8 @@ from gradrace.graph import Graph
 from gradrace.ops import DTYPES
 
 MAX_THREADS = 1024
+
+_PLAIN = {bool, int, float, np.float64, np.ndarray}
 
 
 class Compiled:
@@ -36,7 +38,7 @@ class Compiled:
     def __call__(self, x: ArrayLike, data: ArrayLike | None = None) -> tuple[float, Floats]:
         """The value and the gradient at one point."""
         if self._direct and data is None:
-            ready = type(x) is np.ndarray and x.dtype is self._dtype and x.shape == self._shape and x.flags.carray
+            ready = type(x) is np.ndarray and x.dtype == self._dtype and x.shape == self._shape and x.flags.carray
             return self._direct(x if ready else np.array(self._row("x", x, self._shape[0])))  # type: ignore[arg-type]
         self._need_a_scalar()
         return self._backend.gradient(*self._point(x, data))
@@ -115,19 +117,35 @@ class Compiled:
 
 def floats(given: ArrayLike, dtype: np.dtype[Any]) -> Floats:
     """An aligned array of the dtype in C order, which is `given` itself if that is one."""
-    array: NDArray[Any] = np.asarray(given)
-    if array is not given and isinstance(given, np.ndarray) and np.any(getattr(given, "mask", False)):
-        raise TypeError("a masked array would lose its mask: use its .filled(0) or .compressed()")
-    if array.dtype is dtype and array.flags.c_contiguous and array.flags.aligned:
+    array = given if type(given) is np.ndarray and given.dtype == dtype else numbers(given)
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
         return array
+    with np.errstate(over="ignore"):
+        return array.astype(dtype, order="C")
+
+
+def numbers(given: ArrayLike) -> NDArray[Any]:
+    """A plain array of booleans, integers or floats."""
+    if any(isinstance(part, np.ndarray) and np.any(getattr(part, "mask", False)) for part in strangers(given)):
+        raise TypeError("a masked array would lose its mask: use its .filled(0) or .compressed()")
+    array = np.asarray(given)
     if array.dtype.kind == "O" and isinstance(given, Mapping):
         raise TypeError("inputs must be real numbers, not a dict: join its values into one array, and slice that")
     if array.dtype.kind == "O" and not any(item is None for item in array.flat):
         array = array.astype(float)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"inputs must be real numbers, not {array.dtype.name}")
-    with np.errstate(over="ignore"):
-        return array.astype(dtype, order="C")
+    return array
+
+
+def strangers(given: Any) -> Iterator[Any]:
+    """What it is or lists, at any depth, that is neither a number nor a plain array."""
+    if isinstance(given, list | tuple):
+        if not _PLAIN.issuperset(map(type, given)):
+            for part in given:
+                yield from strangers(part)
+    elif type(given) not in _PLAIN and not isinstance(given, np.generic):
+        yield given
 
 
 def _counted(**arrays: Floats) -> tuple[int, list[Floats]]:

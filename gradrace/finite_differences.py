@@ -3,35 +3,46 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gradrace.compiled import Compiled, compile
-from gradrace.function import ValueAndGrad
-from gradrace.tracing.tracer import trace
+from gradrace.compiled import Compiled, numbers
+from gradrace.function import ValueAndGrad, examined, value_and_grad
+from gradrace.function.arguments import Place, refuse_two_meanings
+from gradrace.tracing.advice import KEY_ADVICE
 
 Array = NDArray[np.float64]
 
 #: An error bar is this many times the scatter that was seen.
 _SAFETY = 8.0
+#: The copies of the point in a batch: enough to fill vectors, and to leave some over.
+_COPIES = 67
 
 
 def gradcheck(
-    fn: Callable[..., Any], x: ArrayLike, /, *args: Any, rtol: float | None = None, atol: float = 0.0, **kwargs: Any
+    fn: Callable[..., Any],
+    x: ArrayLike,
+    /,
+    *args: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    **kwargs: Any,
 ) -> None:
     """Compare the gradient of `fn(x, *args, **kwargs)` with extrapolated central differences.
 
     `fn` is a function that traces, what `gr.value_and_grad` or `gr.compile` returned, or any function that returns
-    the tuple (value, gradient). The differences run the Python function untraced, where there is one. If the value
-    is an array, the whole Jacobian is checked.
+    the tuple (value, gradient). The differences run the Python function untraced, where there is one. A function that
+    traces is checked as `gr.value_and_grad` runs it, in a call and in a batch. If the value is an array, the whole
+    Jacobian is checked.
 
     Each slope must be within `atol`, plus `rtol` of its own size (1e-6, or 1e-3 in float32), plus the error bar of
     the differences. If not, or if one is not finite, an AssertionError names the worst input. `atol` is for
     a value or slope that is 0 but for the rounding of terms that cancel.
     """
-    point = np.asarray(x)
+    refuse_two_meanings(fn, 1 + len(args), "gr.gradcheck", rtol=rtol, atol=atol)
+    point, atol = np.asarray(x), atol or 0.0
     if point.dtype.kind not in "biuf":
         raise TypeError(f"x must be real numbers, not {point.dtype.name}")
     if not np.isfinite(point).all():
@@ -39,36 +50,77 @@ def gradcheck(
     if not (0 <= atol < math.inf and 0 <= (rtol or 0) < math.inf):
         raise ValueError(f"rtol and atol must be finite and not negative, not {rtol} and {atol}")
     with np.errstate(all="ignore"):
-        value, slopes, function = _claims(fn, point.astype(float), args, kwargs)
-        value, slopes = np.array(value, float), np.array(slopes)
-        if slopes.shape != value.shape + point.shape:
-            raise AssertionError(f"the gradient has shape {slopes.shape}, not {value.shape + point.shape}")
-        single = slopes.dtype == np.float32
-        if rtol is None:
-            rtol = 1e-3 if single else 1e-6
-        check = _Check(function, point.astype(np.float32 if single else float), value, slopes, rtol, atol)
-        if isinstance(fn, ValueAndGrad):  # untraced, it runs in float64 whatever its dtype
-            check.precision = np.float64
-        check.values()
-        check.slopes()
+        claims = _claims(fn, point.astype(float), args, kwargs)
+        for where, value, slopes in claims.results:
+            value, slopes = np.array(value, float), np.array(slopes)
+            if slopes.shape != value.shape + point.shape:
+                raise AssertionError(f"the gradient has shape {slopes.shape}, not {value.shape + point.shape}")
+            single = slopes.dtype == np.float32
+            start = point.astype(np.float32 if single else float)
+            check = _Check(
+                claims.function, start, value, slopes, (1e-3 if single else 1e-6) if rtol is None else rtol, atol
+            )
+            if isinstance(fn, ValueAndGrad):  # untraced, it runs in float64 whatever its dtype
+                check.precision = np.float64
+            try:
+                check.values()
+                check.slopes()
+            except AssertionError as error:
+                raise AssertionError(f"{where}{error}") from None
+    if claims.mismatch:
+        raise AssertionError(str(claims.mismatch))
 
 
-def _claims(fn: Any, x: Array, args: Any, kwargs: Any) -> tuple[Any, Any, Callable[[Array], Any]]:
-    """The value and the slopes to be checked, and the function to take differences of."""
+class _Claims(NamedTuple):
+    #: Each value and slopes to be checked, after words on where they are from.
+    results: list[tuple[str, Any, Any]]
+    #: What to take differences of.
+    function: Callable[[Array], Any]
+    mismatch: Exception | None = None
 
+
+def _claims(fn: Any, x: Array, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Claims:
     def bound(function: Any) -> Callable[[Any], Any]:
         return lambda point: function(point, *args, **kwargs)
 
-    if isinstance(fn, Compiled | ValueAndGrad):
-        value = bound(fn.value)(x.copy())
-        value, slopes = (value, bound(fn.jacobian)(x.copy())) if np.ndim(value) else bound(fn)(x.copy())
-        return value, slopes, bound(getattr(fn, "__wrapped__", fn.value))
+    if isinstance(fn, Compiled):
+        bound(fn.value)(x)  # which checks the shape of x
+        return _Claims(_results(fn, x, *args, **kwargs), bound(fn.value))
+    if isinstance(fn, ValueAndGrad):
+        compiled, data, mismatch = examined(fn, x, args, kwargs)
+        return _Claims(_results(compiled, x, data), bound(fn.__wrapped__), mismatch)  # type: ignore[attr-defined]
     result = bound(fn)(x.copy())
     if isinstance(result, tuple) and len(result) == 2:
-        return result[0], result[1], lambda point: bound(fn)(point)[0]
-    compiled = compile(trace(lambda flat: bound(fn)(flat.reshape(x.shape)), x.size))
-    value, slopes, _ = _claims(compiled, x.ravel(), (), {})
-    return value, slopes.reshape(np.shape(value) + x.shape), bound(fn)
+        return _Claims([("", *result)], lambda point: bound(fn)(point)[0])
+    # Arguments that cannot be data, such as labels that index, are what `static=` would have to name.
+    later: list[tuple[Place, Any]] = [*enumerate(args, 1), *kwargs.items()]
+    given = {place: _kind(value) for place, value in later}
+    choices = [[place for place, kind in given.items() if kind not in data] for data in ("biuf", "f", "")]
+    for static in choices[:-1]:
+        try:
+            return _claims(value_and_grad(fn, static=static), x, args, kwargs)
+        except TypeError as error:
+            if KEY_ADVICE in str(error):
+                raise
+    return _claims(value_and_grad(fn, static=choices[-1]), x, args, kwargs)
+
+
+def _kind(value: Any) -> str:
+    try:
+        return numbers(value).dtype.kind
+    except (TypeError, ValueError):
+        return "O"
+
+
+def _results(f: Compiled, x: Array, data: Any = None) -> list[tuple[str, Any, Any]]:
+    """Those of a call, and each other one that a batch gives. A batch is another program."""
+    if np.ndim(value := f.value(x.ravel(), data)):
+        return [("", value, f.jacobian(x.ravel(), data).reshape(value.shape + x.shape))]
+    value, grad = f(x.ravel(), data)
+    one = np.insert(grad, 0, value)
+    many = np.column_stack(f.batch(np.tile(x.ravel(), (_COPIES, 1)), data))
+    others = [row for row in np.unique(many, axis=0) if not np.allclose(row, one, 64 * np.finfo(grad.dtype).eps, 0)]
+    return [("in a batch, " * (row is not one), row[0], row[1:].reshape(x.shape)) for row in [one, *others]]
 
 
 class _Check:

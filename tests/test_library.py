@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 
 import gradrace as gr
-from gradrace import _rust, function, loader
+from gradrace import _rust, compiled, loader
 from gradrace.conformance import drawn, edge_cases
+from gradrace.function import cache
 
 both = pytest.mark.parametrize("engine", ["rust-tuned", "c"])
 RNG = np.random.default_rng(0)
@@ -209,7 +210,7 @@ def test_scipy_minimises_and_fits():
 
 def counting(fn):
     def counted(w, scale, power=2, *, pick=None):
-        counted.traces += 1
+        counted.traces += w.dtype == object
         return fn(w, scale, power, pick)
 
     counted.traces = 0
@@ -228,14 +229,30 @@ def test_it_traces_once_for_each_set_of_shapes_and_static_values():
     assert f([3.0, 1.0], scale=1, pick=pick)[1].tolist() == [6, 2]
 
 
-def test_the_cache_drops_what_was_used_longest_ago():
+def test_many_shapes_in_turn_are_each_traced_once():
     fn = counting(lambda w, scale, *_: np.sum(w) * scale)
     f = gr.value_and_grad(fn)
-    for n in range(2, 2 * function.CACHE_SIZE):
+    assert [f(np.ones(1 + k % 100), 1)[0] for k in range(300)] == [1 + k % 100 for k in range(300)]
+    assert fn.traces == 100
+
+
+def test_the_cache_drops_what_was_used_longest_ago(monkeypatch):
+    monkeypatch.setattr(cache, "CAPACITY", 5 * cache.LEAST)
+    fn = counting(lambda w, scale, *_: np.sum(w) * scale)
+    f = gr.value_and_grad(fn)
+    for n in range(2, 10):
         f(np.ones(1), 1), f(np.ones(n), 1)
-    assert fn.traces == 2 * function.CACHE_SIZE - 1
-    f(np.ones(2), 1)
-    assert fn.traces == 2 * function.CACHE_SIZE
+    f(np.ones(6), 1)
+    assert fn.traces == 9
+    f(np.ones(5), 1)
+    assert fn.traces == 10
+    f(np.ones(3 * cache.LEAST), 1), f(np.ones(3 * cache.LEAST), 1), f(np.ones(5), 1)
+    assert fn.traces == 12
+
+
+def test_an_array_that_came_through_pickle_is_not_copied():
+    array = pickle.loads(pickle.dumps(FEATURES))
+    assert compiled.floats(array, np.dtype(float)) is array
 
 
 def test_threads_share_a_function():

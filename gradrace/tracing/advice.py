@@ -3,6 +3,8 @@
 import sys
 from types import FrameType
 
+from gradrace.tracing.notes import refused
+
 PLAIN_ARRAY_ADVICE = (
     "np.asarray(x), np.array([a, b]) and A.dot(x) give plain object arrays, which trace only arithmetic: "
     "use np.asanyarray(x), np.stack([a, b]) and A @ x"
@@ -13,6 +15,10 @@ INDEX_ADVICE = (
 )
 ROUNDING_ADVICE = (
     "a traced value cannot be rounded: build steps from gr.where(condition, a, b). For integer labels or counts, "
+    "name their argument in static= of gr.value_and_grad"
+)
+KEY_ADVICE = (
+    "traced data or conditions cannot be keys of a dict or members of a set, as their numbers are not known yet: "
     "name their argument in static= of gr.value_and_grad"
 )
 _GENERAL_ADVICE = (
@@ -53,13 +59,13 @@ _LIBRARIES = {"numpy", "scipy", "pandas", "sklearn"}
 def untraceable(name: str) -> TypeError:
     """The error for a function, given its dotted name."""
     name = _library_call(sys._getframe(1)) or name
-    return TypeError(f"cannot trace this call of {name}: {_remedy(name) or _GENERAL_ADVICE}")
+    return refused(f"cannot trace this call of {name}: {_remedy(name) or _GENERAL_ADVICE}")
 
 
 def refusal(message: str) -> TypeError:
     """The error for a use of a traced value. Inside a library's function, that is what the user can change."""
     name = _library_call(sys._getframe(1))
-    return TypeError(f"cannot trace this call of {name}: {_remedy(name) or message}" if name else message)
+    return refused(f"cannot trace this call of {name}: {_remedy(name) or message}" if name else message)
 
 
 def refuse_if_hopeless() -> None:

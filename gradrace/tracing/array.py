@@ -8,16 +8,36 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from gradrace._rust import Rule, record
+from gradrace._rust import Rule, record, sorts
 from gradrace.ops import OPCODE
+from gradrace.tracing.notes import notes, refused
+from gradrace.tracing.sorts import cast, cast_all, sort_of
 from gradrace.tracing.untraced import evaluate
 from gradrace.tracing.var import SCALARS, Var
 
 Axis = int | tuple[int, ...] | None
 
+#: The ops that make a boolean of booleans.
+_LOGIC = {"add", "mul", "maximum", "minimum", "where"}
+
 
 class TracedArray(np.ndarray):
     """What a traced function receives. Slicing and reshaping are numpy's own; `dispatch` makes the rest record ops."""
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        plain = type(value) is float or (type(value) is Var and value._sort == "f")
+        np.ndarray.__setitem__(self, key, value if plain else stored(value, self))
+
+
+def stored(value: Any, array: np.ndarray) -> Any:
+    """A value as an array of traced values takes it in: a boolean or an integer becomes the array's own sort."""
+    sort = sort_of(array.flat[0]) if array.size else "b"
+    if sort == "b" or (sort != "f" and "b" not in sorts(objects(value))):
+        return value
+    if isinstance(value, SCALARS):
+        return cast("f" if sort == "f" else "i", value)
+    value = objects(value)
+    return value if sorts(value) == "f" else cast_all("f" if sort == "f" else "i", value)
 
 
 def apply(op: str, *operands: Any) -> Any:
@@ -28,15 +48,18 @@ def apply(op: str, *operands: Any) -> Any:
 def _declined(op: str, *operands: Any) -> Any:
     scalars = [*map(_unboxed, operands)]
     if Var not in map(type, scalars):
-        return evaluate(op, *operands)
+        # An integer here is an element of an array of floats, and must not wrap round.
+        exact = (int,) if op in _LOGIC else (int, bool, np.bool_)
+        result = evaluate(op, *(float(operand) if type(operand) in exact else operand for operand in operands))
+        return result != 0 if op in ("lt", "le") else result
     for operand in scalars:
         if not isinstance(operand, SCALARS):
-            raise TypeError(f"cannot trace a {type(operand).__name__}: use traced values and real numbers")
+            raise refused(f"cannot trace a {type(operand).__name__}: use traced values and real numbers")
     return record(OPCODE[op], scalars)
 
 
 def _unboxed(operand: Any) -> Any:
-    return _unboxed(operand.item()) if isinstance(operand, np.ndarray) and operand.ndim == 0 else operand
+    return _unboxed(np.ndarray.item(operand)) if isinstance(operand, np.ndarray) and operand.ndim == 0 else operand
 
 
 #: `apply` for each op.
@@ -84,19 +107,22 @@ def objects(array: Any) -> np.ndarray:
         box = np.empty((), object)
         box[()] = array
         return box
-    if type(array) not in (np.ndarray, float, int):
+    if type(array) is np.ndarray:
+        if array.itemsize < 8 and array.dtype.kind == "f":
+            notes().plain_epsilon = max(notes().plain_epsilon, float(np.finfo(array.dtype).eps))
+    elif type(array) not in (float, int):
         if isinstance(array, Iterator):
             array = list(array)
         elif isinstance(array, np.ndarray) and hasattr(array, "mask"):
-            raise TypeError("cannot trace a masked array: use its .filled(0), or select with gr.where(condition, a, b)")
+            raise refused("cannot trace a masked array: use its .filled(0), or select with gr.where(condition, a, b)")
     return np.asarray(array, object)
 
 
 def wrap(result: Any) -> Any:
     """Undo `objects` on a result."""
     if isinstance(result, np.ndarray) and result.dtype.kind == "O":
-        return result.view(TracedArray) if result.ndim else result.item()
-    return type(result)(map(wrap, result)) if isinstance(result, (list, tuple)) else result
+        return result.view(TracedArray) if result.ndim else result[()]
+    return type(result)(map(wrap, result)) if type(result) in (list, tuple) else result
 
 
 def total(terms: Sequence[Any]) -> Any:

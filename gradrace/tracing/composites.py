@@ -8,21 +8,43 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from gradrace._rust import sorts
 from gradrace.tracing.array import RULES, Axis, along, apply, elementwise, inner, map_rows, objects, total, wrap
+from gradrace.tracing.notes import notes, refused
+from gradrace.tracing.sorts import cast_all, counts, sort_of
 
 
 def check_dtype(name: str, dtype: Any) -> None:
     """The precision is chosen when compiling, so a request for floats changes nothing. Any other would."""
     if dtype is not None and np.dtype(dtype).char not in "fdgO":
-        raise TypeError(
+        raise refused(
             f"cannot trace {name} with dtype {np.dtype(dtype)}, as traced values are floats: leave it out, or build "
             "steps from gr.where(condition, a, b). For integer labels, name their argument in static= of "
             "gr.value_and_grad"
         )
+    note_rounding(dtype)
+
+
+def note_rounding(dtype: Any) -> None:
+    if dtype is not None and np.dtype(dtype).kind == "f":
+        notes().epsilon = max(notes().epsilon, float(np.finfo(dtype).eps))
+
+
+def truth(a: Any) -> Any:
+    return apply("where", a, True, False)
+
+
+def _are_conditions(array: np.ndarray) -> bool:
+    return array.size > 0 and sort_of(array.flat[0]) == "b" and sorts(array) == "b"
 
 
 def matmul(a: Any, b: Any) -> Any:
     a, b = objects(a), objects(b)
+    product = _product(a, b)
+    return elementwise(truth, (product,)) if _are_conditions(a) and _are_conditions(b) else product
+
+
+def _product(a: np.ndarray, b: np.ndarray) -> Any:
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(2, b.ndim)]:
         raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
     if a.ndim == b.ndim == 1:
@@ -73,7 +95,7 @@ def inner_product(a: Any, b: Any) -> Any:
 
 
 def vdot(a: Any, b: Any) -> Any:
-    return inner(objects(a).ravel().tolist(), objects(b).ravel().tolist())
+    return matmul(objects(a).ravel(), objects(b).ravel())
 
 
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
@@ -135,7 +157,7 @@ def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> 
     if ord is None or ord == (2 if of_vectors else "fro"):
         return along(lambda row: apply("sqrt", _squares_for_a_root(row)), x, axis, keepdims)
     if not of_vectors or isinstance(ord, str) or ord == 0:
-        raise TypeError(f"cannot trace np.linalg.norm with ord={ord!r}: write it with abs, ** and np.sum")
+        raise refused(f"cannot trace np.linalg.norm with ord={ord!r}: write it with abs, ** and np.sum")
     sizes = elementwise(RULES["abs"], (x,))
     if math.isinf(ord):
         return (np.max if ord > 0 else np.min)(sizes, axis, keepdims=keepdims)
@@ -152,6 +174,26 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     if np.dtype(dtype) == bool:
-        return elementwise(RULES["where"], (x, 1.0, 0.0))
+        return elementwise(truth, (x,))
+    found = sorts(objects(x))
+    if np.dtype(dtype) == np.int64 and "f" not in found:
+        notes().sorts_matter = True
+        return wrap(cast_all("i", objects(x)))
     check_dtype("astype", dtype)
+    if found != "f" and np.dtype(dtype).kind == "f":
+        return wrap(cast_all("f", objects(x)))
     return wrap(objects(x).copy()) if copy else x
+
+
+def diff(a: Any, n: int = 1, axis: int = -1, **ends: Any) -> Any:
+    """Between booleans it tells whether they differ."""
+    result = wrap(np.diff._implementation(a, min(n, 1), axis, **ends))  # type: ignore[attr-defined]
+    if n and all(_are_conditions(objects(part)) for part in (a, *ends.values())):
+        result = elementwise(truth, (result,))
+    return diff(result, n - 1, axis) if n > 1 else result
+
+
+def running(function: Any, a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+    """`np.cumsum` or `np.cumprod`."""
+    check_dtype(f"np.{function.__name__}", dtype)
+    return wrap(function(counts(objects(a if dtype is None else astype(a, dtype))), axis))

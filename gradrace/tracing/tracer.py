@@ -1,7 +1,7 @@
 """Run a function on traced inputs, and keep what it did."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from gradrace._rust import Tape
 from gradrace.graph import Graph, checked_count
 from gradrace.tracing.advice import INDEX_ADVICE, PLAIN_ARRAY_ADVICE
 from gradrace.tracing.array import TracedArray
+from gradrace.tracing.notes import ACTIVE, Notes
 from gradrace.tracing.var import SCALARS
 
 #: numpy and scipy raise these without asking the traced value, so they are recognised by their words.
@@ -20,31 +21,52 @@ _ADVICE = {
     "object has no attribute 'logaddexp'": PLAIN_ARRAY_ADVICE,
     "dtype('O') to dtype('int": INDEX_ADVICE,
     "no supported conversion for types": "a sparse matrix cannot multiply traced values: use A.toarray() @ x",
+    "> to numeric": "pandas cannot do this on traced values: convert its objects first, with .to_numpy()",
     "object arrays are not supported": "scipy.linalg cannot take traced values: use np.linalg.inv(A) @ x or loops",
 }
+
+#: A float64 holds every integer up to this size.
+_EXACT = 2.0**53 - 1
+
+
+class Sort(NamedTuple):
+    """What an argument's elements are untraced: the kind and the item size of a dtype, or numbers of Python's."""
+
+    kind: str = "f"
+    itemsize: int = 8
+    python: bool = False
 
 
 def trace(fn: Callable[..., Any], n_inputs: int, n_data: int = 0) -> Graph:
     """The Graph of `fn(x)`, or of `fn(x, data)` if there are data. Both are 1-D arrays of traced values.
 
-    `fn` runs once, and returns a scalar or an array. What cannot be traced, such as a branch on a traced value,
-    raises a TypeError.
+    `fn` runs once, and returns a scalar or an array. The Graph is a snapshot: it keeps what `fn` read from outside its
+    arguments, and any random draw. What cannot be traced, such as a branch on a traced value, raises a TypeError.
     """
     n_inputs, n_data = checked_count("n_inputs", n_inputs), checked_count("n_data", n_data)
-    tape = Tape(n_inputs + n_data)
-    given = np.fromiter(tape.inputs(), object, n_inputs + n_data).view(TracedArray)
-    try:
-        returned = fn(given[:n_inputs], given[n_inputs:]) if n_data else fn(given)
-    except (IndexError, TypeError, ValueError, AttributeError) as error:
-        for words, advice in _ADVICE.items():
-            if words in str(error):
-                raise TypeError(f"{advice} (the error was: {error})") from error
-        raise
-    shape, scalars = _flattened(returned)
+    return trace_with_notes(fn, [(n_inputs, Sort()), (n_data, Sort())][: 2 if n_data else 1])[0]
+
+
+def trace_with_notes(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]]) -> tuple[Graph, Notes]:
+    """`fn` gets a flat array for each part, of its size and sort. The first is the inputs, and the rest are data."""
+    tape, notes, given, start = Tape(sum(size for size, _ in parts)), Notes(), [], 0
+    inexact = []
+    for k, (size, sort) in enumerate(parts):
+        given.append(tape.inputs((start, size), (sort.kind, sort.itemsize), k > 0, sort.python).view(TracedArray))
+        if sort.kind in "iu" and sort.itemsize == 8:
+            inexact.append(range(start, start + size))
+        notes.python |= sort.python
+        start += size
+    shape, scalars = _flattened(_run(fn, given, notes))
     constants, opcodes, offsets, operands, outputs = tape.graph(scalars)
-    return Graph(
-        n_inputs=n_inputs,
-        n_data=n_data,
+    sorts_matter, epsilon, notes.limits = tape.types()
+    notes.sorts_matter |= sorts_matter
+    notes.epsilon = max(notes.epsilon, epsilon, notes.plain_epsilon * notes.python)
+    if sorts_matter:
+        notes.limits += [(number, -_EXACT, _EXACT) for numbers in inexact for number in numbers]
+    graph = Graph(
+        n_inputs=parts[0][0],
+        n_data=start - parts[0][0],
         constants=constants,
         opcodes=opcodes,
         offsets=offsets,
@@ -52,6 +74,25 @@ def trace(fn: Callable[..., Any], n_inputs: int, n_data: int = 0) -> Graph:
         outputs=tuple(outputs),
         output_shape=shape,
     )
+    return graph, notes
+
+
+def _run(fn: Callable[..., Any], given: list[TracedArray], notes: Notes) -> Any:
+    token = ACTIVE.set(notes)
+    try:
+        returned = fn(*given)
+        caught = notes.caught()
+    except (IndexError, TypeError, ValueError, AttributeError) as error:
+        for words, advice in _ADVICE.items():
+            if words in str(error):
+                raise TypeError(f"{advice} (the error was: {error})") from error
+        raise
+    finally:
+        ACTIVE.reset(token)
+        notes.refusals.clear()
+    if caught:
+        raise TypeError(f"{caught}. The function caught this error, so its trace is not what it computes") from caught
+    return returned
 
 
 def _flattened(returned: Any) -> tuple[tuple[int, ...], list[Any]]:

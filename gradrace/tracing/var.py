@@ -1,6 +1,8 @@
 """The traced scalar. Its arithmetic and its tape are in Rust, where an op costs no Python frame; the rest is here."""
 
+import sys
 from collections.abc import Callable
+from dis import opmap
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -8,7 +10,9 @@ import numpy as np
 
 from gradrace._rust import Var, record
 from gradrace.ops import ARITY, OPCODE
-from gradrace.tracing.advice import INDEX_ADVICE, PLAIN_ARRAY_ADVICE, ROUNDING_ADVICE, refusal
+from gradrace.tracing.advice import INDEX_ADVICE, KEY_ADVICE, PLAIN_ARRAY_ADVICE, ROUNDING_ADVICE, refusal
+from gradrace.tracing.notes import notes
+from gradrace.tracing.sorts import BITS_ADVICE, both, either, inverted
 
 __all__ = ["SCALARS", "Var", "adopt"]
 
@@ -20,14 +24,8 @@ def _unary(op: str) -> Callable[[Var], Any]:
     return lambda self: record(opcode, (self,))
 
 
-def _binary(op: str) -> Callable[[Var, Any], Any]:
-    opcode = OPCODE[op]
-
-    def method(self: Var, other: Any) -> Any:
-        result = record(opcode, (self, other))
-        return NotImplemented if result is None else result
-
-    return method
+def _binary(rule: Callable[[Any, Any], Any]) -> Callable[[Var, Any], Any]:
+    return lambda self, other: rule(self, other) if isinstance(other, SCALARS) else NotImplemented
 
 
 def _refusal(message: str) -> Callable[..., NoReturn]:
@@ -45,20 +43,28 @@ def adopt(methods: type, heir: type = Var) -> None:
 
 
 class _Methods:
-    # Conditions are 0 or 1, so logic on them is arithmetic.
-    __and__ = __rand__ = _binary("mul")
-    __or__ = __ror__ = _binary("maximum")
+    __and__ = __rand__ = _binary(both)
+    __or__ = __ror__ = _binary(either)
+    __invert__ = inverted
+    __eq__ = _binary(lambda a, b: (a <= b) * (a >= b))
+    __ne__ = _binary(lambda a, b: (1.0 - (equal := a == b))._cast("b", equal._python))
 
-    def __invert__(self: Any) -> Any:
-        return 1.0 - self
+    def __hash__(self: Any) -> int:
+        """By identity, which is enough for a memo. Data and conditions are used as keys for their numbers."""
+        if self._fixed or self._sort != "f":
+            raise refusal(KEY_ADVICE)
+        notes().hashed = True
+        return object.__hash__(self)
 
-    def __eq__(self: Any, other: Any) -> Any:
-        if not isinstance(other, SCALARS):
-            return NotImplemented
-        return (self <= other) & (self >= other)
+    def _meets_a_plus_sign(self) -> bool:
+        """Two conditions are being added. If no `+` asks for it, then a sum over a plain object array does."""
+        frame = sys._getframe(1)
+        return frame.f_code.co_code[frame.f_lasti] == opmap["BINARY_OP"]
 
-    def __ne__(self, other: Any) -> Any:
-        return ~(self == other) if isinstance(other, SCALARS) else NotImplemented
+    def item(self: Any) -> Any:
+        notes().python = True
+        notes().sorts_matter |= self._fixed
+        return self._cast(self._sort, True)
 
     def __pos__(self) -> Any:
         return self
@@ -67,7 +73,7 @@ class _Methods:
 
     # Untraced, an element of an array is a numpy scalar, which has these. With a dtype, numpy would cast to it.
     shape, ndim, size = (), 0, 1
-    conj = copy = item = squeeze = __pos__
+    conj = copy = squeeze = __pos__
     T = real = property(__pos__)
 
     __bool__ = _refusal(
@@ -81,7 +87,7 @@ class _Methods:
     __int__ = __round__ = __floor__ = __ceil__ = __trunc__ = _refusal(ROUNDING_ADVICE)
     __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __divmod__ = __rdivmod__ = _refusal(ROUNDING_ADVICE)
     __index__ = _refusal(INDEX_ADVICE)
-    __hash__ = object.__hash__
+    __xor__ = __rxor__ = __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _refusal(BITS_ADVICE)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self
@@ -91,4 +97,5 @@ adopt(_Methods)
 for _op in OPCODE:
     if ARITY[_op] == 1 and getattr(getattr(np, _op, None), "__name__", "") == _op:
         setattr(Var, _op, _unary(_op))  # numpy's ufunc calls this on the elements of a plain object array
+Real.register(Var)  # so that np.isscalar knows it
 Var.__name__ = "Var"  # Python's own messages would spell out the module

@@ -15,6 +15,7 @@ pub mod plain;
 pub mod program;
 #[cfg(feature = "python")]
 mod python;
+pub mod rerun;
 pub mod rules;
 pub mod simd;
 pub mod tape;

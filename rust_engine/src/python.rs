@@ -1,6 +1,8 @@
 //! The module `gradrace._rust`. It converts arrays and releases the GIL, and holds no numerics.
 
+mod guards;
 mod mapping;
+mod rerun;
 mod tracer;
 mod wyrm;
 
@@ -208,12 +210,17 @@ fn census(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
 
 #[pymodule]
 fn _rust(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    // The numpy crate sets itself up at its first use, and panics if Ctrl-C is pending then. So that is now.
+    module.py().import("numpy")?;
+    PyArray1::<f64>::from_vec(module.py(), vec![0.0]).try_readonly()?;
     module.add("OPS", Op::ALL.iter().map(|op| format!("{op:?}").to_lowercase()).collect::<Vec<_>>())?;
     module.add("ISAS", Isa::available().into_iter().map(Isa::name).collect::<Vec<_>>())?;
     module.add("TECHNIQUES", Techniques::NAMES)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Kernel>()?;
     module.add_class::<mapping::Mapping>()?;
+    guards::register(module)?;
+    rerun::register(module)?;
     tracer::register(module)?;
     wyrm::register(module)?;
     module.add_function(wrap_pyfunction!(census, module)?)?;

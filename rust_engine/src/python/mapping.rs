@@ -56,12 +56,21 @@ impl Mapping {
             _ => return Err(PyValueError::new_err(format!("{goal:?} is no goal for this graph"))),
         };
         let work = tape.n_operands() + tape.n_leaves() + tape.outputs().len();
+        let py = graph.py();
         let typed = match dtype {
-            "float64" => Typed::Double(crate::tuned::mapping(tape, goal, isa, on)),
-            "float32" => Typed::Single(crate::tuned::mapping(tape, goal, isa, on)),
+            "float64" => Typed::Double(py.detach(|| crate::tuned::mapping(tape, goal, isa, on))),
+            "float32" => Typed::Single(py.detach(|| crate::tuned::mapping(tape, goal, isa, on))),
             other => return Err(bad_dtype(other)),
         };
         Ok(Mapping { typed, threads: threads.clamp(1, MAX_THREADS), work })
+    }
+
+    /// Compiles now what `many` and `total` would at their first call, and lets go of the GIL for it.
+    fn prepare(&self, py: Python<'_>) {
+        py.detach(|| match &self.typed {
+            Typed::Double(mapping) => mapping.block(),
+            Typed::Single(mapping) => mapping.block(),
+        });
     }
 
     /// The values and the slopes at one point.

@@ -2,53 +2,25 @@
 //!
 //! `gradrace.tracing` does the rest: arrays, untraced values, and refusing what cannot be traced.
 
+mod kind;
+mod recording;
+
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use numpy::{PyArray1, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::PyTypeError;
+use numpy::{PyArray1, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyFloat, PyInt, PyList, PyTuple, PyType};
+use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyTuple, PyType};
 use pyo3::{ffi, intern};
-use rustc_hash::FxHashMap;
 
 use crate::op::Op;
+use crate::tape::MAX_VALUES;
+use kind::{Kind, Sort};
+use recording::{Full, Recording};
 
-/// What makes two constants the same. By bits, 0.0 is not -0.0. A NaN equals nothing but the object itself.
-#[derive(PartialEq, Eq, Hash)]
-enum Key {
-    Bits(u64),
-    Address(usize),
-}
-
-/// The ops of one trace. Constants turn up as it runs, yet a Graph numbers them before the results. So here
-/// constant `k` is `!k`, and `Tape::graph` renumbers.
-#[derive(Default)]
-struct Recording {
-    n_inputs: i64,
-    n_vars: i64,
-    constants: Vec<f64>,
-    opcodes: Vec<u8>,
-    offsets: Vec<i64>,
-    operands: Vec<i64>,
-    constant_numbers: FxHashMap<Key, i64>,
-    /// Kept alive, so that no other NaN gets one of their addresses.
-    nans: Vec<Py<PyFloat>>,
-}
-
-impl Recording {
-    fn constant(&mut self, constant: &Bound<'_, PyFloat>) -> i64 {
-        let value = constant.value();
-        let key = if value.is_nan() { Key::Address(constant.as_ptr().addr()) } else { Key::Bits(value.to_bits()) };
-        *self.constant_numbers.entry(key).or_insert_with(|| {
-            if value.is_nan() {
-                self.nans.push(constant.clone().unbind());
-            }
-            self.constants.push(value);
-            !(self.constants.len() as i64 - 1)
-        })
-    }
-}
+/// numpy's loops run no Python code, so recording looks for Ctrl-C itself, once in this many values.
+const PATIENCE: i32 = 1 << 12;
 
 /// No Python code runs while the lock is held, so it cannot deadlock with the GIL.
 #[pyclass(frozen, module = "gradrace._rust")]
@@ -60,8 +32,8 @@ impl Tape {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn var(&self, number: i64) -> Var {
-        Var { tape: self.clone(), number }
+    fn var(&self, number: i32, kind: Kind) -> Var {
+        Var { tape: self.clone(), number, kind }
     }
 
     fn check(&self, operand: &Operand<'_>) -> PyResult<()> {
@@ -74,31 +46,56 @@ impl Tape {
     }
 
     /// Appends an op, and returns its first result.
-    fn record(&self, op: Op, operands: &[Operand<'_>]) -> PyResult<Var> {
+    fn record(&self, py: Python<'_>, op: Op, operands: &[Operand<'_>]) -> PyResult<Var> {
         operands.iter().try_for_each(|operand| self.check(operand))?;
-        let recording = &mut *self.lock();
-        for operand in operands {
-            let number = operand.number(recording);
-            recording.operands.push(number);
+        let (number, kind) = self.lock().append(op, operands)?;
+        if number % PATIENCE == 0 || operands.len() > 64 {
+            py.check_signals()?;
         }
-        recording.opcodes.push(op as u8);
-        recording.offsets.push(recording.operands.len() as i64);
-        let first = self.var(recording.n_vars);
-        recording.n_vars += op.n_results(operands.len()) as i64;
-        Ok(first)
+        Ok(self.var(number, kind))
     }
 }
 
 #[pymethods]
 impl Tape {
     #[new]
-    fn new(n_inputs: u32) -> Self {
-        let n_inputs = n_inputs.into();
-        Tape(Arc::new(Mutex::new(Recording { n_inputs, n_vars: n_inputs, offsets: vec![0], ..Default::default() })))
+    fn new(n_inputs: usize) -> PyResult<Self> {
+        if n_inputs > MAX_VALUES {
+            return Err(Full::Limit.into());
+        }
+        Ok(Tape(Arc::new(Mutex::new(Recording::new(n_inputs as i32)))))
     }
 
-    fn inputs(&self) -> Vec<Var> {
-        (0..self.lock().n_inputs).map(|number| self.var(number)).collect()
+    /// A span of inputs, as (start, count), of a dtype's kind and item size. `data` and `python` are as in `Kind`.
+    fn inputs<'py>(
+        &self,
+        py: Python<'py>,
+        span: (i32, i32),
+        dtype: (char, u8),
+        data: bool,
+        python: bool,
+    ) -> PyResult<Bound<'py, PyArray1<Py<PyAny>>>> {
+        let ((start, count), (letter, bytes)) = (span, dtype);
+        if start < 0 || count < 0 || count > self.lock().n_inputs - start {
+            return Err(PyValueError::new_err("the tape has no such inputs"));
+        }
+        let kind = Kind { sort: Sort::named(letter, bytes), fixed: data, given: data, python, binary: false };
+        let mut vars = Vec::new();
+        vars.try_reserve(count as usize).map_err(Full::from)?;
+        for number in start..start + count {
+            vars.push(self.var(number, kind).into_object(py)?.unbind());
+            if number % PATIENCE == 0 {
+                py.check_signals()?;
+            }
+        }
+        Ok(PyArray1::from_vec(py, vars))
+    }
+
+    /// Whether the sorts of the arguments matter, the coarsest rounding, and the limits, numbered as in the Graph.
+    fn types(&self) -> (bool, f64, Vec<(i32, f64, f64)>) {
+        let recording = self.lock();
+        let limits = recording.limits.iter().map(|&(number, least, most)| (recording.renumbered(number), least, most));
+        (recording.sorts_matter, recording.epsilon, limits.collect())
     }
 
     /// The constants, opcodes, offsets, operands and outputs, numbered as in a Graph.
@@ -109,26 +106,24 @@ impl Tape {
         }
         outputs.iter().try_for_each(|output| self.check(output))?;
         let mut recording = self.lock();
-        let outputs: Vec<i64> = outputs.iter().map(|output| output.number(&mut recording)).collect();
-        let (n_inputs, n_constants) = (recording.n_inputs, recording.constants.len() as i64);
-        let renumber = |number: i64| match number {
-            ..0 => n_inputs + !number,
-            _ if number < n_inputs => number,
-            _ => number + n_constants,
-        };
-        let Recording { constants, opcodes, offsets, operands, .. } = &*recording;
+        if let Some(full) = recording.full {
+            return Err(full.into());
+        }
+        let outputs = outputs.iter().map(|output| recording.number(output)).collect::<Result<Vec<_>, _>>()?;
+        let renumbered = |numbers: &[i32]| numbers.iter().map(|&k| recording.renumbered(k)).collect::<Vec<_>>();
+        let (operands, outputs) = (renumbered(&recording.operands), renumbered(&outputs));
+        let Recording { constants, opcodes, offsets, .. } = &*recording;
         let (constants, opcodes, offsets) = (constants.clone(), opcodes.clone(), offsets.clone());
-        let operands = operands.iter().copied().map(renumber).collect();
         drop(recording);
         let (constants, opcodes) = (PyArray1::from_vec(py, constants), PyArray1::from_vec(py, opcodes));
         let (offsets, operands) = (PyArray1::from_vec(py, offsets), PyArray1::from_vec(py, operands));
-        (constants, opcodes, offsets, operands, outputs.into_iter().map(renumber).collect::<Vec<_>>()).into_pyobject(py)
+        (constants, opcodes, offsets, operands, outputs).into_pyobject(py)
     }
 }
 
 enum Operand<'py> {
     Traced(Bound<'py, Var>),
-    Constant(Bound<'py, PyFloat>),
+    Constant(Bound<'py, PyFloat>, Kind),
 }
 
 impl<'py> Operand<'py> {
@@ -137,28 +132,34 @@ impl<'py> Operand<'py> {
     fn of(object: &Bound<'py, PyAny>) -> PyResult<Option<Self>> {
         static REAL: PyOnceLock<Py<PyType>> = PyOnceLock::new();
         static BOOL: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        static INTEGER: PyOnceLock<Py<PyType>> = PyOnceLock::new();
         let py = object.py();
-        Ok(if let Ok(var) = object.cast_exact::<Var>() {
-            Some(Operand::Traced(var.clone()))
+        let (sort, python) = if let Ok(var) = object.cast_exact::<Var>() {
+            return Ok(Some(Operand::Traced(var.clone())));
         } else if let Ok(constant) = object.cast_exact::<PyFloat>() {
-            Some(Operand::Constant(constant.clone()))
+            return Ok(Some(Operand::Constant(constant.clone(), Kind::constant(Sort::Real, true))));
+        } else if object.is_instance_of::<PyInt>() {
+            (if object.is_instance_of::<PyBool>() { Sort::Truth } else { Sort::Weak }, true)
         } else if object.is_instance_of::<PyUntypedArray>() {
-            None // as below, but sooner
-        } else if object.is_instance_of::<PyFloat>()
-            || object.is_instance_of::<PyInt>()
-            || object.is_instance(REAL.import(py, "numbers", "Real")?)?
-            || object.is_instance(BOOL.import(py, "numpy", "bool_")?)?
-        {
-            Some(Operand::Constant(PyFloat::new(py, object.extract()?)))
+            return Ok(None); // as below, but sooner
+        } else if object.is_instance_of::<PyFloat>() {
+            (Sort::Real, false)
+        } else if object.is_instance(INTEGER.import(py, "numpy", "integer")?)? {
+            (Sort::Weak, false)
+        } else if object.is_instance(BOOL.import(py, "numpy", "bool_")?)? {
+            (Sort::Truth, false)
+        } else if object.is_instance(REAL.import(py, "numbers", "Real")?)? {
+            (Sort::Real, false)
         } else {
-            None
-        })
+            return Ok(None);
+        };
+        Ok(Some(Operand::Constant(PyFloat::new(py, object.extract()?), Kind::constant(sort, python))))
     }
 
-    fn number(&self, recording: &mut Recording) -> i64 {
+    fn kind(&self) -> Kind {
         match self {
-            Operand::Traced(var) => var.get().number,
-            Operand::Constant(constant) => recording.constant(constant),
+            Operand::Traced(var) => var.get().kind,
+            Operand::Constant(_, kind) => *kind,
         }
     }
 }
@@ -167,7 +168,8 @@ impl<'py> Operand<'py> {
 #[pyclass(frozen, module = "gradrace._rust")]
 struct Var {
     tape: Tape,
-    number: i64,
+    number: i32,
+    kind: Kind,
 }
 
 impl Var {
@@ -190,14 +192,35 @@ type Answer = PyResult<Py<PyAny>>;
 /// `var op other`, or `other op var` if swapped. Python asks `other` next if that is no scalar.
 fn binary(op: Op, var: &Bound<'_, Var>, other: &Bound<'_, PyAny>, swapped: bool) -> Answer {
     let py = var.py();
+    let is_wide = || other.is_instance_of::<PyFloat>() || other.is_instance_of::<PyInt>();
+    let narrows = var.get().kind.python && !is_wide();
     let Some(other) = Operand::of(other)? else { return Ok(py.NotImplemented()) };
+    if narrows && matches!(other, Operand::Constant(_, Kind { sort: Sort::Real, .. })) {
+        var.get().tape.lock().epsilon = f32::EPSILON.into(); // a number of Python's takes the type of an np.float32
+    }
     let own = Operand::Traced(var.clone());
     let operands = if swapped { [other, own] } else { [own, other] };
-    Ok(var.get().tape.record(op, &operands)?.into_object(py)?.unbind())
+    let (tape, python) = (&var.get().tape, operands.iter().all(|operand| operand.kind().python));
+    let mut op = op;
+    if adds_conditions(op, &operands) {
+        tape.lock().sorts_matter = true;
+        op =
+            if !python && var.call_method0(intern!(py, "_meets_a_plus_sign"))?.is_truthy()? { Op::Maximum } else { op };
+    }
+    let mut result = tape.record(py, op, &operands)?;
+    result.kind.python = python;
+    Ok(result.into_object(py)?.unbind())
 }
 
 fn unary(op: Op, var: &Bound<'_, Var>) -> Answer {
-    Ok(var.get().tape.record(op, &[Operand::Traced(var.clone())])?.into_object(var.py())?.unbind())
+    let mut result = var.get().tape.record(var.py(), op, &[Operand::Traced(var.clone())])?;
+    result.kind.python = var.get().kind.python;
+    Ok(result.into_object(var.py())?.unbind())
+}
+
+/// To numpy that is "or", and to Python a count.
+fn adds_conditions(op: Op, operands: &[Operand<'_>]) -> bool {
+    op == Op::Add && operands.iter().all(|operand| operand.kind().sort == Sort::Truth)
 }
 
 #[pymethods]
@@ -266,6 +289,50 @@ impl Var {
         unary(Op::Abs, slf)
     }
 
+    /// The kind of the dtype that it would have untraced.
+    #[getter(_sort)]
+    fn sort(&self) -> char {
+        self.kind.sort.letter()
+    }
+
+    /// The least and the most of that dtype, if it is an integer.
+    #[getter(_range)]
+    fn range(&self) -> Option<(f64, f64)> {
+        self.kind.sort.range()
+    }
+
+    /// Whether it comes from the data alone.
+    #[getter(_fixed)]
+    fn fixed(&self) -> bool {
+        self.kind.fixed
+    }
+
+    #[getter(_binary)]
+    fn is_binary(&self) -> bool {
+        self.kind.binary
+    }
+
+    #[getter(_python)]
+    fn python(&self) -> bool {
+        self.kind.python
+    }
+
+    /// The same value, as the widest dtype of a kind, or as a number of Python's.
+    #[pyo3(name = "_cast", signature = (letter, python=false))]
+    fn cast<'py>(&self, py: Python<'py>, letter: char, python: bool) -> PyResult<Bound<'py, PyAny>> {
+        let given = self.kind.given && letter != 'f';
+        let binary = letter != 'f' && (self.kind.binary || self.kind.sort == Sort::Truth);
+        self.tape
+            .var(self.number, Kind { sort: Sort::named(letter, 8), python, given, binary, ..self.kind })
+            .into_object(py)
+    }
+
+    /// Notes that the trace is right only while this value, which is `_fixed`, is within these limits.
+    #[pyo3(name = "_expect")]
+    fn expect(&self, least: f64, most: f64) {
+        self.tape.lock().limits.push((self.number, least, most));
+    }
+
     fn __repr__(&self) -> String {
         format!("<Var {}>", self.number)
     }
@@ -291,8 +358,14 @@ fn gather<'py>(sequence: &Bound<'py, PyAny>, operands: &mut Vec<Operand<'py>>) -
         extend(tuple.iter(), operands)
     } else if let Ok(list) = sequence.cast_exact::<PyList>() {
         extend(list.iter(), operands)
-    } else if sequence.cast::<PyUntypedArray>().is_ok_and(|array| array.ndim() == 1) {
-        extend(sequence.call_method0(intern!(sequence.py(), "tolist"))?.cast::<PyList>()?.iter(), operands)
+    } else if let Some(array) = sequence.cast::<PyUntypedArray>().ok().filter(|array| array.ndim() == 1) {
+        // A traced array's own `tolist` is slower, and a masked array's gives None for what it masks.
+        let (py, tolist) = (array.py(), intern!(array.py(), "tolist"));
+        let items = match array.dtype().kind() {
+            b'O' => py.get_type::<PyUntypedArray>().call_method1(tolist, (array,))?,
+            _ => array.call_method0(tolist)?,
+        };
+        extend(items.cast::<PyList>()?.iter(), operands)
     } else {
         Ok(false)
     }
@@ -302,15 +375,16 @@ fn gather<'py>(sequence: &Bound<'py, PyAny>, operands: &mut Vec<Operand<'py>>) -
 fn record_gathered<'py>(py: Python<'py>, op: Op, operands: &[Operand<'py>]) -> Recorded<'py> {
     let tape = operands.iter().find_map(|operand| match operand {
         Operand::Traced(var) => Some(&var.get().tape),
-        Operand::Constant(_) => None,
+        Operand::Constant(..) => None,
     });
     let Some(tape) = tape else { return Ok(None) };
-    let first = tape.record(op, operands)?;
+    let first = tape.record(py, if adds_conditions(op, operands) { Op::Maximum } else { op }, operands)?;
     if op != Op::Softmax {
         return first.into_object(py).map(Some);
     }
-    let results =
-        (first.number..).take(operands.len()).map(|number| tape.var(number).into_object(py).map(Bound::unbind));
+    let results = (first.number..)
+        .take(operands.len())
+        .map(|number| tape.var(number, first.kind).into_object(py).map(Bound::unbind));
     Ok(Some(PyArray1::from_vec(py, results.collect::<PyResult<_>>()?).into_any()))
 }
 
@@ -332,6 +406,21 @@ fn record_dot<'py>(left: &Bound<'py, PyAny>, right: &Bound<'py, PyAny>) -> Recor
     let n = operands.len();
     let fits = gather(right, &mut operands)? && operands.len() == 2 * n;
     if fits { record_gathered(left.py(), Op::Dot, &operands) } else { Ok(None) }
+}
+
+/// The kinds of dtype, out of "bif", that the elements of an object array would have untraced.
+#[pyfunction]
+fn sorts(array: &Bound<'_, PyUntypedArray>) -> PyResult<String> {
+    let mut seen = [false; 3];
+    for element in array.call_method0(intern!(array.py(), "ravel"))?.try_iter()? {
+        match Operand::of(&element?)?.map(|operand| operand.kind().sort) {
+            Some(Sort::Truth) => seen[0] = true,
+            Some(Sort::Weak | Sort::Whole { .. }) => seen[1] = true,
+            Some(Sort::Real) => seen[2] = true,
+            None => {}
+        }
+    }
+    Ok("bif".chars().zip(seen).filter_map(|(letter, seen)| seen.then_some(letter)).collect())
 }
 
 /// An op as a function of scalars, which numpy can map over arrays without a Python frame for each element.
@@ -359,6 +448,7 @@ pub(super) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Rule>()?;
     module.add_class::<Tape>()?;
     module.add_class::<Var>()?;
+    module.add_function(wrap_pyfunction!(sorts, module)?)?;
     module.add_function(wrap_pyfunction!(record, module)?)?;
     module.add_function(wrap_pyfunction!(record_dot, module)?)
 }

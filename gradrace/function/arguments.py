@@ -1,0 +1,191 @@
+"""How a call's arguments divide into the input, data, and static values."""
+
+import inspect
+import math
+from collections.abc import Callable, Collection, Hashable, Iterable
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gradrace.backend import Floats
+from gradrace.compiled import floats, numbers, strangers
+from gradrace.function.statics import Statics
+from gradrace.graph import Graph
+from gradrace.tracing.foreign import dressed, is_pandas
+from gradrace.tracing.notes import Notes
+from gradrace.tracing.tracer import Sort, trace_with_notes
+
+#: An argument's position, or its name if it was given by keyword.
+Place = int | str
+Shape = tuple[int, ...]
+Names = Place | Iterable[Place]
+#: The arguments that have a first axis which the function does not see.
+Rows = Collection[Place]
+
+_PYTHON = {float: Sort("f", 8, True), int: Sort("i", 8, True), bool: Sort("b", 1, True)}
+
+
+def places(fn: Callable[..., Any], names: Names, what: str) -> frozenset[Place]:
+    """Every place in which the arguments of these names or positions can be given."""
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    named = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    kinds = {p.kind for p in parameters}
+    any_name = not parameters or inspect.Parameter.VAR_KEYWORD in kinds
+    any_position = not parameters or inspect.Parameter.VAR_POSITIONAL in kinds
+    found: set[Place] = set()
+    for name in [names] if isinstance(names, int | str) else names:
+        if name in positional or name in range(len(positional)):
+            position = positional.index(name) if isinstance(name, str) else name
+            found |= {position, positional[position]}
+        elif (any_name or name in named) if isinstance(name, str) else (any_position and name >= 0):
+            found.add(name)
+        else:
+            raise ValueError(f"{what}= names {name!r}, and the function's arguments are {', '.join(named)}")
+    return frozenset(found)
+
+
+def refuse_two_meanings(fn: Callable[..., Any], n_positional: int, method: str, **keywords: Any) -> None:
+    """Refuse a keyword that was given to a method of ours, if the function would take it too."""
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):
+        return
+    for position, p in enumerate(parameters):
+        is_open = p.kind is p.KEYWORD_ONLY or (p.kind is p.POSITIONAL_OR_KEYWORD and position >= n_positional)
+        if is_open and keywords.get(p.name) is not None:
+            raise TypeError(
+                f"{p.name}= has two meanings here, as both {method} and the function take it: give the function its "
+                f"own {p.name} by position, or wrap it in a function that has no such argument"
+            )
+
+
+class Layout(NamedTuple):
+    """What a trace of any function depends on."""
+
+    shape: Shape
+    #: For each later argument in order: its place, and its shape if it is data, else None and its key.
+    later: tuple[tuple[Place, Shape | None, Hashable], ...]
+    #: What tells arguments that are no plain arrays from those that are.
+    foreign: tuple[Hashable, ...]
+
+
+class Call:
+    """The arguments of one call."""
+
+    def __init__(
+        self, dtype: np.dtype[Any], statics: Statics, x: ArrayLike, args: tuple[Any, ...], named: dict[str, Any]
+    ) -> None:
+        self.dtype = dtype
+        self.given: dict[Place, Any] = {0: x}
+        self.given.update(enumerate(args, 1))
+        self.given.update(sorted(named.items()))
+        #: The first argument and the data, in the dtype.
+        self.arrays: dict[Place, Floats] = {}
+        #: The keys of the others.
+        self.keys: dict[Place, Hashable] = {}
+        #: The sorts of the arrays that were not given as floats of numpy's.
+        self.sorts: dict[Place, Sort] = {}
+        #: The types in those that have ways of their own.
+        self.foreign: dict[Place, frozenset[type]] = {}
+        for place, value in self.given.items():
+            if place and (value is None or place in statics.places):
+                self.keys[place] = statics.key(place, value)
+            elif type(value) is np.ndarray and value.dtype == dtype and value.ndim:
+                self.arrays[place] = floats(value, dtype)
+            elif type(value) in _PYTHON:
+                self.arrays[place] = floats(np.array(value, float), dtype)
+                self.sorts[place] = _PYTHON[type(value) if place else float]
+            else:
+                self._convert(place, value)
+
+    def _convert(self, place: Place, value: Any) -> None:
+        try:
+            array = numbers(value)
+        except (TypeError, ValueError) as error:
+            if not place:
+                raise
+            advice = f"if it is no array of numbers, name it in static=, as in static=[{place!r}]"
+            raise TypeError(f"argument {place!r} cannot be data ({error}): {advice}") from None
+        self.arrays[place] = floats(array, self.dtype)
+        if place and array.dtype.kind != "f":
+            self.sorts[place] = Sort(array.dtype.kind, array.itemsize)
+        kinds = frozenset(type(part) for part in strangers(value) if hasattr(part, "__array_ufunc__"))
+        if kinds or (type(value) is np.ndarray and not value.ndim):
+            self.foreign[place] = kinds
+
+    def shape(self, place: Place, rows: Rows) -> Shape:
+        return self.arrays[place].shape[place in rows :]
+
+    def layout(self, rows: Rows) -> Layout:
+        later = [
+            (place, None, self.keys[place]) if place in self.keys else (place, self.shape(place, rows), None)
+            for place in self.given
+            if place
+        ]
+        return Layout(self.shape(0, rows), tuple(later), self._foreign(rows) if self.foreign else ())
+
+    def _foreign(self, rows: Rows) -> tuple[Hashable, ...]:
+        """pandas skips NaNs, and aligns its operands, so this tells which have a NaN and which labels are equal."""
+        whole = [(place, kinds) for place, kinds in self.foreign.items() if place not in rows]
+        labels = self.labels(rows)
+        equal = [next(k for k, other in enumerate(labels) if other.equals(axis)) for axis in labels]
+        return *whole, *equal, *(bool(np.isnan(self.arrays[place]).any()) for place, kinds in whole if kinds)
+
+    def labels(self, rows: Rows) -> list[Any]:
+        """The axes of the arguments that the function gets from pandas."""
+        parts = [part for place in self.foreign if place not in rows for part in strangers(self.given[place])]
+        return [axis for part in parts if is_pandas(part) for axis in part.axes]
+
+    def lengths(self, rows: Rows) -> set[int | None]:
+        return {array.shape[0] if array.ndim else None for place, array in self.arrays.items() if place in rows}
+
+    def flat(self, rows: Rows) -> tuple[Floats, Floats]:
+        """The input and the data, as `Compiled` takes them."""
+        lengths = self.lengths(rows) if rows else set()
+        if len(lengths) > 1 or None in lengths:
+            shapes = ", ".join(str(array.shape) for place, array in self.arrays.items() if place in rows)
+            raise ValueError(f"arguments with a row for each point need first axes of one length, not shapes {shapes}")
+        x, *data = (
+            array.reshape(len(array), math.prod(array.shape[1:])) if place in rows else array.reshape(-1)
+            for place, array in self.arrays.items()
+        )
+        if len(data) < 2:
+            return x, data[0] if data else np.empty(0, self.dtype)
+        if any(part.ndim == 2 for part in data):
+            data = [np.broadcast_to(part, (*lengths, part.shape[-1])) for part in data]  # type: ignore[arg-type]
+        return x, np.concatenate(data, axis=-1)
+
+    def trace(self, fn: Callable[..., Any], rows: Rows) -> tuple[Graph, Notes]:
+        shapes = {place: self.shape(place, rows) for place in self.arrays}
+
+        def of_flat(*parts: Any) -> Any:
+            traced = {
+                place: dressed(part.reshape(shape), [] if place in rows else [self.given[place]]) if shape else part[0]
+                for (place, shape), part in zip(shapes.items(), parts, strict=True)
+            }
+            return self.apply(fn, traced)
+
+        return trace_with_notes(
+            of_flat, [(math.prod(shapes[place]), self.sorts.get(place, Sort())) for place in shapes]
+        )
+
+    def apply(self, fn: Callable[..., Any], arrays: dict[Place, Any]) -> Any:
+        """Call the function with these in place of the first argument and the data."""
+        given = self.given | arrays
+        by_name = {place: value for place, value in given.items() if isinstance(place, str)}
+        return fn(*[given[place] for place in given if place not in by_name], **by_name)
+
+    def untraced(self, place: Place, rows: Rows, row: int) -> Any:
+        """A copy of an array, or of its row, for the function to run on. Floats are float64, as in a trace."""
+        value = self.given[place]
+        if place not in rows and (type(value) in _PYTHON or self.foreign.get(place)):
+            return deepcopy(value) if place or isinstance(value, list | tuple) else value * 1.0
+        array: NDArray[Any] = numbers(value)[(row, ...) if place in rows else ...]
+        array = array.astype(array.dtype if place in self.sorts else float)
+        return array if array.ndim or (place in self.foreign and place not in rows) else array[()]

@@ -1,0 +1,74 @@
+"""Keys for static arguments, which are equal only for values that trace alike."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from gradrace._rust import digest
+from gradrace.function.classes import Class, namespace
+
+#: Deeper values, which may hold themselves, count by identity.
+_DEPTH = 100
+_ATOMS = {type(None), bool, int, str, bytes, range}
+
+
+class _Identity:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+class Statics:
+    """The places of a function's static arguments."""
+
+    def __init__(self, places: frozenset[int | str]) -> None:
+        self.places = places
+        #: Those that the function itself has changed, such as a list that it logs to. They count by identity.
+        self.changing: set[int | str] = set()
+
+    def key(self, place: int | str, value: Any, objects: list[Any] | None = None) -> Hashable:
+        """`objects` gets the parts of the value that can change without changing its key."""
+        return _key(value, [] if objects is None else objects, 0 if place in self.changing else _DEPTH, set())
+
+
+def _key(value: Any, objects: list[Any], depth: int, outer: set[int]) -> Any:
+    """1 is not 1.0, nor 0.0 -0.0. Arrays, containers and the user's own value classes count by their contents."""
+    kind = type(value)
+    if kind in _ATOMS:
+        return kind, value
+    if isinstance(value, float | complex | np.inexact):
+        return kind, repr(value)
+    if depth and id(value) not in outer:
+        if kind is np.ndarray and not value.dtype.hasobject:
+            return kind, value.dtype, value.shape, digest(value)
+        if (parts := _parts(value)) is not None:
+            if kind not in (list, tuple, dict, set, frozenset):
+                objects.append(value)  # for its class's code and attributes
+            inside = outer | {id(value)}
+            return kind, *(_key(part, objects, depth - 1, inside) for part in parts)
+    objects.append(value)
+    try:
+        hash(value)
+    except TypeError:
+        return _Identity(value)
+    return (kind, value) if depth and not Class(kind).is_users else _Identity(value)
+
+
+def _parts(value: Any) -> list[Any] | None:
+    """All that a value holds, if a copy of it would do as well."""
+    kind, own = type(value), namespace(value)
+    if isinstance(value, dict):
+        return [*value, *value.values(), *own.items()]
+    if isinstance(value, list | tuple | set | frozenset):
+        return [*value, *own.items()]
+    if kind.__hash__ is None or kind.__eq__ is object.__eq__ or not (of_class := Class(kind)).is_users:
+        return None
+    slots = [name for names in of_class.namespaces for name in names.get("__slots__", ()) if name[:2] != "__"]
+    hidden = [value.__getnewargs__()] if isinstance(value, int | str | bytes) else []
+    return [*own.items(), *(getattr(value, name, None) for name in slots), *hidden]

@@ -1,0 +1,137 @@
+"""One trace of a function: its graph, the calls that it serves, and the check that it is the function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradrace._rust import Ranges
+from gradrace.compiled import Compiled
+from gradrace.function.agreement import Comparison
+from gradrace.function.arguments import Call, Rows
+from gradrace.function.watch import Watch
+from gradrace.graph import Graph
+
+#: A function that draws random numbers is traced this many more times, as a draw may well repeat itself.
+_REPEATS = 12
+
+_VARIES = (
+    "the function computes something else on each call, so no graph is the function: it uses a random draw, a clock, "
+    "or state that it changes. Make that value outside and pass it in as an argument, or seed the generator inside "
+    "the function. gr.trace takes a snapshot"
+)
+_FOREIGN = (
+    "Values from pandas, np.matrix and masked arrays are traced as plain arrays, with no labels to align and no "
+    "missing values to skip: convert them first, with .to_numpy() or np.asarray"
+)
+_INTEGERS = (
+    "Integer data are traced as floats, which do not wrap round, have no bits, and are exact only up to 2**53: do that "
+    "arithmetic before the call, convert with .astype(float), or name the argument in static="
+)
+_TYPES = (
+    "Look for a test of a type or a dtype, an error that the function catches, an argument that it changes in place, "
+    "or a library that treats an array of objects in another way"
+)
+
+
+class Mismatch(TypeError):
+    """The trace is not the function."""
+
+
+class Trace:
+    """`graph` is None if the function `may_fail` on these shapes, and did."""
+
+    def __init__(self, fn: Callable[..., Any], objects: list[Any], call: Call, rows: Rows, may_fail: bool) -> None:
+        self._fn, self.watch = fn, Watch([fn, *objects])
+        self.graph: Graph | None = None
+        self.compiled: Compiled | None = None
+        #: Whether it has been compared with the function, and whether that was at a point with a finite value.
+        self.checked = self.settled = False
+        self._outdated = False
+        self._ranges: Ranges | None = None
+        self._sorts: Any = call.sorts
+        self._labels: list[Any] | None = None
+        before = self.watch.random_states()
+        try:
+            with self.watch.running():
+                self.graph, self._notes = call.trace(fn, rows)
+        except Exception:
+            if may_fail:
+                return
+            raise
+        self._drew = self.watch.random_states() != before
+        notes, survey = self._notes, self.watch.survey
+        self._ranges = Ranges(self.graph, notes.limits) if notes.limits else None
+        self._sorts = call.sorts if notes.sorts_matter else None
+        #: The sorts for which it has been checked, if the function may ask for them.
+        self._tried = [call.sorts] if survey.tests_types else []
+        self._labels = call.labels(rows) if notes.labels_matter or survey.has_pandas else None
+        notes.limits = []
+
+    def fits(self, call: Call, rows: Rows) -> bool:
+        """Whether it is the trace of a call with its layout."""
+        if self._outdated or (self._sorts is not None and self._sorts != call.sorts):
+            return False
+        if self._labels and not all(a.equals(b) for a, b in zip(self._labels, call.labels(rows), strict=True)):
+            return False
+        return self.watch.guards.hold() and (self.watch.own_guards is None or self._bears_own_changes(call, rows))
+
+    def _bears_own_changes(self, call: Call, rows: Rows) -> bool:
+        """Someone else may have moved the function's counter, by calling it or by a reset. That seldom matters."""
+        if not self.watch.own_guards or self.watch.own_guards.hold():
+            return True
+        if not self.settled or not self.watch.only_counters_moved() or 0 in call.lengths(rows):
+            return False
+        comparison = self._compare(call, rows, 0)
+        self._outdated = comparison.untraced is None or comparison.difference() is not None
+        return not self._outdated
+
+    def check(self, call: Call, rows: Rows, data: Any) -> None:
+        """Raise a Mismatch unless it is the function. After the first call, only a doubtful one takes any time."""
+        if not self.settled and 0 not in call.lengths(rows):
+            self._check_first(call, rows)
+        if self._tried and call.sorts not in self._tried and 0 not in call.lengths(rows):
+            self._judge(self._compare(call, rows, 0), _TYPES)
+            self._tried.append(call.sorts)
+        if self._ranges and (row := self._ranges.worst_row(data)) is not None:
+            self._judge(self._compare(call, rows, row), _INTEGERS)
+
+    def _compare(self, call: Call, rows: Rows, row: int) -> Comparison:
+        assert self.graph is not None
+        comparison = Comparison(self.graph, self._notes, call, rows, row)
+        with self.watch.running():
+            comparison.run(self._fn)
+        return comparison
+
+    def _check_first(self, call: Call, rows: Rows) -> None:
+        assert self.graph is not None
+        comparison = Comparison(self.graph, self._notes, call, rows, 0)
+        telling = bool(np.isfinite(comparison.traced).any())
+        if self.checked and not telling:
+            return
+        before = self.watch.random_states()
+        with self.watch.running():
+            comparison.run(self._fn)
+        drew = self._drew if comparison.untraced is None else self.watch.random_states() != before
+        doubtful = self.watch.unsteady and not comparison.identical
+        for _ in range(_REPEATS if drew or self.watch.survey.unseeded else int(doubtful)):
+            self._repeat(call, rows)
+        integers = self._notes.sorts_matter and any(sort.kind != "f" for sort in call.sorts.values())
+        foreign = any(call.foreign.values()) or self.watch.survey.has_pandas
+        try:
+            self._judge(comparison, _FOREIGN if foreign else _INTEGERS if integers else _TYPES)
+        except Mismatch:
+            self._repeat(call, rows)
+            raise
+        self.checked, self.settled = True, telling
+
+    def _repeat(self, call: Call, rows: Rows) -> None:
+        with self.watch.running():
+            graph = call.trace(self._fn, rows)[0]
+        if graph != self.graph:
+            raise Mismatch(_VARIES) from None
+
+    def _judge(self, comparison: Comparison, advice: str) -> None:
+        if difference := comparison.difference():
+            where = "near" if comparison.moved else "at"
+            raise Mismatch(f"the trace is not the function: {where} these arguments, {difference}. {advice}")

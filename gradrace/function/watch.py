@@ -1,0 +1,90 @@
+"""Noticing that something which a traced function reads from outside its arguments has changed."""
+
+import pickle
+import random
+import sys
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from gradrace._rust import Guards
+from gradrace.function.survey import Survey
+
+#: The watches of functions that change some place themselves.
+_RESTLESS: weakref.WeakValueDictionary[int, "Watch"] = weakref.WeakValueDictionary()
+
+
+class Watch:
+    """Guards on every place that the function and its static values may read.
+
+    A function may change some of them itself: it counts its calls, logs, or fills a cache. Those *own* places are
+    guarded apart. What any function does to them while it is being traced or checked is no change.
+    """
+
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self._roots = roots
+        self._own: set[Hashable] = set()
+        #: The places that the last run changed. After a second run, those are the ones that every run changes.
+        self._restless: set[Hashable] = set()
+        #: The owners of the own places, whose addresses are in their keys.
+        self._owners: list[Any] = []
+        self._look()
+
+    def _look(self) -> None:
+        survey = Survey(self._roots, self._own)
+        self._keys = [key for key in survey.spots if key not in survey.changing]
+        self._own_keys = [key for key in survey.spots if key in survey.changing]
+        self.survey, self.guards = survey, Guards([survey.spots[key] for key in self._keys])
+        #: Whether it keeps so much of the user's memory alive that it should go once it is out of date.
+        self.heavy = sum(spot.owner.nbytes for spot in survey.spots.values() if spot.kind == "numbers") > 2**18
+        self._accept()
+        if self._own_keys:
+            _RESTLESS[id(self)] = self
+
+    def _accept(self) -> None:
+        self.own_guards = Guards([self.survey.spots[key] for key in self._own_keys]) if self._own_keys else None
+
+    def _broken_own(self) -> set[Hashable]:
+        return {self._own_keys[k] for k in self.own_guards.broken()} if self.own_guards else set()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The function runs in here."""
+        others = [watch for ref in _RESTLESS.valuerefs() if (watch := ref()) and watch is not self]
+        others = [watch for watch in others if not watch._broken_own()]
+        try:
+            yield
+        finally:
+            self._restless = {self._keys[k] for k in self.guards.broken()} | self._broken_own()
+            if self._restless:
+                self._owners += [self.survey.spots[key].owner for key in self._restless - self._own]
+                self._own |= self._restless
+                self._look()
+            for watch in others:
+                if watch._broken_own():
+                    watch._accept()
+
+    def only_counters_moved(self) -> bool:
+        """Whether every run of the function changes each own place that has changed."""
+        return self._broken_own() <= self._restless
+
+    @property
+    def unsteady(self) -> bool:
+        """Whether the next run could read other numbers than the last did, with nobody changing anything."""
+        return self.survey.clock or bool(self._restless)
+
+    def random_states(self) -> list[bytes]:
+        """Those of the generators in reach, which a draw changes."""
+        shared = [random, *([sys.modules["numpy.random"]] if "numpy.random" in sys.modules else [])]
+        return [pickle.dumps(_state(generator)) for generator in [*shared, *self.survey.generators]]
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, random.SystemRandom):
+        return generator.random()
+    if tell := getattr(generator, "getstate", None):
+        return tell()
+    if tell := getattr(generator, "get_state", None):
+        return tell(legacy=False)
+    return getattr(generator, "bit_generator", generator).state

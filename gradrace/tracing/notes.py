@@ -1,0 +1,48 @@
+"""What a trace tells beside its graph: on what else it depends, and what was refused on the way."""
+
+import sys
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from traceback import walk_tb
+
+from gradrace.libraries import is_library
+
+
+@dataclass
+class Notes:
+    #: Whether the graph could be another if an argument were an integer, a boolean or a float in place of what it is.
+    sorts_matter: bool = False
+    #: Whether it could with other labels on a pandas argument.
+    labels_matter: bool = False
+    #: Whether a traced value was a key. It then equals only itself, whatever its number.
+    hashed: bool = False
+    #: The coarsest rounding that the function asks for.
+    epsilon: float = sys.float_info.epsilon
+    #: That of the plain arrays which it uses. Only a number of Python's comes down to it, if there are `python` ones.
+    plain_epsilon: float = 0.0
+    python: bool = False
+    #: Values of the graph that stand for integers, each with the least and the most for which it does so rightly.
+    limits: list[tuple[int, float, float]] = field(default_factory=list)
+    refusals: list[TypeError] = field(default_factory=list)
+
+    def caught(self) -> TypeError | None:
+        """A refusal that reached the user's code. Libraries try `float` and `hash` on anything, and may go on."""
+        for error in self.refusals:
+            if not all(is_library(frame.f_globals) for frame, _ in walk_tb(error.__traceback__)):
+                return error
+        return None
+
+
+ACTIVE: ContextVar[Notes | None] = ContextVar("notes", default=None)
+
+
+def notes() -> Notes:
+    """Those of the trace that is running."""
+    return ACTIVE.get() or Notes()
+
+
+def refused(message: str) -> TypeError:
+    """The error for what cannot be traced. The trace fails even if the function catches it."""
+    error = TypeError(message)
+    notes().refusals.append(error)
+    return error

@@ -1,0 +1,74 @@
+//! `crate::rerun` for `gradrace.tracing`.
+
+use numpy::{PyArray1, PyArrayDyn, PyArrayMethods, PyReadonlyArray1};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use super::any_tape;
+use crate::rerun::{self, Jitter, Limit};
+use crate::tape::Tape;
+
+/// A graph's outputs in float64, with no compile.
+#[pyclass(frozen, module = "gradrace._rust")]
+struct Rerun(Tape);
+
+#[pymethods]
+impl Rerun {
+    #[new]
+    fn new(graph: &Bound<'_, PyAny>) -> PyResult<Self> {
+        any_tape(graph).map(Rerun)
+    }
+
+    /// With a `jitter`, each result that is rounded moves by up to that share of itself.
+    #[pyo3(signature = (point, jitter=0.0, seed=0))]
+    fn __call__<'py>(
+        &self,
+        point: PyReadonlyArray1<'py, f64>,
+        jitter: f64,
+        seed: u64,
+    ) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let (py, point) = (point.py(), point.as_slice()?);
+        if point.len() != self.0.n_inputs() {
+            return Err(PyValueError::new_err(format!("a point has {} numbers", self.0.n_inputs())));
+        }
+        let jitter = (jitter > 0.0).then_some(Jitter { size: jitter, seed });
+        Ok(PyArray1::from_vec(py, rerun::outputs(&self.0, point, jitter)))
+    }
+}
+
+/// Finds data at which some of a graph's values leave their limits, each given as (number, least, most).
+#[pyclass(frozen, module = "gradrace._rust")]
+struct Ranges {
+    ranges: rerun::Ranges,
+    n_data: usize,
+}
+
+#[pymethods]
+impl Ranges {
+    #[new]
+    fn new(graph: &Bound<'_, PyAny>, limits: Vec<(u32, f64, f64)>) -> PyResult<Self> {
+        let tape = any_tape(graph)?;
+        let limits = limits.into_iter().map(|(number, least, most)| Limit { number, least, most }).collect();
+        Ok(Ranges { ranges: rerun::Ranges::new(&tape, limits).map_err(PyValueError::new_err)?, n_data: tape.n_data() })
+    }
+
+    /// `data` is one row or many, in C order.
+    fn worst_row(&self, data: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
+        match data.cast::<PyArrayDyn<f64>>() {
+            Ok(doubles) => self.among(doubles),
+            Err(_) => self.among(data.cast::<PyArrayDyn<f32>>()?),
+        }
+    }
+}
+
+impl Ranges {
+    fn among<T: numpy::Element + Copy + Into<f64>>(&self, data: &Bound<'_, PyArrayDyn<T>>) -> PyResult<Option<usize>> {
+        // SAFETY: no Rust code writes to a caller's array.
+        Ok(self.ranges.worst_row(unsafe { data.as_slice()? }.chunks_exact(self.n_data.max(1))))
+    }
+}
+
+pub(super) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Ranges>()?;
+    module.add_class::<Rerun>()
+}

@@ -1,0 +1,108 @@
+//! What type a traced value would have untraced. A graph holds only floats, which numpy's booleans and integers are
+//! not: two booleans add up to a boolean, and integers wrap round.
+
+use crate::op::Op;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sort {
+    Real,
+    Truth,
+    /// A constant integer, which takes the type of the integer that it meets.
+    Weak,
+    Whole {
+        bits: u8,
+        signed: bool,
+    },
+}
+
+const INT64: Sort = Sort::Whole { bits: 64, signed: true };
+
+impl Sort {
+    /// From the kind and the item size of a numpy dtype.
+    pub fn named(kind: char, bytes: u8) -> Sort {
+        match kind {
+            'b' => Sort::Truth,
+            'i' | 'u' => Sort::Whole { bits: 8 * bytes.clamp(1, 8), signed: kind == 'i' },
+            _ => Sort::Real,
+        }
+    }
+
+    pub fn letter(self) -> char {
+        match self {
+            Sort::Real => 'f',
+            Sort::Truth => 'b',
+            Sort::Whole { signed: false, .. } => 'u',
+            Sort::Whole { .. } | Sort::Weak => 'i',
+        }
+    }
+
+    /// The least and the most that an integer of this sort can be.
+    pub fn range(self) -> Option<(f64, f64)> {
+        let Sort::Whole { bits, signed } = self else { return None };
+        let top = 2f64.powi(i32::from(bits) - i32::from(signed));
+        Some((if signed { -top } else { 0.0 }, top - 1.0))
+    }
+
+    /// The rounding of a function such as `log` of it, which numpy takes in the narrowest float that fits.
+    pub fn epsilon(self) -> f64 {
+        match self {
+            Sort::Truth | Sort::Whole { bits: 8, .. } => 1.0 / 1024.0,
+            Sort::Whole { bits: 16, .. } => f32::EPSILON.into(),
+            _ => f64::EPSILON,
+        }
+    }
+
+    fn join(self, other: Sort) -> Sort {
+        match (self, other) {
+            (Sort::Real, _) | (_, Sort::Real) => Sort::Real,
+            (Sort::Whole { bits: a, signed }, Sort::Whole { bits: b, signed: also }) => {
+                if signed == also {
+                    Sort::Whole { bits: a.max(b), signed }
+                } else {
+                    INT64
+                }
+            }
+            (Sort::Whole { .. }, _) | (Sort::Weak, _) if !matches!(other, Sort::Whole { .. }) => self,
+            _ => other,
+        }
+    }
+
+    /// The sort of an op's result.
+    pub fn of(op: Op, operands: impl Iterator<Item = Sort>) -> Sort {
+        let joined = operands.skip(usize::from(op == Op::Where)).fold(Sort::Truth, Sort::join);
+        match (op, joined) {
+            (Op::Lt | Op::Le, _) => Sort::Truth,
+            _ if !keeps_integers(op) => Sort::Real,
+            (Op::Add | Op::Sub | Op::Neg | Op::Pow | Op::Sum | Op::Dot, Sort::Truth) | (_, Sort::Weak) => INT64,
+            (Op::Sum, Sort::Whole { signed, .. }) => Sort::Whole { bits: 64, signed },
+            _ => joined,
+        }
+    }
+}
+
+/// Whether numpy does the op on integers as integers.
+pub fn keeps_integers(op: Op) -> bool {
+    op.is_polynomial() || matches!(op, Op::Pow | Op::Abs | Op::Maximum | Op::Minimum | Op::Where | Op::Lt | Op::Le)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Kind {
+    pub sort: Sort,
+    /// It does not depend on the differentiated argument.
+    pub fixed: bool,
+    /// It is an element of the data, whose sort the next call may change.
+    pub given: bool,
+    /// It is a number of Python's and not of numpy's.
+    pub python: bool,
+    /// It is an integer that can only be 0 or 1.
+    pub binary: bool,
+}
+
+impl Kind {
+    /// That of nearly every value.
+    pub const FLOAT: Kind = Kind { sort: Sort::Real, fixed: false, given: false, python: false, binary: false };
+
+    pub const fn constant(sort: Sort, python: bool) -> Kind {
+        Kind { sort, fixed: true, python, ..Kind::FLOAT }
+    }
+}

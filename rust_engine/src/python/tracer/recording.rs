@@ -1,0 +1,166 @@
+//! The ops of one trace, and what they tell of the types of its arguments.
+
+use std::collections::TryReserveError;
+
+use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyFloat;
+use rustc_hash::FxHashMap;
+
+use super::Operand;
+use super::kind::{Kind, Sort, keeps_integers};
+use crate::op::Op;
+use crate::tape::MAX_VALUES;
+
+/// What makes two constants the same. By bits, 0.0 is not -0.0. A NaN equals nothing but the object itself.
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Bits(u64),
+    Address(usize),
+}
+
+/// Why a recording has stopped for good.
+#[derive(Clone, Copy)]
+pub enum Full {
+    Limit,
+    Memory,
+}
+
+impl From<TryReserveError> for Full {
+    fn from(_: TryReserveError) -> Full {
+        Full::Memory
+    }
+}
+
+impl From<Full> for PyErr {
+    fn from(full: Full) -> PyErr {
+        const ADVICE: &str = "check that the function's loops end, and for large data write the function for one \
+            example and add the examples up with f.sum";
+        match full {
+            Full::Limit => PyValueError::new_err(format!(
+                "the trace has passed the limit of {} million values or operands: {ADVICE}",
+                MAX_VALUES / 1_000_000
+            )),
+            Full::Memory => PyMemoryError::new_err(format!("the trace does not fit in memory: {ADVICE}")),
+        }
+    }
+}
+
+/// Constants turn up as it runs, yet a Graph numbers them before the results. So here constant `k` is `!k`.
+#[derive(Default)]
+pub struct Recording {
+    pub n_inputs: i32,
+    n_vars: i32,
+    pub constants: Vec<f64>,
+    pub opcodes: Vec<u8>,
+    pub offsets: Vec<i32>,
+    pub operands: Vec<i32>,
+    constant_numbers: FxHashMap<Key, i32>,
+    /// Kept alive, so that no other NaN gets one of their addresses.
+    nans: Vec<Py<PyFloat>>,
+    pub full: Option<Full>,
+    /// Whether the ops could mean something else if an argument were of another sort.
+    pub sorts_matter: bool,
+    /// The coarsest rounding that numpy would use.
+    pub epsilon: f64,
+    /// Values that stand for integers, each with the least and the most for which it does.
+    pub limits: Vec<(i32, f64, f64)>,
+}
+
+impl Recording {
+    pub fn new(n_inputs: i32) -> Self {
+        Recording { n_inputs, n_vars: n_inputs, offsets: vec![0], epsilon: f64::EPSILON, ..Default::default() }
+    }
+
+    pub fn number(&mut self, operand: &Operand<'_>) -> Result<i32, Full> {
+        let constant = match operand {
+            Operand::Traced(var) => return Ok(var.get().number),
+            Operand::Constant(constant, _) => constant,
+        };
+        let value = constant.value();
+        let key = if value.is_nan() { Key::Address(constant.as_ptr().addr()) } else { Key::Bits(value.to_bits()) };
+        self.constant_numbers.try_reserve(1)?;
+        self.constants.try_reserve(1)?;
+        Ok(*self.constant_numbers.entry(key).or_insert_with(|| {
+            if value.is_nan() {
+                self.nans.push(constant.clone().unbind());
+            }
+            self.constants.push(value);
+            !(self.constants.len() as i32 - 1)
+        }))
+    }
+
+    /// The number that a value has in the Graph.
+    pub fn renumbered(&self, number: i32) -> i32 {
+        match number {
+            ..0 => self.n_inputs + !number,
+            _ if number < self.n_inputs => number,
+            _ => number + self.constants.len() as i32,
+        }
+    }
+
+    /// Appends an op, and returns the number and the kind of its first result.
+    pub fn append(&mut self, op: Op, operands: &[Operand<'_>]) -> Result<(i32, Kind), Full> {
+        let first = self.n_vars;
+        match self.full.map_or_else(|| self.push(op, operands), Err) {
+            Ok(kind) => Ok((first, kind)),
+            Err(full) => {
+                // The error's traceback keeps the tape alive, so this frees its memory.
+                *self = Recording { full: Some(full), ..Recording::new(self.n_inputs) };
+                Err(full)
+            }
+        }
+    }
+
+    fn push(&mut self, op: Op, operands: &[Operand<'_>]) -> Result<Kind, Full> {
+        self.operands.try_reserve(operands.len())?;
+        self.opcodes.try_reserve(1)?;
+        self.offsets.try_reserve(1)?;
+        for operand in operands {
+            let number = self.number(operand)?;
+            self.operands.push(number);
+        }
+        let n_vars = self.n_vars as usize + op.n_results(operands.len());
+        if self.operands.len().max(n_vars + self.constants.len()) > MAX_VALUES {
+            return Err(Full::Limit);
+        }
+        self.opcodes.push(op as u8);
+        self.offsets.push(self.operands.len() as i32);
+        let kind = self.kind_of(op, operands)?;
+        self.n_vars = n_vars as i32;
+        Ok(kind)
+    }
+
+    fn kind_of(&mut self, op: Op, operands: &[Operand<'_>]) -> Result<Kind, Full> {
+        let kinds = || operands.iter().map(Operand::kind);
+        if !matches!(op, Op::Lt | Op::Le | Op::Where) && kinds().any(|kind| kind == Kind::FLOAT) {
+            return Ok(Kind::FLOAT);
+        }
+        let (sort, fixed) = (Sort::of(op, kinds().map(|kind| kind.sort)), kinds().all(|kind| kind.fixed));
+        if keeps_integers(op) {
+            let terms = || kinds().skip(usize::from(op == Op::Where));
+            self.sorts_matter |= terms().any(|k| k.given) && terms().all(|k| k.given || k.sort != Sort::Real);
+        } else if op != Op::Div {
+            self.epsilon = self.epsilon.max(kinds().map(|kind| kind.sort.epsilon()).fold(1.0, f64::min));
+        }
+        let binary = sort.range().is_some() && is_binary(op, operands);
+        if let Some((least, most)) = sort.range().filter(|_| fixed && !binary) {
+            self.limits.try_reserve(1)?;
+            self.limits.push((self.n_vars, least, most));
+        }
+        Ok(Kind { sort, fixed, binary, ..Kind::FLOAT })
+    }
+}
+
+fn is_binary(op: Op, operands: &[Operand<'_>]) -> bool {
+    let is = |operand: &Operand<'_>, value: f64| matches!(operand, Operand::Constant(c, _) if c.value() == value);
+    let binary = |operand: &Operand<'_>| {
+        operand.kind().sort == Sort::Truth || operand.kind().binary || is(operand, 0.0) || is(operand, 1.0)
+    };
+    match op {
+        Op::Mul | Op::Maximum | Op::Minimum => operands.iter().all(binary),
+        Op::Where => operands[1..].iter().all(binary),
+        Op::Sub => matches!(operands, [one, other] if is(one, 1.0) && binary(other)),
+        _ => false,
+    }
+}
