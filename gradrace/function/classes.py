@@ -19,8 +19,8 @@ _HOLDERS = {("argparse", "Namespace"), ("builtins", "function"), ("types", "Simp
 #: To inherit from a class of these modules adds no code that reads an object's attributes.
 _NEUTRAL = {"_thread", "abc", "argparse", "builtins", "collections.abc", "enum", "types", "typing"}
 _GENERATORS = {("numpy", "BitGenerator"), ("numpy", "Generator"), ("numpy", "RandomState"), ("random", "Random")}
-#: They never change, or change when pandas takes a view.
-_INERT = {("builtins", "generator"), ("pandas", "BlockValuesRefs"), ("pandas", "Index")}
+#: They never change, or only when pandas reads them.
+_INERT = {("builtins", "generator"), *(("pandas", name) for name in ("BlockPlacement", "BlockValuesRefs", "Index"))}
 
 
 class Role(Enum):

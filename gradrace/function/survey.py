@@ -290,7 +290,11 @@ class Survey:
 
     def _state(self, value: Any, own: dict[str, Any]) -> None:
         """All that a library's object holds, but for what it caches."""
-        if hidden := _parts(value, own):
+        if type(value).__name__.endswith("BlockManager") and hasattr(value, "blocks") and hasattr(value, "axes"):
+            for name in ("blocks", "axes"):  # the rest of this part of pandas is caches
+                self._guard("attribute", value, name)
+                self._loosen(getattr(value, name))
+        elif hidden := _parts(value, own):
             self._guard("members", value)
             self._members(hidden)
         for name in list(own):
