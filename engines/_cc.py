@@ -1,8 +1,10 @@
 """Running the machine's C compiler, for `c` and `c-codegen`."""
 
+import errno
 import os
 import platform
 import shlex
+import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -16,27 +18,56 @@ from gradrace.ops import ARITY, OPCODE
 SOURCES = Path(gradrace.__file__).parent / "c_engine"
 C_TYPES = {"float64": "double", "float32": "float"}
 
-#: No -ffast-math. Nothing reads errno, and saying so lets sqrt be one instruction. On an irregular graph, a
-#: tree of comparisons is predicted much better than a jump through a table. -march=native measures no faster.
+#: Nothing reads errno, and saying so lets sqrt be one instruction. On an irregular graph, a tree of comparisons is
+#: predicted much better than a jump through a table. -march=native measures no faster.
 FLAGS = ["-O3", "-fno-math-errno", "-fno-jump-tables", "-fno-plt"]
+
+#: These follow CC's own flags and undo any fast maths among them, as a later -O undoes -Ofast. Fast maths drops the
+#: rules' tests for NaN, and links in code that makes the whole process flush subnormals.
+_IEEE = ["-fno-fast-math", "-fno-unsafe-math-optimizations", "-fno-finite-math-only"]
+
+
+def command() -> tuple[str, ...]:
+    """The compiler that CC names, or `cc`, with the flags that every call has."""
+    try:
+        return (*(shlex.split(os.environ.get("CC", "")) or ["cc"]), *_IEEE)
+    except ValueError as error:
+        raise gradrace.Unavailable(f"CC is not a command: {error}") from None
 
 
 def run(arguments: Sequence[str | Path]) -> str:
-    """Call the compiler that CC names, or `cc`, and return what it printed."""
-    command = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    """Call the compiler, and return what it printed."""
+    program, *flags = command()
+    english = os.environ | {"LC_ALL": "C"}  # the runner knows a full disk by its message
     try:
-        done = subprocess.run([*command, *arguments], capture_output=True, text=True, errors="replace")
-    except OSError:
+        done = subprocess.run(
+            [program, *flags, *arguments], capture_output=True, text=True, errors="replace", env=english
+        )
+    except OSError as error:
+        if error.errno in (errno.ENOMEM, errno.EAGAIN, errno.EMFILE):
+            raise
         install = "xcode-select --install" if platform.system() == "Darwin" else "apt install gcc"
-        raise gradrace.Unavailable(f"no C compiler ({command[0]}); install one with: {install}") from None
+        raise gradrace.Unavailable(f"no C compiler ({program}); install one with: {install}") from None
     if done.returncode:
-        raise RuntimeError(f"the C compiler failed: {done.stderr.strip()[-2000:]}")
+        lines = done.stderr.strip().splitlines()[-20:]
+        if done.returncode < 0:  # in the words that gcc has for its own children
+            lines.append(f"{signal.strsignal(-done.returncode)} signal terminated program {program}")
+        raise RuntimeError("the C compiler failed: " + "\n".join(lines))
     return done.stdout
 
 
+def version(flags: Sequence[str]) -> str:
+    """An engine's VERSION: the compiler's own, and the whole command."""
+    return f"{_identity(command())[0]}: {shlex.join([*command(), *flags])}"
+
+
 @cache
-def version() -> str:
-    return run(["--version"]).partition("\n")[0]
+def _identity(_command: tuple[str, ...]) -> tuple[str, str]:
+    """The compiler's version and its macros, which show what a wrapper script or -march=native adds to the command."""
+    macros = run([*FLAGS, "-dM", "-E", "-x", "c", os.devnull])
+    if "__FAST_MATH__" in macros or "__FINITE_MATH_ONLY__ 1" in macros:
+        raise gradrace.Unavailable("the C compiler insists on fast maths, which gives wrong answers: set CC to another")
+    return run(["--version"]).partition("\n")[0], macros
 
 
 def definitions(dtype: str) -> list[str]:
@@ -53,7 +84,10 @@ def definitions(dtype: str) -> list[str]:
 
 
 def cached_build(source: str, dtype: str, *, shared: bool) -> Path:
-    """A file of c_engine as a shared library or an object file, built once into the user's cache."""
+    """A file of c_engine as a shared library or an object file, built once into the user's cache.
+
+    Its name ends in its checksum, so a damaged one is never loaded.
+    """
     flags = [
         *FLAGS,
         "-fPIC",
@@ -61,11 +95,19 @@ def cached_build(source: str, dtype: str, *, shared: bool) -> Path:
         *(["-shared"] if shared else ["-c", "-fvisibility=hidden"]),
     ]
     texts = [(SOURCES / name).read_bytes() for name in (source, "rules.h")]
-    key = user_cache.key(version(), platform.platform(), *flags, *texts)
-    path = user_cache.folder("c") / f"{key}.{'so' if shared else 'o'}"
-    if not path.exists():
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:  # another process may be building it too
-            draft = Path(scratch) / path.name
-            run([*flags, SOURCES / source, "-o", draft, *(["-lm"] if shared else [])])
-            draft.replace(path)
-    return path
+    key = user_cache.key(*command(), *_identity(command()), platform.platform(), *flags, *texts)
+    folder, suffix = user_cache.folder("c"), ".so" if shared else ".o"
+    for path in folder.glob(f"{key}-*{suffix}"):
+        if path.stem == f"{key}-{user_cache.checksum(path)}":
+            return path
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # another process may be building it too
+        draft = Path(scratch) / f"{key}{suffix}"
+        run([*flags, SOURCES / source, "-o", draft, *(["-lm"] if shared else [])])
+        return draft.replace(folder / f"{key}-{user_cache.checksum(draft)}{suffix}")
+
+
+def load_error(path: Path, message: str, variable: str) -> OSError:
+    """For a library that the system refuses to load. `variable` chooses its folder."""
+    if os.statvfs(path.parent).f_flag & getattr(os, "ST_NOEXEC", 0):
+        message = f"it is on a noexec mount; set {variable} to a folder where programs may run"
+    return OSError(f"cannot load {path}: {message}")

@@ -13,7 +13,7 @@ from gradrace import Graph
 from gradrace.engines import _cc, _native
 from gradrace.ops import DTYPES
 
-VERSION = f"{_cc.version()} {' '.join(_cc.FLAGS)}"
+VERSION = _cc.version(_cc.FLAGS)
 
 ffi: Any = cffi.FFI()
 ffi.cdef("""
@@ -28,7 +28,11 @@ ffi.cdef("""
 
 @cache
 def _library(dtype: str) -> Any:
-    return ffi.dlopen(str(_cc.cached_build("tape.c", dtype, shared=True)))
+    path = _cc.cached_build("tape.c", dtype, shared=True)
+    try:
+        return ffi.dlopen(str(path))
+    except OSError as error:
+        raise _cc.load_error(path, str(error), "GRADRACE_CACHE_DIR") from None
 
 
 def setup() -> None:

@@ -21,7 +21,7 @@ from gradrace.engines import _cc, _native
 from gradrace.ops import ARITY, DTYPES
 
 FLAGS = ["-O0", "-pipe"]
-VERSION = f"{_cc.version()} {' '.join(FLAGS)}"
+VERSION = _cc.version(FLAGS)
 
 OPS_PER_FUNCTION = 64
 FUNCTIONS_PER_FILE = 256  # bounds the compiler's memory, and gives threads files to share
@@ -63,10 +63,10 @@ def compile(graph: Graph, *, dtype: str, threads: int) -> _native.Kernel:
         with ThreadPoolExecutor(threads) as pool:
             objects = list(pool.map(_object_file, sources))
         path = Path(scratch) / "graph.so"
-        _cc.run(["-shared", *objects, _cc.cached_build("steps.c", dtype, shared=False), "-o", path, "-lm"])
+        _cc.run([*FLAGS, "-shared", *objects, _cc.cached_build("steps.c", dtype, shared=False), "-o", path, "-lm"])
         library = _dl.dlopen(bytes(path), os.RTLD_NOW)
-    if not library:
-        raise OSError(f"cannot load the compiled graph: {os.fsdecode(ffi.string(_dlerror()))}")
+        if not library:
+            raise _cc.load_error(path, os.fsdecode(ffi.string(_dlerror())), "TMPDIR")
     native_run = ffi.cast(_RUN, _dl.dlsym(library, b"run"))
 
     def run(work: Any, n_points: int, *arrays: Any) -> None:

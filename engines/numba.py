@@ -11,6 +11,7 @@ import math
 import sys
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -172,11 +173,16 @@ def run(tape: Any, n_inputs: int, output: int, work: Any, n_points: int, x: Any,
 
 
 @cache
-def _jitted() -> Any:
+def _cache_folder() -> Path:
     """numba keys its cache on this file alone, so the folder's name covers the rules too."""
     sources = [inspect.getsource(module) for module in (sys.modules[__name__], rules, _libm)]
+    return user_cache.folder(f"numba/{user_cache.key(*sources, *OPCODE)}")
+
+
+@cache
+def _jitted() -> Any:
     previous = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(user_cache.folder(f"numba/{user_cache.key(*sources, *OPCODE)}"))
+    numba.config.CACHE_DIR = str(_cache_folder())
     try:
         return numba.njit(cache=True, nogil=True, **IEEE)(run)
     finally:
@@ -184,8 +190,9 @@ def _jitted() -> Any:
 
 
 def setup() -> None:
-    for dtype in DTYPES:
-        compile(trace(lambda x: x[0], 1), dtype=dtype, threads=1)(np.ones(1, dtype))
+    with user_cache.checked(_cache_folder()):
+        for dtype in DTYPES:
+            compile(trace(lambda x: x[0], 1), dtype=dtype, threads=1)(np.ones(1, dtype))
 
 
 def compile(graph: Graph, *, dtype: str, threads: int) -> _native.Kernel:

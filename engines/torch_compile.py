@@ -15,6 +15,7 @@ slower.
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -70,9 +71,13 @@ def _refuse_eager() -> None:
         )
 
 
+def _cache_folder() -> Path:
+    return cache.folder(f"inductor/{cache.key(str(torch.__version__))}")
+
+
 def _cold_inductor(module: Any, inputs: list[Tensor]) -> Any:
     # Inductor has no setting for where its header goes, and puts it in the temporary folder.
-    headers = cache.folder("inductor") / "headers"
+    headers = _cache_folder() / "headers"
     places: dict[str, Any] = {"_HEADER_DIR": str(headers), "_HEADER_LOCK_DIR": str(headers / "locks")}
     with fresh_cache(), config.patch(_OPTIONS), patch.multiple(codecache, create=True, **places):
         return torch._inductor.compile(module, inputs)
@@ -85,9 +90,10 @@ def setup() -> None:
     except exc.InvalidCxxCompiler as error:
         command = "xcode-select --install" if sys.platform == "darwin" else "sudo apt install g++"
         raise gr.Unavailable(f"torch.compile needs a C++ compiler; install one with: {command}") from error
-    with patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=str(cache.folder("inductor"))):
-        cpu_vec_isa.pick_vec_isa()
-    Inductor(gr.trace(lambda x: gr.softmax(x)[0], 2), "float64", 1)(np.ones(2))
+    with cache.checked(_cache_folder()):
+        with patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=str(_cache_folder())):
+            cpu_vec_isa.pick_vec_isa()
+        Inductor(gr.trace(lambda x: gr.softmax(x)[0], 2), "float64", 1)(np.ones(2))
 
 
 def compile(graph: gr.Graph, *, dtype: str, threads: int) -> Inductor:

@@ -1,20 +1,25 @@
-"""Writing files so that neither a crash nor another process can leave a part of one."""
+"""Writing files so that none of a user's is lost, and neither a crash nor another process leaves a part of one."""
 
 import errno
 import fcntl
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from gradrace.errors import InputError
 
+_LARGEST = 1 << 30  # in bytes; gradrace writes no larger file
+
 
 @contextmanager
 def replacing(target: Path) -> Iterator[BinaryIO]:
-    """A draft that takes the place and the permissions of `target` once it is whole and on disk."""
+    """A draft that takes the place and the permissions of `target` once it is whole and on disk.
+
+    An OSError names `target`.
+    """
     if target.exists() and not target.is_file():
         raise OSError(errno.EISDIR if target.is_dir() else errno.EINVAL, "Not a regular file", str(target))
     draft = target.with_name(f".draft-{os.urandom(8).hex()}")
@@ -26,13 +31,33 @@ def replacing(target: Path) -> Iterator[BinaryIO]:
                 os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
             os.fsync(file.fileno())
         draft.replace(target)
+    except OSError as error:  # it names the draft, or nothing
+        raise OSError(error.errno, error.strerror or str(error), str(target)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def write_atomically(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode(errors="replace"))
+
+
+def refuse_foreign(paths: Iterable[Path], is_ours: Callable[[Path], bool], remedy: str) -> None:
+    """Raise an InputError if anything that gradrace did not write is at one of the paths."""
+    for path in paths:
+        if os.path.lexists(path) and not is_ours(path):
+            raise InputError(
+                f"{path} would be replaced, but gradrace did not write it, or it has been edited: move it, or {remedy}"
+            )
+
+
+def contents(path: Path) -> bytes:
+    """For telling whose a file is. It is empty for all that cannot be one of ours, such as a pipe."""
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_size <= _LARGEST:
+            return path.read_bytes()
+    return b""
 
 
 @contextmanager

@@ -4,6 +4,7 @@
 `margins`, `crossover`, `churn`, `training`, `failures`, `claims` and `conformance` each make a section, and `outline`
 puts all in order. `gallery` gathers the plots of `bars`, `winners`, `scaling` and `accuracy`, and `explorer` the data
 for the page's script. `terminal`, `pages` and `readme` lay it out, each escaping users' text for its own medium.
+`place` writes the files, and knows gradrace's own by their `seal`.
 `history` stands apart: it plots many runs, for `gradrace history`.
 """
 

@@ -19,6 +19,7 @@ from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import NullLocator
 
+from gradrace.report.seal import sealed
 from gradrace.report.standings import NOT_RACED, grouped
 from gradrace.report.text import plain
 from gradrace.results import Cell
@@ -190,7 +191,7 @@ def svg(axes: Axes) -> str:
         for light, dark in _IN_THE_DARK.items()
         for paint in ("fill", "stroke")
     )
-    return file.getvalue().replace("</style>", f"@media (prefers-color-scheme:dark){{{rules}}}</style>", 1)
+    return sealed(file.getvalue().replace("</style>", f"@media (prefers-color-scheme:dark){{{rules}}}</style>", 1))
 
 
 def _columns(labels: Sequence[str], across: float) -> int:

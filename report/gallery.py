@@ -1,26 +1,21 @@
 """Draws a report's plots, and names their files."""
 
 import base64
-import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
-from gradrace.files import write_atomically
-from gradrace.report import accuracy, bars, figures, scaling, winners
+from gradrace.report import accuracy, bars, figures, place, scaling, winners
 from gradrace.report.outline import Outline
 from gradrace.report.text import slug
 from gradrace.results import MODES, Results
 
-FOLDER = "plots"
+FOLDER = place.PLOTS
 #: Both modes' totals side by side, for a README.
 HEADLINE = "headline.svg"
 #: Each takes about a tenth of a second, so races beyond this many have only their tables.
 _MOST_RACES = 40
-
-_OURS = re.compile(r"(total|ranking|winners|per-op|accuracy|memory|threads)-[a-z0-9-]*-[0-9a-f]{8}\.svg|headline\.svg")
 
 
 class Plot(NamedTuple):
@@ -43,6 +38,11 @@ class Gallery(NamedTuple):
     maps: list[Plot]
     others: list[Plot]
     by_race: dict[str, Plot]
+
+    @property
+    def files(self) -> dict[str, str]:
+        plots = [*self.headline, *self.rankings, *self.maps, *self.others, *self.by_race.values()]
+        return {plot.path: plot.svg for plot in plots}
 
 
 def draw(results: Results, outline: Outline) -> Gallery:
@@ -70,19 +70,6 @@ def draw(results: Results, outline: Outline) -> Gallery:
         drawn = [(slug(title, title), axes) for title, axes in bars.threads(races, looks)]
         gallery.others.extend(_plots("threads", "Speed-up on several threads", drawn))
     return gallery
-
-
-def save(gallery: Gallery, folder: Path) -> None:
-    """Write folder/plots/, and remove the plots of an earlier report, but no file of the user's."""
-    place = folder / FOLDER
-    current = [*gallery.headline, *gallery.rankings, *gallery.maps, *gallery.others, *gallery.by_race.values()]
-    for plot in current:
-        place.mkdir(exist_ok=True)
-        write_atomically(place / plot.name, plot.svg)
-    names = {plot.name for plot in current}
-    for path in list(place.glob("*.svg")):
-        if _OURS.fullmatch(path.name) and path.name not in names and path.is_file():
-            path.unlink()
 
 
 def _plots(kind: str, alt: str, drawn: Iterable[tuple[str, Axes | None]]) -> list[Plot]:

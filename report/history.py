@@ -19,8 +19,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from gradrace.report import units
+from gradrace.report.seal import sealed
 from gradrace.report.text import counted, plain
 from gradrace.results import FAULTS, Cell, Results
+
+TITLE = "Total time as a ratio to the calibration loop, by commit; lower is faster"
+DPI = 110
 
 _FAILURES = (*FAULTS, "timeout", "oom", "skipped")
 _MARKERS = "os^Dv<>ph*"
@@ -123,11 +127,7 @@ def render(runs: Sequence[Results], drawn: Sequence[Line], file_type: str) -> by
 
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure((max(9.0, 4.0 * columns), 2.7 * rows + 0.9 + 0.1 * len(key)), layout="constrained")
-        figure.suptitle(
-            "Total time as a ratio to the calibration loop, by commit; lower is faster\n"
-            "A line joins runs on one machine, as the geometric mean of the cells that they share"
-        )
+        figure = _titled(max(9.0, 4.0 * columns), 2.7 * rows + 0.9 + 0.1 * len(key))
         for i, engine in enumerate(engines):
             axes = figure.add_subplot(rows, columns, i + 1)
             own = [line for line in drawn if line.engine == engine]
@@ -144,9 +144,27 @@ def render(runs: Sequence[Results], drawn: Sequence[Line], file_type: str) -> by
         if not engines:
             figure.text(0.5, 0.5, "No cell has run", ha="center")
         figure.legend(handles=key, loc="outside lower center", ncols=2, frameon=False)
-        undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(file_type)
-        figure.savefig(buffer := io.BytesIO(), format=file_type, dpi=110, metadata=undated)
-    return buffer.getvalue()
+        return _saved(figure, file_type)
+
+
+def title_alone(width: float, height: float) -> bytes:
+    """A PNG of that many inches."""
+    with matplotlib.rc_context(_STYLE):
+        figure = _titled(width, height)
+        figure.add_subplot().set_axis_off()  # the layout places a title only over axes
+        return _saved(figure, "png")
+
+
+def _titled(width: float, height: float) -> Figure:
+    figure = Figure((width, height), layout="constrained")
+    figure.suptitle(f"{TITLE}\nA line joins runs on one machine, as the geometric mean of the cells that they share")
+    return figure
+
+
+def _saved(figure: Figure, file_type: str) -> bytes:
+    metadata: Any = {"svg": {"Date": None}, "pdf": {"CreationDate": None, "Title": TITLE}, "png": {"Title": TITLE}}
+    figure.savefig(buffer := io.BytesIO(), format=file_type, dpi=DPI, metadata=metadata[file_type])
+    return sealed(buffer.getvalue().decode()).encode() if file_type == "svg" else buffer.getvalue()
 
 
 def _scale(axes: Axes, ratios: Sequence[float]) -> None:

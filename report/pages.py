@@ -7,9 +7,9 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
-from gradrace.files import write_atomically
-from gradrace.report import about, explorer, gallery, standings, tables, text
+from gradrace.report import about, explorer, gallery, place, standings, tables, text
 from gradrace.report.outline import outline
+from gradrace.report.seal import sealed
 from gradrace.results import Results
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -43,11 +43,9 @@ def write(results: Results, folder: Path) -> None:
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
 
-    folder.mkdir(parents=True, exist_ok=True)
-    gallery.save(plots, folder)
     pages = {"report.md": outline(results, narrow=True)._asdict(), "report.html": whole._asdict() | interactive}
-    for name, parts in pages.items():
-        write_atomically(folder / name, _templates().get_template(f"{name}.jinja").render(content | parts))
+    texts = {name: _templates().get_template(f"{name}.jinja").render(content | parts) for name, parts in pages.items()}
+    place.save(plots.files | {name: sealed(page) for name, page in texts.items()}, folder)
 
 
 @cache

@@ -113,7 +113,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("readme", metavar="README", type=Path, help=f"a file with the lines {START} and {END}")
     args = parser.parse_args(arguments)
     try:
-        write_atomically(args.readme, updated(args.readme, args.run))
+        write_atomically(args.readme.resolve(), updated(args.readme, args.run))
     except (InputError, OSError, UnicodeError) as error:
         parser.error(str(error))
 

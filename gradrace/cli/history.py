@@ -6,7 +6,7 @@ from pathlib import Path
 from gradrace import history
 from gradrace.cli.printing import say
 from gradrace.errors import InputError
-from gradrace.files import locked
+from gradrace.files import locked, refuse_foreign, replacing
 from gradrace.results import Results
 
 PICTURES = (".svg", ".png", ".pdf")
@@ -32,6 +32,12 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--plot must end in one of {', '.join(PICTURES)}, which {plot} does not")
     if plot.resolve() == file.resolve():
         raise InputError(f"the plot would replace {file}: give --file a name that ends in .json")
+
+    from gradrace.report import history as picture  # matplotlib takes a second to load
+    from gradrace.report import history_file
+
+    if not plot.is_file() or plot.stat().st_size:  # an empty one is what `mktemp` makes
+        refuse_foreign([plot], history_file.is_ours, "choose another --plot")
     if args.runs:
         runs = _add(args.runs, file, args.commit)
     elif args.commit:
@@ -41,11 +47,11 @@ def run(args: argparse.Namespace) -> int:
     elif not (runs := history.load(file)):
         raise InputError(f"{file} has no runs: give a run's folder to add one")
 
-    from gradrace.report import history as picture  # matplotlib takes a second to load
-
     lines = picture.lines(runs)
     plot.parent.mkdir(parents=True, exist_ok=True)
-    plot.write_bytes(picture.render(runs, lines, plot.suffix[1:].lower()))
+    drawn = picture.render(runs, lines, plot.suffix[1:].lower())
+    with replacing(plot.resolve()) as draft:
+        draft.write(drawn)
     for line in [*picture.latest(runs, lines), f"Plot: {plot}"]:
         say(line)
     return 0

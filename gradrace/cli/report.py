@@ -10,10 +10,11 @@ from gradrace import report, results
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="DIR", type=Path, help="a run's folder, or its results.json")
+    parser.add_argument("--out", metavar="DIR", type=Path, help="where the report goes (default: beside the results)")
 
 
 def run(args: argparse.Namespace) -> int:
-    publish(results.load(args.run), args.run if args.run.is_dir() else args.run.parent)
+    publish(results.load(args.run), args.out or (args.run if args.run.is_dir() else args.run.parent))
     return 0
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 import time
 from dataclasses import asdict
 from functools import cached_property, lru_cache
@@ -39,16 +40,19 @@ def answers(graph: Graph, checks: NDArray[np.float64]) -> list["Answer"]:
     from gradrace import oracle  # workers import this module, and mpmath would count in their memory
 
     key = cache.key(graph.digest, checks.tobytes(), inspect.getsource(oracle))
-    path = cache.folder("oracle") / f"{key}.json"
     try:
-        stored = json.loads(path.read_text())
-        if stored["checksum"] == cache.key(json.dumps(stored["answers"])):
+        stored = json.loads((cache.folder("oracle") / f"{key}.json").read_text())
+        if stored["checksum"] == cache.key(key, json.dumps(stored["answers"])):
             return [oracle.Answer(**answer) for answer in stored["answers"]]
     except (OSError, ValueError, KeyError, TypeError):
         pass  # absent or damaged
     found = [oracle.evaluate(graph, point.tolist()) for point in checks]
     records = [asdict(answer) for answer in found]
-    write_atomically(path, json.dumps({"checksum": cache.key(json.dumps(records)), "answers": records}))
+    text = json.dumps({"checksum": cache.key(key, json.dumps(records)), "answers": records})
+    try:
+        write_atomically(cache.folder("oracle") / f"{key}.json", text)
+    except OSError as error:
+        print(f"The oracle's answers are not kept for a later run: {error}", file=sys.stderr)
     return found
 
 
