@@ -53,11 +53,10 @@ def entry(place: Path) -> Results:
 
 
 def add(runs: list[Results], new: Results, commit: str | None = None) -> bool:
-    """Put a run in its place, and tell whether it is new. One that was resumed gains the cells that it lacked."""
+    """Put a run in its place, and tell whether it is new. One that was resumed gets its latest cells."""
     known = next((run for run in runs if _same_run(run, new)), None)
     if known:
-        keys = {cell.key for cell in known.cells}
-        known.cells += [cell for cell in new.cells if cell.key not in keys]
+        known.cells = list({cell.key: cell for cell in [*known.cells, *new.cells]}.values())
         known.scenarios = new.scenarios | known.scenarios
     else:
         runs.append(new)

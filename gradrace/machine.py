@@ -1,7 +1,6 @@
 """What a results file says of the machine: enough to compare runs, and nothing of whose it is."""
 
 import contextlib
-import getpass
 import json
 import os
 import platform
@@ -29,21 +28,6 @@ def describe() -> dict[str, Any]:
         "gradrace": gradrace.__version__,
         "commit": _commit(),
     }
-
-
-def anonymous(text: str) -> str:
-    """An engine's message on one line, with each path cut to its last part, and no user or host name."""
-    text = " ".join(text.split())
-    if len(home := str(Path.home())) > 1:
-        text = re.sub(rf"{re.escape(home)}(?!\w)", "/~", text)
-    text = re.sub(r"(?<![\w.:/)\]])/(?:[^\s/'\"]+/)+|/(?=~)", "", text)
-    names = [platform.node()]
-    with contextlib.suppress(OSError, KeyError):
-        names.append(getpass.getuser())
-    for name in names:
-        if len(name) > 2 and name != "root":  # which names nobody, and is a word in "square root"
-            text = re.sub(rf"\b{re.escape(name)}\b", "...", text)
-    return text
 
 
 def _cpu() -> str:

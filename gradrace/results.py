@@ -13,7 +13,10 @@ FORMAT = 1
 FILE_NAME = "results.json"
 MAX_BYTES = 1 << 30
 
-STATUSES = ("ok", "wrong", "unverified", "timeout", "oom", "crashed", "unsupported", "unavailable", "skipped")
+STATUSES = (
+    *("ok", "wrong", "unverified", "timeout", "oom", "crashed"),
+    *("unsupported", "unavailable", "skipped", "aborted"),
+)
 TIMED = ("ok", "unverified")  # a cell's times count
 FAULTS = ("wrong", "crashed")  # a cell fails its run
 KINDS = ("graph", "tensor", "stream", "training")
@@ -90,6 +93,8 @@ class Results:
     settings: dict[str, Any] = field(default_factory=dict)
     #: By name: `about` (one line), and `ranked` (false where it is only there for comparison).
     scenarios: dict[str, Any] = field(default_factory=dict)
+    #: By name: `spec` (what --engines takes for it, less any folder), and `source_hash` (of its files).
+    engines: dict[str, Any] = field(default_factory=dict)
     cells: list[Cell] = field(default_factory=list)
     #: For each engine: `engine`, `dtype`, `mode`, `status`, `reason`, and `cases`, from a name to a departure or None.
     conformance: list[Any] = field(default_factory=list)

@@ -10,9 +10,11 @@ def reproduce(cell: Cell, results: Results) -> str:
     """Quoted for a POSIX shell. The results name a user's files without their folders, so run it beside them."""
     settings, facts = results.settings, results.scenarios.get(cell.scenario)
     own = isinstance(facts, dict) and facts.get("own") is True
+    stated = facts.get("flags") if isinstance(facts, dict) else None
+    own_flags = stated if isinstance(stated, dict) else settings
     flags: dict[str, object] = {
         "kinds": cell.kind,
-        "engines": _engine(cell.engine, settings.get("engines")),
+        "engines": _engine(cell.engine, results),
         "scenarios": cell.scenario,
         "sizes": None if own else cell.size,
         "modes": cell.mode,
@@ -25,7 +27,7 @@ def reproduce(cell: Cell, results: Results) -> str:
         "seconds": settings.get("seconds"),
         "timeout": cell.timeout_s,
         "memory": settings.get("memory") if cell.status == "oom" else None,
-        **{name: settings.get(name) for name in ("inputs", "points", "data") if own},
+        **{name: own_flags.get(name) for name in ("inputs", "points", "data") if own},
     }
     words = ["gradrace", "bench"]
     for name, value in flags.items():
@@ -35,9 +37,13 @@ def reproduce(cell: Cell, results: Results) -> str:
     return shlex.join(words)
 
 
-def _engine(name: str, asked: object) -> str:
-    """An engine from a file is known by the file's stem, and asked for by the file's name."""
-    files = (
-        [item for item in asked if isinstance(item, str) and item.endswith(".py")] if isinstance(asked, list) else []
-    )
-    return next((file for file in files if PurePath(file).stem == name), name)
+def _engine(name: str, results: Results) -> str:
+    """What --engines takes for it. Results without `engines` have only the flag to tell that from."""
+    if isinstance(entry := results.engines.get(name), dict) and isinstance(entry.get("spec"), str):
+        return entry["spec"]
+    asked = results.settings.get("engines")
+    if not isinstance(asked, list) or name in asked:
+        return name
+    files = {PurePath(item).stem: item for item in asked if isinstance(item, str) and item.endswith(".py")}
+    unmatched = files.keys() - {cell.engine for cell in results.cells}
+    return files.get(name) or (files[unmatched.pop()] if len(unmatched) == 1 else name)

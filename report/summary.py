@@ -19,10 +19,10 @@ def summarise(results: Results, races: Sequence[Race]) -> list[Finding]:
 
 
 def _progress(results: Results) -> Iterator[Finding]:
-    planned, done = results.settings.get("planned"), len(results.cells)
+    planned, done = results.settings.get("planned"), sum(cell.status != "aborted" for cell in results.cells)
     if type(planned) in (int, float) and planned is not None and done < planned < 1e18:
         yield Finding("Incomplete run", f"it has {done:,} of {counted(int(planned), 'planned cell')}.", True)
-    elif not done:
+    elif not results.cells:
         yield Finding("Empty run", "it has no cells.", True)
 
 

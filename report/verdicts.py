@@ -80,7 +80,7 @@ def _cell(need: Need, results: Results, statuses: Sequence[str] = TIMED) -> Cell
     assert cell
     if cell.status not in statuses:
         reason = f" ({plain(cell.reason, 160)})" if cell.reason else ""
-        verdict = NOT_MEASURED if cell.status == "unavailable" else NOT_COMPARABLE
+        verdict = NOT_MEASURED if cell.status in ("unavailable", "aborted") else NOT_COMPARABLE
         raise _Undecided(verdict, f"{need}: {plain(cell.status)}{reason}")
     return cell
 

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import gradrace
 from gradrace.cli import bench, check, compare, export, history, listing, regress, report
+from gradrace.cli.printing import STDOUT
 from gradrace.errors import InputError
 
 COMMANDS = {
@@ -44,21 +45,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         _drop_output()
         return 141
     except OSError as error:
-        if not error.filename and _output_fails():
+        if error.filename == STDOUT:
             _drop_output()
-            error.filename = "standard output"
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
         return 130
-
-
-def _output_fails() -> bool:
-    """What could not be written is still in the buffer, so a second try fails too."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        return True
-    return False
 
 
 def _drop_output() -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from dataclasses import asdict, fields
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,16 +11,18 @@ from typing import Any
 from gradrace import machine, results
 from gradrace.cli import advice
 from gradrace.cli.flags import Flags, refuse_own_settings
-from gradrace.cli.printing import say
-from gradrace.cli.progress import run_missing
+from gradrace.cli.printing import printable, say
+from gradrace.cli.progress import resume_command, run_missing
 from gradrace.cli.report import publish
 from gradrace.cli.values import absolute, one_of, positive, several, whole
 from gradrace.errors import InputError
 from gradrace.files import locked
 from gradrace.race import folder as run_folder
-from gradrace.race import kinds, suites
+from gradrace.race import kinds, machine_faults, resuming, suites
 from gradrace.race.options import Options
+from gradrace.race.resuming import Agenda
 from gradrace.race.runner import Race
+from gradrace.report import place
 from gradrace.results import FAULTS, Results
 from gradrace.scenarios import MAX_SIZE
 
@@ -58,58 +61,81 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     given = {f.name: value for f in fields(Options) if (value := getattr(args, f.name)) is not None}
     folder: Path | None = args.out or (run_folder.last_interrupted() if args.resume else None)
-    earlier = None
-    if folder and args.resume and (folder / results.FILE_NAME).exists():
-        earlier = results.load(folder)
-        given = _earlier_options(folder, earlier, given) | given
-    elif folder and not args.overwrite:
-        run_folder.refuse_to_overwrite(folder, (results.FILE_NAME, *run_folder.REPORTS), "--resume or --overwrite")
-
-    race = Race(Options(**given))
-    if args.ratings and not any(entry.get("own_data") for entry in race.scenarios.values()):
+    earlier = _inspect(folder, args) if folder else None
+    agenda = _resumed(folder, earlier, given) if folder and earlier else Agenda([Race(Options(**given))])
+    races = agenda.races
+    if args.ratings and not any(entry.get("own_data") for race in races for entry in race.scenarios.values()):
         raise InputError("no cell would use --ratings: add --scenarios bpr-training")
-    if not race.own:
+    if not any(race.own for race in races):
         refuse_own_settings(args)
     folder = folder or run_folder.new()
     run_folder.make(folder)
     with locked(folder, wait=False):
-        record = _record(race, earlier, folder)
-        run_folder.mark_pending(folder, race.options)
+        if _inspect(folder, args) != earlier:  # making a Race runs the user's code, which may take long
+            raise InputError(f"another run has written to {folder} since this one began: give the command again")
+        record = _record(agenda, earlier, folder)
+        run_folder.mark_pending(folder, agenda.requests)
         results.save(record, folder)
-        for name in run_folder.REPORTS:  # they would show other results than the file's
-            (folder / name).unlink(missing_ok=True)
-        if not run_missing(race, record, folder):
+        place.clear(folder)  # the report would show other results than the file's
+        if not run_missing(races, record, folder):
             return 130
         publish(record, folder)
-        run_folder.mark_complete(folder)
-    for line in advice.lines(race, record):
+        if not resuming.is_unfinished(record):
+            run_folder.mark_complete(folder)
+    for line in advice.lines(races[-1], record):
         say(line)
+    return _exit_code(record, folder)
 
+
+def _inspect(folder: Path, args: argparse.Namespace) -> Results | None:
+    """The run to resume, if any. Raises an InputError if writing to the folder would lose anything."""
+    resumed = args.resume and (folder / results.FILE_NAME).is_file()
+    earlier = results.load(folder) if resumed else None
+    run_folder.check(folder)
+    place.check(folder)
+    if not resumed and not args.overwrite:
+        run_folder.refuse_to_overwrite(folder, (results.FILE_NAME, *place.PAGES), "--resume or --overwrite")
+    return earlier
+
+
+def _exit_code(record: Results, folder: Path) -> int:
     statuses = {cell.status for cell in record.cells}
+    if aborted := [cell for cell in record.cells if cell.status == machine_faults.STATUS]:
+        others = f" (and {len(aborted) - 1:,} more)" * (len(aborted) > 1)
+        cell = f"{aborted[0].engine} on {aborted[0].scenario}{others}"
+        line = f"{cell} met {aborted[0].reason}. To try again: {resume_command(folder)}"
+        print(f"gradrace: {printable(line)}", file=sys.stderr)
     if statuses.intersection(FAULTS):
         return 1
     if statuses <= {"unavailable", "unsupported"}:
         raise InputError(f"no cell could run: {record.cells[0].engine}: {record.cells[0].reason}")
-    return 0
+    return 2 if aborted else 0
 
 
-def _earlier_options(folder: Path, earlier: Results, given: dict[str, Any]) -> dict[str, Any]:
-    """The options of the run to resume. Without its pending file, the results have all but paths."""
-    stored = run_folder.pending_options(folder)
-    if stored is None:
-        parser = argparse.ArgumentParser(exit_on_error=False)
-        add_arguments(parser)
-        flags = {f.name: earlier.settings.get(f.name) for f in fields(Options) if f.name not in given}
-        words = [_word(name, value) for name, value in flags.items() if value is not None]
-        try:
-            stored = {name: getattr(parser.parse_args(words), name) for name in flags}
-        except argparse.ArgumentError as error:
-            raise InputError(f"to resume {folder}, give its flags again: {error}") from None
-    options = {name: value for name, value in stored.items() if value is not None}
-    # The suite's seconds are stored like a flag's, but as a flag they would switch off its `whole_under`.
-    if options.get("seconds") == suites.load((options | given).get("suite", Options.suite)).seconds:
-        del options["seconds"]
-    return options
+def _resumed(folder: Path, earlier: Results, given: dict[str, Any]) -> Agenda:
+    requests = run_folder.pending(folder)
+    options = resuming.with_flags(requests[-1] if requests else _stored_options(folder, earlier, given), given)
+    if not requests and resuming.is_unfinished(earlier):
+        requests = [_stored_options(folder, earlier, _same_files(earlier, given))]
+    return resuming.agenda(earlier, requests, options, given)
+
+
+def _same_files(earlier: Results, given: dict[str, Any]) -> dict[str, Any]:
+    """The given flags that repeat the run's own, and so tell where its files are."""
+    return {name: value for name, value in given.items() if _public(value) == earlier.settings.get(name)}
+
+
+def _stored_options(folder: Path, earlier: Results, given: dict[str, Any]) -> Options:
+    """For a run without its pending file. The results have all its flags, but name files without their folders."""
+    parser = argparse.ArgumentParser(exit_on_error=False)
+    add_arguments(parser)
+    flags = {f.name: earlier.settings.get(f.name) for f in fields(Options) if f.name not in given}
+    words = [_word(name, value) for name, value in flags.items() if value is not None]
+    try:
+        stored = vars(parser.parse_args(words))
+    except argparse.ArgumentError as error:
+        raise InputError(f"to resume {folder}, give its flags again: {error}") from None
+    return Options(**{name: stored[name] for name in flags if stored[name] is not None}, **given)
 
 
 def _word(option: str, value: Any) -> str:
@@ -118,27 +144,27 @@ def _word(option: str, value: Any) -> str:
     return f"--{option.replace('dtypes', 'dtype')}={','.join(map(str, value)) if isinstance(value, list) else value}"
 
 
-def _record(race: Race, earlier: Results | None, folder: Path) -> Results:
-    """The results to add to. Cells of another machine or another workload must not share a ranking."""
-    settings = asdict(race.options) | {"started": datetime.now(UTC).isoformat(timespec="seconds")}
-    del settings["ratings"]
-    for name in ("suite", "engines", "scenarios", "points", "data"):  # these may hold paths
-        if value := settings[name]:
-            settings[name] = os.path.basename(value) if isinstance(value, str) else [*map(os.path.basename, value)]
+def _public(value: Any) -> Any:
+    """An option's value, with each path cut to its file's name."""
+    if isinstance(value, list):
+        return [*map(_public, value)]
+    return os.path.basename(value) if isinstance(value, str) else value
+
+
+def _record(agenda: Agenda, earlier: Results | None, folder: Path) -> Results:
+    """The results to add to."""
+    races = agenda.races
+    settings = {name: _public(value) for name, value in asdict(races[-1].options).items() if name != "ratings"}
+    settings["started"] = datetime.now(UTC).isoformat(timespec="seconds")
     record = Results(machine=machine.describe(), settings=settings)
+    for race in races:
+        record.scenarios |= race.scenarios
+        record.engines |= race.engines
+    keys = {key for race in races for key in race.keys}
     if earlier:
-        before, now = earlier.machine | earlier.settings, record.machine | settings
-        for name in ("evals", "seed", "cpu", "gradrace"):
-            if before.get(name, now[name]) != now[name]:
-                raise InputError(f"cannot resume {folder}: its {name} was {before[name]}, and is now {now[name]}")
-        for name in race.scenarios.keys() & {cell.scenario for cell in earlier.cells}:
-            entry = earlier.scenarios.get(name)
-            if isinstance(entry, dict) and entry.get("data_hash") != race.scenarios[name].get("data_hash"):
-                if entry.get("own"):
-                    raise InputError(f"cannot resume {folder}: {name}, its --points or its --data have changed")
-                raise InputError(f"cannot resume {folder}: its {name} ran on other data; give --ratings as it was")
-        record.cells, record.scenarios, record.conformance = earlier.cells, earlier.scenarios, earlier.conformance
-        record.machine, settings["started"] = earlier.machine, before.get("started")
-    record.scenarios |= race.scenarios
-    settings["planned"] = len({*race.keys, *(cell.key for cell in record.cells)})
+        for engine in resuming.carry_over(earlier, record, races, folder):
+            print(f"The files of {printable(engine)} have changed, so its cells run again.", file=sys.stderr)
+    if agenda.n_blocked_cells:
+        print(f"The run will stay unfinished, as {printable('; '.join(agenda.obstacles))}", file=sys.stderr)
+    settings["planned"] = len(keys | {cell.key for cell in record.cells}) + agenda.n_blocked_cells
     return record

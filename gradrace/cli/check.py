@@ -10,6 +10,7 @@ from gradrace.cli.printing import printable, say
 from gradrace.cli.values import positive
 from gradrace.errors import InputError
 from gradrace.ops import OPS
+from gradrace.race import machine_faults
 from gradrace.race.check_task import CheckTask
 from gradrace.race.launch import Limits, default_memory, launch
 from gradrace.race.protocol import Job, Outcome
@@ -40,6 +41,8 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(outcome.reason)
         if outcome.status in ("unavailable", "unsupported"):
             raise InputError(f"{name} is {outcome.status}: {outcome.reason}")
+        if outcome.status == machine_faults.STATUS:
+            raise InputError(f"the check of {name} met {outcome.reason}")
         found = Findings(**outcome.sample.get("findings", {}))
         if outcome.status and not found.failure and not (found.too_slow and _timed_out(outcome)):
             found.failure = f"{_death(outcome, args.timeout)}\n{found.doing}"

@@ -9,6 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from gradrace import results
+from gradrace.cli.printing import to_stdout
 
 COLUMNS = [field.name for field in fields(results.Cell) if field.name != "samples"]
 
@@ -22,9 +23,9 @@ def run(args: argparse.Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # the same bytes in every locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     writer = csv.writer(sys.stdout)
-    writer.writerow(COLUMNS)
-    writer.writerows([_inert(getattr(cell, name)) for name in COLUMNS] for cell in cells)
-    sys.stdout.flush()
+    with to_stdout():
+        writer.writerow(COLUMNS)
+        writer.writerows([_inert(getattr(cell, name)) for name in COLUMNS] for cell in cells)
     return 0
 
 

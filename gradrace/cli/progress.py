@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -14,18 +15,23 @@ from gradrace.race.runner import Race
 from gradrace.results import Key, Results
 
 
-def run_missing(race: Race, record: Results, folder: Path) -> bool:
+def resume_command(folder: Path) -> str:
+    name = f"./{folder}" if str(folder).startswith("-") else str(folder)
+    return f"gradrace bench --resume --out {shlex.quote(name)}"
+
+
+def run_missing(races: Sequence[Race], record: Results, folder: Path) -> bool:
     """Run the cells, then the edge cases, that the record lacks. Returns False if it was interrupted."""
     done = {cell.key for cell in record.cells}
     conformed = [entry.get("engine") for entry in record.conformance if isinstance(entry, dict)]
-    keys = [key for key in race.keys if key not in done]
-    engines = [engine for engine in race.conforming if engine not in conformed]
+    keys = {key: race for race in races for key in race.keys if key not in done}
+    engines = {engine: race for race in races for engine in race.conforming if engine not in conformed}
     completed = len(done) + len(conformed)
     total = completed + len(keys) + len(engines)
 
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    if race.left_out:
-        names = printable(", ".join(map(os.path.basename, race.left_out)))
+    if left_out := races[-1].left_out:
+        names = printable(", ".join(map(os.path.basename, left_out)))
         console.print(f"No cell for {names}: `gradrace list` shows what runs in each of the --kinds")
     columns = [BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)]
     progress = Progress(*columns, console=console, refresh_per_second=2, transient=True)
@@ -40,20 +46,20 @@ def run_missing(race: Race, record: Results, folder: Path) -> bool:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with progress:
-            for key in keys:
+            for key, race in keys.items():
                 progress.update(bar, description=_label(key))
                 before = calibration.seconds()
                 cell = race.run(key, record.cells)
                 cell.calibration_s = (before + calibration.seconds()) / 2
                 record.cells.append(cell)
                 finish(cell.status)
-            for engine in engines:
+            for engine, race in engines.items():
                 progress.update(bar, description=f"{printable(engine)} on the edge cases")
                 if entry := race.conform(engine, record.cells):
                     record.conformance.append(entry)
                 finish(entry["status"] if entry else "skipped")
     except KeyboardInterrupt:
-        command = f"gradrace bench --resume --out {shlex.quote(str(folder))}"
+        command = resume_command(folder)
         console.print(f"Interrupted after {progress.tasks[0].completed} of {total} steps. To go on: {command}")
         return False
     finally:

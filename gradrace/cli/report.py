@@ -6,6 +6,7 @@ from pathlib import Path
 from rich.console import Console
 
 from gradrace import report, results
+from gradrace.cli.printing import say, to_stdout
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,5 +21,6 @@ def run(args: argparse.Namespace) -> int:
 
 def publish(record: results.Results, folder: Path) -> None:
     report.write(record, folder)
-    report.show(record, Console())
-    print(f"\nReport: {folder / 'report.html'} and report.md")
+    with to_stdout():
+        report.show(record, Console())
+    say(f"\nReport: {folder / 'report.html'} and report.md")

@@ -13,7 +13,7 @@ from gradrace.gate.evidence import Evidence, Side
 from gradrace.gate.pair import LEAST_BATCH, Pair
 from gradrace.gate.plan import Contest, Plan, contests
 from gradrace.gate.worker import Failure, Worker
-from gradrace.machine import anonymous
+from gradrace.privacy import anonymous
 from gradrace.race.launch import Limits, default_memory
 from gradrace.race.protocol import Outcome
 from gradrace.results import Cell

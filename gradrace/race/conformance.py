@@ -7,7 +7,7 @@ from typing import Any
 from gradrace.compiled import Compiled, compile_with
 from gradrace.conformance import edge_cases
 from gradrace.graph import Graph
-from gradrace.machine import anonymous
+from gradrace.privacy import anonymous
 from gradrace.race.protocol import Outcome, Task, Tell
 from gradrace.results import Cell
 

@@ -2,21 +2,22 @@
 
 import json
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
 
+from gradrace import results
 from gradrace.errors import InputError
-from gradrace.files import write_atomically
+from gradrace.files import contents, refuse_foreign, write_atomically
 from gradrace.race.options import Options
 
 HOME = Path("results")
-REPORTS = ("report.md", "report.html")
 
-#: The options of a run that has not finished. They hold paths, so they stay out of the results file.
+#: The latest options of a run that has not finished, and under `earlier` those of its other unfinished requests.
+#: They hold paths, so they stay out of the results file.
 PENDING = ".pending.json"
 
 
@@ -47,22 +48,41 @@ def refuse_to_overwrite(folder: Path, names: Iterable[str], flags: str) -> None:
             raise InputError(f"{folder / name} exists: add {flags}, or choose another --out")
 
 
+def check(folder: Path) -> None:
+    """Refuse a folder in which a run would replace a user's file."""
+    refuse_foreign([folder / results.FILE_NAME], _is_results, "choose another --out")
+    refuse_foreign([folder / PENDING], lambda path: contents(path).startswith(b'{"suite":'), "choose another --out")
+
+
+def _is_results(path: Path) -> bool:
+    """Even one that is cut short, or of a later format."""
+    if re.match(rb'\{"format": \d+,\s*"machine":', contents(path)):
+        return True
+    try:
+        return path.is_file() and bool(results.load(path))
+    except InputError:
+        return False
+
+
 def make(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and --out needs a folder")
     folder.mkdir(parents=True, exist_ok=True)
 
 
-def mark_pending(folder: Path, options: Options) -> None:
-    write_atomically(folder / PENDING, json.dumps(asdict(options)))
+def mark_pending(folder: Path, requests: Sequence[Options]) -> None:
+    *earlier, latest = map(asdict, requests)
+    write_atomically(folder / PENDING, json.dumps(latest | {"earlier": earlier}))
 
 
 def mark_complete(folder: Path) -> None:
     (folder / PENDING).unlink(missing_ok=True)
 
 
-def pending_options(folder: Path) -> dict[str, Any] | None:
+def pending(folder: Path) -> list[Options]:
+    """The latest comes last."""
     try:
-        return asdict(Options(**json.loads((folder / PENDING).read_text())))
-    except (OSError, ValueError, TypeError):
-        return None
+        latest = dict(json.loads(contents(folder / PENDING)))
+        return [Options(**request) for request in [*latest.pop("earlier", []), latest]]
+    except (ValueError, TypeError):
+        return []

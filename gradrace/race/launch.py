@@ -1,8 +1,10 @@
 """Running one job in a process of its own, and learning how it went, whatever the engine did."""
 
+import contextlib
 import json
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +15,7 @@ from typing import Any
 
 import psutil
 
+from gradrace.race import machine_faults, warden
 from gradrace.race.protocol import JOB_FILE, NEWS_FILE, Job, Outcome
 
 GB = 1e9
@@ -35,22 +38,35 @@ def default_memory() -> int:
 
 
 def launch(job: Job, limits: Limits) -> Outcome:
-    with tempfile.TemporaryDirectory(prefix="gradrace-", ignore_cleanup_errors=True) as folder:
-        Path(folder, JOB_FILE).write_bytes(pickle.dumps(job))
-        ending = _supervise(folder, limits, job.task.threads if job.task else 1)
-        outcome = _read_news(Path(folder, NEWS_FILE))
+    try:
+        with tempfile.TemporaryDirectory(prefix="gradrace-", ignore_cleanup_errors=True) as folder:
+            Path(folder, JOB_FILE).write_bytes(pickle.dumps(job))
+            ending = _supervise(folder, limits, job.task.threads if job.task else 1)
+            outcome = _read_news(Path(folder, NEWS_FILE))
+            space = shutil.disk_usage(folder) if os.path.isdir(folder) else None
+    except OSError as error:
+        fault = machine_faults.cause(str(error)) or "no process could be started"
+        reason = machine_faults.reason(fault, f"{error.strerror}, while preparing {JOB_FILE} in TMPDIR")
+        return Outcome(status=machine_faults.STATUS, reason=reason)
 
     outcome.peak_rss_bytes = max(outcome.peak_rss_bytes, ending["peak"])
-    doing = f"while {_DOING.get(outcome.phase, 'running')}"
+    doing, cause = f"while {_DOING.get(outcome.phase, 'running')}", None
     if outcome.peak_rss_bytes > limits.bytes:
         outcome.status, outcome.reason = "oom", f"used over {limits.bytes / GB:.3g} GB of memory {doing}"
     elif outcome.status or outcome.phase == "done":
         pass
     elif ending["ending"] == "timeout":
         outcome.status, outcome.reason = "timeout", f"passed the limit of {limits.seconds:g} s {doing}"
+    elif ending["ending"] == "unwatched":
+        outcome.reason, cause = f"it {death(ending['code'])} {doing}", "the worker's warden was ended"
     else:
         outcome.status = "crashed"
         outcome.reason = f"{death(ending['code'])} {doing}{last_words(ending['output'])}"
+        cause = machine_faults.cause(outcome.reason)
+    if not cause and outcome.status == "crashed" and space and space.total and not space.free:
+        cause = "the disk of TMPDIR is full"  # a library may die of that without saying so
+    if cause:
+        outcome.status, outcome.reason = machine_faults.STATUS, machine_faults.reason(cause, outcome.reason or "")
     return outcome
 
 
@@ -62,28 +78,36 @@ def environment(folder: str, threads: int) -> dict[str, str]:
 def _supervise(folder: str, limits: Limits, threads: int) -> dict[str, Any]:
     # -P keeps the current folder off the path.
     worker = [sys.executable, "-P", "-m", "gradrace.race.worker", folder, str(limits.seconds)]
-    warden = [sys.executable, "-P", str(Path(__file__).with_name("warden.py"))]
+    command = [sys.executable, "-P", warden.__file__, folder, str(limits.seconds), str(limits.bytes), *worker]
+    others = psutil.Process().children()
     with subprocess.Popen(
-        [*warden, folder, str(limits.seconds), str(limits.bytes), *worker],
+        command,
         env=environment(folder, threads),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,
     ) as process:
         assert process.stdin and process.stdout
+        warden.adopt_orphans(True)
+        group = b""
         try:
+            group = process.stdout.readline()
             report = process.stdout.read()
         finally:
             process.stdin.close()  # on Ctrl-C, this has the warden end the worker
             process.wait()
-    return json.loads(report) if report else {"ending": "exit", "code": process.returncode, "peak": 0, "output": ""}
+            if process.returncode:  # it was killed, so its last duty is ours
+                warden.end_all(int(group) if group else None, spared=others)
+            warden.adopt_orphans(False)
+    return {"ending": "unwatched", "code": process.returncode, "peak": 0} if process.returncode else json.loads(report)
 
 
 def _read_news(path: Path) -> Outcome:
     fields: dict[str, Any] = {}
     lines = path.read_text().split("\n") if path.exists() else []
     for line in lines[:-1]:  # the last is empty, or was cut short
-        fields |= json.loads(line)
+        with contextlib.suppress(ValueError):  # a full disk may cut any
+            fields |= json.loads(line)
     return Outcome(**fields)
 
 
@@ -97,6 +121,6 @@ def death(code: int) -> str:
 def last_words(output: str) -> str:
     """The last line that the process printed before Python's dump of its stack, and where that dump starts."""
     before, _, dump = output.partition("Fatal Python error")
-    lines = before.strip().splitlines()[-1:]
+    lines = [line[:300] for line in before.strip().splitlines()[-1:]]
     lines += [line.strip() for line in dump.splitlines() if line.lstrip().startswith("File ")][:1]
-    return f": {'; '.join(lines)[-300:]}" if lines else ""
+    return f": {'; '.join(lines)}" if lines else ""

@@ -44,20 +44,27 @@ def cells(suite: Suite, options: Options) -> list[Key]:
 
 
 def own_scenarios(suite: Suite, options: Options) -> dict[str, own.Own]:
-    """The user's own functions and graphs, by their paths. The flags come before what the suite's groups say."""
+    """The user's own functions and graphs, by their paths."""
     planned = cells(suite, options)
     loaded: dict[str, own.Own] = {}
     for spec in filter(own.is_own, dict.fromkeys(key.scenario for key in planned)):
-        name, settings = os.path.basename(spec), []
+        name = os.path.basename(spec)
         if name in SCENARIOS or any(name == other.name for other in loaded.values()):
             raise InputError(f"two scenarios are called {name!r}: rename a file")
-        for key in own.SETTINGS:
-            stated = {getattr(group, key) for group in suite.groups if spec in group.scenarios} - {None}
-            if len(stated) > 1:
-                raise InputError(f"{os.path.basename(options.suite)}: its groups give {name} different {key}")
-            settings.append(getattr(options, key) or next(iter(stated), None))
-        loaded[spec] = own.load(spec, settings[0], settings[1], settings[2])
+        loaded[spec] = own.load(spec, *own_settings(suite, options, spec).values())
     return loaded
+
+
+def own_settings(suite: Suite, options: Options, spec: str) -> dict[str, Any]:
+    """Of one of the user's own scenarios. The flags come before what the suite's groups say."""
+    settings = {}
+    for key in own.SETTINGS:
+        stated = {getattr(group, key) for group in suite.groups if spec in group.scenarios} - {None}
+        if len(stated) > 1:
+            file, name = os.path.basename(options.suite), os.path.basename(spec)
+            raise InputError(f"{file}: its groups give {name} different {key}")
+        settings[key] = getattr(options, key) or next(iter(stated), None)
+    return settings
 
 
 def cells_with_own(suite: Suite, options: Options, mine: dict[str, own.Own]) -> list[Key]:

@@ -54,7 +54,7 @@ class Task(ABC):
 @dataclass(frozen=True)
 class Job:
     engine: str
-    task: Task | None  # None only asks for the engine's name
+    task: Task | None  # None only asks for the engine's name and files
 
 
 @dataclass
@@ -67,6 +67,9 @@ class Outcome:
     not_an_engine: bool = False
     name: str | None = None
     version: str | None = None
+    #: As `sources.loaded` gives them, for a Job with no task.
+    files: list[str] = field(default_factory=list)
+    import_path: list[str] = field(default_factory=list)
     chunk: int | None = None
     peak_rss_bytes: int = 0
     #: As in `Cell.samples`.

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gradrace import loader, machine
+from gradrace import loader
 from gradrace.errors import InputError
-from gradrace.race import conformance, plan, suites, verdict
+from gradrace.privacy import HIDDEN, anonymous, public_name
+from gradrace.race import conformance, plan, sources, suites, verdict
 from gradrace.race.kinds import ENTRANTS, KINDS, Kind
 from gradrace.race.kinds.own_graph import OwnKind
 from gradrace.race.launch import GB, Limits, default_memory, launch
@@ -17,6 +18,19 @@ from gradrace.results import Cell, Key
 from gradrace.scenarios.suite import Suite
 
 NAMING_S = 60.0  # the most that an engine may take to tell its name
+
+
+def identify(spec: str, limits: Limits) -> tuple[str, sources.Sources]:
+    """An engine's name and files. An outside engine is asked in a worker, since even importing it may crash."""
+    if spec in ENTRANTS or spec in loader.builtin_names():
+        return spec, sources.of_built_in(spec)
+    outcome = launch(Job(spec, None), replace(limits, seconds=min(limits.seconds, NAMING_S)))
+    if outcome.not_an_engine:
+        raise InputError(outcome.reason)
+    name = public_name(outcome.name or HIDDEN)
+    if name == HIDDEN:
+        name = loader.default_name(spec)
+    return name, sources.of_outside(spec, outcome.files, outcome.import_path)
 
 
 class Race:
@@ -43,17 +57,29 @@ class Race:
         whole_under = [stated.get(key, 0) for key in keys]
         keys = [key._replace(scenario=os.path.basename(key.scenario)) for key in keys]
 
-        names = {spec: self._name(spec) for spec in dict.fromkeys(key.engine for key in keys)}
+        found = {spec: identify(spec, self.limits) for spec in dict.fromkeys(key.engine for key in keys)}
+        names = {spec: name for spec, (name, _) in found.items()}
         #: What loads each engine, by its name.
         self.specs = {name: spec for spec, name in names.items()}
         for spec, name in names.items():
             if self.specs[name] != spec:
                 both = " and ".join(os.path.basename(one) for one in (spec, self.specs[name]))
                 raise InputError(f"two engines are called {name!r} ({both}): give one another NAME")
+        self.sources = dict(found.values())
+        #: The engines' entries in the results.
+        self.engines = {
+            name: {"spec": os.path.basename(spec), "source_hash": self.sources[name].digest}
+            for name, spec in self.specs.items()
+        }
         settled = [self._kind(key).settled(key._replace(engine=names[key.engine])) for key in keys]
         self.keys = list(dict.fromkeys(settled))
         self._whole_under = dict(zip(settled, whole_under, strict=True))
         self.scenarios = {key.scenario: self._kind(key).describe(key.scenario) for key in self.keys}
+        for spec, mine in self.own.items():
+            settings = plan.own_settings(chosen, options, spec)
+            self.scenarios[mine.name]["flags"] = {
+                name: os.path.basename(value) if isinstance(value, str) else value for name, value in settings.items()
+            }
         #: The engines that run the edge cases, provided that they get a graph right.
         self.conforming = self._conforming(chosen)
 
@@ -68,15 +94,6 @@ class Race:
     def _kind(self, key: Key) -> Kind:
         return self._own_kinds.get(key.scenario) or self._kinds[key.kind]
 
-    def _name(self, spec: str) -> str:
-        """An outside engine is asked in a worker, since even importing it may crash."""
-        if spec in ENTRANTS or spec in loader.builtin_names():
-            return spec
-        outcome = launch(Job(spec, None), replace(self.limits, seconds=min(self.limits.seconds, NAMING_S)))
-        if outcome.not_an_engine:
-            raise InputError(outcome.reason)
-        return outcome.name or loader.default_name(spec)
-
     def run(self, key: Key, finished: Sequence[Cell]) -> Cell:
         """One cell. `finished` tells whether it is worth starting."""
         options, kind = self.options, self._kind(key)
@@ -89,7 +106,7 @@ class Race:
                 return cell
 
         outcomes = list(self._processes(key.engine, kind.task(cell, self._whole_under[key])))
-        cell.engine_version = machine.anonymous(outcomes[0].version or "") or None
+        cell.engine_version = anonymous(outcomes[0].version or "") or None
         cell.peak_rss_bytes = max(outcome.peak_rss_bytes for outcome in outcomes) or None
         if completed := [outcome for outcome in outcomes if not outcome.status]:
             kind.check(cell, completed)

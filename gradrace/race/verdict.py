@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gradrace.accuracy import TOLERANCE, relative_error
-from gradrace.machine import anonymous
+from gradrace.privacy import anonymous
 from gradrace.race.protocol import Outcome
 from gradrace.results import Cell
 

@@ -2,9 +2,9 @@
 
     python warden.py FOLDER SECONDS BYTES COMMAND...
 
-It prints how the command ended, as JSON. It is a process of its own so that it outlives a runner that is
-killed: its standard input then closes, upon which it ends the command and removes FOLDER. It imports nothing
-of gradrace, so that it starts quickly.
+It prints the command's process id on a line, and later how the command ended, as JSON. It is a process of its own
+so that it outlives a runner that is killed: its standard input then closes, upon which it ends the command and
+removes FOLDER. It imports nothing of gradrace, so that it starts quickly.
 """
 
 import contextlib
@@ -18,13 +18,14 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Container
 from typing import Any
 
 import psutil
 
 POLL_S = 0.025
 TAIL_BYTES = 4000
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 #: The peak counts once this is in FOLDER. A build for all graphs comes before it, and happens only on an empty cache.
 SET_UP_FILE = "set-up"
 
@@ -81,22 +82,35 @@ def watch(child: subprocess.Popen[bytes], folder: str, seconds: float, most_byte
             }
 
 
-def end_all(child: subprocess.Popen[bytes]) -> None:
+def adopt_orphans(adopt: bool) -> None:
+    """They then become this process's children, where `end_all` finds them."""
+    _prctl(PR_SET_CHILD_SUBREAPER, adopt)
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
+
+
+def end_all(group: int | None, spared: Container[psutil.Process] = ()) -> None:
     """Kill the command's group, then every descendant that left it, until none is left to fork another."""
-    with contextlib.suppress(OSError):
-        os.killpg(child.pid, signal.SIGKILL)
-    while survivors := psutil.Process().children(recursive=True):
-        for process in survivors:
+    if group:
+        with contextlib.suppress(OSError):
+            os.killpg(group, signal.SIGKILL)
+    while children := [child for child in psutil.Process().children() if child not in spared]:
+        for child in children:
             with contextlib.suppress(psutil.Error):
-                process.kill()
-        with contextlib.suppress(ChildProcessError):
-            os.wait()
+                for process in [child, *child.children(recursive=True)]:
+                    with contextlib.suppress(psutil.Error):
+                        process.kill()
+        for child in children:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(child.pid, 0)
 
 
 def main() -> None:
     folder, seconds, most_bytes, *command = sys.argv[1:]
-    if sys.platform == "linux":  # orphans then become our children, where `end_all` finds them
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans(True)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     child = subprocess.Popen(
         command,
@@ -104,11 +118,13 @@ def main() -> None:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
+        preexec_fn=lambda: _prctl(PR_SET_PDEATHSIG, signal.SIGKILL),  # in case the runner is killed along with us
     )
     try:
+        print(child.pid, flush=True)
         report = watch(child, folder, float(seconds), int(most_bytes))
     finally:
-        end_all(child)
+        end_all(child.pid)
     if report["ending"] == "abandoned":
         shutil.rmtree(folder, ignore_errors=True)
     else:

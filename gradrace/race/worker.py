@@ -6,6 +6,7 @@ import os
 import pickle
 import re
 import resource
+import signal
 import sys
 import traceback
 from pathlib import Path
@@ -16,6 +17,7 @@ import psutil
 
 from gradrace import loader
 from gradrace.errors import InputError, Unsupported
+from gradrace.race import machine_faults, sources
 from gradrace.race.protocol import JOB_FILE, NEWS_FILE, Job, Tell
 from gradrace.race.warden import SET_UP_FILE
 
@@ -34,6 +36,7 @@ def work(job: Job, folder: Path, tell: Tell, deadline: float) -> None:
     import_s = perf_counter() - start
     tell(**{name.lower(): str(value) for name in ("NAME", "VERSION") if (value := getattr(engine, name, None))})
     if not task:
+        tell(**sources.loaded(engine))
         return
 
     tell(phase="setup")
@@ -67,6 +70,9 @@ def peak_rss_bytes() -> int:
 def failure(error: BaseException) -> dict[str, str]:
     if isinstance(error, Unsupported):
         return {"status": "unsupported", "reason": str(error) or "the engine gave no reason"}
+    if cause := machine_faults.cause(_messages(error)):
+        detail = f"{type(error).__name__}: {error}"[:400]
+        return {"status": machine_faults.STATUS, "reason": machine_faults.reason(cause, detail)}
     if isinstance(error, ImportError):
         return {"status": "unavailable", "reason": str(loader.as_unavailable(error))}
     if isinstance(error, InputError):
@@ -77,9 +83,20 @@ def failure(error: BaseException) -> dict[str, str]:
     return {"status": "oom" if isinstance(error, MemoryError) else "crashed", "reason": reason[:400] + where}
 
 
+def _messages(error: BaseException) -> str:
+    """With those of the errors that led to it, and what a failed command printed."""
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        link = link.__cause__ or link.__context__
+    return "\n".join(f"{link} {getattr(link, 'stderr', '')}" for link in chain)
+
+
 def main() -> None:
     folder, deadline = Path(sys.argv[1]), perf_counter() + float(sys.argv[2])
     faulthandler.enable()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # as a KeyboardInterrupt it would pass for the engine's own error
     job = pickle.loads((folder / JOB_FILE).read_bytes())
     with (folder / NEWS_FILE).open("w") as news:
 
