@@ -11,7 +11,7 @@ HIDDEN = "..."
 _LONGEST = 4000
 _STOPS = r"""\s/'"`‘’“”=,:;|()\[\]{}<>"""  # noqa: RUF001  (what ends a path in a message, unless the disk says otherwise)
 _WORD = re.compile(rf"[^{_STOPS}]*")
-_WORD_BEFORE = re.compile(rf"[^{_STOPS}]{{0,255}}$")
+_WORD_BEFORE = re.compile(rf"(?:[^{_STOPS}]|(?<=\w\w)'(?=s\b)| ?\([\w ]*\)$)*$")
 _STOP = re.compile(rf"[{_STOPS}]|\.(?!\w)|$")
 
 _FILE = re.compile(r".\.[A-Za-z]\w{0,7}(\.\d+)*(?![\w.-]*\w)")
@@ -20,10 +20,14 @@ _FLAG_AND_FOLDER = re.compile(
     rf"(?<![\w-])(-(?!Inf)[IL] ?|-(?:isystem|iquote|idirafter|isysroot) ?|--sysroot[= ]|-rpath[=,])\w[^{_STOPS}]*+(?!/)"
 )
 _QUOTED = re.compile(r"""(?<!\w)(['"`‘“])((?:(?! [-/]|: ).)+?)(\1|[’”])(?!\w)""")  # noqa: RUF001
-_KEPT = re.compile(r"\bhttps?://\S+|</\w+>")
+_KEPT = re.compile(r"\bhttps?://[^\s?]+|</\w+>")
 #: The rest of a folder's name, up to a slash: more words, but no flag and no other path.
 _MORE_OF_A_FOLDER = re.compile(r"""(?:(?! [/~]| -[-\w]| \.+/| ['"`(]/|=/)[^/:;"]){1,80}(?<!\s)(?=/)""")
-_CAPITALISED = re.compile(r"(?: [A-Z][\w-]*)*")
+#: What may be the rest of a last folder's name: words, up to one with which a sentence would go on.
+_MORE_WORDS = re.compile(
+    r"(?: (?!(?:is|was|are|has|does|did|can|cannot|could|not|to|in|on|at|as|or|and|but|for|from|with|while|\w+ed)\b)"
+    r"\w[\w-]*+(?![./]\w))*"
+)
 
 
 def anonymous(text: str) -> str:
@@ -56,7 +60,8 @@ def _without_folders(line: str) -> str:
         start = _start(line, slash, done)
         at = _end(line, start, slash)
         if _is_path(line[start:at], expected=bool(re.search(r"(?:-\w+|-[IL] |\.\.\.)$", line[done:start]))):
-            parts += [line[done:start], _last_part(line[start:at])]
+            is_folder = line.endswith(("-I", "-L"), 0, start)
+            parts += [line[done:start], HIDDEN if is_folder else _last_part(line[start:at])]
             done = at
     return _FLAG_AND_FOLDER.sub(_flag, "".join(parts) + line[done:])
 
@@ -102,9 +107,10 @@ def _end(line: str, start: int, slash: int) -> int:
         limit = (line + "/").index("/", slash + 1)
         real = [stop for stop in stops if slash + 1 < stop <= limit and os.path.lexists(line[start:stop])]
         end = max([end, *real])
-        is_file = os.path.isfile(line[start:end]) or _FILE.search(line[slash + 1 : end])
+        dotted_folder = not real and re.match(r" \w+/", line[end:])
+        is_file = os.path.isfile(line[start:end]) or (_FILE.search(line[slash + 1 : end]) and not dotted_folder)
         if end > slash + 1 and not is_file and _is_path(line[start:end], expected=False):
-            more = _MORE_OF_A_FOLDER.match(line, end) or (None if real else _CAPITALISED.match(line, end))
+            more = _MORE_OF_A_FOLDER.match(line, end) or (None if real else _MORE_WORDS.match(line, end))
             end = more.end() if more else end
         if end == slash + 1 or not line.startswith("/", end):
             return end
@@ -112,15 +118,16 @@ def _end(line: str, start: int, slash: int) -> int:
 
 
 def _is_path(text: str, *, expected: bool) -> bool:
-    """Prose and arithmetic have slashes too: `and/or`, `1/3`, `a / b`."""
+    """Prose and arithmetic have slashes too: `and/or`, `1/3`, `a / b`. A path is `expected` in quotes or a flag."""
     first, *rest = parts = text.split("/")
     if not rest or not text.strip("/ "):
         return False
     if os.path.isdir(first or "/" + next(filter(None, rest))) or _FILE.search(parts[-1]) or first in (".", "..", "~"):
         return True
-    if all(re.fullmatch(r".{0,2}|[\d.e+-]+", part) for part in parts):
+    if (first or len(parts) == 2) and all(re.fullmatch(r".{0,2}|[\d.e+-]+", part) for part in parts):
         return False
-    return expected or len(parts) > 2 or not first or not parts[-1] or first.startswith("$")
+    unlike_prose = re.search(r"^[/$~]|/$|/\.|[^\W\d]{3}[_-][^\W\d]{2}", text)
+    return expected or len(parts) > 2 or bool(unlike_prose)
 
 
 def _last_part(path: str) -> str:

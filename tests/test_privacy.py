@@ -10,6 +10,8 @@ from racing import bench, cells, engine_file
 
 from gradrace.privacy import anonymous, public_name
 
+FOLDERS = st.from_regex(r"qq[a-z]{0,2}([ ,.'()=:;é-]{1,2}qq[a-z]{0,2}){0,2}\)?", fullmatch=True)
+
 
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
@@ -36,6 +38,9 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
         ("see clients/acme/weights or acme/", "see ..."),
         ("no 'acme merger/weights' in Acme Merger/a.bin", "no '...' in a.bin"),
         ("file:///srv/acme%20merger/a.bin and file:/srv/acme/b.so.1", "file:a.bin and file:b.so.1"),
+        ("/srv/acme merger not found; /srv/j.doe files/a.bin", "... not found; a.bin"),
+        ("acme_merger/weights; acme/.env; bob's/a.py; Acme (old)/b.py", "...; ...; a.py; b.py"),
+        ("cc -I/srv/acme.d main.c", "cc -I... main.c"),
         ("s3://acme/merger/a.bin", "s3:a.bin"),
         ("C:\\Users\\Acme Merger\\a.bin", "a.bin"),
         ("['/srv/acme/a.py', '/srv/acme']", "['a.py', '...']"),
@@ -62,9 +67,7 @@ def test_other_text_is_left_as_it_is(text):
 
 
 @given(
-    folders=st.lists(
-        st.from_regex(r"qq[a-z]{0,2}([ ,.'()=:;é-]{1,2}qq[a-z]{0,2}){0,2}\)?", fullmatch=True), min_size=1, max_size=3
-    ),
+    folders=st.lists(FOLDERS, min_size=1, max_size=3),
     file=st.sampled_from(["", "/", "/a.bin"]),
     relative=st.booleans(),
     form=st.sampled_from(["{}", "cannot read {}: gone", "in {!r}.", "cc -I{} -O3", "({})", "file:{}", 'File "{}"']),

@@ -103,7 +103,8 @@ def test_the_cells_of_an_engine_that_has_changed_run_again(capsys):
 
 
 def test_without_hashes_a_file_that_is_newer_than_the_run_has_changed():
-    assert start(str(path := engine_file(HERE, "mine", ""))) == 0
+    path = engine_file(HERE, "mine", "")
+    assert start(str(path)) == 0
     before = results.load(OUT).cells
     for later, same in ((0, True), (3600, False)):
         as_release_0_1_0_wrote_it()

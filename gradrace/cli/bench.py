@@ -77,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
         run_folder.mark_pending(folder, agenda.requests)
         results.save(record, folder)
         place.clear(folder)  # the report would show other results than the file's
-        if not run_missing(races, record, folder):
+        if not run_missing(races[-1], record, folder, owed=races[:-1]):
             return 130
         publish(record, folder)
         if not resuming.is_unfinished(record):

@@ -20,8 +20,9 @@ def resume_command(folder: Path) -> str:
     return f"gradrace bench --resume --out {shlex.quote(name)}"
 
 
-def run_missing(races: Sequence[Race], record: Results, folder: Path) -> bool:
+def run_missing(latest: Race, record: Results, folder: Path, owed: Sequence[Race] = ()) -> bool:
     """Run the cells, then the edge cases, that the record lacks. Returns False if it was interrupted."""
+    races = [*owed, latest]
     done = {cell.key for cell in record.cells}
     conformed = [entry.get("engine") for entry in record.conformance if isinstance(entry, dict)]
     keys = {key: race for race in races for key in race.keys if key not in done}
@@ -30,7 +31,7 @@ def run_missing(races: Sequence[Race], record: Results, folder: Path) -> bool:
     total = completed + len(keys) + len(engines)
 
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    if left_out := races[-1].left_out:
+    if left_out := latest.left_out:
         names = printable(", ".join(map(os.path.basename, left_out)))
         console.print(f"No cell for {names}: `gradrace list` shows what runs in each of the --kinds")
     columns = [BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)]
