@@ -73,4 +73,6 @@ def locked(folder: Path, *, wait: bool) -> Iterator[None]:
             pass  # some network file systems have no locks
         yield
     finally:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # or a child that was forked meanwhile would keep it
         os.close(descriptor)
