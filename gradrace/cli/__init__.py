@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import gradrace
 from gradrace.cli import bench, check, compare, export, history, listing, regress, report
+from gradrace.cli.printing import STDOUT
 from gradrace.errors import InputError
 
 COMMANDS = {
@@ -41,12 +42,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         return _fail(str(error))
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on exit
+        _drop_output()
         return 141
     except OSError as error:
+        if error.filename == STDOUT:
+            _drop_output()
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
         return 130
+
+
+def _drop_output() -> None:
+    """Or Python complains again on exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(message: str) -> int:

@@ -6,18 +6,21 @@ from pathlib import Path
 from rich.console import Console
 
 from gradrace import report, results
+from gradrace.cli.printing import say, to_stdout
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="DIR", type=Path, help="a run's folder, or its results.json")
+    parser.add_argument("--out", metavar="DIR", type=Path, help="where the report goes (default: beside the results)")
 
 
 def run(args: argparse.Namespace) -> int:
-    publish(results.load(args.run), args.run if args.run.is_dir() else args.run.parent)
+    publish(results.load(args.run), args.out or (args.run if args.run.is_dir() else args.run.parent))
     return 0
 
 
 def publish(record: results.Results, folder: Path) -> None:
     report.write(record, folder)
-    report.show(record, Console())
-    print(f"\nReport: {folder / 'report.html'} and report.md")
+    with to_stdout():
+        report.show(record, Console())
+    say(f"\nReport: {folder / 'report.html'} and report.md")
