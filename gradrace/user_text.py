@@ -1,8 +1,16 @@
 """Text as people type it, and as their editors and spreadsheets save it."""
 
-import codecs
+import logging
 import os
-import re
+from itertools import islice
+
+_PIECE = 1 << 20
+
+# Tried in turn, after the one that a BOM names. Latin-1 takes any bytes, so UnicodeDammit never goes on to ask chardet
+# or charset_normalizer, whose guesses would depend on what is installed.
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
+
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # it warns of lost characters in an empty file
 
 
 def as_name(text: str) -> str:
@@ -15,20 +23,14 @@ def read_at_most(path: str | os.PathLike[str], limit: int) -> bytes | None:
     with open(path, "rb") as file:
         if os.fstat(file.fileno()).st_size > limit:
             return None
-        content = file.read(limit + 1)
+        # One read of `limit` bytes would allocate them all, however small the file.
+        content = b"".join(islice(iter(lambda: file.read(_PIECE), b""), limit // _PIECE + 1))
     return content if len(content) <= limit else None
 
 
-def decode(content: bytes, *, guess: bool = True) -> str:
-    """UTF-16 if a BOM says so, else UTF-8, else Windows-1252. Lines end in LF, and no BOM or final Ctrl-Z is left.
+def decode(content: bytes) -> str:
+    """The text, with lines that end in LF, and without the marks that editors leave in files that are then joined."""
+    from bs4 import UnicodeDammit  # slow to import, and the library alone never needs it
 
-    Without `guess`, bytes that are not UTF-8 become escapes, so that names in any code page stay apart.
-    """
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", "replace")
-    else:
-        try:
-            text = content.decode("utf-8", "strict" if guess else "surrogateescape")
-        except UnicodeDecodeError:
-            text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
-    return re.sub(r"\r\n?", "\n", text.replace("\ufeff", "")).rstrip("\x1a")
+    text = UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")

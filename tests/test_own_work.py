@@ -1,6 +1,5 @@
 """Racing a user's own function or saved graph, on their points and data."""
 
-import io
 import json
 from itertools import pairwise
 from pathlib import Path
@@ -10,8 +9,6 @@ import pytest
 from racing import cells, engine_file, gradrace, refusal
 
 import gradrace as gr
-from gradrace.errors import InputError
-from gradrace.race import tables
 from gradrace.race.options import Options
 from gradrace.race.runner import Race
 
@@ -65,6 +62,10 @@ def test_a_race_ends_with_python_that_works_holds_no_path_and_resumes(tmp_path):
     flags = ["--scenarios", tmp_path / "[b]<i>.py:fit", "--points", tmp_path / "x.csv", "--data", "d.csv"]
     done = gradrace("bench", *flags, "--engines", "rust", "--evals", 20, "--out", "out")
     assert done.returncode == 0, done.stderr
+    assert [line for line in done.stderr.splitlines() if line.startswith("Read ")] == [
+        "Read x.csv: 2 rows of 2 numbers; header on line 1 ('a', 'b')",
+        "Read d.csv: 2 rows of 3 numbers; no header",
+    ]
     assert "Best for [b]<i>.py:fit in loop mode (float64, 1 thread, 20 evals): rust" in done.stdout
     lines = [line.strip() for line in done.stdout.splitlines() if "f = gr." in line]
     assert len(lines) == 2
@@ -151,60 +152,3 @@ def test_refusals(capsys, flags, words):
         Path(name).write_text(text)
     assert words in refusal(capsys, "bench", "--out", "out", "--scenarios", *flags.split())
     assert not Path("out").exists()
-
-
-def npy(array):
-    np.save(stream := io.BytesIO(), array)
-    return stream.getvalue()
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"\xef\xbb\xbf1.5,-2\r\n\r\n3e0, 4.25 \r\n",
-        b"My points\n\nx;y\n1,5;-2\n3;4,25\n;\n",
-        b'"x","y"\r"1,5","-2"\r"3","4,25"',
-        b"# from savetxt\n 1.5  -2\n 3  4.25\n",
-        b",0,1\n0,1.5,-2\n1,3,4.25\n",
-        "x\ty\n1,5\t\N{MINUS SIGN}2\n3\t4,25\n".encode("utf-16"),
-        npy(np.asfortranarray([[1.5, -2], [3, 4.25]], ">f4")),
-    ],
-)
-def test_tables_as_people_save_them(content):
-    Path("table").write_bytes(content)
-    assert tables.read("table").tolist() == [[1.5, -2], [3, 4.25]]
-
-
-@pytest.mark.parametrize(
-    ("content", "words"),
-    [
-        (b"x,y\n1,2\n\n3\n", "line 4 has 1 values, but line 2 has 2"),
-        (b"1,oops\n3,4\n", "line 1, column 2 is 'oops'"),
-        (b"1,,2\n3,4,5\n", "line 1, column 2 is empty"),
-        (b"nan,nan\n3,4\n", "line 1, column 1"),
-        (b'"1,234",2\n', "ambiguous"),
-        (b"x,y,z\n1,2,\n", "the header has 3 names"),
-        (b"x,y\n", "no row of numbers"),
-        (npy(np.array([{}])), "pickled objects"),
-        (npy(np.ones((4, 4)))[:-8], "truncated"),
-        (npy([[1, 2], [np.inf, 3]]), "row 2, column 1"),
-    ],
-)
-def test_a_bad_table_gives_its_place(content, words):
-    Path("table").write_bytes(content)
-    with pytest.raises(InputError, match=words):
-        tables.read("table")
-
-
-def test_a_column_of_remarks_is_left_out_only_if_the_width_is_known():
-    Path("table").write_text("x,y,note\n1,2,first\n3,4,second\n")
-    assert tables.read("table", 2).tolist() == [[1, 2], [3, 4]]
-    with pytest.raises(InputError, match="column 3 is 'first'"):
-        tables.read("table")
-
-
-def test_a_table_over_the_limit_is_refused():
-    with open("table", "wb") as file:
-        file.truncate(tables.MAX_BYTES + 1)
-    with pytest.raises(InputError, match="limit of 100 MB"):
-        tables.read("table")

@@ -1,6 +1,5 @@
 """BPR training: the data, the score, both trainers, and a user's own file."""
 
-import gzip
 import pickle
 import signal
 
@@ -10,7 +9,7 @@ import pytest
 import gradrace as gr
 from gradrace import _rust, training
 from gradrace.errors import InputError
-from gradrace.training import Fit, Ratings, model, reading, rust_hogwild
+from gradrace.training import Fit, Ratings, model, rust_hogwild
 
 WIDTH = model.WIDTH
 
@@ -118,83 +117,11 @@ def test_a_misspelt_trainer():
         training.load("rust-hogwld")
 
 
-PAIRS = [(user, (user * 3 + k * k) % 11) for user in range(1, 13) for k in range(4)]
-
-
-def lines(form, header=""):
-    return header + "".join(form.format(u=user, i=item) for user, item in PAIRS)
-
-
-def read(tmp_path, content):
-    (tmp_path / "ratings").write_bytes(content.encode() if isinstance(content, str) else content)
-    return training.read(tmp_path / "ratings")
-
-
-FORMS = {
-    "u.data": lines("{u}\t{i}\t4\t881250949\n"),
-    "ratings.dat": lines("{u}::{i}::4::978300760\n"),
-    "ratings.csv": lines("{u},{i},3.5,1112486027\n", "userId,movieId,rating,timestamp\n"),
-    "no header": lines("{u},{i}\n").rstrip(),
-    "spaces": lines("  {u}   {i} 4\n"),
-    "Excel": lines("{u};{i};3,5\r\n", "\ufeffUser ID;Item ID;Rating\r\n") + ";;\r\n",
-    "UTF-16": lines("{u}\t{i}\r\n").encode("utf-16"),
-    "Latin-1": lines("é{u},ü{i}\r").encode("latin-1"),
-    "quoted names": lines('"Smith, {u}","Film {i}"\n', "user,movie\n"),
-    "other order": lines("0,x,{i},{u}\n", ",item,item_id,user_id\n"),
-    "title and comment": lines("{u},{i}\n", "My ratings, 2024\n\nuser,item\n# a note\n"),
-    "twice over": 2 * lines("{u},{i}\n", "user,item\n"),
-    "wide digits": lines("{u},{i}\n").replace("1", "\uff11", 1),
-    "dates": lines("{u},{i},2024-01-02 10:00:00\n"),
-}
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_each_form_of_file_gives_the_same_ratings(tmp_path, form):
-    ratings = read(tmp_path, FORMS[form])
-    assert (ratings.n_users, ratings.n_items, len(ratings.held_out)) == (12, 11, 9)
-    assert as_set(ratings.train) | as_set(ratings.held_out) == {(user - 1, item) for user, item in PAIRS}
-    assert ratings.digest == read(tmp_path, FORMS["u.data"]).digest
-
-
-FAULTS = {
-    "holds no ratings": "user,item\n\n",
-    "line 49 has 2 field": FORMS["u.data"] + "5\t1",
-    "line 50 has 5 field": FORMS["ratings.csv"] + "1,234,5,3.5,1\n",
-    "line 50 has no item id": FORMS["ratings.csv"] + "Total,,170,\n",
-    "line 49 has no user id": FORMS["ratings.dat"] + "NA::1::4::1\n",
-    "line 1 has 'who' above a column of numbers": lines("{u},{i}\n", "who,what\n"),
-    "line 1 needs a user and an item": lines("{u}\n"),
-    "line 2 opens a quote": lines("{u},{i}\n", 'user,item\n1,"2\n'),
-    "line 1 has no user id": "#VALUE!,1\n" + FORMS["no header"],
-    "not text": gzip.compress(FORMS["u.data"].encode()),
-    "JSON": '{"user": 1, "item": 2}\n',
-    "too few ratings": "1,1\n2,2\n",
-}
-
-
-@pytest.mark.parametrize("words", FAULTS)
-def test_a_bad_file_is_one_line_that_names_the_cause(tmp_path, words):
-    with pytest.raises(InputError, match=words) as caught:
-        read(tmp_path, FAULTS[words])
-    assert "\n" not in str(caught.value) and str(tmp_path) in str(caught.value)
-
-
-@pytest.mark.parametrize("name", ["missing", "."])
-def test_a_path_that_is_no_file(tmp_path, name):
-    with pytest.raises(InputError, match="cannot read"):
-        training.read(tmp_path / name)
-
-
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_RATINGS"])
-def test_a_file_over_a_limit(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(reading, limit, 40)
-    with pytest.raises(InputError, match="the limit of"):
-        read(tmp_path, FORMS["u.data"])
-
-
 @pytest.mark.parametrize("name", training.TRAINERS)
 def test_a_tiny_file_trains(tmp_path, name):
-    ratings = read(tmp_path, FORMS["u.data"])
+    rows = (f"{user}\t{(user * 3 + k * k) % 11}\n" for user in range(12) for k in range(4))
+    (tmp_path / "u.data").write_text("".join(rows))
+    ratings = training.read(tmp_path / "u.data")
     fit = training.load(name).train(ratings, threads=2, seed=0)
     users, items = ratings.train.T
     scores = fit.users @ fit.items.T

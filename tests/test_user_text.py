@@ -1,8 +1,11 @@
 """The one rule by which users' text files are read."""
 
 import codecs
+import subprocess
+import sys
 
 import pytest
+from bs4 import dammit
 
 from gradrace.user_text import decode, read_at_most
 
@@ -10,7 +13,7 @@ TEXT = "café,1\nthé,2\n"
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_every_way_of_saving_gives_the_same_text(encoding, ending):
     assert decode((TEXT.replace("\n", ending) + "\x1a").encode(encoding)) == TEXT
 
@@ -19,8 +22,16 @@ def test_a_stray_byte_does_not_turn_a_bom_into_text():
     assert decode(codecs.BOM_UTF8 + b"1,2 # \xe9") == "1,2 # é"
 
 
-def test_without_a_guess_no_two_bytes_become_one_character():
-    assert len({decode(bytes([byte]), guess=False) for byte in range(128, 256)}) == 128
+def test_no_two_bytes_become_one_character_and_no_installed_guesser_is_asked(monkeypatch):
+    monkeypatch.setattr(dammit, "_chardet_dammit", lambda content: pytest.fail("the result depends on chardet"))
+    assert len(set(decode(bytes(range(128, 256))))) == 128
+    assert decode("5 €".encode("cp1252")) == "5 €"
+
+
+def test_the_decoder_is_loaded_late_and_is_quiet_about_an_empty_file():
+    code = "import sys, gradrace.cli; assert 'bs4' not in sys.modules; assert gradrace.user_text.decode(b'') == ''"
+    done = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_the_limit_is_the_most_that_is_read(tmp_path):

@@ -24,6 +24,8 @@ def run_missing(race: Race, record: Results, folder: Path) -> bool:
     total = completed + len(keys) + len(engines)
 
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    for line in race.files_read:
+        console.print(line)
     if race.left_out:
         names = printable(", ".join(map(os.path.basename, race.left_out)))
         console.print(f"No cell for {names}: `gradrace list` shows what runs in each of the --kinds")

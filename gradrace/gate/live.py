@@ -29,6 +29,8 @@ def measure(plan: Plan, started: float, tell: Callable[[str], None]) -> list[Evi
     deadline = started + plan.budget - CLOSING_S
     with tempfile.TemporaryDirectory(prefix="gradrace-") as folder:
         cells = list(contests(plan, Path(folder)))
+        for line in dict.fromkeys(line for cell in cells for line in cell.kind.files_read):
+            tell(line)
         turns = dict.fromkeys(range(len(cells)), 0.0)  # of each open cell: the lowest plays next
         while turns:
             cell = cells[k := min(turns, key=turns.__getitem__)]

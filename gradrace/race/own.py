@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 import gradrace as gr
 from gradrace.errors import InputError
-from gradrace.race import tables
 from gradrace.race.own_function import traced
 from gradrace.scenarios import MAX_SIZE
+from gradrace.tables import read_numbers
 
 MAX_INPUTS = 1_000_000
 
@@ -31,6 +31,7 @@ class Own:
     function: str | None  # the expression for it in the user's file; None for a saved graph
     points: NDArray[np.float64] | None
     data: NDArray[np.float64] | None
+    files_read: tuple[str, ...] = ()  # a line for the user on each of those two
 
     @property
     def name(self) -> str:
@@ -79,8 +80,8 @@ def load(spec: str, n_inputs: int | None, points_file: str | None, data_file: st
             advice = f"{graph.n_data:,} data values: give them with" if graph.n_data else "no data: leave out"
             raise InputError(f"{name} takes {advice} --data")
         n_inputs = graph.n_inputs
-    points = _table(points_file, n_inputs, f"inputs of {name}")
-    data = _table(data_file, None if graph is None else graph.n_data, f"data values of {name}")
+    points, about_points = _table(points_file, n_inputs, f"inputs of {name}")
+    data, about_data = _table(data_file, None if graph is None else graph.n_data, f"data values of {name}")
     if points is not None and data is not None and len({len(points), len(data), 1}) > 2:
         raise InputError(
             f"{os.path.basename(data_file or '')} has {len(data):,} rows for {len(points):,} points: "
@@ -102,15 +103,19 @@ def load(spec: str, n_inputs: int | None, points_file: str | None, data_file: st
         raise InputError(f"{name} has {graph.n_inputs:,} inputs, and the race takes from 1 to {MAX_INPUTS:,}")
     if graph.size > MAX_SIZE:
         raise InputError(f"{name} has {graph.size:,} ops, and the race takes up to {MAX_SIZE:,}")
-    return Own(spec, graph, trace_s, expression, points, data)
+    return Own(spec, graph, trace_s, expression, points, data, (*about_points, *about_data))
 
 
-def _table(path: str | None, width: int | None, what: str) -> NDArray[np.float64] | None:
+def _table(path: str | None, width: int | None, what: str) -> tuple[NDArray[np.float64] | None, list[str]]:
     if path is None:
-        return None
-    table = tables.read(path, width)
+        return None, []
+    numbers = read_numbers(path, width)
+    table = numbers.values
     if width not in (None, table.shape[1]):
-        raise InputError(f"{os.path.basename(path)} has {table.shape[1]:,} values in a row, for the {width:,} {what}")
+        raise InputError(
+            f"{os.path.basename(path)} has {table.shape[1]:,} values in a row, for the {width:,} {what} "
+            f"(read {numbers.about})"
+        )
     if table.shape[1] > MAX_INPUTS:
         raise InputError(f"{os.path.basename(path)} has rows over the limit of {MAX_INPUTS:,} values")
-    return table
+    return table, [f"Read {numbers.about}"]

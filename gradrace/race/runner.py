@@ -65,6 +65,11 @@ class Race:
         engines = dict.fromkeys(key.engine for key in self.keys if key.kind == "graph")
         return [name for name in engines if wanted is True or self.specs[name] in (wanted or ())]
 
+    @property
+    def files_read(self) -> list[str]:
+        """A line for the user on each of their tables."""
+        return list(dict.fromkeys(line for key in self.keys for line in self._kind(key).files_read))
+
     def _kind(self, key: Key) -> Kind:
         return self._own_kinds.get(key.scenario) or self._kinds[key.kind]
 

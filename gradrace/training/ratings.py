@@ -19,6 +19,7 @@ class Ratings:
     n_items: int
     train: NDArray[np.uint32]
     held_out: NDArray[np.uint32]
+    about: str = ""  # how a user's file was read
 
     @property
     def n_train(self) -> int:

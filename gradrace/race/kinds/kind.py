@@ -17,6 +17,8 @@ class Kind(ABC):
     scenarios: ClassVar[Mapping[str, str]]
     #: What races in place of engines, if anything does.
     entrants: ClassVar[Sequence[str]] = ()
+    #: A line for the user on each table of theirs that it has read.
+    files_read: Sequence[str] = ()
 
     def __init__(self, options: Options) -> None:
         """`options` has its limits filled in. Bad input raises an InputError here, before any cell runs."""

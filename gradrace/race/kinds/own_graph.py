@@ -30,6 +30,7 @@ class OwnKind(GraphKind):
     def __init__(self, options: Options, own: Own) -> None:
         super().__init__(options)
         self.own, self.posed = own, OwnProblem(own, options.seed)
+        self.files_read = own.files_read
 
     def settled(self, key: Key) -> Key:
         return key._replace(size=self.own.size)

@@ -40,6 +40,7 @@ class TrainingKind(Kind):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self.ratings = training.read(options.ratings) if options.ratings else training.generated(options.seed)
+        self.files_read = [f"Read {self.ratings.about}"] if options.ratings else []
 
     def settled(self, key: Key) -> Key:
         return key._replace(size=self.ratings.n_train, mode="batch", dtype=training.DTYPE)
