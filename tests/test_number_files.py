@@ -67,6 +67,7 @@ def npy(array):
         "0,1\n1.5,-2.0\n3.0,4.25\n",
         "2theta,target\n1.5,-2\n3,4.25\n",
         "mean,5%\n1.5,-2\n3,4.25\n",
+        "450nm,550nm\n1.5,-2\n3,4.25\n",
         "Ca,Na\n1.5,-2\n3,4.25\n",
         "true,error\n1.5,-2\n3,4.25\n",
         "time,rate\ns,1/s\n1.5,-2\n3,4.25\n",
@@ -76,7 +77,9 @@ def npy(array):
         "Results; final, at last\n1.5 -2\n3 4.25\n",
         "Title,\n,\nx,y\n1.5,-2\n3,4.25\n",
         "Exported by,Ann\nRows,2\n\nx,y\n1.5,-2\n3,4.25\n",
-        "Study: decay, part 2\n\n2 Observations\n\n b1 = 500 2.3E+02\n\nData:  y  x\n  1.5E0  -2E0\n  3E0  4.25E0\n",
+        "Study\n\n2 Observations\n0.25...\n\n b1 = 500 2.3E+02\n\nData:  y  x\n 1.5E0 -2E0\n 3E0 4.25E0\n",
+        pytest.param("Some prose.\n" * 900 + "x,y\n1.5,-2\n3,4.25\n", id="long prose"),
+        pytest.param("# a, comment\n" * 3000 + "1.5;-2\n3;4.25\n", id="long comments"),
         # Empty columns and aligned ones
         ",,\n,x,y\n,1.5,-2\n,3,4.25\n",
         "x,,y,\n1.5,,-2,\n3,,4.25,\n",
@@ -104,6 +107,7 @@ def test_tables_as_people_save_them(read, content, width):
         ("x,y\n1,5\n2,25\n", None, [[1, 5], [2, 25]]),
         ("My points\n\n1,5\n2,25\n", None, [[1, 5], [2, 25]]),
         ("My points\n1.5 2 3\n", None, [[1.5, 2, 3]]),
+        ("My points\n1,5\n2,25\n3,4\n", 2, [[1, 5], [2, 25], [3, 4]]),
         ('x\n"1,5"\n"2,25"\n', None, [[1.5], [2.25]]),
         ("sep=;\nx\n1,5\n2,25\n", None, [[1.5], [2.25]]),
         ("x\n1\n2\n3\n", 3, [[1, 2, 3]]),
@@ -147,6 +151,8 @@ def test_what_looks_alike_is_told_apart(read, content, width, values):
         ("a,b\n5%,6%\n1,2", None, "line 2, column 1 ('a') is '5%'"),
         ("a,b\n5 kg,6 kg\n1,2", None, "'5 kg'"),
         ("a,b\n\n-,-\n1,2", None, "line 3"),
+        ("a,b\n,0\n0,1", None, "line 2, column 1 ('a') is empty"),
+        ("a b\n-- --\n1 2", None, "'--'"),
         ("a,b\nmissing,missing\n1,2", None, "'missing'"),
         ("a,b\n5%,6%\n", None, "line 2, column 1 is '5%'"),
         ("name,x\nu,oops\nv,1\n", 1, "line 2, column 2 ('x') is 'oops'"),
@@ -162,16 +168,22 @@ def test_what_looks_alike_is_told_apart(read, content, width, values):
         ("id,price,qty\n1,$5,2", 2, "column 2 ('price') holds numbers that cannot be read, such as '$5' on line 2"),
         ("id,price,qty\n1,5 kg,2\n2,free,3", 2, "'5 kg'"),
         ("id,price,qty\n1,USD 5,2", 2, "'USD 5'"),
+        ("id,price,qty\n1,np.float64(1.5),2", 2, "'np.float64(1.5)'"),
         ("id,price,qty\n1,NA,2", 2, "'NA'"),
         ("x,y,note\n1,2,first\n", None, "column 3 ('note') is 'first'"),
         ("name,x\nu,1\n#2,2\n", 1, "may be a label or a comment"),
         # Two readings
+        ("name,x\nu,1\nv,2\nTotal,3\n,\n", 1, "line 4 has 'Total'"),
+        ("Run 3\n1\n2\n", None, "line 1, 'Run 3', has other fields than the numbers on line 2"),
         ("0,1\n2,3\n", None, "line 1, '0,1', may be a header or data"),
         ("0,1\n0.1,1.105\n0.2,1.221\n", None, "write its 0 as 0.0"),
         ("x\n1,5\n2,25", None, "line 2, '1,5', may be one number or several"),
         ("x\n1,5\n2,25", 2, "may be one number or several"),
         ("x\n1.234,5\n2.000,25", None, "may be one number or several"),
         ("x\n1 234,5\n2 000,25", None, "may be one number or several"),
+        ("1 234,5\n2 345,6", None, "may be one number or several"),
+        ("1 234,5\t2 345,6\n", None, "'1 234,5'"),
+        ("0,1\n1,2.5\n2,3.5\n", None, "may be a header or data"),
         ("1,05\n2,25", None, "may be one number or several"),
         ("1,2;\n3,4;", None, "line 1, '1,2;', may be one number or several"),
         ("a\tb\n1 234,5\t2\n", None, "'1 234,5'"),
@@ -215,7 +227,7 @@ def test_it_says_what_it_read(read):
         "t: 1 row of 2 numbers; header on line 2 ('city', 'x', 'y'); skipped line 1 ('Trial'); "
         "skipped column 1, an index; skipped column 2 ('city'), text"
     )
-    assert read("\x1b[2Jx 1 y\n1\n2\n", 2).about.isprintable()
+    assert read("\x1bc\n1\n2\n", 2).about.isprintable()
 
 
 @pytest.mark.parametrize("row", ["7\n", "1,2,3,4,5\n"])

@@ -83,6 +83,14 @@ def test_a_race_ends_with_python_that_works_holds_no_path_and_resumes(tmp_path):
     assert "have changed" in gradrace("bench", "--resume", "--out", "out").stderr
 
 
+def test_the_gate_says_once_what_it_read():
+    Path("x.csv").write_text(",a,b\n0,1.5,2\n")
+    flags = ["--scenarios", "model.py:rosen,model.py:optimum", "--points", "x.csv", "--engines", "rust"]
+    done = gradrace("regress", *flags, "--modes", "loop", "--budget", 1)
+    told = "Read x.csv: 1 row of 2 numbers; header on line 1 ('a', 'b'); skipped column 1, an index"
+    assert done.stderr.splitlines().count(told) == 1, done.stderr
+
+
 def test_calls_take_the_real_rows_in_turn(tmp_path):
     body = """
         f = gr.compile(graph, "rust")

@@ -52,6 +52,7 @@ FORMS = {
     "comments between spaces": lines("{u} {i} 4\n", "# a note\n# by user and by item\n# 12 11\n"),
     "savetxt's header": lines("4 {i} {u}\n", "# rating item user\n"),
     "a header that is a comment": lines("{i},{u}\n", "#item,user\n"),
+    "a long licence": lines("{u},{i}\n", "# all rights reserved\n" * 1500),
     "an edge list": lines("{u}\t{i}\n", "# Nodes: 23 Edges: 48\n# FromNodeId\tToNodeId\n"),
     "genres": lines("u{u},i{i},Action|Comedy\n", "user,item,genres\n"),
     "titles with spaces": lines("user {u}\tStar Wars, part {i}\n"),
@@ -83,12 +84,14 @@ FAULTS = {
     "line 1 has no user id": "#VALUE!,1\n" + FORMS["no header"],
     "not text": gzip.compress(FORMS["u.data"].encode()),
     "JSON": '{"user": 1, "item": 2}\n',
+    "line 50 has 'Total'": FORMS["ratings.csv"] + "Total,240,170,\n",
     "too few ratings": "1,1\n2,2\n",
     "line 1, 'who,what', may be a header": lines("u{u},i{i}\n", "who,what\n"),
     "line 1, 'V1 V2', may be a header": lines("u{u} i{i}\n", "V1 V2\n"),
     "line 1, '0,1,2', may be a header": lines("{u},{i},4\n", "0,1,2\n"),
     "line 1 starts with '#7', and may be a rating or a comment": lines("{u},{i},4\n", "#7,3,4\n"),
     "line 49 starts with '# 7'": FORMS["no header"] + "\n# 7,3\n",
+    "line 1 starts with '# 1 fan'": lines("u{u},i{i}\n", "# 1 fan,i3\n"),
     "line 49 opens a quote": FORMS["no header"] + '\n1,"2\n3,4\n',
 }
 

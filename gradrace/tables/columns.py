@@ -120,9 +120,11 @@ def _refuse_one_column_cut_in_two(sheet: Sheet, header: Row | None, data: list[R
         cut = [row for row in data if row.width > 1]
         if not cut or not all(_ONE_NUMBER.fullmatch(sheet.delimiter.mark.join(row.fields)) for row in cut):
             return
-        padded = not header and not wanted and any(re.match(r"-0 |\S+ 0\d", " ".join(row.fields)) for row in cut)
         row, written = cut[0], sheet.written(cut[0]).strip()
-        doubtful = _ONE_NUMBER.fullmatch(written) and (names == 1 or padded)
+        # A name for one column is a sign of it, and so are -0,5 and 1,05 and 1 234,5.
+        odd = not header and not wanted and any(re.match(r"-0 |\S+ (0\d|\d+,)", " ".join(row.fields)) for row in cut)
+        titled = header and " " in header.fields[0] and row.width == wanted != len(data)
+        doubtful = _ONE_NUMBER.fullmatch(written) and (odd or (names == 1 and not titled))
     else:  # the delimiter may do nothing but end the line
         row, written = data[0], sheet.written(data[0]).strip()
         lone = all(sum(map(bool, row.fields)) == 1 and "," in row.fields[-1] for row in data)

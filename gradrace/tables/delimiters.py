@@ -1,14 +1,17 @@
 """Finding what parts the fields of a file."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
 
-from gradrace.tables.fields import NUMBER, has_letter, kind
+from gradrace.tables.fields import EMPTY, NUMBER, has_letter, kind
 
+HEAD = 1000  # the first rows of a file, which settle how all of it is read
+
+_ENDS, _SAMPLE_WIDTH = 100, 500  # of those, the rows at each end that settle the delimiter, and the characters of each
+_QUOTED = r'(?<![^\s,;|:])"(?:[^"]|""){0,5000}+"(?![^\s,;|:])'
 _SEVERAL = re.compile(r"[-+\d.eE]*+([\s,;|]++[-+\d.eE]*+)+")
 _GROUPED = re.compile(r"[-+]?\d{1,3}([\s.,]\d{3})+([.,]\d+)?")
 
@@ -35,11 +38,8 @@ class Delimiter:
         return text.replace(self.mark, self.char)
 
     def split(self, line: str) -> list[str]:
-        return [field.strip() for field in next(csv.reader([self.tidy(line)], **self.dialect))]
-
-    @property
-    def dialect(self) -> dict[str, Any]:
-        return {"delimiter": self.char, "skipinitialspace": True}
+        """One without quotes."""
+        return line.split() if self == SPACES else [field.strip() for field in self.tidy(line).split(self.char)]
 
 
 COMMA, SEMICOLON, BAR, TAB = map(Delimiter, ",;|\t")
@@ -49,28 +49,47 @@ SPACES = Delimiter(" ", runs=True)
 _ALL = [Delimiter("::"), TAB, Delimiter("\t", runs=True), SEMICOLON, BAR, COMMA, SPACES]
 
 
-def find(lines: Sequence[str]) -> Delimiter:
-    """The one that cuts the most of the lines into the same number of fields.
+def find(text: str, is_header: Callable[[list[str]], object]) -> Delimiter:
+    """The one that cuts the most of the first lines into the same number of fields.
 
     Titles may hold anything, so lines without letters count first, and then the lower half.
     """
+    lines = _sample(text, r"[^#\s]") or _sample(text, r"\S")
     bare = [line for line in lines if not has_letter(line)]
     lower = lines[len(lines) // 2 :]
 
     def merit(delimiter: Delimiter) -> tuple[float, ...]:
         cut = {line: delimiter.split(line) for line in lines}
-        numeric = {line for line in lines if NUMBER in map(kind, cut[line])}
-        fits = [_fit(map(cut.__getitem__, some), delimiter) for some in ([*filter(numeric.__contains__, bare)], lower)]
-        if delimiter == SPACES:
-            return fits[0], fits[1] / 2, 0, 0
-        return *fits, _fit(cut.values(), delimiter), len(numeric)
+        numeric = {line for line in lines if any(map(_is_number, cut[line]))}
+        named = any(map(is_header, cut.values()))
+        of_bare = _fit((cut[line] for line in bare if line in numeric), delimiter)
+        of_lower = _fit((cut[line] for line in lower), delimiter)
+        if delimiter == SPACES:  # they also come inside dates and names
+            return named, of_bare, of_lower / 2, 0, 0
+        return named, of_bare, of_lower, _fit((cut[line] for line in lines), delimiter), len(numeric)
 
     return max((one for one in _ALL if one == SPACES or any(one.mark in line for line in lower)), key=merit)
+
+
+def _sample(text: str, first: str) -> list[str]:
+    """The starts of the first rows that open with such a character. What is in quotes gives way to a stand-in."""
+    rows = re.finditer(rf"^(?=[^\S\n]*+{first})(?:{_QUOTED}|.){{1,{_SAMPLE_WIDTH}}}", text, re.MULTILINE)
+    found = [row[0] for row in islice(rows, HEAD)]
+    del found[_ENDS:-_ENDS]
+    return [re.sub(_QUOTED, _stand_in, row) for row in found]
+
+
+def _stand_in(quoted: re.Match[str]) -> str:
+    return {NUMBER: "0", EMPTY: ""}.get(kind(quoted[0][1:-1]), "text")
 
 
 def _fit(rows: Iterable[list[str]], delimiter: Delimiter) -> int:
     widths = Counter(len(row) for row in rows if any(row[1:]) and not any(_is_uncut(f, delimiter) for f in row))
     return max(widths.values(), default=0)
+
+
+def _is_number(field: str) -> bool:
+    return kind(field) == NUMBER or bool(_GROUPED.fullmatch(field))
 
 
 def _is_uncut(field: str, delimiter: Delimiter) -> bool:

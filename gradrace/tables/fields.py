@@ -10,21 +10,21 @@ MISSING = "x"  # NA, nan, #DIV/0!
 SIGN = "s"  # ?, -, <LOD: a missing value, or a unit
 MARRED = "m"  # $5, 5%, <0.01, 1 234,5, 5 kg: a number that cannot be read
 DATE = "d"
-REMARK = "r"  # error, true, about 0.5: a name in a header, but a bad value under one
+REMARK = "r"  # error, true, PM 2.5: a name in a header, but a bad value under one
 WORD = "w"
 
 TEXT = DATE + REMARK + WORD
 
 _DIGITS = r"(\d+(_\d{3})*([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?"
-_MONEY = r"usd|eur|gbp|chf|jpy|cny|inr|cad|aud|kr\.?|rs\.?|[a-z]{1,2}\$"
-_REMARKS = r"true|false|yes|no|not|err(or)?|fail(ed)?|missing|unknown|invalid|(un)?detected|undefined|nil|tbd"
+_BEFORE = r"usd|eur|gbp|chf|jpy|cny|inr|kr\.?|rs\.?|[a-z]{1,2}\$|about|approx\.?|ca\.|(np\.\w+|tensor|array)\(-?"
+_REMARKS = r"true|false|yes|no|not|err(or)?|fail(ed)?|missing|unknown|invalid|(un)?detected|undefined|nil|tbd|blq"
 _NAMES = r"\d+(st|nd|rd|th)\b|\[(,\d+|\d+,)]"  # 2nd, and what R calls the columns and rows of a matrix
 _PATTERNS = {
     NUMBER: rf"[-+]?(?!\d+,$){_DIGITS}",
     MISSING: r"[-+]?(nan|inf|infinity)|(?-i:NA|na|NaT|ND|BDL)|<na>|n/a|n\.[ad]\.?|null|none|\\n|#[a-z/0]+[!?]|#n/a|#nv",
     SIGN: r"[-?.*/_<>~\N{EN DASH}\N{EM DASH}]+|[<>] ?lo[dq]",
     DATE: r"(\d{1,4}[-/.](\d\d?|[a-z]{3})[-/.]\d{1,4})([ T]\d.*)?|\d{4}(-\d\d|-?Q\d)|\d+:\d\d[\d:.]*( ?[ap]m)?",
-    MARRED: rf"(?!{_NAMES})\W*(({_MONEY}) ?)?\d([\d\W]*+(e[-+]?\d+|d[-+]\d+)?\D*+|[\d.,]*+ ?[a-z/^]++[23])",
+    MARRED: rf"(?!{_NAMES})\W*(({_BEFORE}) ?)?\d([\d\W]*+(e[-+]?\d+|d[-+]\d+)?\D*+|[\d.,]*+ ?[a-z/^]++[23])",
     REMARK: rf"{_REMARKS}|\D+ \d+[.,]\d+",
 }
 _KIND = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()), re.IGNORECASE)
@@ -46,6 +46,11 @@ def count(kinds: str, among: str) -> int:
 def has_letter(text: str) -> bool:
     """Other than in an exponent."""
     return bool(re.search(r"(?!(?<=[\d.,])[eE][-+]?\d)[^\W\d_]", text))
+
+
+def is_total(label: str) -> bool:
+    """Whether a spreadsheet's last row might have it."""
+    return bool(re.fullmatch(r"((grand )?totals?|sum|summe|gesamt|average):?", label, re.IGNORECASE))
 
 
 def counts_up(column: Sequence[str]) -> bool:

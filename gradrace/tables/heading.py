@@ -8,12 +8,12 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import compress, pairwise
 
-from gradrace.tables import index
+from gradrace.tables import index, numbered
 from gradrace.tables.delimiters import BAR, SPACES
-from gradrace.tables.fields import EMPTY, MARRED, MISSING, NUMBER, TEXT, WORD, count, counts_up, has_letter, shown
+from gradrace.tables.fields import EMPTY, MARRED, MISSING, NUMBER, TEXT, WORD, count, has_letter, shown
 from gradrace.tables.sheet import Fault, Row, Sheet, head
 
-_RULE = re.compile(r"[-=:+]{2,}")
+_LIKE_A_NAME = re.compile(r"(\d+[^\W\d]+)?")  # 450nm, 7d
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,16 @@ def find(sheet: Sheet) -> Heading:
         rows = [row for row in rows if row.line >= model.row.line or not _is_rule(row)]
     start = _start(rows, model)
     above, data = [row for row in rows[:start] if row.fields], rows[start:]
-    spaced = sheet.delimiter == SPACES and above and len(above[-1].fields) > model.width  # names may hold spaces
-    named = bool(spaced or (above and model.is_named_by(above[-1])))
-    if _is_numbered_header(sheet, data, named):
+    named = bool(above) and model.is_named_by(above[-1])
+    if above and sheet.delimiter == SPACES:  # names may hold spaces, and an index has none
+        named = named or len(above[-1].fields) > model.width or index.unnamed_by_place(sheet, above[-1], model.row) > 0
+    if numbered.is_header(sheet, data, above[-1] if named else None):
         return Heading([*above, data[0]], data[0], data[1:])
+    if data[0].fields and not model.is_as_wide(data[0]):
+        raise Fault(
+            f"line {data[0].line}, {shown(sheet.written(data[0]).strip())}, has other fields than the numbers on line "
+            f"{model.row.line}; mend it, or start it with # if it is no data"
+        )
     # Under the names may come a row of units, or the name of pandas' index.
     last = [row for row in above[-2:] if row is above[-1] or (row.line + 1 == above[-1].line and model.fits(row))]
     return Heading(above, max(reversed(last), key=lambda row: sum(map(bool, row.fields)), default=None), data)
@@ -83,95 +89,49 @@ class _Model:
         if not kinds or (len(row.fields) == 1 < self.width and row.kinds == MARRED):
             return has_letter("".join(row.fields))
         if not (values := count(kinds, NUMBER + MISSING)):
-            return count(kinds, TEXT) > 0
+            return count(kinds, TEXT) > 0 or (len(kinds) > 1 and all(map(_LIKE_A_NAME.fullmatch, row.fields)))
         if self.labelled and len(kinds) - count(kinds, TEXT) >= self.numbers:  # its label may hold the delimiter
             return False
         return kinds[0] == WORD and 2 * values < len(kinds)
 
     def may_be_prose(self, row: Row) -> bool:
-        """Of a row that has numbers, with a header somewhere below it."""
+        """Of a row that is no heading. It is skipped if a heading without numbers follows."""
         if self.is_as_wide(row) and count(self.over_numbers(row), NUMBER) == self.numbers:
             return False
+        if not self.is_as_wide(row) and NUMBER not in row.kinds:
+            return True
         return any(has_letter(field) and kind != MISSING for kind, field in zip(row.kinds, row.fields, strict=True))
 
 
 def _start(rows: list[Row], model: _Model) -> int:
     """How many of the rows come before the data."""
     stop = next(k for k, row in enumerate(rows) if row is model.row)
-    start, header = 0, None
+    step = rows[stop + 1].line - model.row.line if stop + 1 < len(rows) else 1  # a file may be double-spaced
+    start, header, prose = 0, None, False
     for k, row in enumerate(rows[:stop]):
         if not row.fields:
             continue
-        under = header is not None and row.line == header.line + 1
-        close = under and model.row.line - row.line == stop - k and all(other.fields for other in rows[k:stop])
-        if model.is_heading(row, under) or (not close and under and model.is_heading(row, False)):
-            if start == k or not any(other.fields for other in rows[start:k]) or NUMBER not in row.kinds:
-                start = k + 1
-            header = row if model.is_named_by(row) else None
-        elif (close and model.is_as_wide(row)) or not model.may_be_prose(row):
+        under = header is not None and row.line <= header.line + step
+        header = None
+        if model.is_heading(row, under):
+            if not (prose and NUMBER in row.kinds):
+                start, header, prose = k + 1, row if model.is_named_by(row) else None, False
+            continue
+        in_table = under and all(b.fields and b.line <= a.line + step for a, b in pairwise(rows[k : stop + 1]))
+        if (in_table and model.is_as_wide(row)) or not model.may_be_prose(row):
             break
+        prose = True
     # Bare delimiters are a spreadsheet's empty row under a title or in its margin, but else are missing values.
-    if not model.is_named_by(rows[start - 1]) if start else not model.row.fields[0]:
-        while not rows[start].fields:
-            start += 1
+    spacing = not model.is_named_by(rows[start - 1]) if start else not model.row.fields[0]
+    while spacing and not rows[start].fields:
+        start += 1
     return start
 
 
 def _is_rule(row: Row) -> bool:
     """The line under a header in Markdown, and in what databases print."""
-    return len("".join(row.fields)) > 2 and all(_RULE.fullmatch(field) for field in row.fields if field)
-
-
-def _is_numbered_header(sheet: Sheet, data: list[Row], named: bool) -> bool:
-    """pandas calls columns 0, 1, 2, and so may the first row of data."""
-    first, rest = data[0], [row for row in data[1:] if row.fields]
-    if not rest or NUMBER not in first.kinds:
-        return False
-    numbered = all(field == str(k) for k, field in enumerate(compress(first.fields, map(NUMBER.__eq__, first.kinds))))
-    if (not first.fields[0] and rest[0].fields[0]) or index.unnamed_by_place(sheet, first, rest[0]):
-        if numbered or (rest[0].fields[0] == "0" and counts_up([row.fields[0] for row in rest])):
-            return True
-        if not named and not first.fields[0] and rest[0].kinds[0] != NUMBER:
-            raise _two_readings(sheet, first, "fill its first field")
-    if named or not numbered or first.kinds.count(NUMBER) < 2 or _has_names_in_a_comment(sheet, first):
-        return False
-    if first.width != rest[0].width or count(first.kinds, NUMBER + TEXT + EMPTY) < len(first.kinds):
-        return False
-    pairs = set(zip(first.kinds, rest[0].kinds, strict=False))
-    if (NUMBER, WORD) in pairs or ((WORD, WORD) not in pairs and _is_written_by_pandas(first, rest)):
-        return True
-    raise _two_readings(sheet, first, "write its 0 as 0.0")
-
-
-def _is_written_by_pandas(first: Row, rest: list[Row]) -> bool:
-    """pandas writes every value of a column of floats with decimals, so a whole number over one is its name.
-
-    A spreadsheet writes a grid as 0, 0.1, 0.2, and there the 0 is data.
-    """
-    places = [k for k, kind in enumerate(first.kinds[:100]) if kind == NUMBER]
-    floats = [k for k in places if all(re.search("[.,eE]", row.at(k)) and row.kinds[k] == NUMBER for row in rest)]
-    if len(places) == 2 and places[0] in floats and len(rest) > 1 and not _has_whole_floats(rest):
-        grid = [0.0, *(float(row.at(floats[0]).replace(",", ".")) for row in rest)]
-        if all(abs(b - a - grid[1]) <= 1e-3 * abs(grid[1]) for a, b in pairwise(grid)):
-            return False
-    return 2 * len(floats) >= len(places)
-
-
-def _has_whole_floats(rows: list[Row]) -> bool:
-    return any(field.endswith((".0", ",0")) for row in rows for field in row.fields)
-
-
-def _has_names_in_a_comment(sheet: Sheet, first: Row) -> bool:
-    """As numpy.savetxt writes its header."""
-    above = next((row for row in sheet.rows() if row.line >= first.line - 1), first)
-    return above.is_comment and len(above.fields) - (above.fields[0] == "#") == len(first.fields)
-
-
-def _two_readings(sheet: Sheet, row: Row, remedy: str) -> Fault:
-    return Fault(
-        f"line {row.line}, {shown(sheet.written(row))}, may be a header or data; "
-        f"if it is a header, give the columns names with letters, and if it is data, {remedy}"
-    )
+    rule = r"[-=:+]{3,}" if row.at(0) else r"[-:]+"
+    return bool(row.fields) and all(re.fullmatch(rule, field) for field in row.fields if field)
 
 
 def _no_numbers(rows: list[Row]) -> Fault:

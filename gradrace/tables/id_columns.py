@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from gradrace.tables import index
 from gradrace.tables.delimiters import SPACES
@@ -29,17 +30,17 @@ class IdColumns:
 
     def is_rating_after_all(self, row: Row) -> bool:
         """Of a row that starts with #. It is a comment unless it has a rating's fields, with numbers where they are."""
-        if row.fields[0] == "#" or not self.least <= len(row.fields) <= self.width:
-            return False
         usual = self.usual[:20]
-        if usual and len(row.fields) < min(len(other.fields) for other in usual):
+        least = max(self.least, min((other.width for other in usual), default=0))
+        if row.fields[0] == "#" or row.width < least or not max(self.user, self.item) < len(row.fields) <= self.width:
             return False
         numeric = [k for k in range(self.width) if usual and all(kind(other.at(k)) == NUMBER for other in usual)]
         bare = [row.fields[0].lstrip("# "), *row.fields[1:]]
         if any(kind(bare[k]) != NUMBER and bare[k] not in NO_ID for k in numeric if 0 < k < len(bare)):
             return False
         if re.match(r"#+\s", row.fields[0]):
-            if not numeric or (0 in numeric and kind(bare[0]) != NUMBER):
+            known = any(row.at(self.item) == other.at(self.item) for other in self.usual)
+            if not (numeric or known) or (0 in numeric and kind(bare[0]) != NUMBER):
                 return False
         elif 0 not in numeric:
             return True
@@ -54,22 +55,27 @@ class IdColumns:
 def choose(sheet: Sheet) -> IdColumns:
     if re.match(r'\s*(\{\s*"|\[\s*[\[{"\d]|<[?!a-zA-Z][^\n,;\t]*>\s*[<\n])', sheet.text):
         raise Fault("it looks like JSON or XML; save it as CSV")
-    rows = head(row for row in sheet.rows() if row.fields and (row.fields[0] != "#" or _named(row)))
+    rows = head(row for row in sheet.rows() if row.fields and not row.is_comment)
+    among = takewhile(lambda row: not rows or row.line < rows[-1].line, sheet.rows())
+    rows = sorted([*rows, *head(row for row in among if row.is_comment)], key=lambda row: row.line)
+    header = None
     for k, row in enumerate(rows):
         if header := _as_header(sheet, row, rows[k + 1 :]):
             chosen = _under(sheet, [row for row in rows[:k] if not row.is_comment], header, rows[k + 1 :])
             break
     else:
         chosen = _headless(rows)
-    below = (row for row in rows if not chosen.header or row.line > chosen.header.line)
+    below = (row for row in sheet.rows() if row.fields)
+    if header:
+        below = (row for row in below if row.line > header.line and row.fields != header.fields)
     if not (first := next((row for row in below if not row.is_comment or chosen.is_rating_after_all(row)), None)):
         raise Fault("it holds no ratings")
     return replace(chosen, first=first)
 
 
-def _named(row: Row) -> tuple[int, int] | None:
-    """The user's and the item's column, if this row names both. A name that ends in `id` wins."""
-    names = [re.sub(r"[\W_]", "", field.lower()) for field in row.fields[:1000]]
+def named(fields: list[str]) -> tuple[int, int] | None:
+    """The user's and the item's column, if a row names both. A name that ends in `id` wins."""
+    names = [re.sub(r"[\W_]", "", field.lower()) for field in fields[:1000]]
     order = sorted(range(len(names)), key=lambda k: not names[k].endswith("id"))
     user, item = (next((k for k in order if pattern.fullmatch(names[k])), None) for pattern in (_USER, _ITEM))
     return None if user is None or item is None else (user, item)
@@ -80,19 +86,22 @@ def _as_header(sheet: Sheet, row: Row, below: list[Row]) -> Row | None:
     if row.fields[0] == "#" and sheet.delimiter == SPACES:
         row = Row(row.line, row.fields[1:], row.width - 1)
     elif not row.is_comment:
-        return row if _named(row) else None
-    first = next((other for other in below if not other.is_comment), row) if _named(row) else None
+        return row if named(row.fields) else None
+    first = next((other for other in below if not other.is_comment), row) if named(row.fields) else None
     return row if first and len(first.fields) <= len(row.fields) <= first.width else None
 
 
 def _under(sheet: Sheet, titles: list[Row], header: Row, below: list[Row]) -> IdColumns:
-    named, usual = _named(header), [row for row in below if not row.is_comment and row.fields != header.fields]
-    assert named
+    ids, usual = named(header.fields), [row for row in below if not row.is_comment and row.fields != header.fields]
+    assert ids
     shift = 0
     if usual and all(row.width == header.width + 1 == len(row.fields) for row in usual):
         shift = index.is_plain(sheet, header, usual) or (len(usual) > 2 and counts_up([row.fields[0] for row in usual]))
-    user, item = (k + shift for k in named)
-    return IdColumns(titles, header, header, user, item, max(user, item) + 1, header.width + shift, usual)
+    user, item = (k + shift for k in ids)
+    least = max(user, item) + 1
+    if usual and sheet.delimiter == SPACES:  # where a field that is missing moves the others
+        least = max(least, min(max(row.width for row in usual), header.width + shift))
+    return IdColumns(titles, header, header, user, item, least, header.width + shift, usual)
 
 
 def _headless(rows: list[Row]) -> IdColumns:
@@ -101,7 +110,7 @@ def _headless(rows: list[Row]) -> IdColumns:
     if not (some := usual or [row for row in rows if re.match(r"#\S", row.fields[0]) and len(row.fields) > 1]):
         raise Fault("it holds no ratings")
     first, rest = some[0], some[1:]
-    remedy = "remove the line, or put a header over the ratings that names the columns user and item"
+    remedy = "remove the line, or put a name for each column over the ratings, with user and item among them"
     if len(first.fields) < 2:
         raise Fault(
             f"line {first.line} needs a user and an item, parted by a tab, comma, semicolon, `|`, `::` or space; "

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gradrace.tables import columns, heading, npy, telling
 from gradrace.tables.delimiters import SEMICOLON
-from gradrace.tables.fields import NUMBER, kind, shown
+from gradrace.tables.fields import NUMBER, is_total, kind, shown
 from gradrace.tables.sheet import Block, Fault, Row, Sheet, blamed, content_of, text_of
 
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -67,15 +67,18 @@ class _Reader:
         self.has_points, self.commas_are_decimal = False, sheet.delimiter == SEMICOLON
 
     def read(self) -> NDArray[np.float64]:
-        values = array("d")
+        values, last = array("d"), None
         for block in self.sheet.blocks():
-            if block.end > self.start:
+            if block.end > self.start or block.has_line_breaks:
                 fields = self._regular(block)
                 if fields is None or (numbers := self._numbers(fields, block)) is None:
                     fields = [field for row in self._data(block) for field in self._checked(row)]
                     numbers = self._numbers(fields, block)
                     assert numbers is not None
                 values += numbers
+                last = block if numbers else last
+        assert last
+        self._refuse_totals([row for row in last.rows() if row.fields and not row.is_comment][-1])
         if self.comma and (self.has_points or not self.commas_are_decimal):
             raise Fault(
                 f"line {self.comma[0]}: the comma in {shown(self.comma[1])} is ambiguous; "
@@ -126,6 +129,7 @@ class _Reader:
         for row in block.rows():
             if row.is_comment:
                 self._refuse_label_like_a_comment(row)
+                row.skip()
             elif row.line < self.start:
                 continue
             elif not row.fields:
@@ -143,6 +147,11 @@ class _Reader:
                 f"line {row.line} starts with {shown(row.fields[0])}, which may be a label or a comment; "
                 "remove the #, or put a space after it to skip the line"
             )
+
+    def _refuse_totals(self, last: Row) -> None:
+        for k in self.columns.skipped:
+            if is_total(last.at(k)):
+                raise Fault(f"line {last.line} has {shown(last.at(k))}; remove the row if it sums others, or rename it")
 
     def _checked(self, row: Row) -> list[str]:
         chosen = self.columns

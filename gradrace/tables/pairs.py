@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradrace.tables import id_columns, telling
-from gradrace.tables.fields import NUMBER, shown
+from gradrace.tables.fields import NUMBER, is_total, shown
 from gradrace.tables.id_columns import NO_ID, IdColumns
 from gradrace.tables.sheet import Block, Fault, Row, Sheet, blamed, content_of, text_of
 
@@ -28,18 +28,18 @@ class Pairs:
 
 def read_pairs(path: str) -> Pairs:
     with blamed(path, f"ratings file {path!r}"):
-        sheet = Sheet(text_of(content_of(path)))
+        sheet = Sheet(text_of(content_of(path)), id_columns.named)
         chosen = id_columns.choose(sheet)
         reader = _Reader(chosen)
         for block in sheet.blocks():
             reader.take(block)
+        reader.refuse_totals()
         if not chosen.header:
             _refuse_unknown_header(sheet, chosen.first, reader.users, reader.items)
     users, items = reader.users.numbered(), reader.items.numbered()
-    shape = (
-        f"{telling.some(len(users), 'rating')} by {telling.some(int(users.max()) + 1, 'user')} (column {chosen.user + 1}) "
-        f"of {telling.some(int(items.max()) + 1, 'item')} (column {chosen.item + 1})"
-    )
+    by, of = telling.some(int(users.max()) + 1, "user"), telling.some(int(items.max()) + 1, "item")
+    ratings = telling.some(len(users), "rating")
+    shape = f"{ratings} by {by} (column {chosen.user + 1}) of {of} (column {chosen.item + 1})"
     notes = telling.heading(chosen.header, chosen.titles)
     if reader.hashed:
         notes.append(f"{telling.some(reader.hashed, 'line')} with # first read as data")
@@ -82,6 +82,7 @@ class _Reader:
 
     def __init__(self, chosen: IdColumns) -> None:
         self.chosen, self.users, self.items = chosen, _Ids(), _Ids()
+        self.last: Block | None = None  # that had ratings
         self.hashed = 0  # ratings that start with #
 
     def take(self, block: Block) -> None:
@@ -89,10 +90,18 @@ class _Reader:
         if not (ids := self._regular(block)):
             rows = [row for row in block.rows() if self._is_rating(row)]
             ids = [row.fields[chosen.user] for row in rows], [row.fields[chosen.item] for row in rows]
+        self.last = block if ids[0] else self.last
         self.users.extend(ids[0])
         self.items.extend(ids[1])
         if len(self.users.column) > MAX_RATINGS:
             raise Fault(f"it is over the limit of {MAX_RATINGS:,} ratings; give a sample of them")
+
+    def refuse_totals(self) -> None:
+        assert self.last
+        row = [row for row in self.last.rows() if row.fields][-1]
+        for ids, k in ((self.users, self.chosen.user), (self.items, self.chosen.item)):
+            if k == 0 and is_total(row.at(k)) and ids.column.count(ids.column[-1]) == 1:
+                raise Fault(f"line {row.line} has {shown(row.at(k))}; remove the row if it sums others, or rename it")
 
     def _regular(self, block: Block) -> tuple[list[str], list[str]] | None:
         chosen, rows = self.chosen, list(filter(None, block.raw))
@@ -109,12 +118,14 @@ class _Reader:
 
     def _is_rating(self, row: Row) -> bool:
         chosen = self.chosen
-        if row.line < chosen.first.line or not row.fields or (chosen.header and row.fields == chosen.header.fields):
+        if not row.fields or (chosen.header and row.fields == chosen.header.fields):
             return False
-        if row.is_comment:
-            if not chosen.is_rating_after_all(row):
-                return False
-            self.hashed += 1
+        if row.is_comment and (row.line < chosen.first.line or not chosen.is_rating_after_all(row)):
+            row.skip()
+            return False
+        if row.line < chosen.first.line:
+            return False
+        self.hashed += row.is_comment
         if row.width < chosen.least or len(row.fields) > chosen.width:
             raise Fault(
                 f"line {row.line} has {telling.some(len(row.fields), 'field')}, but line "
@@ -137,5 +148,5 @@ def _refuse_unknown_header(sheet: Sheet, first: Row, users: _Ids, items: _Ids) -
     if not known:
         raise Fault(
             f"line {first.line}, {shown(sheet.written(first))}, may be a header or a rating; "
-            "name the columns user and item, in its place or on a line above it"
+            "in its place or above it, put a name for each column, with user and item among them"
         )

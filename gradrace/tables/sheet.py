@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,8 +19,7 @@ MAX_BYTES = 100_000_000
 MAX_WIDTH = 1_000_000
 
 _BLOCK = 1 << 12  # characters
-_SAMPLE, _SAMPLE_WIDTH = 200, 1000  # the lines that settle the delimiter, and the characters of each
-_HEAD, _HEAD_FIELDS = 1000, 200_000  # the rows that settle the header and the columns, or fewer if they are wide
+_HEAD_FIELDS = 200_000  # a head of wide rows stops at so many
 _STATED = re.compile(r'"?sep=([,;|\t])"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)  # Excel's first line
 
 
@@ -56,6 +55,7 @@ class Row:
     line: int
     fields: list[str]  # without the empty ones at the end, so a row of bare delimiters has none
     width: int  # with them
+    runs_on: bool = False  # over several lines, inside quotes
 
     @cached_property
     def kinds(self) -> str:
@@ -64,6 +64,11 @@ class Row:
     @property
     def is_comment(self) -> bool:
         return bool(self.fields) and self.fields[0].startswith("#") and kind(self.fields[0]) != MISSING
+
+    def skip(self) -> None:
+        """A comment, which must not take other lines with it."""
+        if self.runs_on:
+            raise _open_quote(self.line)
 
     def at(self, column: int) -> str:
         return self.fields[column] if column < len(self.fields) else ""
@@ -86,29 +91,24 @@ class Block:
         for raw in self.raw:
             breaks = _breaks(raw) if broken else 0
             if raw:
-                row = Row(line, [field.strip(" \t\n") for field in raw], len(raw))
+                row = Row(line, [field.strip(" \t\n") for field in raw], len(raw), breaks > 0)
                 while row.fields and not row.fields[-1]:
                     row.fields.pop()
-                if breaks and (row.is_comment or "".join(raw).count(self.delimiter) >= 2 * len(raw)):
+                if breaks and "".join(raw).count(self.delimiter) >= 2 * len(raw):
                     raise _open_quote(line)
                 yield row
             line += 1 + breaks
 
 
 class Sheet:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, is_header: Callable[[list[str]], object] = lambda fields: False) -> None:
+        """`is_header` knows a header by its names, if it can. That settles the delimiter."""
+        if not text or text.isspace():
+            raise Fault("it is empty")
         stated = _STATED.match(text)
         self.text, self.stated = text, bool(stated)
         self._start = stated.end() if stated else 0
-        self.delimiter = delimiters.Delimiter(stated[1]) if stated else delimiters.find(self._sample())
-
-    def _sample(self) -> list[str]:
-        """Lines that start with `#` count only if there are no others."""
-        for first in (r"[^#\s]", r"\S"):
-            lines = re.finditer(rf"^(?=[^\S\n]*+{first}).{{1,{_SAMPLE_WIDTH}}}", self.text, re.MULTILINE)
-            if sample := [line[0] for line in islice(lines, _SAMPLE)]:
-                return sample
-        raise Fault("it is empty")
+        self.delimiter = delimiters.Delimiter(stated[1]) if stated else delimiters.find(text, is_header)
 
     def _pieces(self) -> Iterator[str]:
         """Each is whole lines."""
@@ -139,7 +139,8 @@ class Sheet:
             fed += 1
             yield ["\n"]  # an open quote swallows this, and so shows itself
 
-        reader, line = csv.reader(chain.from_iterable(lines()), **self.delimiter.dialect), 1
+        reader = csv.reader(chain.from_iterable(lines()), delimiter=self.delimiter.char, skipinitialspace=True)
+        line = 1
         while True:
             raw: list[list[str]] = []
             try:
@@ -166,7 +167,7 @@ class Sheet:
 def head(rows: Iterable[Row]) -> list[Row]:
     """The first of them."""
     found, size = [], 0
-    for row in islice(rows, _HEAD):
+    for row in islice(rows, delimiters.HEAD):
         found.append(row)
         size += row.width
         if size > _HEAD_FIELDS and len(found) >= 3:
