@@ -1,6 +1,5 @@
 """Text as people type it, and as their editors and spreadsheets save it."""
 
-import logging
 import os
 from itertools import islice
 
@@ -9,8 +8,6 @@ _PIECE = 1 << 20
 # Tried in turn, after the one that a BOM names. Latin-1 takes any bytes, so UnicodeDammit never goes on to ask chardet
 # or charset_normalizer, whose guesses would depend on what is installed.
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
-
-logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # it warns of lost characters in an empty file
 
 
 def as_name(text: str) -> str:
@@ -30,7 +27,10 @@ def read_at_most(path: str | os.PathLike[str], limit: int) -> bytes | None:
 
 def decode(content: bytes) -> str:
     """The text, with lines that end in LF, and without the marks that editors leave in files that are then joined."""
-    from bs4 import UnicodeDammit  # slow to import, and the library alone never needs it
+    import logging  # both are slow to import, and the library alone never needs them
 
+    from bs4 import UnicodeDammit
+
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of lost characters in an empty file
     text = UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")
