@@ -31,6 +31,8 @@ def run_missing(latest: Race, record: Results, folder: Path, owed: Sequence[Race
     total = completed + len(keys) + len(engines)
 
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    for line in latest.files_read:
+        console.print(line)
     if left_out := latest.left_out:
         names = printable(", ".join(map(os.path.basename, left_out)))
         console.print(f"No cell for {names}: `gradrace list` shows what runs in each of the --kinds")
