@@ -32,7 +32,7 @@ def _padded(n: int, least: int) -> int:
 
 
 def lower(graph: Graph, kinds: Sequence[str]) -> Program:
-    """`kinds` are the ops that a step may be: those of fixed arity, and the five that n-ary ops are made of here."""
+    """`kinds` are the ops that a step may be: those of fixed arity, and the six that n-ary ops are made of here."""
     codes = {op: code for code, op in enumerate(kinds)}
     zero = _padded(graph.n_inputs, _LEAST_INPUTS)
     first = zero + 1 + len(graph.constants)
@@ -54,17 +54,17 @@ def lower(graph: Graph, kinds: Sequence[str]) -> Program:
             result = step("multiply_add", a, b, result)
         return result
 
-    def powers(terms: Sequence[int]) -> tuple[int, list[int], int]:
-        shift = fold("shift", terms, terms[0])
-        each = [step("exp_of_difference", term, shift) for term in terms]
+    def powers(op: str, terms: Sequence[int]) -> tuple[int, list[int], int]:
+        shift = fold("shift", terms if len(terms) > 1 else [*terms, *terms], terms[0])  # never the term itself
+        each = [step(op, term, shift) for term in terms]
         return shift, each, fold("add3", each, zero)
 
     def logsumexp(*terms: int) -> int:
-        shift, _, total = powers(terms)
+        shift, _, total = powers("exp_below_top", terms)
         return step("log_plus", total, shift)
 
     def softmax(*terms: int) -> list[int]:
-        _, each, total = powers(terms)
+        _, each, total = powers("exp_of_difference", terms)
         return [step("div", power, total) for power in each]
 
     rules = {op: partial(step, op) for op in kinds}

@@ -45,11 +45,23 @@ def _softplus(a: Any) -> Any:
     return np.maximum(a, 0) + np.log1p(np.exp(-abs(a)))
 
 
-@primitive
-def _logsumexp(*terms: Any) -> Any:
+def _powers(terms: Sequence[Any]) -> tuple[Any, Any, Any]:
+    """The largest term, which terms tie with it, and exp of each less it. That is 1 at a tie, even if infinite."""
     stacked = np.array(terms)
     top = stacked.max(0)
-    return top + np.log(np.exp(stacked - top).sum(0))
+    ties = stacked == top
+    return top, ties, np.exp(np.where(ties, 0, stacked - top))
+
+
+@primitive
+def _logsumexp(*terms: Any) -> Any:
+    top, ties, powers = _powers(terms)
+    return top + np.log1p((powers - ties).sum(0) + (ties.sum(0, top.dtype) - 1))
+
+
+def _logsumexp_vjp(argnums: Sequence[int], y: Any, args: Any, options: Any) -> Callable[[Any], Any]:
+    *_, powers = _powers(args)
+    return lambda g: (powers * (g / powers.sum(0)))[list(argnums)]
 
 
 @primitive
@@ -65,9 +77,9 @@ def _softmax_vjp(argnums: Sequence[int], y: Any, args: Any, options: Any) -> Cal
 
 defvjp_argnums(_sum, lambda argnums, y, args, options: lambda g: (g,) * len(argnums))
 defvjp_argnums(_dot, lambda argnums, y, args, options: lambda g: [g * args[k - len(args) // 2] for k in argnums])
-defvjp_argnums(_logsumexp, lambda argnums, y, args, options: lambda g: [g * np.exp(args[k] - y) for k in argnums])
+defvjp_argnums(_logsumexp, _logsumexp_vjp)
 defvjp_argnums(_softmax, _softmax_vjp)
-defvjp(_softplus, lambda y, a: lambda g: g * np.exp(a - y))
+defvjp(_softplus, lambda y, a: lambda g: g * -np.expm1(-y))
 
 _RULES: dict[str, Callable[..., Any]] = {
     **namesakes(anp),

@@ -11,13 +11,15 @@ The choices, each against the alternatives that CasADi offers:
   So does `jit`, whose C compiler takes far longer.
 - Threads share a batch's blocks by `map`.
 
-CasADi has no softplus, softmax, sigmoid or erfc, so they are composed. A shift against overflow goes through
-`floor`, whose derivative CasADi knows to be zero, so the backward pass has no instructions for it. The price
-is that softplus has a wrong slope above about 1e17, where the shift is rounded.
+CasADi has no softplus, softmax, sigmoid or erfc, so they are composed. What the slope does not depend on, such as a
+shift against overflow, goes through `floor` or a comparison. CasADi knows their derivatives to be zero, so the
+backward pass has no instructions for it. logsumexp is CasADi's own formula with such a shift, so its error is
+absolute, about 1e-16, where the result is near 0.
 """
 
+import sys
 from collections.abc import Callable
-from functools import cached_property, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from threading import Lock
 from typing import Any
 
@@ -26,6 +28,7 @@ import numpy as np
 
 import gradrace as gr
 from gradrace.backend import Floats
+from gradrace.engines import _erfc
 from gradrace.engines._chunks import chunk
 from gradrace.ops import ARITY
 
@@ -46,26 +49,42 @@ def _rules(kind: Any) -> dict[str, Callable[..., Any]]:
     def ops(make: Callable[..., Any], names: str) -> list[Callable[..., Any]]:
         return [partial(make, getattr(ca, f"OP_{name.upper()}")) for name in names.split()]
 
-    add, sub, mul, fmax, fmin, only_if = ops(kind.binary, "add sub mul fmax fmin if_else_zero")
+    add, sub, mul, div, lt, fmax, fmin, only_if = ops(kind.binary, "add sub mul div lt fmax fmin if_else_zero")
     neg, fabs, exp, log, log1p, erf, inv, floor, not_ = ops(kind.unary, "neg fabs exp log log1p erf inv floor not")
-    zero, one, forty = kind(0), kind(1), kind(40)
+    number = cache(kind)
+    zero, one, forty, least, most = map(kind, (0, 1, 40, -sys.float_info.max, sys.float_info.max))
 
-    def softplus(a: Any) -> Any:
-        shift = floor(fmax(sub(a, forty), zero))  # from 40 up, softplus has slope 1 to the last digit
-        return add(shift, log1p(exp(sub(a, shift))))
+    def where(condition: Any, a: Any, b: Any) -> Any:
+        return add(only_if(condition, a), only_if(not_(condition), b))  # as ca.if_else
 
-    def powers(terms: tuple[Any, ...]) -> tuple[Any, list[Any], Any]:
-        shift = floor(reduce(fmax, terms))
-        each = [exp(sub(term, shift)) for term in terms]
-        return shift, each, reduce(add, each)
+    def detached(a: Any) -> Any:
+        """Exactly `a` if that is from 0.5 to 1e292, with no slope."""
+        return mul(floor(mul(a, number(2.0**53))), number(2.0**-53))
+
+    def erfc(a: Any) -> Any:
+        """In the tail, erf gives only the slope: it is taken from its own value."""
+        in_tail, rounded, x = lt(number(_erfc.START), a), erf(a), detached(fmin(a, number(_erfc.END)))
+        tail = mul(exp(neg(mul(x, x))), div(*_erfc.fraction(x, lambda a, b, c: add(mul(a, b), c), number)))
+        return add(sub(where(in_tail, detached(rounded), one), rounded), only_if(in_tail, tail))
+
+    def sigmoid(a: Any) -> Any:
+        negative = lt(a, zero)
+        positive = not_(negative)
+        small = exp(mul(a, sub(negative, positive)))  # `fabs` would have no slope at 0
+        return div(add(mul(negative, small), positive), add(one, small))
+
+    def powers(terms: tuple[Any, ...], shift: Any) -> list[Any]:
+        return [exp(sub(term, shift)) for term in terms]
 
     def logsumexp(*terms: Any) -> Any:
-        shift, _, total = powers(terms)
-        return add(shift, log(total))
+        top = floor(reduce(fmax, terms))
+        shift = fmin(fmax(top, least), most)  # an infinity less itself is NaN
+        # The total is at least 1 unless every term is masked, and then the logarithm still needs a finite slope.
+        return add(top, log(reduce(add, powers(terms, shift), number(1e-100))))
 
     def softmax(*terms: Any) -> list[Any]:
-        _, each, total = powers(terms)
-        scale = inv(total)
+        each = powers(terms, floor(reduce(fmax, terms)))
+        scale = inv(reduce(add, each))
         return [mul(power, scale) for power in each]
 
     return {
@@ -73,10 +92,10 @@ def _rules(kind: Any) -> dict[str, Callable[..., Any]]:
         "maximum": fmax,
         "minimum": fmin,
         "abs": fabs,
-        "erfc": lambda a: sub(one, erf(a)),
-        "sigmoid": lambda a: inv(add(one, exp(neg(a)))),
-        "softplus": softplus,
-        "where": lambda condition, a, b: add(only_if(condition, a), only_if(not_(condition), b)),  # as ca.if_else
+        "erfc": erfc,
+        "sigmoid": sigmoid,
+        "softplus": lambda a: where(lt(forty, a), a, log1p(exp(a))),  # from 40 up, it is `a` to the last digit
+        "where": where,
         "sum": lambda *terms: reduce(add, terms),
         "dot": lambda *args: reduce(add, map(mul, args[: len(args) // 2], args[len(args) // 2 :])),
         "logsumexp": logsumexp,

@@ -13,7 +13,7 @@ The choices, each against the alternatives that Dr.Jit offers:
 - Fast-math is off and the thread count is set, both for the length of a call.
 
 The kernel cache on disk starts empty in each process. Graphs in one process share kernels, as they would for any
-user. Dr.Jit has no log1p, expm1, erfc, sigmoid, softplus or softmax, so they are composed.
+user. Dr.Jit has no log1p, expm1, erfc, sigmoid, softplus, logsumexp or softmax, so they are composed.
 """
 
 import operator
@@ -25,6 +25,7 @@ import numpy as np
 
 import gradrace as gr
 from gradrace.backend import Floats
+from gradrace.engines import _erfc
 from gradrace.engines._chunks import chunk
 from gradrace.engines._llvm import import_drjit
 from gradrace.engines._names import namesakes
@@ -62,25 +63,38 @@ def _expm1(a: Any) -> Any:
     return dr.replace_grad(dr.select(abs(flat) < 1, dr.sinh(flat / 2) * 2 * dr.sqrt(dr.detach(e)), dr.detach(e) - 1), e)
 
 
+def _erfc_with_tail(a: Any) -> Any:
+    rounded, x = 1 - dr.erf(a), dr.select(a > _erfc.END, _erfc.END, dr.detach(a))
+    above, below = _erfc.fraction(x, dr.fma, type(x))
+    return dr.replace_grad(dr.select(a <= _erfc.START, dr.detach(rounded), dr.exp(-x * x) * (above / below)), rounded)
+
+
+def _sigmoid(a: Any) -> Any:
+    negative = a < 0
+    small = dr.exp(dr.select(negative, a, -a))
+    return dr.select(negative, small, 1) / (1 + small)
+
+
 def _softplus(a: Any) -> Any:
-    shift = dr.maximum(dr.detach(a) - 40, 0)  # from 40 up, softplus has slope 1 to the last digit
-    return shift + _log1p(dr.exp(a - shift))
-
-
-def _powers(terms: tuple[Any, ...]) -> tuple[Any, list[Any], Any]:
-    shift = reduce(dr.maximum, map(dr.detach, terms))
-    each = [dr.exp(term - shift) for term in terms]
-    return shift, each, _sum(*each)
+    large = a > 40  # from there up, softplus is its operand to the last digit
+    return dr.select(large, a, _log1p(dr.exp(dr.select(large, 0, a))))
 
 
 def _logsumexp(*terms: Any) -> Any:
-    shift, _, total = _powers(terms)
-    return shift + dr.log(total)
+    """The largest term plus log1p of the rest. Terms that tie with it are exactly 0 below it, even if infinite."""
+    top, real = reduce(dr.maximum, map(dr.detach, terms)), type(terms[0])
+    rest, ties = real(0), real(-1)
+    for term in terms:
+        below = dr.replace_grad(dr.select(term == top, 0, dr.detach(term) - top), term)
+        tie = dr.select(term == top, real(1), 0)
+        rest, ties = rest + (dr.exp(below) - tie), ties + tie
+    return top + _log1p(rest + ties)
 
 
 def _softmax(*terms: Any) -> list[Any]:
-    _, each, total = _powers(terms)
-    scale = 1 / total
+    top = reduce(dr.maximum, map(dr.detach, terms))
+    each = [dr.exp(term - top) for term in terms]
+    scale = 1 / _sum(*each)
     return [power * scale for power in each]
 
 
@@ -98,8 +112,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "le": lambda a, b: dr.select(a <= b, type(a)(1), 0),
     "log1p": _log1p,
     "expm1": _expm1,
-    "erfc": lambda a: 1 - dr.erf(a),
-    "sigmoid": lambda a: 1 / (1 + dr.exp(-a)),
+    "erfc": _erfc_with_tail,
+    "sigmoid": _sigmoid,
     "softplus": _softplus,
     "where": lambda condition, a, b: dr.select(condition != 0, a, b),
     "sum": _sum,

@@ -45,6 +45,14 @@ def _of_three(op: str) -> Callable[..., Array]:
     return lambda *operands: _jax.RULES[op](*operands[: ARITY[op]])
 
 
+@jax.custom_jvp
+def _less_shift(a: Array, shift: Array) -> Array:
+    """The largest term is 0 below the shift, even if it is infinite."""
+    return jnp.where(a == shift, 0, a - shift)
+
+
+_less_shift.defjvps(lambda slope, *_: slope, None)
+
 #: The ops of fixed arity, then those into which `_steps` breaks the others. `shift` is a maximum without a gradient.
 _RULES: dict[str, Callable[..., Array]] = {
     **{op: _of_three(op) for op, arity in ARITY.items() if arity and op in _jax.RULES},
@@ -52,6 +60,7 @@ _RULES: dict[str, Callable[..., Array]] = {
     "multiply_add": lambda a, b, c: a * b + c,
     "shift": lambda a, b, c: lax.stop_gradient(jnp.maximum(jnp.maximum(a, b), c)),
     "exp_of_difference": lambda a, b, c: jnp.exp(a - b),
+    "exp_below_top": lambda a, b, c: jnp.exp(_less_shift(a, b)),
     "log_plus": lambda a, b, c: jnp.log(a) + b,
 }
 

@@ -31,12 +31,9 @@ _JAX = [
 ]
 
 _CASADI = [
-    # The slope of tanh is 1 - y², and the composed ops lose a tail or overflow.
+    # The slope of tanh is 1 - y², and logsumexp takes log of the whole sum.
     "tanh(x) at 20",
-    "erfc(x) at 8",
     "logsumexp(x) at 0, -40",
-    "sigmoid(x) at -1000",
-    "logsumexp(x[0], logsumexp(x[1:])) at 0, -inf, -inf",
     # fmax multiplies the adjoint by a mask.
     "sqrt(maximum(x, 0)) at -1",
     # The slopes of a power are the textbook's, even at 0.
@@ -47,11 +44,13 @@ _CASADI = [
 ]
 
 _DRJIT = [
-    # The composed ops lose a tail or overflow, and exp has no subnormal results.
-    "erfc(x) at 8",
-    "logsumexp(x) at 0, -40",
+    # Its sin and cos are made for angles under 8192. Far beyond, they are not even between -1 and 1.
+    "sin(x) at 1e+10",
+    "cos(x) at 1e+10",
+    # erf drops a NaN.
+    "erf(x) at nan",
+    # exp has no subnormal results.
     "sigmoid(x) at -100",
-    "logsumexp(x[0], logsumexp(x[1:])) at 0, -inf, -inf",
     "exp(x) at -740",
     # One operand takes the whole adjoint at a tie, and an infinite one is multiplied by a mask.
     "maximum(x, y) at 2, 2",
@@ -59,12 +58,13 @@ _DRJIT = [
     "sqrt(maximum(x, 0)) at -1",
     # A power is exp2(y * log2(x)), unless y is a whole constant.
     "x**0.5 at 0",
+    "x**y at -2, 3",
     "x**y at 0, 1",
     "x**y at 0, 0",
 ]
 
 _JAX_SCAN = [
-    *(name for name in _JAX if not name.startswith(("where", "0 *"))),  # it skips a zero adjoint
+    *(name for name in _JAX if not name.startswith(("where", "0 *", "logsumexp(x[0]"))),  # it skips a zero adjoint
     # Slopes are saved as numbers, so an infinite adjoint times a slope of zero is NaN.
     "sqrt(where(x > 0, x, 0)) at -1",
     "sqrt(x > 1) at 0",
@@ -102,8 +102,11 @@ DEPARTURES = {
     "tensorflow": _TENSORFLOW,
     "casadi": _CASADI,
     "drjit": _DRJIT,
-    # As torch, but that tanh keeps its tail and maximum multiplies the adjoint by a mask.
-    "autograd": [*(name for name in _TORCH_AND_JAX if name != "tanh(x) at 20"), "sqrt(maximum(x, 0)) at -1"],
+    # As torch, but that tanh and logsumexp keep their tails, and maximum multiplies the adjoint by a mask.
+    "autograd": [
+        *(name for name in _TORCH_AND_JAX if not name.startswith(("tanh", "logsumexp"))),
+        "sqrt(maximum(x, 0)) at -1",
+    ],
 }
 
 #: The cases of test_poles.py. A plain engine has one rule, that an op whose adjoint is 0 contributes nothing.

@@ -87,6 +87,9 @@ _TABLE: list[tuple[str, tuple[float, ...], float, tuple[float, ...] | None]] = [
     ("tanh(x)", (1000,), 1, (0,)),
     ("softmax(x)[0]", (-1e30, -1e30), 0.5, (0.25, -0.25)),
     ("logsumexp(x)", (1024, 0), 1024, (1, 0)),
+    # A large angle is reduced exactly.
+    ("sin(x)", (1e10,), -0.4875060250875107, (0.873119622676856,)),
+    ("cos(x)", (1e10,), 0.873119622676856, (0.4875060250875107,)),
     # Smooth functions have no kink.
     ("softplus(x)", (0,), 0.6931471805599453, (0.5,)),
     ("sigmoid(x)", (0,), 0.5, (0.25,)),
@@ -119,6 +122,7 @@ _TABLE: list[tuple[str, tuple[float, ...], float, tuple[float, ...] | None]] = [
     ("x**1", (0,), 0, (1,)),
     ("x**2", (0,), 0, (0,)),
     ("x**-3", (-2,), -0.125, (-0.1875,)),
+    ("x**y", (-2, 3), -8, None),
     ("x**y", (0, 1), 0, (1, 0)),
     ("x**y", (0, 0), 1, (0, 0)),
     # A masked entry gets a zero.
@@ -134,6 +138,7 @@ _TABLE: list[tuple[str, tuple[float, ...], float, tuple[float, ...] | None]] = [
     ("minimum(x, y)", (nan, 1), nan, None),
     ("minimum(x, y)", (1, nan), nan, None),
     ("logsumexp(x)", (1, nan), nan, None),
+    ("erf(x)", (nan,), nan, None),
     ("softplus(x)", (nan,), nan, None),
     # A repeated operand counts each time, and zeros are no special case.
     ("x*x", (3,), 9, (6,)),
