@@ -1,6 +1,8 @@
 """What is the wasm engine's own: its maths library, its translator, its long ops and its buffers."""
 
 import math
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from math import inf, nan
 
@@ -201,3 +203,29 @@ def test_threads_can_share_a_compiled_function():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(right, range(400)))
+
+
+IN_A_PROCESS = """
+import multiprocessing, resource, gradrace as gr, psutil
+def slopes():
+    f = gr.compile(gr.trace(lambda x: gr.erfc(x[0]) + x[0] * x[1], 2), "wasm", threads=2)
+    return f, f.batch([[0, 2], [0, 3]])[1][:, 1].tolist() + [f([3, 0])[1][1]]
+slopes()
+"""
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "limit = psutil.Process().memory_info().vms + 2**30\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (limit, limit))\n"
+        "assert [got for _, got in [slopes() for _ in range(20)]] == [[0, 0, 3]] * 20",
+        "def in_child(): return slopes()[1]\n"
+        "with multiprocessing.get_context('fork').Pool(1) as pool:\n"
+        "    assert pool.apply_async(in_child).get(60) == [0, 0, 3]",
+    ],
+    ids=["under ulimit -v", "forked after a parallel compile"],
+)
+def test_two_threads_work_in_a_confined_process(code):
+    done = subprocess.run([sys.executable, "-c", IN_A_PROCESS + code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -1,6 +1,8 @@
 """Compiling a module with wasmtime, and calling it at the least cost."""
 
 import ctypes
+import os
+import resource
 from functools import cache, partial
 from typing import Any
 
@@ -18,12 +20,24 @@ _call_unchecked = ffi.dll["wasmtime_func_call_unchecked"]
 _call_unchecked.restype = ctypes.c_void_p
 
 
-@cache
+# wasmtime compiles on one pool of threads for the whole process. A fork copies the pool without its threads.
+_POOL_OWNER = os.getpid()
+
+
 def engine(parallel: bool) -> wasmtime.Engine:
+    limited = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
+    return _engine(parallel and os.getpid() == _POOL_OWNER, limited)
+
+
+@cache
+def _engine(parallel: bool, limited: bool) -> wasmtime.Engine:
     """wasmtime caches no compiled code unless it is asked to."""
     config = wasmtime.Config()
     config.parallel_compilation = parallel
     config.cranelift_opt_level = "speed"
+    if limited:
+        # By default each instance reserves over 4 GiB of addresses, which spares the code its bounds checks.
+        config.memory_reservation = config.memory_reservation_for_growth = config.memory_guard_size = 0
     return wasmtime.Engine(config)
 
 
