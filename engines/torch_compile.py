@@ -13,8 +13,11 @@ slower.
 """
 
 import os
+import shutil
 import sys
+import sysconfig
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -78,13 +81,25 @@ def _cold_inductor(module: Any, inputs: list[Tensor]) -> Any:
         return torch._inductor.compile(module, inputs)
 
 
-def setup() -> None:
-    """Find the compiler, probe the instruction set, and compile a tiny graph to load all the rest."""
+def _find_tools() -> None:
+    """What inductor uses from outside torch."""
+    mac = sys.platform == "darwin"
     try:
         cpp_builder.get_cpp_compiler()
     except exc.InvalidCxxCompiler as error:
-        command = "xcode-select --install" if sys.platform == "darwin" else "sudo apt install g++"
+        command = "xcode-select --install" if mac else "sudo apt install g++"
         raise gr.Unavailable(f"torch.compile needs a C++ compiler; install one with: {command}") from error
+    if not shutil.which("openssl"):  # it hashes the precompiled header
+        command = "brew install openssl" if mac else "sudo apt install openssl"
+        raise gr.Unavailable(f"torch.compile needs the program openssl; install it with: {command}")
+    if not mac and not Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists():
+        command = f"sudo apt install python3.{sys.version_info.minor}-dev"
+        raise gr.Unavailable(f"torch.compile needs Python's C headers; install them with: {command}")
+
+
+def setup() -> None:
+    """Find the tools, probe the instruction set, and compile a tiny graph to load all the rest."""
+    _find_tools()
     with patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=str(cache.folder("inductor"))):
         cpu_vec_isa.pick_vec_isa()
     Inductor(gr.trace(lambda x: gr.softmax(x)[0], 2), "float64", 1)(np.ones(2))

@@ -1,9 +1,12 @@
 """What the adapters of outside libraries promise beyond conformance."""
 
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
 from functools import partial
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -145,11 +148,26 @@ def test_torch_compile_is_never_eager():
 
 
 def test_torch_compile_says_how_to_install_a_compiler(tmp_path):
+    loader.load("torch-compile")
     error = run_python(COMPILE, CXX=str(tmp_path / "absent")).stderr.splitlines()[-1]
     assert "Unavailable: torch.compile needs a C++ compiler; install one with: " in error
 
 
+@pytest.mark.parametrize("missing", ["openssl", "headers"])
+def test_torch_compile_says_how_to_install_its_other_tools(monkeypatch, tmp_path, missing):
+    engine, which = loader.load("torch-compile"), shutil.which
+    loader.set_up(engine)
+    if missing == "openssl":
+        monkeypatch.setattr(shutil, "which", lambda name, **more: None if name == missing else which(name, **more))
+    else:
+        monkeypatch.setattr(sys, "platform", "linux")
+        monkeypatch.setattr(sysconfig, "get_path", lambda *args: str(tmp_path))
+    with pytest.raises(gr.Unavailable, match=f"{missing}; install .* with: "):
+        engine.setup()
+
+
 def test_jax_leaves_the_users_cache_alone_and_working(tmp_path):
+    loader.load("jax")
     code = """
 import os, jax, gradrace as gr
 def entries(): return set(os.listdir(jax.config.jax_compilation_cache_dir))
@@ -193,10 +211,12 @@ def test_drjit_traces_once_and_keeps_the_users_settings():
 
 
 def test_drjit_leaves_the_users_cache_empty(tmp_path):
+    loader.load("drjit")
     done = run_python(COMPILE.replace("torch-compile", "drjit"), DRJIT_CACHE_DIR=str(tmp_path))
     assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (0, "", [])
 
 
 def test_drjit_says_how_to_install_llvm(tmp_path):
+    metadata.version("drjit")  # skips if it has no wheel. Importing it here would choose this process's LLVM.
     done = run_python(COMPILE.replace("torch-compile", "drjit"), DRJIT_LIBLLVM_PATH=str(tmp_path / "absent"))
     assert "Unavailable: Dr.Jit needs LLVM 19 or later, and loaded none" in done.stderr.splitlines()[-1]
