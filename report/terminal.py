@@ -22,11 +22,11 @@ _ASCII = str.maketrans({"µ": "u", "\N{MULTIPLICATION SIGN}": "x", "\N{EN DASH}"
 
 
 def show(results: Results, console: Console) -> None:
-    """Print the summary, every ranking, and the streams and training runs. The other sections need a page."""
+    """Print every ranking, the streams and training runs, and last the summary, where it stays in sight."""
     parts = outline(results)
     findings, sections, races = parts.findings, parts.sections, parts.races
-    _findings(findings, console)
     if len(results.cells) > _MOST_CELLS:
+        _findings(findings, console)
         console.print(_text(f"The rankings of its {len(results.cells):,} cells are in the pages.", console, "dim"))
         return
     for race in races:
@@ -38,9 +38,8 @@ def show(results: Results, console: Console) -> None:
     for section in sections:
         if section.slug in _SECTIONS:
             _section(section, console)
-    if len(results.cells) > console.height:  # the summary has scrolled out of sight
-        console.print()
-        _findings(findings, console)
+    console.print()
+    _findings(findings, console)
 
 
 def _findings(findings: Sequence[Finding], console: Console) -> None:

@@ -130,6 +130,11 @@ def test_the_terminal_gives_a_cell_one_line_of_80_columns() -> None:
     assert sorted(rows) == sorted(cell.engine for cell in results.cells if cell.total_s)
 
 
+def test_the_terminal_gives_the_verdict_once_and_last() -> None:
+    output = printed(whole_run())
+    assert output.count("Loop mode (") == 1 and output.index("Loop mode (") > output.rindex("Eval is the time")
+
+
 def test_the_terminal_gives_only_the_summary_of_a_huge_run() -> None:
     output = printed(crowded_run(6))
     assert "rust-tuned wins" in output and "2,400 cells are in the pages" in output and len(output.splitlines()) < 60
