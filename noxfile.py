@@ -1,10 +1,15 @@
-"""Thin sessions over the command line. All but `regress` share one environment, as torch is a 3 GB download."""
+"""Thin sessions over the command line. Most share one environment, as torch is a 3 GB download."""
 
 import hashlib
 import os
 import shutil
+import subprocess
 import sys
+import threading
+import time
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import nox
@@ -14,7 +19,21 @@ nox.options.sessions = ["lint", "tests"]
 
 ROOT = Path(__file__).parent.resolve()
 ENVIRONMENT = ROOT / ".nox" / "shared"
+PYTHON = ENVIRONMENT / "bin" / "python"
 MANIFEST = ["--manifest-path", "rust_engine/Cargo.toml"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+GROUPS = PROJECT["dependency-groups"]
+
+#: The newest Python, 3.x, for which every pin has a wheel.
+LAST_MINOR = 14
+#: Python has loaded the system's C++ library before these two need it, so a newer build of either may not load.
+LLVM = ["libllvm19=19.1.7", "icu=78.3"]
+LACKS_LLVM = """
+import importlib.util, sys
+from gradrace.engines._llvm import library
+sys.exit(not importlib.util.find_spec("drjit") or bool(library()))
+"""
+HEARTBEAT_S = 20
 
 
 def run(session: nox.Session, program: str, *args: str) -> None:
@@ -28,22 +47,68 @@ def install(session: nox.Session) -> None:
     sources = [ROOT / "pyproject.toml", ROOT / "constraints.txt", *ROOT.glob("rust_engine/Cargo.*")]
     sources += ROOT.glob("rust_engine/src/**/*.rs")
     digest = hashlib.sha256(repr([(path, path.read_bytes()) for path in sorted(sources)]).encode()).hexdigest()
-    stamp, python = ENVIRONMENT / "installed", ENVIRONMENT / "bin" / "python"
+    stamp = ENVIRONMENT / "installed"
     if stamp.exists() and stamp.read_text() == digest and any(ROOT.glob("gradrace/_rust*.so")):
         return
     if not shutil.which("cargo"):
         session.error("gradrace needs Rust, and cargo is not on the PATH: install it with rustup")
-    if not python.exists():
+    if not PYTHON.exists():
+        if sys.version_info >= (3, LAST_MINOR + 1):
+            session.error(f"the versions in constraints.txt are for Python 3.11 to 3.{LAST_MINOR}: run nox on one")
+        session.log("The first run downloads about 3 GB and builds the Rust engines, which takes several minutes.")
         session.run(sys.executable, "-m", "venv", "--clear", ENVIRONMENT)
 
-    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]
-    wanted = ["-c", "constraints.txt", "-e", ".[all]", *groups["test"], *groups["lint"]]
-    if shutil.which("uv"):
-        options = ["--python", str(python), "--compile-bytecode", "--reinstall-package", "gradrace"]
-        session.run("uv", "pip", "install", "--quiet", *options, *wanted)
-    else:
-        session.run(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *wanted)
+    wanted = ["-c", "constraints.txt", "-e", ".[all]", *GROUPS["test"], *GROUPS["lint"]]
+    for_uv = ["--compile-bytecode", "--reinstall-package", "gradrace"]
+    pip_install(session, PYTHON, *(for_uv if shutil.which("uv") else []), *wanted)
     stamp.write_text(digest)
+
+
+def pip_install(session: nox.Session, python: Path, *args: str) -> None:
+    """Install with uv if that is on the PATH, else with pip. Progress goes to stderr, as stdout is the command's."""
+    if shutil.which("uv"):
+        command = ["uv", "pip", "install", "--python", str(python)]
+    else:
+        command = [str(python), "-m", "pip", "install", "--disable-pip-version-check"]
+    with heartbeat(session):  # both are silent for minutes as they build, unpack and compile
+        session.run(*command, *args, stdout=sys.stderr)
+
+
+@contextmanager
+def heartbeat(session: nox.Session) -> Iterator[None]:
+    done, start = threading.Event(), time.monotonic()
+
+    def beat() -> None:
+        while not done.wait(HEARTBEAT_S):
+            session.log(f"Still installing, after {time.monotonic() - start:.0f} s")
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def from_conda_forge(session: nox.Session, folder: Path, *packages: str) -> None:
+    pip_install(session, PYTHON, "-c", "constraints.txt", "--only-binary", ":all:", *GROUPS["conda"])
+    session.run(PYTHON, "conda_forge.py", folder, *packages, stdout=sys.stderr)
+
+
+def install_llvm(session: nox.Session) -> None:
+    """Give Dr.Jit an LLVM if it finds none. Without one all else still works, so a failure is only a warning."""
+    install(session)
+    if subprocess.run([PYTHON, "-c", LACKS_LLVM], check=False).returncode:
+        return
+    folder = ROOT / ".nox" / "llvm"
+    try:
+        from_conda_forge(session, folder, *LLVM)
+    except nox.command.CommandFailed:
+        session.warn("Going on without LLVM: drjit is unavailable, and its tests are skipped. See docs/engines.md.")
+        return
+    for library in folder.glob("lib/libLLVM-*"):
+        link = ENVIRONMENT / "lib" / library.name
+        link.unlink(missing_ok=True)
+        link.symlink_to(os.path.relpath(library, link.parent))
 
 
 def gradrace(session: nox.Session, command: str) -> None:
@@ -56,6 +121,7 @@ def gradrace(session: nox.Session, command: str) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Run the race: nox -s bench -- --suite smoke"""
+    install_llvm(session)
     gradrace(session, "bench")
 
 
@@ -84,7 +150,7 @@ def differential(session: nox.Session) -> None:
     """Compare rust-tuned with a plain engine on drawn programs: nox -s differential -- --minutes 20"""
     install(session)
     session.chdir(ROOT / "tests")
-    session.run(ENVIRONMENT / "bin" / "python", "-m", "differential", *session.posargs)
+    session.run(PYTHON, "-m", "differential", *session.posargs)
 
 
 @nox.session
@@ -95,16 +161,32 @@ def valgrind(session: nox.Session) -> None:
     # Its emulated CPU has no AVX-512. Spare lanes hold junk by design, and the verifier shows that no result reads it.
     checks = ["--quiet", "--error-exitcode=1", "--undef-value-errors=no", "--smc-check=all-non-file"]
     checks += ["--suppressions=differential/valgrind.supp"]
-    command = [str(ENVIRONMENT / "bin" / "python"), "-m", "differential", "--jobs", "0", *session.posargs]
+    command = [str(PYTHON), "-m", "differential", "--jobs", "0", *session.posargs]
     session.run("valgrind", *checks, *command, env={"PYTHONMALLOC": "malloc"})
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the Rust and the Python tests. Arguments go to pytest, and skip the Rust tests."""
+    install_llvm(session)
     if not session.posargs:
-        session.run("cargo", "test", "--quiet", "--profile", "checked", "--locked", *MANIFEST)
+        session.run("cargo", "test", "--profile", "checked", "--locked", *MANIFEST, "--", "--quiet")
     run(session, "pytest", *(session.posargs or ["-n", "2", "--dist", "loadfile"]))
+
+
+@nox.session
+def newest(session: nox.Session) -> None:
+    """Run the tracer's tests on the newest numpy, scipy and pandas, with no pins. Arguments go to pytest."""
+    install(session)  # builds the extension, which serves every Python
+    folder = ROOT / ".nox" / f"newest-3.{LAST_MINOR}"
+    python = folder / "bin" / "python"
+    if not python.exists():
+        from_conda_forge(session, folder, f"python=3.{LAST_MINOR}", "pip")
+    wanted = [*PROJECT["project"]["dependencies"], "numpy>=2.5", "hypothesis", "pytest", "pytest-xdist"]
+    pip_install(session, python, "--upgrade", *wanted)
+    files = [f"tests/test_{name}.py" for name in ("tracer", "numpy_code", "library", "gradcheck")]
+    files += sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/test_trace_*.py"))
+    session.run(python, "-m", "pytest", *files, *(session.posargs or ["-n", "2"]), env={"PYTHONPATH": str(ROOT)})
 
 
 @nox.session
@@ -113,8 +195,8 @@ def lint(session: nox.Session) -> None:
     run(session, "ruff", "check")
     run(session, "ruff", "format", "--check")
     run(session, "mypy")
-    run(session, "mypy", "revisions.py")
+    run(session, "mypy", "revisions.py", "conda_forge.py")
     session.run("cargo", "fmt", "--check", *MANIFEST)
-    python = {"PYO3_PYTHON": str(ENVIRONMENT / "bin" / "python")}
-    clippy = ["clippy", "--quiet", "--locked", "--all-targets", "--all-features", *MANIFEST]
+    python = {"PYO3_PYTHON": str(PYTHON)}
+    clippy = ["clippy", "--locked", "--all-targets", "--all-features", *MANIFEST]
     session.run("cargo", *clippy, "--", "-D", "warnings", env=python)

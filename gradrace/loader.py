@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import gradrace.engines
+from gradrace import wheels
 from gradrace.errors import InputError, Unavailable, unknown
 from gradrace.user_text import as_name
 
@@ -94,6 +95,8 @@ def as_unavailable(error: ImportError) -> Unavailable:
         return Unavailable(str(error))
     if library == "gradrace":
         return Unavailable(f"{error}; build it in gradrace's checkout with: pip install -e .")
+    if wheels.left_out(library):
+        return Unavailable(f"{error}; it has no wheel here: use Python 3.11 to 3.14, on Linux or Apple silicon")
     return Unavailable(f"{error}; install it with: pip install {library}")
 
 

@@ -114,5 +114,6 @@ def test_the_c_compiles_without_a_warning(dtype, tmp_path):
     assert _cc.run([*strict, tmp_path / "graph.c", "-o", tmp_path / "out.o"]) == ""
 
 
-def test_every_built_in_engine_has_a_version_and_a_description():
-    assert all(loader.load(name).VERSION and loader.about(name) for name in loader.builtin_names())
+@pytest.mark.parametrize("name", loader.builtin_names())
+def test_every_built_in_engine_has_a_version_and_a_description(name):
+    assert loader.about(name) and loader.load(name).VERSION

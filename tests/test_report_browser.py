@@ -15,7 +15,7 @@ from gradrace.report import units
 from gradrace.results import Results
 
 CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH: apt-get install chromium")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH: sudo apt install chromium")
 
 MARKUP = '</script><img src=x onerror="document.title=1"><b>&amp;\'$x'
 ROWS = "#explorer tbody tr"

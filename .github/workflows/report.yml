@@ -41,11 +41,7 @@ jobs:
           python-version: "3.11"
       - name: Make room for torch
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
-      - name: Install nox, and LLVM for Dr.Jit
-        run: |
-          pip install -c constraints.txt nox uv
-          sudo apt-get update -qq
-          sudo apt-get install -qq --no-install-recommends libllvm19
+      - run: pip install -c constraints.txt nox uv
       # A run with a wrong or crashed cell is published too, and fails the workflow afterwards.
       - id: bench
         name: Run the full suite
