@@ -133,7 +133,7 @@ fn digest(array: &Bound<'_, PyUntypedArray>) -> u128 {
         return 0;
     }
     if array.is_contiguous() {
-        return XxHash3_128::oneshot_with_seed(array.is_c_contiguous().into(), bytes(start, array.len() * item));
+        return XxHash3_128::oneshot(bytes(start, array.len() * item)) ^ u128::from(array.is_c_contiguous());
     }
     let (mut hash, mut gathered) = (0u128, Vec::with_capacity((array.len() * item).min(1 << 14)));
     let mut absorb = |gathered: &mut Vec<u8>| {
