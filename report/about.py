@@ -10,15 +10,16 @@ from gradrace.results import Results
 
 METHOD = (
     "The score is the total time: compiling, plus the stated number of evals, each a value and its gradient. "
-    "Compiling starts with cold caches, and includes whatever the first eval takes over a steady one. "
-    "Imports, one-off set-up and tracing are not counted.",
+    "Compiling starts with cold caches, and includes whatever the first eval takes over a steady one, and any "
+    "stall that comes only once. Imports, one-off set-up and tracing are not counted.",
     "Loop mode makes one Python call for each point. Batch mode has all the points up front. "
     "A ranking never mixes graphs, modes, dtypes or thread counts, and its ratios are to its best total.",
     "A tensor reference is the scenario's model rewritten by hand on whole arrays. It is timed and checked as an "
     "engine is, and its ratio is to the best engine's total, but it is not ranked: it never sees the graph.",
     "Each cell runs in a process of its own, under limits on time and memory. "
-    "The time per eval is the median of its samples, and the spread is their interquartile range over that "
-    "median. Memory is the peak resident size, libraries included.",
+    "The time per eval is the mean over all calls, pauses included, or their median in a results file whose samples "
+    "have no points. The spread is the samples' interquartile range over their median. "
+    "Memory is the peak resident size, libraries included.",
     f"One cell's time varies by about {NOISE:.0%} from one process to the next, so engines within that of the "
     "fastest among them share its rank. A total is estimated if it is scaled up from fewer evals. Totals for another "
     "number of evals, as in the map of winners, follow from the compile time and the time per eval.",

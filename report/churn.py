@@ -14,7 +14,7 @@ _STEADY = 0.05
 _HEADS = ("Engine", "Graphs/s", "Trace", "Compile", "Run", "Graphs", "At the 100th", "At the end", "Growth")
 _INTRODUCTION = (
     "A stream of different graphs in one process, each traced, compiled, run and dropped. Trace, compile and run "
-    "are medians for one graph, each with its share of the three. Memory is the resident size after the hundredth "
+    "are averages for one graph, each with its share of the three. Memory is the resident size after the hundredth "
     f"graph and after the last, and is said to grow if it rises by {_STEADY:.0%} or more.",
 )
 

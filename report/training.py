@@ -13,7 +13,7 @@ _REFERENCE = "torch"
 _HEADS = ("Trainer", "Threads", "Epoch", "Speed-up", "Held-out AUC", f"Against {_REFERENCE}", "Epochs", "Compile")
 _INTRODUCTION = (
     "A ranking model (BPR) is fitted to ratings, and scored on ratings that it has not seen: an AUC of 0.5 is "
-    "chance, and 1 is perfect. An epoch's time is the median, and its speed-up is over the same trainer on one "
+    "chance, and 1 is perfect. An epoch's time is an average, and its speed-up is over the same trainer on one "
     f"thread. The reference for the AUC is the same model trained in {_REFERENCE}, on its fewest threads.",
 )
 

@@ -91,11 +91,11 @@ class Race:
         outcomes = list(self._processes(key.engine, kind.task(cell, self._whole_under[key])))
         cell.engine_version = machine.anonymous(outcomes[0].version or "") or None
         cell.peak_rss_bytes = max(outcome.peak_rss_bytes for outcome in outcomes) or None
-        if completed := [outcome for outcome in outcomes if not outcome.status]:
-            kind.check(cell, completed)
+        if checked := [outcome for outcome in outcomes if outcome.checks or not outcome.status]:
+            kind.check(cell, checked)
         if outcomes[-1].status and cell.status != "wrong":
             verdict.record_failure(cell, outcomes[-1])
-        else:
+        elif completed := [outcome for outcome in outcomes if not outcome.status]:
             cell.samples, cell.chunk = [outcome.sample for outcome in completed], completed[0].chunk
             kind.measure(cell)
         return cell

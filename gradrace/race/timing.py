@@ -1,7 +1,6 @@
 """The one timing loop, which every engine goes through."""
 
 import math
-import statistics
 from abc import abstractmethod
 from dataclasses import dataclass
 from time import perf_counter
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradrace.compiled import Compiled
+from gradrace.race import score
 from gradrace.race.protocol import Inputs, Task, Tell
 
 SAMPLES = 30  # about how many a process takes, where calls are short enough
@@ -52,10 +52,21 @@ class TimedTask(Task):
         timer = self.timer(f)
         first_s = timer.first()  # a lazy compiler does its work here
 
-        tell(phase="run", chunk=timer.chunk)
-        sample = timer.sample(call_s, first_s, deadline - perf_counter())
+        # Each result is told before the next call, so that a wrong one is known even if that call never ends.
+        tell(phase="run", chunk=timer.chunk, checks=timer.checks)
+        timer.take(timer.chunk or 1, check=1)
         tell(checks=timer.checks)
-        return sample
+        timer.sample(first_s, deadline - perf_counter())
+        timer.take(timer.chunk or 1, check=2)
+        tell(checks=timer.checks)
+
+        return {
+            "compile_s": call_s + max(0.0, first_s - timer.n_first * score.steady(timer.eval_s)),
+            "first_s": first_s,
+            "evals": timer.evals,
+            "points": timer.points,
+            "eval_s": timer.eval_s,
+        }
 
 
 class Timer:
@@ -66,7 +77,16 @@ class Timer:
         self.rng = np.random.default_rng()
         self.most_points = max(1, MOST_BYTES // (8 * max(1, timing.inputs.width)))
         self.chunk = self._chunk() if timing.mode == "batch" else None
+        #: The points of the first call. A Python loop gets one, as its result would be lost if the next one hung.
+        self.n_first = self.chunk if self.chunk and f.native_batch else 1
         self.checks: list[tuple[int, float, list[float]]] = []
+        #: Of each sample after the first call: how many points it had, and the seconds for one.
+        self.points: list[int] = []
+        self.eval_s: list[float] = []
+
+    @property
+    def evals(self) -> int:
+        return self.n_first + sum(self.points)
 
     def _chunk(self) -> int:
         """The points in one batch. It follows from the graph and the evals alone, never from a time."""
@@ -103,30 +123,32 @@ class Timer:
         return perf_counter() - start, value, grad
 
     def first(self) -> float:
-        return self.time(self.chunk or 1, check=0)
+        return self.time(self.n_first, check=0)
 
-    def sample(self, call_s: float, first_s: float, time_left: float) -> dict[str, Any]:
-        """Time all the evals, or as many as fit the seconds given. `call_s` is what `compile` took."""
+    def take(self, n: int, check: int | None = None) -> None:
+        """One more sample."""
+        self.eval_s.append(self.time(n, check) / n)
+        self.points.append(n)
+
+    def sample(self, first_s: float, time_left: float) -> None:
+        """Time all the evals but those of the last check, or as many as fit the seconds given."""
         timing, start = self.timing, perf_counter()
-        n = self.chunk or 1
-        samples, timed = [self.time(n, check=1) / n], n
-        while timed < timing.evals or len(samples) < FEWEST_SAMPLES:
-            spent, typical = perf_counter() - start, statistics.median(samples)
-            seconds = time_left if timing.evals * typical < timing.whole_under else min(timing.seconds, time_left / 4)
+        n = chunk = self.chunk or 1
+        wanted, second_s = timing.evals - chunk, chunk * self.eval_s[0]
+        while self.evals < wanted or len(self.eval_s) < FEWEST_SAMPLES:
+            elapsed, few = perf_counter() - start, len(self.eval_s) < FEWEST_SAMPLES
+            # While samples are few, the first call is one more witness to the pace, in case they have stalled.
+            pace = min(first_s / self.n_first, *self.eval_s) if few else score.steady(self.eval_s)
+            # A lone stall uses up none of the seconds: only by going on can one tell whether it comes again.
+            spent = second_s + elapsed - (second_s - chunk * pace if few else score.stall(self.points, self.eval_s))
+            seconds = time_left if timing.evals * pace < timing.whole_under else min(timing.seconds, time_left / 4)
             # One more call must still fit after this one, for the last check.
-            if (
-                spent > (seconds if len(samples) >= FEWEST_SAMPLES else 3 * seconds)
-                or spent + 4 * n * typical > time_left
-            ):
+            if spent > (3 * seconds if few else seconds) or elapsed + 4 * n * pace > time_left:
                 break
             if not self.chunk:
-                wanted = min(seconds / typical, timing.evals) / SAMPLES
-                n = max(1, min(math.ceil(wanted), timing.evals - timed, self.most_points))
-            samples.append(self.time(n) / n)
-            timed += n
-        self.time(self.chunk or 1, check=2)
-        excess = max(0.0, first_s - (self.chunk or 1) * statistics.median(samples))
-        return {"compile_s": call_s + excess, "first_s": first_s, "evals": timed, "eval_s": samples}
+                share = math.ceil(min(seconds / pace, timing.evals) / SAMPLES)
+                n = max(1, min(share, wanted - self.evals, self.most_points))
+            self.take(n)
 
 
 class DataTimer(Timer):

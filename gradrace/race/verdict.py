@@ -32,11 +32,16 @@ def record_failure(cell: Cell, outcome: Outcome) -> None:
     cell.status, cell.reason, cell.phase = outcome.status, anonymous(outcome.reason or ""), outcome.phase
 
 
-def median_and_spread(cell: Cell, name: str) -> tuple[float, float | None]:
-    """Of a list of times in the samples: the median within each process, then over the processes."""
-    median = statistics.median(statistics.median(sample[name]) for sample in cell.samples)
+def mean(cell: Cell, name: str) -> float:
+    """Of a figure that each of the cell's processes has."""
+    return statistics.fmean(sample[name] for sample in cell.samples)
+
+
+def spread(cell: Cell, name: str) -> float | None:
+    """Of a list of times that each of the cell's processes has: the interquartile range over the median."""
     times = [time for sample in cell.samples for time in sample[name]]
-    return median, float(np.ptp(np.percentile(times, [25, 75]))) / median if len(times) > 1 else None
+    low, median, high = np.percentile(times, [25, 50, 75]).tolist()
+    return (high - low) / median if len(times) > 1 else None
 
 
 def record_accuracy(cell: Cell, results: Sequence[Result]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from gradrace.compiled import Compiled, compile_with
 from gradrace.graph import Graph
-from gradrace.race import own, problem, verdict
+from gradrace.race import own, problem, score, verdict
 from gradrace.race.kinds.kind import Kind, note_graph
 from gradrace.race.protocol import Outcome, Task
 from gradrace.race.timing import TimedTask, Timing
@@ -53,7 +53,8 @@ class GraphKind(Kind):
         verdict.record_accuracy(cell, results)
 
     def measure(self, cell: Cell) -> None:
-        cell.compile_s = compile_s = statistics.median(sample["compile_s"] for sample in cell.samples)
-        eval_s, cell.spread = verdict.median_and_spread(cell, "eval_s")
-        cell.eval_s, cell.total_s = eval_s, compile_s + cell.evals * eval_s
+        scores = [score.of_process(sample) for sample in cell.samples]
+        mean = score.Score(*map(statistics.fmean, zip(*scores, strict=True)))
+        cell.compile_s, cell.eval_s, cell.total_s = mean.compile_s, mean.eval_s, mean.total(cell.evals)
+        cell.spread = verdict.spread(cell, "eval_s")
         cell.estimated = any(sample["evals"] < cell.evals for sample in cell.samples)

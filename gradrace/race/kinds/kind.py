@@ -48,7 +48,7 @@ class Kind(ABC):
 
     @abstractmethod
     def check(self, cell: Cell, outcomes: Sequence[Outcome]) -> None:
-        """Set the status, from the processes that finished."""
+        """Set the status, from the processes that finished or that told a result before they failed."""
 
     @abstractmethod
     def measure(self, cell: Cell) -> None:

@@ -2,7 +2,7 @@
 
 import gc
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from time import perf_counter
@@ -42,36 +42,42 @@ class StreamTask(Task):
         times = np.full((GRAPHS, 4), np.nan)
         kept = np.full((GRAPHS, len(CALLS), 1 + len(self.inputs.centre)), np.nan)
         end, rss_early = min(perf_counter() + self.seconds, deadline), None
+
+        def results(index: int, calls: int = len(CALLS)) -> list[tuple[int, float, list[float]]]:
+            return [(index * len(CALLS) + k, kept[index, k, 0], kept[index, k, 1:].tolist()) for k in range(calls)]
+
+        # The first results are told at once, so that a wrong one is known even if the engine then hangs.
+        def after_first_call(index: int) -> None:
+            if index == 0:
+                tell(phase="run", checks=results(0, calls=1))
+
         tell(phase="compile")
         for index in range(GRAPHS):
-            times[index] = self._one_graph(engine, index, kept[index])
+            times[index] = self._one_graph(engine, index, kept[index], after_first_call)
             done = index + 1
             if done == 1:
-                tell(phase="run")
+                tell(checks=results(0))
             if done == EARLY:
                 rss_early = _resident_bytes()
             if perf_counter() + times[index, 0] > end:
                 break
         rss_late = _resident_bytes()
 
-        checks = [
-            (index * len(CALLS) + call, kept[index, call, 0], kept[index, call, 1:].tolist())
-            for index in sorted({0, done // 2, done - 1})
-            for call in range(len(CALLS))
-        ]
-        tell(checks=checks)
+        tell(checks=[result for index in sorted({0, done // 2, done - 1}) for result in results(index)])
         whole_s, trace_s, compile_s, eval_s = times[:done].T.tolist()
         return {
             "graphs": done,
             "graphs_per_s": done / sum(whole_s),
-            "trace_s": statistics.median(trace_s),
-            "compile_s": statistics.median(compile_s),
+            "trace_s": statistics.fmean(trace_s),
+            "compile_s": statistics.fmean(compile_s),
             "eval_s": eval_s,
             "rss_early_bytes": rss_early,
             "rss_late_bytes": rss_late,
         }
 
-    def _one_graph(self, engine: Any, index: int, kept: NDArray[np.float64]) -> tuple[float, ...]:
+    def _one_graph(
+        self, engine: Any, index: int, kept: NDArray[np.float64], after_first_call: Callable[[int], None]
+    ) -> tuple[float, ...]:
         """The seconds in all, to trace, to compile, and for one eval. The checked calls' results go to `kept`."""
         workload = churn(self.size, self.seed, index)
         points = self.inputs.draw(np.random.default_rng(), self.evals, self.dtype)
@@ -85,15 +91,18 @@ class StreamTask(Task):
         compiled = perf_counter()
         first_result = f(first)
         warm = perf_counter()
+        kept[0] = np.append(*first_result)
+        after_first_call(index)
+        resumed = perf_counter()
         for point in others:
             last_result = f(point)
         ran = perf_counter()
         del f, graph
         dropped = perf_counter()
 
-        kept[0], kept[1] = np.append(*first_result), np.append(*last_result)
-        eval_s = (ran - warm) / len(others)
-        return dropped - start, traced - start, compiled - traced + max(0.0, warm - compiled - eval_s), eval_s
+        kept[1] = np.append(*last_result)
+        whole_s, eval_s = warm - start + dropped - resumed, (ran - resumed) / len(others)
+        return whole_s, traced - start, compiled - traced + max(0.0, warm - compiled - eval_s), eval_s
 
 
 def _resident_bytes() -> int:
@@ -125,16 +134,15 @@ class StreamKind(Kind):
         verdict.record_accuracy(cell, results)
 
     def measure(self, cell: Cell) -> None:
-        def median(name: str) -> float:
-            return statistics.median(sample[name] for sample in cell.samples)
-
         cell.graphs = graphs = min(sample["graphs"] for sample in cell.samples)
         cell.estimated = graphs < GRAPHS
-        cell.graphs_per_s, cell.total_s = median("graphs_per_s"), GRAPHS / median("graphs_per_s")
-        cell.trace_s, cell.compile_s = median("trace_s"), median("compile_s")
-        cell.eval_s, cell.spread = verdict.median_and_spread(cell, "eval_s")
-        cell.rss_early_bytes = round(median("rss_early_bytes")) if graphs >= EARLY else None
-        cell.rss_late_bytes = round(median("rss_late_bytes"))
+        cell.graphs_per_s = rate = statistics.harmonic_mean([sample["graphs_per_s"] for sample in cell.samples])
+        cell.total_s = GRAPHS / rate
+        cell.trace_s, cell.compile_s = verdict.mean(cell, "trace_s"), verdict.mean(cell, "compile_s")
+        cell.eval_s = statistics.fmean(statistics.fmean(sample["eval_s"]) for sample in cell.samples)
+        cell.spread = verdict.spread(cell, "eval_s")
+        cell.rss_early_bytes = round(verdict.mean(cell, "rss_early_bytes")) if graphs >= EARLY else None
+        cell.rss_late_bytes = round(verdict.mean(cell, "rss_late_bytes"))
 
 
 @lru_cache(maxsize=3)
