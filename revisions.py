@@ -10,8 +10,10 @@ import fcntl
 import filecmp
 import hashlib
 import os
+import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tomllib
@@ -24,6 +26,7 @@ from typing import Any, NoReturn
 ROOT = Path(__file__).parent.resolve()
 USAGE = "nox -s regress -- BASE [HEAD] [flags of gradrace regress]"
 KEPT = 6  # environments, by last use
+ENDINGS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 class Refusal(Exception):
@@ -68,14 +71,31 @@ def git(*args: str | Path) -> str:
 
 
 def commit_of(revision: str) -> str:
-    shallow = git("rev-parse", "--is-shallow-repository").strip() == "true"
-    try:
+    """As for `git switch`, a branch that only a remote has goes by its plain name."""
+    remotes = sorted(
+        git("remote").split(), key=lambda remote: (not revision.startswith(f"{remote}/"), remote != "origin")
+    )
+    spellings, name = [revision], re.split(r"[~^:]|@\{", revision)[0]
+    if name and not _object(name):
+        spellings += [f"refs/remotes/{remote}/{revision}" for remote in remotes]
+    for spelling in spellings:
         # In two steps, as a suffix would become part of the pattern in `:/text`.
-        named = git("rev-parse", "--verify", revision).strip()
-        return git("rev-parse", "--verify", f"{named}^{{commit}}").strip()
+        if (named := _object(spelling)) and (commit := _object(f"{named}^{{commit}}")):
+            return commit
+    advice = "give a commit, branch or tag"
+    if remotes:
+        # A shallow or single-branch clone fetches one branch, unless it is told which others to.
+        deepen = ["--unshallow"] if git("rev-parse", "--is-shallow-repository").strip() == "true" else []
+        fetch = ["git", "fetch", *deepen, "--tags", remotes[0], f"+refs/heads/*:refs/remotes/{remotes[0]}/*"]
+        advice += f", or if this clone lacks it, run `{shlex.join(fetch)}`"
+    raise Refusal(f"unknown revision {revision!r}: {advice}")
+
+
+def _object(revision: str) -> str | None:
+    try:
+        return git("rev-parse", "--verify", revision).strip()
     except Refusal:
-        advice = "this clone is shallow, so try `git fetch --unshallow`" if shallow else "give a commit, branch or tag"
-        raise Refusal(f"unknown revision {revision!r}: {advice}") from None
+        return None
 
 
 def copy_commit(role: str, revision: str, commit: str, folder: Path) -> Side:
@@ -174,7 +194,15 @@ class Workshop:
             with log.open("a") as file:
                 print("$", shlex.join(map(str, command)), file=file, flush=True)
                 streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
-                subprocess.run(command, cwd=self.source, env=variables, check=True, **streams)
+                with subprocess.Popen(
+                    command, cwd=self.source, env=variables, start_new_session=True, **streams
+                ) as step:
+                    try:
+                        if step.wait():
+                            raise subprocess.CalledProcessError(step.returncode, command)
+                    finally:  # if this run is ended, so are the compilers that the step started
+                        if step.returncode is None:
+                            os.killpg(step.pid, signal.SIGKILL)
 
         def install(target: Path, *packages: str) -> None:
             into = ["--python", str(target / "bin" / "python")]
@@ -263,10 +291,20 @@ def gate(words: Sequence[str]) -> NoReturn:
     os.execv(head_bin / "gradrace", ["gradrace", "regress", *pythons, *flags])
 
 
+def unwind(number: int, _frame: object) -> None:
+    """Ends the build and removes the copies. A closing terminal sends SIGHUP twice, which must not stop that."""
+    for ending in ENDINGS:
+        signal.signal(ending, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
 def main(words: Sequence[str]) -> int:
     if {"-h", "--help"} & set(words):
         print(f"usage: {USAGE}\n\nHEAD defaults to the working tree. `gradrace regress --help` lists the flags.")
         return 0
+    for number in ENDINGS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as `nohup` leaves SIGHUP
+            signal.signal(number, unwind)
     try:
         gate(words)
     except (Refusal, OSError, subprocess.CalledProcessError) as error:  # exit 1 must mean a regression

@@ -3,13 +3,16 @@
 import importlib.util
 import json
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from racing import assert_refused
+from test_gate_live import eventually, gone
 
 SCRIPT = Path(__file__).parent.parent / "revisions.py"
 
@@ -124,9 +127,53 @@ def test_bad_usage_is_refused_before_any_build(repository, words, message):
     assert_refused(regress(repository, *words), message)
 
 
-def test_outside_engines_bring_their_extras():
-    spec = importlib.util.spec_from_file_location("revisions", SCRIPT)
+def script(path):
+    spec = importlib.util.spec_from_file_location("revisions", path)
     spec.loader.exec_module(revisions := importlib.util.module_from_spec(spec))
+    return revisions
+
+
+@pytest.mark.parametrize("flags", [["--depth", "1"], ["--single-branch"]], ids=["shallow", "single-branch"])
+@pytest.mark.parametrize("revision", ["main", "origin/main", "main~1", "v1", "HEAD~1"])
+def test_the_advice_for_a_partial_clone_works(repository, flags, revision):
+    git(repository, "branch", "-M", "main")
+    git(repository, "switch", "-c", "feature")
+    git(repository, "commit", "--allow-empty", "-m", "on the branch")
+    git(repository, "switch", "main")
+    git(repository, "commit", "--allow-empty", "-m", "on main")
+    git(repository, "tag", "-a", "v1", "-m", "a release")
+    clone = repository.with_name("clone")
+    git(repository, "clone", *flags, "--branch", "feature", repository.as_uri(), clone)
+    wanted = script(repository / "revisions.py").commit_of(revision.removeprefix("origin/"))
+
+    revisions = script(clone / "revisions.py")
+    if (revision, flags) != ("HEAD~1", ["--single-branch"]):  # which it has
+        with pytest.raises(revisions.Refusal) as refused:
+            revisions.commit_of(revision)
+        (advice,) = re.findall("`(.*?)`", str(refused.value))
+        subprocess.run(advice, shell=True, cwd=clone, check=True, capture_output=True)
+    assert revisions.commit_of(revision) == wanted
+
+
+def test_a_build_that_is_ended_leaves_no_process_or_copy(repository):
+    note, cache, number = repository.with_name("pid"), repository.with_name("cache"), signal.SIGHUP
+    hangs = f"import os, time\nopen({str(note)!r}, 'w').write(str(os.getpid()))\ntime.sleep(600)"
+    (repository / "backend.py").write_text(hangs)
+    git(repository, "commit", "-am", "hangs")
+    with subprocess.Popen(
+        [sys.executable, repository / "revisions.py", "HEAD"],
+        env=os.environ | {"GRADRACE_CACHE_DIR": str(cache)},
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # the tests may run under nohup
+    ) as process:
+        assert eventually(lambda: note.exists() and note.read_text())
+        process.send_signal(number)
+    assert process.returncode == 128 + number
+    assert eventually(lambda: gone(int(note.read_text())))
+    assert not (cache / "regress" / "scratch").exists()
+
+
+def test_outside_engines_bring_their_extras():
+    revisions = script(SCRIPT)
     engines = revisions.read_arguments(["main", "--engines=rust-tuned, JAX_jit,torch-compile,numba-mine.py,all"])[2]
     project = {"optional-dependencies": {name: [] for name in ("jax", "torch", "numba", "all")}}
     assert revisions.extras(project, engines) == ["jax", "torch"]
