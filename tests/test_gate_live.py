@@ -45,6 +45,8 @@ def test_a_pair_measures_each_cell_and_keeps_its_samples(tmp_path):
         assert min(base["eval_s"] + head["compile_s"]) > 0
         assert head["peak_rss_bytes"] > 10**7
         assert cell["verdict"] == "inconclusive"
+    assert done.stdout.startswith("## gradrace: the gate is undecided on 4 of 4 cells")
+    assert "- c on random, 100 ops, loop: undecided in run time" in done.stdout
     assert done.stdout == (tmp_path / "out" / "gate.md").read_text()
     assert "| a\\|b on random, 100 ops, batch | inconclusive |" in done.stdout
     assert_refused(gate(tmp_path, "c")[0], "gate.json exists", "--overwrite")
@@ -76,6 +78,13 @@ def test_a_head_that_stops_working_fails_and_one_that_starts_does_not(tmp_path, 
         (status, "ok", "fixed"),
         (status, status, "skipped"),
     ]
+
+
+def test_a_gate_in_which_nothing_works_fails(tmp_path):
+    done, _ = gate(tmp_path, engine_file(tmp_path, "bad", "raise KeyError('oops')"))
+    assert (done.returncode, done.stdout.splitlines()[0]) == (2, "## gradrace: the gate fails, as it judged no cell")
+    assert "oops" in done.stderr
+    assert json.loads((tmp_path / "out" / "gate.json").read_text())["passes"] is False
 
 
 def test_an_engine_that_head_lacks_is_missing_and_one_that_both_lack_is_refused(tmp_path):
@@ -113,15 +122,21 @@ def test_a_head_that_hangs_fails_and_leaves_no_process(tmp_path):
     assert eventually(lambda: all(gone(int(pid)) for pid in note.read_text().split()))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_gate_that_is_ended_leaves_no_process(tmp_path, number):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT])
+def test_a_gate_that_is_ended_leaves_no_process_or_folder(tmp_path, number):
     engine, note = hanging(tmp_path)
-    with subprocess.Popen([*COMMAND, *QUICK, "--engines", f"rust:{engine}"], stderr=subprocess.PIPE) as process:
+    (scratch := tmp_path / "scratch").mkdir()
+    with subprocess.Popen(
+        [*COMMAND, *QUICK, "--engines", f"rust:{engine}"],
+        env=os.environ | {"TMPDIR": str(scratch)},
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # the tests may run under nohup
+    ) as process:
         assert eventually(lambda: note.exists() and note.read_text())
         family = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(number)
         assert process.communicate()[1] == b""
-    assert len(family) == 3
+    assert (process.returncode, len(family), list(scratch.iterdir())) == (128 + number, 3, [])
     assert eventually(lambda: all(gone(member.pid) for member in family))
 
 
@@ -133,6 +148,13 @@ def test_each_side_runs_in_its_own_environment(tmp_path):
     picky = engine_file(tmp_path, "picky", "assert not sys.prefix.endswith('other')")
     _, (cell,) = gate(tmp_path, picky, "--head-python", tmp_path / "other" / "bin" / "python")
     assert (cell["base"]["status"], cell["head"]["status"]) == ("ok", "crashed")
+
+
+def test_two_environments_that_pythonpath_makes_one_are_refused(tmp_path, capsys, monkeypatch):
+    (other := tmp_path / "python").write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+    other.chmod(0o755)
+    monkeypatch.setenv("PYTHONPATH", str(Path(gr.__file__).parent.parent))
+    assert "PYTHONPATH makes both sides" in refusal(capsys, *QUICK, "--base-python", other)
 
 
 def test_a_users_function_is_gated_with_its_data(tmp_path):

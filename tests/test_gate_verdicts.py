@@ -1,6 +1,7 @@
 """The gate's judgement, on recorded and on simulated samples."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ from racing import refusal
 
 from gradrace import results
 from gradrace.cli import main
+from gradrace.files import locked
 from gradrace.gate import output
 from gradrace.gate.evidence import Evidence, Sample, Side
-from gradrace.gate.verdicts import LOOKS, judge
+from gradrace.gate.verdicts import LOOKS, judge, needs_total
 from gradrace.results import Cell, Key, Results
 
 KEY = Key("graph", "random", 10_000, "c", "loop", "float64", 1)
@@ -111,6 +113,42 @@ def test_a_verdict_follows_from_its_interval_and_swapping_sides_inverts_the_rati
     assert swapped.ratio * change.ratio == pytest.approx(1)
 
 
+def with_totals(cell, ratios):
+    """As a live gate would take its pairs, of which only some measure the total."""
+    taken = Evidence(KEY, cell.evals)
+    for base, head, ratio in zip(cell.base.samples, cell.head.samples, ratios, strict=True):
+        total_s = 0.3 if needs_total(taken, 0.05) else None
+        taken.base.samples.append(replace(base, total_s=total_s))
+        taken.head.samples.append(replace(head, total_s=total_s and total_s * ratio))
+    return taken
+
+
+@pytest.mark.parametrize(
+    ("ratios", "measured", "verdict"),
+    [
+        ([1.01] * 5, 1, "same"),
+        ([1.09, 1, 1, 1, 1], 4, "same"),
+        ([3, 1, 1, 1, 1], 5, "inconclusive"),
+        ([1.08, 1.081, 1.079, 1.08, 1.082], 5, "slower"),
+        ([0.5, 0.51, 0.5, 0.49, 0.5], 5, "faster"),
+    ],
+)
+def test_the_total_is_measured_for_as_long_as_it_is_in_doubt(ratios, measured, verdict):
+    steady = [Sample([0.01], [3e-5] * 40, 5 * 10**7)] * 5
+    cell = with_totals(Evidence(KEY, 10_000, Side(samples=steady), Side(samples=steady)), ratios)
+    assert (sum(bool(sample.total_s) for sample in cell.head.samples), judge(cell, 0.05, 1).verdict) == (
+        measured,
+        verdict,
+    )
+
+
+def test_a_stall_among_the_slices_has_the_total_measured_again():
+    steady = Sample([0.01], [3e-5] * 40, 5 * 10**7, total_s=0.31)
+    stalled = replace(steady, eval_s=[3e-5] * 39 + [1e-3], total_s=None)
+    cell = Evidence(KEY, 10_000, Side(samples=[steady, replace(steady, total_s=None)]), Side(samples=[steady, stalled]))
+    assert needs_total(cell, 0.05)
+
+
 def stored(folder, *cells, cpu="one"):
     folder.mkdir()
     results.save(Results(machine={"cpu": cpu, "commit": folder.name}, cells=list(cells)), folder)
@@ -151,3 +189,54 @@ def test_compare_fails_on_a_missing_cell_and_refuses_what_it_cannot_read(tmp_pat
     assert "no cell in common" in refusal(capsys, "compare", one, stored(tmp_path / "c", cell(size=7)))
     (tmp_path / "newer.json").write_text('{"format": 2, "cells": []}')
     assert "format 2" in refusal(capsys, "compare", one, tmp_path / "newer.json")
+
+
+def test_compare_names_what_it_did_not_judge_and_fails_on_that_if_strict(tmp_path, capsys):
+    runs = [
+        stored(tmp_path / name, cell(), cell(run, processes=1, engine="rust")) for name, run in (("a", 1), ("b", 21))
+    ]
+    assert main(["compare", *runs]) == 0
+    printed = capsys.readouterr().out
+    assert "the gate is undecided on 1 of 2 cells" in printed
+    assert "- rust on random, 10,000 ops, loop: undecided" in printed
+    assert main(["compare", *runs, "--strict"]) == 1
+    assert "the gate fails" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("status", "code"), [("timeout", 2), ("unavailable", 2), ("wrong", 1), ("crashed", 1)])
+def test_compare_fails_where_nothing_works(tmp_path, capsys, status, code):
+    runs = stored(tmp_path / "a", cell(status="timeout")), stored(tmp_path / "b", cell(status=status))
+    assert main(["compare", *runs]) == code
+    assert "the gate fails" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("points", [{}, {"points": [1] + [333] * 30}], ids=["without points", "with points"])
+@pytest.mark.parametrize("delays", [{0: 0.5}, {7: 0.2, 17: 0.2, 27: 0.2}], ids=["stall", "pauses"])
+def test_compare_counts_what_a_median_would_hide(tmp_path, capsys, points, delays):
+    def run(name, delays):
+        times = [1e-4 + delays.get(k, 0) / (333 if k else 1) for k in range(31)]
+        return stored(tmp_path / name, cell(samples=[{"compile_s": 0.01, "evals": 9991, "eval_s": times} | points] * 5))
+
+    assert main(["compare", run("a", {}), run("b", delays)]) == 1
+    assert f"total time rose from 1.01 s to {1.01 + sum(delays.values()):.2f} s" in capsys.readouterr().out
+
+
+def test_compare_counts_each_compile_of_a_stream(tmp_path):
+    def run(name, compile_s):
+        sample = {"compile_s": compile_s, "eval_s": [1e-4] * 9, "graphs_per_s": 1 / (compile_s + 20 * 1e-4)}
+        return stored(tmp_path / name, cell(kind="stream", evals=20_000, evals_per_graph=20, samples=[sample] * 5))
+
+    assert main(["compare", run("a", 0.001), run("b", 0.002)]) == 1
+
+
+@pytest.mark.parametrize("name", ["gate.md", "gate.json"])
+def test_only_what_a_gate_wrote_is_replaced(tmp_path, capsys, name):
+    run, out = stored(tmp_path / "a", cell()), tmp_path / "out"
+    command = ["compare", run, run, "--out", str(out), "--overwrite"]
+    assert main(command) == main(command) == 0
+    with locked(out, wait=False):
+        assert "another run" in refusal(capsys, *command)
+    for mine in ((out / name).read_text() + "My notes.", '{"format": 1}'):
+        (out / name).write_text(mine)
+        assert f"{name} would be replaced" in refusal(capsys, *command)
+        assert (out / name).read_text() == mine

@@ -16,5 +16,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     cells = stored.evidence(results.load(args.base), results.load(args.head))
-    gating.prepare(args)
-    return gating.conclude(cells, args)
+    return gating.judge(lambda: cells, args)

@@ -1,23 +1,23 @@
 """What `gradrace regress` and `gradrace compare` share: the flags that judge, and the ending."""
 
 import argparse
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gradrace.cli.flags import Flags
 from gradrace.cli.printing import say
 from gradrace.cli.values import positive
 from gradrace.errors import InputError
-from gradrace.gate import output
+from gradrace.gate import folder, output
 from gradrace.gate.evidence import Evidence
 from gradrace.gate.plan import Plan
-from gradrace.race import folder as run_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = f"the least change that counts, as a fraction (default: {Plan.threshold})"
     Flags(parser).add("--threshold", "F", _fraction, about, default=Plan.threshold)
-    parser.add_argument("--strict", action="store_true", help="fail on an inconclusive cell too")
+    parser.add_argument("--strict", action="store_true", help="fail on an undecided cell too")
     parser.add_argument("--out", metavar="DIR", type=Path, help="keep samples and verdicts in gate.json and gate.md")
     parser.add_argument("--overwrite", action="store_true", help="replace those files")
 
@@ -29,20 +29,15 @@ def _fraction(text: str) -> float:
     return number
 
 
-def prepare(args: argparse.Namespace) -> None:
-    """Refuses a bad --out before the work."""
-    if args.out:
-        if not args.overwrite:
-            run_folder.refuse_to_overwrite(args.out, output.FILES, "--overwrite")
-        run_folder.make(args.out)
-
-
-def conclude(cells: Sequence[Evidence], args: argparse.Namespace) -> int:
-    gate = output.Judged.of(cells, args.threshold, args.strict)
-    say(output.markdown(gate), end="")
-    if args.out:
-        output.write(gate, args.out)
-    if gate.passes and all(verdict.verdict in ("skipped", "new") for _, verdict in gate.cells):
+def judge(evidence: Callable[[], Sequence[Evidence]], args: argparse.Namespace) -> int:
+    """A bad --out is refused before the evidence is gathered."""
+    with folder.held(args.out, args.overwrite) if args.out else contextlib.nullcontext():
+        cells = evidence()
+        gate = output.Judged.of(cells, args.threshold, args.strict)
+        say(output.markdown(gate), end="")
+        if args.out:
+            folder.write(gate, args.out)
+    if gate.judged_none:
         first = cells[0]
         raise InputError(f"no cell works on both sides: {first.key.engine}: {first.base.reason or first.base.status}")
     return 0 if gate.passes else 1

@@ -20,6 +20,8 @@ from gradrace.gate.plan import Plan
 from gradrace.race import kinds, own
 from gradrace.user_text import as_name
 
+_ENDINGS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     def listed(values: Any) -> str:
@@ -50,15 +52,22 @@ def _python(text: str) -> str:
     place = os.path.expanduser(text)
     if not (found := shutil.which(os.path.join(place, "bin", "python") if os.path.isdir(place) else place)):
         raise InputError(f"there is no Python at {text!r}")
+    _home(found)
+    return os.path.abspath(found)
+
+
+def _home(python: str) -> str:
+    """The folder from which an interpreter imports gradrace."""
     try:
-        probe = [found, "-P", "-c", "import gradrace; print(gradrace.compile.__name__)"]
+        probe = [python, "-P", "-c", "import gradrace; gradrace.compile; print('\\nfrom', gradrace.__path__[0])"]
         done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise InputError(f"{text} does not run: {error}") from None
-    if done.stdout.split()[-1:] != ["compile"]:
+        raise InputError(f"{python} does not run: {error}") from None
+    _, answered, package = done.stdout.rpartition("\nfrom ")
+    if not answered:
         why = done.stderr.strip().splitlines() or ["it is no Python of 3.11 or later"]
-        raise InputError(f"{text} cannot import gradrace: {why[-1]}")
-    return os.path.abspath(found)
+        raise InputError(f"{python} cannot import gradrace: {why[-1]}")
+    return os.path.realpath(os.path.dirname(package))
 
 
 def _engines(text: str) -> tuple[str, str]:
@@ -85,6 +94,23 @@ def run(args: argparse.Namespace) -> int:
     plan = Plan(**given)
     if not any(map(own.is_own, plan.scenarios)):
         refuse_own_settings(args)
-    gating.prepare(args)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the workers are ended
-    return gating.conclude(live.measure(plan, started, lambda line: print(line, file=sys.stderr)), args)
+    _refuse_one_gradrace_for_both(plan)
+    for number in _ENDINGS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as `nohup` leaves SIGHUP
+            signal.signal(number, _unwind)
+    return gating.judge(lambda: live.measure(plan, started, lambda line: print(line, file=sys.stderr)), args)
+
+
+def _refuse_one_gradrace_for_both(plan: Plan) -> None:
+    """Two environments that PYTHONPATH gives the same gradrace would always seem the same."""
+    if plan.base_python != plan.head_python and (path := os.environ.get("PYTHONPATH")):
+        homes = {_home(plan.base_python), _home(plan.head_python)}
+        if len(homes) == 1 and homes <= set(map(os.path.realpath, path.split(os.pathsep))):
+            raise InputError(f"PYTHONPATH makes both sides import the gradrace in {homes.pop()}: unset it")
+
+
+def _unwind(number: int, _frame: object) -> None:
+    """Ends the workers and removes their folders. A closing terminal sends SIGHUP twice, which must not stop that."""
+    for ending in _ENDINGS:
+        signal.signal(ending, signal.SIG_IGN)
+    sys.exit(128 + number)

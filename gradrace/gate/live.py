@@ -21,6 +21,8 @@ from gradrace.results import Cell
 SIDES = ("base", "head")
 MOST_POINTS = 4096  # in a slice
 SUSPECT_TURNS = 4  # pairs of a cell that looks worse, for each pair of another
+#: A pair that measures the total may take this part of its cell's share of the budget, within these seconds.
+TOTAL_SHARE, TOTAL_S = 1 / 6, (1.5, 20.0)
 CLOSING_S = 1.5  # of the budget, kept for judging and printing
 
 
@@ -30,11 +32,12 @@ def measure(plan: Plan, started: float, tell: Callable[[str], None]) -> list[Evi
     with tempfile.TemporaryDirectory(prefix="gradrace-") as folder:
         cells = list(contests(plan, Path(folder)))
         turns = dict.fromkeys(range(len(cells)), 0.0)  # of each open cell: the lowest plays next
+        total_s = min(max(TOTAL_SHARE * plan.budget / len(cells), TOTAL_S[0]), TOTAL_S[1])
         while turns:
             cell = cells[k := min(turns, key=turns.__getitem__)]
             n = len(cell.evidence.head.samples)
             if n == 0 or monotonic() + cell.pair_s < deadline:
-                _play(plan, cell)
+                _play(plan, cell, total_s if verdicts.needs_total(cell.evidence, plan.threshold) else None)
             verdict = verdicts.judge(cell.evidence, plan.threshold, len(cells))
             stopped = len(cell.evidence.head.samples) == n or n + 1 == verdicts.LOOKS[-1]
             turns[k] += 1 / SUSPECT_TURNS if n + 1 >= verdicts.FEWEST_PROCESSES and verdict.suspect else 1
@@ -44,14 +47,14 @@ def measure(plan: Plan, started: float, tell: Callable[[str], None]) -> list[Evi
     return [cell.evidence for cell in cells]
 
 
-def _play(plan: Plan, cell: Contest) -> None:
+def _play(plan: Plan, cell: Contest, total_s: float | None) -> None:
     """One more pair. It adds a sample to each side, or else sets the status of one that is at fault."""
     evidence, start = cell.evidence, monotonic()
     try:
         with _pair(plan, cell) as pair:
-            cold = pair.both("compile")
+            pair.compile()
             cell.n = cell.n or pair.points_in_a_slice(evidence.key.mode == "batch", MOST_POINTS)
-            samples, checks = pair.measure(cold, cell.n)
+            samples = pair.measure(cell.n, evidence.evals, total_s)
     except Failure as failure:
         _record_failure(plan, cell, failure)
         if not evidence.head.samples:
@@ -61,8 +64,8 @@ def _play(plan: Plan, cell: Contest) -> None:
         return
     cell.pair_s = monotonic() - start
     sides = (evidence.base, evidence.head)
-    for side, results in zip(sides, checks, strict=True):
-        _record_accuracy(cell, side, results)
+    for side, worker in zip(sides, (pair.base, pair.head), strict=True):
+        _record_accuracy(cell, side, worker.checks)
     if "wrong" not in (side.status for side in sides):
         for side, sample in zip(sides, samples, strict=True):
             side.samples.append(sample)
@@ -74,7 +77,8 @@ def _check_alone(plan: Plan, cell: Contest, side: str) -> None:
         with _worker(plan, cell, side) as worker:
             worker.ask("warm_up", *_arguments(cell, side))
             worker.ask("compile")
-            _record_accuracy(cell, getattr(cell.evidence, side), worker.ask("check", LEAST_BATCH))
+            worker.ask("check", LEAST_BATCH)
+            _record_accuracy(cell, getattr(cell.evidence, side), worker.checks)
     except Failure as failure:
         _record_failure(plan, cell, failure)
 
@@ -111,4 +115,7 @@ def _record_failure(plan: Plan, cell: Contest, failure: Failure) -> None:
         python = getattr(plan, f"{failure.side}_python")
         raise InputError(f"--{failure.side}-python {python} cannot import gradrace: {failure.reason}")
     side = getattr(cell.evidence, failure.side)
-    side.status, side.reason = failure.status, anonymous(failure.reason)
+    if failure.checks:
+        _record_accuracy(cell, side, failure.checks)
+    if side.status != "wrong":
+        side.status, side.reason = failure.status, anonymous(failure.reason)

@@ -4,19 +4,18 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from gradrace import machine
-from gradrace.files import write_atomically
 from gradrace.gate.evidence import Evidence, Side
-from gradrace.gate.verdicts import MEASURES, RISK, Change, Verdict, judge
+from gradrace.gate.verdicts import MEASURES, RISK, UNDECIDED, UNJUDGED, Change, Verdict, judge
 from gradrace.report import text, units
 from gradrace.results import Key
 
 FORMAT = 1
-FILES = ("gate.json", "gate.md")
+HEADING = "## gradrace: the gate "
+LEGEND = f"Changes are from base to head. The intervals in brackets hold together with {1 - RISK:.0%} confidence."
 
-_NOUNS = {"run": "run time", "compile": "compile time", "memory": "peak memory"}
+_NOUNS = {"run": "run time", "compile": "compile time", "total": "total time", "memory": "peak memory"}
 
 
 @dataclass(frozen=True)
@@ -30,44 +29,69 @@ class Judged:
         return cls(threshold, strict, [(cell, judge(cell, threshold, len(cells))) for cell in cells])
 
     @property
+    def judged_none(self) -> bool:
+        return all(verdict.verdict in UNJUDGED for _, verdict in self.cells)
+
+    @property
     def passes(self) -> bool:
-        return not any(verdict.fails(self.strict) for _, verdict in self.cells)
+        """Whether it exits with 0, which it may do with cells undecided."""
+        return not self.judged_none and not any(verdict.fails(self.strict) for _, verdict in self.cells)
 
 
 def markdown(gate: Judged) -> str:
     counts = Counter(verdict.verdict for _, verdict in gate.cells)
     tally = ", ".join(f"{n} {name}" for name, n in counts.most_common())
-    lines = [f"## gradrace: the gate {'passes' if gate.passes else 'fails'}", ""]
+    lines = [HEADING + _outcome(gate), ""]
     lines += [f"{text.counted(len(gate.cells), 'cell')} at a threshold of {100 * gate.threshold:g}%: {tally}.", ""]
     cells = sorted(gate.cells, key=lambda cell: not cell[1].fails(gate.strict))
     if findings := [f"- {_name(cell.key)}: {line}" for cell, verdict in cells for line in _findings(cell, verdict)]:
         lines += [*findings, ""]
-    for why in dict.fromkeys(cell.untimed for cell, verdict in cells if cell.untimed and verdict.changes):
+    untimed = [cell.untimed for cell, verdict in cells if verdict.changes or verdict.verdict == "correct"]
+    for why in dict.fromkeys(filter(None, untimed)):
         lines += [f"Times are not judged where {_escaped(why)}: only correctness is, and memory by its ratio.", ""]
 
-    lines += ["| Cell | Verdict | Run | Compile | Memory | Processes |", "| --- | --- | --- | --- | --- | ---: |"]
+    if short := [cell for cell, verdict in cells if "total" in verdict.changes and _fewest_evals(cell) < cell.evals]:
+        names = "; ".join(f"{_name(cell.key)} ({_fewest_evals(cell):,} of {cell.evals:,})" for cell in short)
+        lines += [f"A total is an estimate, and misses any later stall, where time ran out for its evals: {names}.", ""]
+
+    lines += ["| Cell | Verdict | Run | Compile | Total | Memory | Processes |", "|" + " --- |" * 6 + " ---: |"]
     for cell, verdict in cells:
         word = f"**{verdict.verdict}**" if verdict.fails(gate.strict) else verdict.verdict
         changes = [_figures(verdict.changes.get(measure)) for measure in MEASURES]
         processes = min(len(cell.base.samples), len(cell.head.samples)) if verdict.changes else units.MISSING
         lines.append(f"| {_name(cell.key)} | {word} | {' | '.join(changes)} | {processes} |")
-    legend = f"Changes are from base to head. The intervals in brackets hold together with {1 - RISK:.0%} confidence."
-    return "\n".join([*lines, "", legend, ""])
+    return "\n".join([*lines, "", LEGEND, ""])
 
 
-def write(gate: Judged, folder: Path) -> None:
+def document(gate: Judged) -> str:
     cells = []
     for cell, verdict in gate.cells:
         evidence = asdict(cell)
         cells.append(evidence.pop("key")._asdict() | asdict(verdict) | evidence)
     settings = {"threshold": gate.threshold, "strict": gate.strict, "passes": gate.passes}
-    document = {"format": FORMAT, "machine": machine.describe(), **settings, "cells": cells}
-    write_atomically(folder / FILES[0], json.dumps(document, allow_nan=False) + "\n")
-    write_atomically(folder / FILES[1], markdown(gate))
+    whole = {"format": FORMAT, "machine": machine.describe(), **settings, "cells": cells}
+    return json.dumps(whole, allow_nan=False) + "\n"
+
+
+def _outcome(gate: Judged) -> str:
+    if not gate.passes:
+        return "fails, as it judged no cell" if gate.judged_none else "fails"
+    if undecided := sum(verdict.verdict in UNDECIDED for _, verdict in gate.cells):
+        return f"is undecided on {undecided} of {text.counted(len(gate.cells), 'cell')}"
+    return "passes"
+
+
+def _fewest_evals(cell: Evidence) -> int:
+    return min((s.evals for side in (cell.base, cell.head) for s in side.samples if s.evals), default=cell.evals)
 
 
 def _findings(cell: Evidence, verdict: Verdict) -> Iterator[str]:
-    if not verdict.changes and verdict.verdict != "correct":
+    if verdict.verdict == "correct":
+        yield "undecided, as its times were not judged"
+    elif verdict.verdict == "inconclusive":
+        unclear = [_NOUNS[measure] for measure, change in verdict.changes.items() if change.verdict == "inconclusive"]
+        yield f"undecided in {', '.join(unclear)} (raise {'--budget' if cell.paired else '--repeats'})"
+    elif not verdict.changes:
         yield f"base is {_status(cell.base)}, and head is {_status(cell.head)}"
     for measure, change in verdict.changes.items():
         if change.verdict in ("slower", "faster"):

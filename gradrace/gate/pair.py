@@ -9,6 +9,7 @@ from typing import Any
 
 from gradrace.gate.evidence import Sample
 from gradrace.gate.worker import Worker
+from gradrace.race import score
 from gradrace.race.worker import cores
 
 SLICE_S = 0.004
@@ -29,6 +30,11 @@ class Pair:
 
     def __init__(self, base: Worker, head: Worker, head_first: bool) -> None:
         self.base, self.head, self.head_first = base, head, head_first
+        #: Of base and of head: the seconds of each compile, with what its first call took over its second.
+        self._compiles: list[tuple[float, ...]] = []
+        #: For each side's latest compile, its seconds with the first call, then the points and seconds of each since.
+        self._ready_s: list[float] = []
+        self._calls: list[list[tuple[int, float]]] = []
 
     def start(self, arguments: Sequence[Sequence[Any]], threads: int) -> str | None:
         """`arguments` are those of each side's Player. Returns the name that head's engine gives itself."""
@@ -51,39 +57,67 @@ class Pair:
             answers[worker] = worker.ask(*request)
         return answers[self.base], answers[self.head]
 
+    def compile(self) -> None:
+        compiled, again = self.both("compile"), self.both("again")
+        self._ready_s, self._calls = [sum(seconds) for seconds in compiled], [[call] for call in again]
+        sides = zip(compiled, again, strict=True)
+        self._compiles.append(tuple(call + max(0.0, first - second) for (call, first), (_, second) in sides))
+
     def points_in_a_slice(self, batched: bool, most: int) -> int:
         """As many as take the slower side a few milliseconds."""
         n = LEAST_BATCH if batched else 1
         while n < most:
-            self.both("run", n)  # a compiler may do its work again for each size of batch
-            if (seconds := max(self.both("run", n))) > SLICE_S / 2:
+            # Either try may stall, and a compiler may do its work again for each size of batch.
+            if (seconds := min(max(self._run(n)) for _ in range(2))) > SLICE_S / 2:
                 break
             n = min(most, n * min(8, math.ceil(SLICE_S / seconds)))
         return n
 
-    def measure(self, cold: tuple[float, float], n: int) -> tuple[list[Sample], tuple[Any, Any]]:
-        """Each side's sample, and its results at the check points. `cold` is the first compile's seconds."""
-        compiles, n_compiles = [cold], COMPILES if sum(cold) < QUICK_COMPILE_S else 1
+    def measure(self, n: int, evals: int, total_s: float | None) -> list[Sample]:
+        """Each side's sample, after the first compile. With `total_s`, that goes on to its evals for up to so long."""
+        n_compiles = COMPILES if sum(self._compiles[0]) < QUICK_COMPILE_S else 1
         timed = max(1, min(n_compiles, 2 * ROUNDS * n // LEAST_POINTS))
-        self.both("run", n)
+        self._run(n)
         end = monotonic() + ROUNDS_S
         slices = self._rounds(ROUNDS // timed, end, n)
-        checks, peaks = self.both("check", n), self.both("peak")
-        while len(compiles) < n_compiles and monotonic() < end:
-            compiles.append(self.both("compile"))
-            if len(compiles) <= timed:
+        paused = monotonic()
+        totals = self._totals(n, evals, paused + total_s) if total_s else [(None, None)] * 2
+        end += monotonic() - paused
+        self.both("check", n)
+        peaks = self.both("peak")
+        while len(self._compiles) < n_compiles and monotonic() < end:
+            self.compile()
+            if len(self._compiles) <= timed:
                 slices += self._rounds(ROUNDS // timed, end, n)
         return [
-            Sample([turn[side] for turn in compiles], [turn[side] / n for turn in slices], peaks[side])
-            for side in (0, 1)
-        ], checks
+            Sample([turn[k] for turn in self._compiles], [turn[k] / n for turn in slices], peaks[k], *totals[k])
+            for k in (0, 1)
+        ]
+
+    def _run(self, n: int) -> tuple[float, float]:
+        turn = self.both("run", n)
+        for calls, seconds in zip(self._calls, turn, strict=True):
+            calls.append((n, seconds))
+        return turn
 
     def _rounds(self, most: int, end: float, n: int) -> list[tuple[float, float]]:
         """At least one. A round is two slices for each side."""
         turns: list[tuple[float, float]] = []
         while not turns or (len(turns) < 2 * most and monotonic() < end):
-            turns += [self.both("run", n), self.both("run", n)]
+            turns += [self._run(n), self._run(n)]
         return turns
+
+    def _totals(self, n: int, evals: int, end: float) -> list[tuple[float, int]]:
+        """Each side's total for the latest compile, from every call since, and the evals that those made."""
+        made = min(sum(points for points, _ in calls) for calls in self._calls)
+        while made < evals and monotonic() < end:
+            self._run(n)
+            made += n
+        totals = []
+        for ready_s, calls in zip(self._ready_s, self._calls, strict=True):
+            points, eval_s = [k for k, _ in calls], [seconds / k for k, seconds in calls]
+            totals.append((score.of_calls(ready_s, points, eval_s, score.stall(points, eval_s)).total(evals), made))
+        return totals
 
     def _be_patient(self) -> None:
         limits = self.head.limits

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import resource
+import runpy
 import signal
 import sys
 import traceback
@@ -46,11 +47,17 @@ class Player:
         self.settings: dict[str, Any] = {"engine": engine, "dtype": dtype, "threads": threads}
         self.work = dict(np.load(work))
         self.dealt = self.compiles = 0
+        #: Results that the next answer takes along: a check point's number, the value and the gradient.
+        self.found: list[tuple[int, float, list[float]]] = []
+        runpy.run_path(str(Path(__file__).parent.with_name("neighbours.py")))["put_first"](engine)
 
     def warm_up(self) -> str | None:
-        """Pays for imports and `setup()` on a graph of one op. Returns the `NAME` of an engine that is a file."""
+        """Pays for imports and `setup()` on a graph of one op. Returns the `NAME` of an engine that is a file.
+
+        It makes no call: what an engine does on its first is in its score.
+        """
         try:
-            self.gr.compile(self.gr.trace(lambda x: x[0] * x[1], 2), **self.settings)([1.0, 2.0])
+            self.gr.compile(self.gr.trace(lambda x: x[0] * x[1], 2), **self.settings)
         except Exception as error:  # it may still take the cell's graph, and else will fail again there
             if str(error).startswith("unknown engine"):
                 raise LookupError(error) from None
@@ -62,31 +69,39 @@ class Player:
             if os.path.exists(f"/proc/self/task/{thread}"):
                 os.sched_setaffinity(int(thread), cores)
 
-    def compile(self) -> float:
-        """Seconds to compile, with what the first call takes over the second."""
+    def compile(self) -> tuple[float, float]:
+        """Seconds to compile, and for the first call. After the first compile, that is at a check point."""
         self.f = None
         graph = self._graph()
         watch = Stopwatch()
         self.f = self.gr.compile(graph, **self.settings)
         call_s = watch.seconds()
-        first_s, second_s = (self.run(FIRST_ROWS if self.batched else 1) for _ in range(2))
-        return call_s + max(0.0, first_s - second_s)
+
+        rows = self._first_rows().copy()
+        rows[0] = self.work["checks"][0] if self.compiles == 1 else self.work["rows"][-1]
+        first_s, values, grads = self._evaluate(rows)
+        if self.compiles == 1:
+            self.found.append((0, float(values[0]), grads[0].tolist()))
+        return call_s, first_s
+
+    def again(self) -> tuple[int, float]:
+        """The points and seconds of a second call like the first. It is asked apart, as it may never end."""
+        rows = self._first_rows()
+        return len(rows), self._evaluate(rows)[0]
 
     def run(self, n: int) -> float:
         """Seconds for the next `n` points, which are the same as the other side's."""
         self.dealt += n
         return self._evaluate(self.work["rows"].take(range(self.dealt - n, self.dealt), axis=0, mode="wrap"))[0]
 
-    def check(self, n: int) -> list[tuple[int, float, list[float]]]:
-        """The first compile's results at each check point. In a batch it sits in the first, a middle and last row."""
-        found = []
+    def check(self, n: int) -> None:
+        """Finds the first compile's results at each check point: in a batch, in the first, a middle and last row."""
         for k, point in enumerate(self.work["checks"]):
             rows = self.work["rows"].take(range(n if self.batched else 1), axis=0, mode="wrap")
             places = [0, n // 2 | 1, n - 1] if self.batched else [0]
             rows[places] = point
             _, values, grads = self._evaluate(rows)
-            found += [(k, float(values[i]), grads[i].tolist()) for i in places]
-        return found
+            self.found += [(k, float(values[i]), grads[i].tolist()) for i in places]
 
     def peak(self) -> int:
         """Resident bytes of this process or of its largest child. On Linux `ru_maxrss` starts at the parent's."""
@@ -94,6 +109,10 @@ class Player:
         if sys.platform == "linux" and (mark := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())):
             return 1024 * max(int(mark[1]), child)
         return max(own, child)
+
+    def _first_rows(self) -> Any:
+        """A batch that is a Python loop gets one, as its result would be lost if the next row hung."""
+        return self.work["rows"][: FIRST_ROWS if self.batched and getattr(self.f, "native_batch", True) else 1]
 
     def _graph(self) -> Any:
         """The cell's graph. After the first, its inputs are numbered anew each time, so that no cache has seen it."""
@@ -159,6 +178,8 @@ def main() -> None:
             answer: dict[str, Any] = {"result": getattr(player, name)(*arguments)}
         except BaseException as error:
             answer = failure(error, player)
+        if player and player.found:
+            answer["checks"], player.found = player.found, []
         print(json.dumps(answer), file=answers, flush=True)
     os._exit(0)
 

@@ -1,9 +1,11 @@
 """The evidence in two finished runs. Their processes did not take turns, so it tells far less than a live gate."""
 
+import statistics
 from typing import Any
 
 from gradrace.errors import InputError
 from gradrace.gate.evidence import Evidence, Sample, Side
+from gradrace.race import score
 from gradrace.results import Cell, Results
 
 FEWEST_PROCESSES = 5
@@ -41,13 +43,38 @@ def _side(cell: Cell | None) -> Side:
         return Side("missing")
     samples = []
     for process in cell.samples:
-        if isinstance(process, dict):
-            compile_s, eval_s = _times([process.get("compile_s")]), _times(process.get("eval_s"))
-            if cell.epochs:
-                eval_s = [time * cell.epochs / cell.evals for time in _times(process.get("epoch_s"))]
-            if compile_s and eval_s:
-                samples.append(Sample(compile_s, eval_s, cell.peak_rss_bytes))
+        if isinstance(process, dict) and (found := _score(cell, process)) and found.eval_s > 0:
+            made = process["evals"] if _is_count(process.get("evals")) else None
+            samples.append(
+                Sample([found.compile_s], [found.eval_s], cell.peak_rss_bytes, found.total(cell.evals), made)
+            )
     return Side(cell.status, cell.reason, samples or [Sample([], [], cell.peak_rss_bytes)])
+
+
+def _score(cell: Cell, process: dict[str, Any]) -> score.Score | None:
+    """From the process's samples, so that runs whose figures were medians are judged by their real time too."""
+    compile_s, times = process.get("compile_s"), _times(process.get("epoch_s" if cell.epochs else "eval_s"))
+    if not (_times([compile_s]) and times):
+        return None
+    if cell.epochs:
+        return score.Score(process["compile_s"], statistics.fmean(times) * cell.epochs / cell.evals)
+    if cell.evals_per_graph:  # a stream's compile is all but the calls, for all its graphs
+        if not (_times([rate := process.get("graphs_per_s")]) and rate > 1e-18):
+            return None
+        eval_s = statistics.fmean(times)
+        return score.Score(max(0.0, cell.evals * (1 / (rate * cell.evals_per_graph) - eval_s)), eval_s)
+    made = process["evals"] if _is_count(process.get("evals")) else 0
+    points = process.get("points")
+    if not (isinstance(points, list) and len(points) == len(times) and all(map(_is_count, points))):
+        # The first sample is one call or batch, and the others are of about equal size.
+        first = cell.chunk or 1
+        points = [first] + [max(first, (made - first) // max(1, len(times) - 1))] * (len(times) - 1)
+    whole = made > sum(points) and _times([process.get("first_s")])
+    return score.of_process(process | {"points": points, "evals": made if whole else sum(points)})
+
+
+def _is_count(stored: Any) -> bool:
+    return type(stored) is int and 0 < stored < 1e18
 
 
 def _times(stored: Any) -> list[float]:

@@ -14,7 +14,8 @@ RISK = 0.05
 #: A live cell is judged when it has this many pairs, and once more at the end. Each look takes a share of the risk.
 LOOKS = (5, 8, 12, 18, 27, 40, 60)
 FEWEST_PROCESSES = 3
-MEASURES = ("run", "compile", "memory")
+#: Each with its share of the risk.
+MEASURES = {"run": 1 / 3, "compile": 1 / 3, "total": 1 / 6, "memory": 1 / 6}
 #: A change of time is negligible under this share of the threshold, taken of the cell's total.
 NEGLIGIBLE_SHARE = 0.2
 #: Two huge pages, which come and go with where the allocator's blocks happen to lie.
@@ -22,12 +23,14 @@ NEGLIGIBLE_BYTES = 4 << 20
 TRIMMED = 0.2  # of a pair's rounds, at each end
 
 FAILING = ("slower", "broken", "missing")
+UNDECIDED = ("inconclusive", "correct")  # the gradient is right, and the times may or may not have changed
+UNJUDGED = ("skipped", "new")
 _GRAVEST_FIRST = ("slower", "inconclusive", "faster", "same")
 
 
 @dataclass(frozen=True)
 class Change:
-    """Head over base in one measure. `base` is a typical figure: seconds for a point or a compile, or bytes."""
+    """Head over base in one measure. `base` is a typical figure: seconds, for a run those of one point, or bytes."""
 
     verdict: str
     base: float
@@ -44,7 +47,7 @@ class Verdict:
     changes: dict[str, Change] = field(default_factory=dict)
 
     def fails(self, strict: bool) -> bool:
-        return self.verdict in FAILING or (strict and self.verdict == "inconclusive")
+        return self.verdict in FAILING or (strict and self.verdict in UNDECIDED)
 
     @property
     def settled(self) -> bool:
@@ -62,18 +65,49 @@ def judge(cell: Evidence, threshold: float, n_cells: int) -> Verdict:
     if (before == "ok" and now != "ok") or (before in TIMED and now not in TIMED):
         return Verdict("missing" if now == "missing" else "broken")
     if before not in TIMED:
+        if now in FAULTS and before not in FAULTS:
+            return Verdict("broken")
         if before == "missing":
-            return Verdict("broken" if now in FAULTS else "new")
+            return Verdict("new")
         return Verdict("fixed" if now in TIMED else "skipped")
 
-    risk = RISK / (n_cells * len(MEASURES) * (len(LOOKS) + 1 if cell.paired else 1))
+    risk = RISK / (n_cells * (len(LOOKS) + 1 if cell.paired else 1))
     changes = {} if cell.untimed else _times(cell, threshold, risk)
-    if memory := _memory(cell, threshold, risk):
+    if not cell.untimed and (total := _total(cell, threshold, risk * MEASURES["total"])):
+        changes["total"] = total
+    if memory := _memory(cell, threshold, risk * MEASURES["memory"]):
         changes["memory"] = memory
     found = {change.verdict for change in changes.values()}
     if cell.untimed and "slower" not in found:
         return Verdict("correct", changes)
     return Verdict(next(verdict for verdict in _GRAVEST_FIRST if verdict in found), changes)
+
+
+def needs_total(cell: Evidence, threshold: float) -> bool:
+    """Whether the next pair should run all the evals, which takes far longer than its slices do.
+
+    The first does. So does one while the total is in doubt, or after slices whose trimmed rounds held much of the time.
+    """
+    total = _total(cell, threshold, RISK)
+    if total is None or _in_doubt(total):
+        return True
+    base, head = cell.base.samples[-1].eval_s, cell.head.samples[-1].eval_s
+    return math.log(sum(head) / sum(base)) - _log_ratio(base, head) > 2 * threshold
+
+
+def _total(cell: Evidence, threshold: float, risk: float) -> Change | None:
+    """Over the processes that measured it. Pairs stop doing so once it is not in doubt, so that must settle it."""
+    base, head = (np.array([s.total_s for s in side.samples if s.total_s]) for side in (cell.base, cell.head))
+    if not (len(base) and len(head)):
+        return None
+    if not cell.paired:
+        return _change(float(np.median(base)), *_unpaired(np.log(base), np.log(head), risk), threshold, 0.0)
+    change = _change(float(np.median(base)), *_paired(np.log(head / base).tolist(), risk), threshold, 0.0)
+    return change if _in_doubt(change) else replace(change, verdict="same", interval=None)
+
+
+def _in_doubt(total: Change) -> bool:
+    return not 1 - total.margin <= total.ratio <= 1 + total.margin / 2
 
 
 def _times(cell: Evidence, threshold: float, risk: float) -> dict[str, Change]:
@@ -84,9 +118,9 @@ def _times(cell: Evidence, threshold: float, risk: float) -> dict[str, Change]:
     for measure, name, count in (("run", "eval_s", cell.evals), ("compile", "compile_s", 1)):
         if cell.paired:
             logs = [_log_ratio(getattr(a, name), getattr(b, name)) for a, b in zip(base, head, strict=True)]
-            estimate = _paired(logs, risk)
+            estimate = _paired(logs, risk * MEASURES[measure])
         else:
-            estimate = _unpaired(np.log(_medians(base, name)), np.log(_medians(head, name)), risk)
+            estimate = _unpaired(np.log(_medians(base, name)), np.log(_medians(head, name)), risk * MEASURES[measure])
         changes[measure] = _change(typical[name], *estimate, threshold, negligible_s / count)
     return changes
 
@@ -108,7 +142,7 @@ def _medians(samples: Sequence[Sample], name: str) -> list[float]:
 
 
 def _log_ratio(base: Sequence[float], head: Sequence[float]) -> float:
-    """Of one pair. Trimming drops the rounds that were interrupted, yet sees more of rare slow calls than a median."""
+    """Of one pair's steady pace. Trimming drops the rounds that were interrupted. Stalls are the total's to find."""
     turns = range(len(base) % 2, len(base), 2)
     rounds = [[0]] * (len(base) % 2) + [[k, k + 1] for k in turns]
     logs = sorted(math.log(sum(head[k] for k in ks) / sum(base[k] for k in ks)) for ks in rounds)

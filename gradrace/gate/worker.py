@@ -22,9 +22,9 @@ POLL_S = 0.1
 class Failure(Exception):
     """A side that did not get through its pair. `status` is a cell's, or `missing`, or `unusable`."""
 
-    def __init__(self, side: str, status: str, reason: str) -> None:
-        super().__init__(side, status, reason)
-        self.side, self.status, self.reason = side, status, reason
+    def __init__(self, worker: "Worker", status: str, reason: str) -> None:
+        super().__init__(worker.side, status, reason)
+        self.side, self.checks, self.status, self.reason = worker.side, worker.checks, status, reason
 
 
 class Worker:
@@ -32,6 +32,8 @@ class Worker:
 
     def __init__(self, side: str, python: str, threads: int, limits: Limits) -> None:
         self.side, self.limits, self.longest_s, self._asked = side, limits, 0.0, monotonic()
+        #: Its results at the check points so far.
+        self.checks: list[Any] = []
         self._folder = tempfile.TemporaryDirectory(prefix="gradrace-", ignore_cleanup_errors=True)
         self._log = Path(self._folder.name, "log")
         with self._log.open("wb") as log:
@@ -81,17 +83,18 @@ class Worker:
         self._signal(signal.SIGSTOP)
         self.longest_s = max(self.longest_s, monotonic() - self._asked)
         answer = json.loads(line)
+        self.checks += answer.get("checks", [])
         if "status" in answer:
-            raise Failure(self.side, answer["status"], answer["reason"])
+            raise Failure(self, answer["status"], answer["reason"])
         return answer["result"]
 
     def _keep_to_limits(self) -> None:
         if self._process.poll() is not None:  # a child that it forked holds the pipe open
             raise self._crash()
         if monotonic() - self._asked > self.limits.seconds:
-            raise Failure(self.side, "timeout", f"one step passed the limit of {self.limits.seconds:.3g} s")
+            raise Failure(self, "timeout", f"one step passed the limit of {self.limits.seconds:.3g} s")
         if resident(self._family()) > self.limits.bytes:
-            raise Failure(self.side, "oom", f"used over {self.limits.bytes / GB:.3g} GB of memory")
+            raise Failure(self, "oom", f"used over {self.limits.bytes / GB:.3g} GB of memory")
 
     def _crash(self) -> Failure:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -100,7 +103,7 @@ class Worker:
         with self._log.open("rb") as log:
             log.seek(max(0, self._log.stat().st_size - TAIL_BYTES))
             output = log.read(TAIL_BYTES).decode(errors="replace")
-        return Failure(self.side, "crashed", death(self._process.wait()) + last_words(output))
+        return Failure(self, "crashed", death(self._process.wait()) + last_words(output))
 
     def _family(self) -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error):

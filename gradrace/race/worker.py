@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from gradrace import loader
+from gradrace import loader, neighbours
 from gradrace.errors import InputError, Unsupported
 from gradrace.race.protocol import JOB_FILE, NEWS_FILE, Job, Tell
 from gradrace.race.warden import SET_UP_FILE
@@ -25,6 +25,7 @@ def work(job: Job, folder: Path, tell: Tell, deadline: float) -> None:
     if task:
         pin(task.threads)
     tell(phase="import")
+    neighbours.put_first(job.engine)
     start = perf_counter()
     try:
         engine = task.load(job.engine) if task else loader.load(job.engine)
