@@ -30,7 +30,7 @@ class Pair:
 
     def __init__(self, base: Worker, head: Worker, head_first: bool) -> None:
         self.base, self.head, self.head_first = base, head, head_first
-        #: Of base and of head: the seconds of each compile, with what its first call took over its second.
+        #: Of base and of head: the seconds of each compile, with what its first call took over a second one.
         self._compiles: list[tuple[float, ...]] = []
         #: For each side's latest compile, its seconds with the first call, then the points and seconds of each since.
         self._ready_s: list[float] = []
@@ -60,8 +60,8 @@ class Pair:
     def compile(self) -> None:
         compiled, again = self.both("compile"), self.both("again")
         self._ready_s, self._calls = [sum(seconds) for seconds in compiled], [[call] for call in again]
-        sides = zip(compiled, again, strict=True)
-        self._compiles.append(tuple(call + max(0.0, first - second) for (call, first), (_, second) in sides))
+        second = min(seconds for _, seconds in again)  # one side's may have stalled
+        self._compiles.append(tuple(call + max(0.0, first - second) for call, first in compiled))
 
     def points_in_a_slice(self, batched: bool, most: int) -> int:
         """As many as take the slower side a few milliseconds."""

@@ -59,7 +59,8 @@ def _score(cell: Cell, process: dict[str, Any]) -> score.Score | None:
     if cell.epochs:
         return score.Score(process["compile_s"], statistics.fmean(times) * cell.epochs / cell.evals)
     if cell.evals_per_graph:  # a stream's compile is all but the calls, for all its graphs
-        if not (_times([rate := process.get("graphs_per_s")]) and rate > 1e-18):
+        rate = process.get("graphs_per_s", 0)
+        if not (_times([rate]) and rate > 1e-18):
             return None
         eval_s = statistics.fmean(times)
         return score.Score(max(0.0, cell.evals * (1 / (rate * cell.evals_per_graph) - eval_s)), eval_s)
