@@ -80,7 +80,7 @@ def main(folder: str, *names: str) -> None:
             run = gate(Path(folder, f"{name}-{k}"), SCENARIOS[k % len(SCENARIOS)], slowed, extra, threshold)
             (target,) = (cell for cell in run["cells"] if (cell["engine"], cell["mode"]) == slowed)
             others = [cell for cell in run["cells"] if cell is not target or not extra]
-            caught += bool(extra) and target["changes"]["run"]["verdict"] == "slower"
+            caught += bool(extra) and "slower" in (target["changes"][m]["verdict"] for m in ("run", "total"))
             alarms += any(cell["verdict"] not in ("same", "faster", "inconclusive") for cell in others)
             open_cells += [cell["verdict"] == "inconclusive" for cell in run["cells"]]
             ratios.append(target["changes"]["run"]["ratio"])
