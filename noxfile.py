@@ -182,7 +182,7 @@ def newest(session: nox.Session) -> None:
     python = folder / "bin" / "python"
     if not python.exists():
         from_conda_forge(session, folder, f"python=3.{LAST_MINOR}", "pip")
-    wanted = [*PROJECT["project"]["dependencies"], "numpy>=2.5", "hypothesis", "pytest", "pytest-xdist"]
+    wanted = [*PROJECT["project"]["dependencies"], "numpy>=2.5", "hypothesis", "networkx", "pytest", "pytest-xdist"]
     pip_install(session, python, "--upgrade", *wanted)
     files = [f"tests/test_{name}.py" for name in ("tracer", "numpy_code", "library", "gradcheck")]
     files += sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/test_trace_*.py"))

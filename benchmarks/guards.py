@@ -1,10 +1,11 @@
 """What `value_and_grad` pays to notice change: `python benchmarks/guards.py`.
 
-For each function: the time of the guards alone, of a whole call, and of a first call, which traces and checks.
+For each function: the time to check that its trace holds, that of a whole call, and that of the first call.
 """
 
 import timeit
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -12,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 import gradrace as gr
-from gradrace.function.watch import Watch
 
 PENALTY, CENTRE, WEIGHTS = 0.1, np.linspace(0, 1, 10), np.ones(10)
 
@@ -69,14 +69,16 @@ def median_seconds(work: Callable[[], Any]) -> float:
 def main() -> None:
     x = np.linspace(0.2, 0.9, 10)
     gr.value_and_grad(gr.sum)(x)
-    print("| The function reads | Guards, µs | A call, µs | The first call, ms |\n|" + " --- |" * 4)
+    print("| The function reads | The check, µs | A call, µs | The first call, ms |\n|" + " --- |" * 4)
     for name, make in FUNCTIONS.items():
-        f = gr.value_and_grad(fn := make())
+        f = gr.value_and_grad(make())
         start = perf_counter()
         f(x)
         first = perf_counter() - start
-        guards, call = median_seconds(Watch([fn]).guards.hold), median_seconds(lambda f=f: f(x))  # type: ignore[misc]
-        print(f"| {name} | {guards * 1e6:,.2f} | {call * 1e6:,.1f} | {first * 1e3:,.1f} |", flush=True)
+        arguments = f._call(x, (), {})
+        check = median_seconds(partial(f._traced(arguments, ())[1].fits, arguments, ()))
+        call = median_seconds(partial(f, x))
+        print(f"| {name} | {check * 1e6:,.2f} | {call * 1e6:,.1f} | {first * 1e3:,.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 #: Their objects hold numbers that a function may read.
@@ -25,9 +25,14 @@ def package(module: Any) -> str:
     return module.partition(".")[0] if isinstance(module, str) else ""
 
 
-def is_library(names: Mapping[str, Any]) -> bool:
+def is_installed(names: Mapping[str, Any]) -> bool:
+    """Whether a module came from an installer, given its globals."""
+    return "-packages/" in (names.get("__file__") or "")
+
+
+def is_library(names: Mapping[str, Any], more: Collection[str] = ()) -> bool:
     """Whether a module is, given its globals. A user's file may have the name of a standard one."""
     top = package(names.get("__name__"))
     if top in sys.stdlib_module_names:
         return (file := names.get("__file__")) is None or file.startswith(_STANDARD)
-    return top in NUMERICAL or top in INERT
+    return top in NUMERICAL or top in INERT or top in more

@@ -69,6 +69,7 @@ RIGHT = cases("""
     x * stamps * 1e-18  ,  x * (k != 2) + (k == 1)  ,  x * np.logical_and.accumulate(x)
     y = np.ones_like(x); y = y * 10**12 * 10**12; x * y  ,  y = np.pad(x, 1) + 2**62; y * y * y
     np.full_like(x, 2) ** -1 * x  ,  x[0] * np.isscalar(x[0]) + x[1] * np.isscalar(x)
+    x * (single == 0.7) + (single <= 0.1)  ,  x * (single[1] >= 0.7)  ,  x * (single.astype(float) >= 0.7)
     x * single  ,  x[0].item() * single  ,  np.exp(x.astype(np.float32))  ,  np.sum(x * x / 3, dtype=np.float32)
     x.real * 2  ,  np.stack(Pair(x, x * x))  ,  np.concatenate(Pair(x[:1], x))
     special.expit(x) + special.log1p(abs(x))
@@ -100,7 +101,8 @@ def test_it_gives_what_the_function_does(code):
         ("x * (small - 100)", "Integer data"),
         ("x * k**40", "Integer data"),
         ("x[1:] * np.diff(stamps)", r"2\*\*53"),
-        ("y = np.zeros_like(k); y[:] = x / 3; y", "not the function"),
+        ("y = np.zeros_like(k); y[:] = x * k; y", "round this value"),
+        ("y = k.copy(); y[0] = 0.5; y * x", "round this value"),
         ("x[0] * ((s - turned) ** 2).sum()", "pandas"),
         ("x[0] * turned[0]", "pandas"),
         ("(x * gappy).sum()", "pandas"),
@@ -135,6 +137,9 @@ def test_it_is_refused_with_the_cause(code, words, x):
         (lambda x, a, b: x * (a * b).sum(), (pd.Series(X),) * 2, (pd.Series(X), GIVEN["gappy"])),
         (lambda x, a, b: x * a[0], (pd.Series(X),) * 2, (pd.Series(X)[::-1],) * 2),
         (lambda x, a, b: x * (a * b).sum(), (np.eye(2), np.ones((2, 2))), (np.matrix(np.eye(2)), np.ones((2, 2)))),
+        (lambda x, a, b: x * (a == 0.1), (np.array([0.1]), 0), (np.float32([0.1]), 0)),
+        (lambda x, a, b: x * (2 if a is True else 1), (False, 0), (True, 0)),
+        (lambda x, a, b: (x * a * np.log(a)).sum(), (pd.Series([1.0, 2]), 0), (pd.Series([0.0, 2]), 0)),
         (lambda x, a, b: x * a[0].sum(), ([X], 0), ([np.ma.array(X, mask=[1, 0, 0, 0])], 0)),
     ],
 )
@@ -207,6 +212,24 @@ def test_a_first_call_at_a_nan_does_not_settle_it():
         f(2.0)
 
 
+def test_a_zero_among_the_arguments_hides_nothing():
+    f = gr.value_and_grad(lambda p, weight, t, y: weight * ((y - p[0] * t - p[1]) ** 2).sum())
+    for p, weight in ([0.0, 4.0], 2.0), ([3.0, 4.0], 0.0):
+        with pytest.raises(TypeError, match="near these arguments"):
+            f(p, weight, GIVEN["s"], GIVEN["turned"])
+
+
+def test_a_function_that_keeps_its_argument_has_the_real_one():
+    kept = {}
+    gr.value_and_grad(lambda w: kept.update(w=w) or w @ w)(np.zeros(3))
+    assert kept["w"].tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("fn", [lambda x: np.sum(x + 0 * RNG.normal(size=4)), lambda x: x[RNG.permutation(4)].sum()])
+def test_a_draw_that_changes_no_result_is_no_fault(fn):
+    assert gr.value_and_grad(fn)(X)[0] == X.sum()
+
+
 def logistic(x):
     for _ in range(300):
         x = 3.9 * x * (1 - x) + 1e-3 * np.sum(np.tanh(x) * np.exp(-x)) / len(x)
@@ -267,6 +290,7 @@ RNG, STEPS = np.random.default_rng(0), itertools.count()
         lambda: np.random.randint(4),
         lambda: random.choice([1, 2, 3, 4]),
         lambda: stats.norm.rvs(),
+        lambda: RNG.permutation([2.0, 3, 4])[0],
         lambda: time.time(),
         lambda: time.perf_counter(),
         lambda: next(STEPS),

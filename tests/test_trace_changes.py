@@ -15,6 +15,7 @@ from tracing import traces
 
 import gradrace as gr
 from gradrace._rust import Guards
+from gradrace.function.watch import Watch
 
 X = np.array([0.5, -1.5])
 IMPORTS = """
@@ -134,6 +135,34 @@ CHANGES = {
     "a thread's own": (f"m = threading.local(); m.k = 2 ;; {times('m.k')}", "m.k = 3"),
     "a weak reference": (f"class M: k = 2 ;; m = M(); r = weakref.ref(m) ;; {times('r().k')}", "m.k = 3"),
     "the environment": (times("int(os.getenv('TRACE_TEST', 2))"), "os.environ['TRACE_TEST'] = '3'"),
+    "what a cache holds": ("h = functools.cache(lambda: {'k': 2}) ;; " + times("h()['k']"), "h()['k'] = 3"),
+    "a cache that is cleared": (
+        f"h = functools.lru_cache(lambda: next(s)) ;; s = iter([2, 3]) ;; {times('h()')}",
+        "h.cache_clear()",
+    ),
+    "a query's": ("k = 0; t = pd.DataFrame({'a': [1.0, 2]}) ;; " + times("t.query('a > @k').a.sum()"), "k = 1"),
+    "a getter's": (
+        f"import operator; h = operator.attrgetter('k'); m = argparse.Namespace(k=2) ;; {times('h(m)')}",
+        "m.k = 3",
+    ),
+    "a wrapped method's": (
+        "class M: k = 2; v = lambda s, x: s.k * x[0] ;; loss = np.errstate(all='ignore')(M().v)",
+        "M.k = 3",
+    ),
+    "a ufunc's": (f"k = 2 ;; h = np.frompyfunc(lambda v: k * v, 1, 1) ;; {times('h(2.0)')}", "k = 3"),
+    "shared memory": (
+        f"import multiprocessing; k = multiprocessing.Value('d', 2) ;; {times('k.value')}",
+        "k.value = 3",
+    ),
+    "a new item beside its scratch": (
+        "d = {} ;; def loss(x): ;; >d.update(zip('ab', x))"
+        " ;; >return d['a'] + dict(d).get('k', 0) * np.maximum(-x[0], 0)",
+        "d['k'] = 3",
+    ),
+    "a setting in its scratch list": (
+        "p = [0, 0, 2] ;; def loss(x): ;; >p[:2] = x ;; >return p[0] + p[2] * np.maximum(-x[0], 0)",
+        "p[2] = 3",
+    ),
     "an inner gradient's": (f"k = 2 ;; g = gr.value_and_grad(lambda v: k * v) ;; {times('g(1.0)[0]')}", "k = 3"),
     "long code": ("k = 2 ;; def loss(x): ;; >y = 0" + " ;; >y = y + k * x[0]" * 1000 + " ;; >return y", "k = 3"),
     "a cache that it fills": (
@@ -219,6 +248,38 @@ def test_a_function_runs_twice_for_each_trace_and_never_between():
     assert len(names["log"]) == 6
 
 
+def test_what_only_a_branch_not_taken_reads_soon_stops_causing_traces():
+    names = script("""
+        class Model:
+            w, k, verbose = np.zeros(2), 2, False
+            def predict(self, w=None):
+                if self.verbose:
+                    return step * self.w
+                return self.k * (self.w if w is None else w)
+        m = Model()
+        loss = lambda w: np.sum(m.predict(w) ** 2)
+    """)
+    f, m = gr.value_and_grad(names["loss"]), names["m"]
+    with traces() as made:
+        for names["step"] in range(20):
+            m.w = X + names["step"]
+            assert f(m.w)[0] == names["loss"](m.w)
+    assert len(made) == 3
+    for change in ("m.k = 3", "m.verbose = True", "step = 5", "m.w += 1"):
+        exec(change, names)
+        assert f(X)[0] == names["loss"](X)
+
+
+def test_a_large_installed_package_is_a_library_whose_objects_are_watched():
+    names = script(
+        "import networkx ;; G = networkx.path_graph(2) ;; loss = lambda x: sum(x[i] * x[j] for i, j in G.edges)"
+    )
+    f = gr.value_and_grad(names["loss"])
+    assert f(X)[0] == -0.75 and len(Watch([names["loss"]]).survey.spots) < 100
+    names["G"].add_edge(0, 0)
+    assert f(X)[0] == -0.5
+
+
 def test_each_fit_has_its_own_penalty():
     f = gr.value_and_grad(lambda w: (w[0] - 1) ** 2 + penalty * w[0] ** 2)
     for penalty in (0.1, 10, 1000):
@@ -244,7 +305,15 @@ def test_a_setting_that_takes_two_values_in_turn_is_traced_twice():
     assert len(made) == 2
 
 
-@pytest.mark.parametrize("use", ["import settings", "def loss(x): ;; >import settings ;; >return settings.k * x[0]"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        "import settings",
+        "def loss(x): ;; >import settings ;; >return settings.k * x[0]",
+        "import importlib ;; loss = lambda x: importlib.import_module('settings').k * x[0]",
+        "import settings, sys; name = 'settings' ;; loss = lambda x: getattr(sys.modules[name], 'k' + '') * x[0]",
+    ],
+)
 def test_a_setting_in_another_module(use, tmp_path, monkeypatch):
     (tmp_path / "settings.py").write_text("k = 2\n")
     monkeypatch.syspath_prepend(tmp_path)

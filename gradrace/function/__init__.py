@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import update_wrapper
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,6 +16,8 @@ from gradrace.function.cache import Cache
 from gradrace.function.statics import Statics
 from gradrace.function.trace import Mismatch, Trace
 from gradrace.graph import Graph
+
+Result = TypeVar("Result")
 
 
 class ValueAndGrad:
@@ -35,8 +37,7 @@ class ValueAndGrad:
     def __call__(self, x: ArrayLike, /, *args: Any, **named: Any) -> tuple[float, Floats]:
         """The value, and the gradient in the shape of `x`."""
         call = self._call(x, args, named)
-        compiled, point, data = self._ready(call)
-        value, grad = compiled(point, data)
+        value, grad = self._run(call, (), Compiled.__call__)
         return value, grad.reshape(call.arrays[0].shape)
 
     def batch(self, X: ArrayLike, /, *args: Any, rows: Names | None = None, **named: Any) -> tuple[Floats, Floats]:
@@ -48,8 +49,7 @@ class ValueAndGrad:
             refuse_two_meanings(self._fn, 1 + len(args), "f.batch", rows=rows)
         call = self._call(X, args, named)
         by_row = self._reading(call) if rows is None else self._rows(call, rows)
-        compiled, points, data = self._ready(call, by_row)
-        values, grads = compiled.batch(points, data)
+        values, grads = self._run(call, by_row, Compiled.batch)
         return values, grads.reshape(len(grads), *call.shape(0, by_row))
 
     def sum(
@@ -62,27 +62,23 @@ class ValueAndGrad:
         by_row = {p for p, array in call.arrays.items() if p and array.ndim} if rows is None else self._rows(call, rows)
         if 0 in by_row or not by_row:
             raise ValueError("a sum needs data with a row for each example, and one first argument for all")
-        compiled, point, data = self._ready(call, by_row)
-        value, grad = compiled.sum(point, data, weights)
+        value, grad = self._run(call, by_row, lambda compiled, point, data: compiled.sum(point, data, weights))
         return value, grad.reshape(call.arrays[0].shape)
 
     def value(self, x: ArrayLike, /, *args: Any, **named: Any) -> Any:
         """What the function returns: a float, or an array."""
-        compiled, point, data = self._ready(self._call(x, args, named))
-        return compiled.value(point, data)
+        return self._run(self._call(x, args, named), (), Compiled.value)
 
     def vjp(self, x: ArrayLike, v: ArrayLike, /, *args: Any, **named: Any) -> tuple[Any, Floats]:
         """What the function returns, and v'J in the shape of `x`."""
         call = self._call(x, args, named)
-        compiled, point, data = self._ready(call)
-        values, grad = compiled.vjp(point, v, data)
+        values, grad = self._run(call, (), lambda compiled, point, data: compiled.vjp(point, v, data))
         return values, grad.reshape(call.arrays[0].shape)
 
     def jacobian(self, x: ArrayLike, /, *args: Any, **named: Any) -> Floats:
         """The Jacobian, with the axes of the result and then those of `x`."""
         call = self._call(x, args, named)
-        compiled, point, data = self._ready(call)
-        jacobian = compiled.jacobian(point, data)
+        jacobian = self._run(call, (), Compiled.jacobian)
         return jacobian.reshape(jacobian.shape[:-1] + call.arrays[0].shape)
 
     def graph(self, x: ArrayLike, /, *args: Any, **named: Any) -> Graph:
@@ -101,13 +97,19 @@ class ValueAndGrad:
     def _call(self, x: ArrayLike, args: tuple[Any, ...], named: dict[str, Any]) -> Call:
         return Call(self._dtype, self._statics, x, args, named)
 
-    def _ready(self, call: Call, rows: Rows = ()) -> tuple[Compiled, Floats, Floats]:
-        """What runs the call, and its input and data."""
+    def _run(self, call: Call, rows: Rows, method: Callable[[Compiled, Floats, Floats], Result]) -> Result:
         point, data = call.flat(rows)
+        trace, compiled = self._compiled(call, rows, data)
+        result = method(compiled, point, data)
+        if trace.foreign:
+            trace.check_nans(call, rows, result[0] if isinstance(result, tuple) else result)
+        return result
+
+    def _compiled(self, call: Call, rows: Rows, data: Floats) -> tuple[Trace, Compiled]:
         trace, graph = self._checked(call, rows, data)
         if trace.compiled is None:
             trace.compiled = self._cache.compiled(call.layout(rows), graph) or compile(graph, *self._settings)
-        return trace.compiled, point, data
+        return trace, trace.compiled
 
     def _checked(self, call: Call, rows: Rows, data: Floats) -> tuple[Trace, Graph]:
         layout, trace = self._traced(call, rows)
@@ -127,7 +129,7 @@ class ValueAndGrad:
         objects: list[Any] = []
         for place in call.keys:
             self._statics.key(place, call.given[place], objects)
-        trace = Trace(self._fn, objects, call, rows, may_fail)
+        trace = Trace(self._fn, objects, call, rows, may_fail=may_fail, thorough=self._cache.traces_in_vain(layout))
         if changed := {place for place, key in call.keys.items() if self._statics.key(place, call.given[place]) != key}:
             self._statics.changing |= changed
             call.keys.update({place: self._statics.key(place, call.given[place]) for place in changed})
@@ -167,11 +169,11 @@ def examined(
 ) -> tuple[Compiled, Floats, Mismatch | None]:
     """For `gradcheck`: what runs a call, its flat data, and why `f` would refuse to, if it would."""
     call = f._call(x, args, named)
+    data = call.flat(())[1]
     try:
-        compiled, _, data = f._ready(call)
+        return f._compiled(call, (), data)[1], data, None
     except Mismatch as mismatch:
-        return compile(call.trace(f._fn, ())[0], *f._settings), call.flat(())[1], mismatch
-    return compiled, data, None
+        return compile(call.trace(f._fn, ())[0], *f._settings), data, mismatch
 
 
 def value_and_grad(

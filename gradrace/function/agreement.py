@@ -9,7 +9,7 @@ import numpy as np
 from gradrace._rust import Rerun
 from gradrace.backend import Floats
 from gradrace.compiled import floats, numbers
-from gradrace.function.arguments import Call, Rows
+from gradrace.function.arguments import Call, Place, Rows
 from gradrace.graph import Graph
 from gradrace.tracing.notes import Notes
 
@@ -22,26 +22,24 @@ class Comparison:
     """A graph and its function at one point of a call. `row` says which, if the call has many."""
 
     def __init__(self, graph: Graph, notes: Notes, call: Call, rows: Rows, row: int) -> None:
-        self._call, self._rerun = call, Rerun(graph)
+        self._graph, self._call, self._rerun = graph, call, Rerun(graph)
         self._arrays = {place: call.untraced(place, rows, row) for place in call.arrays}
-        narrow = [numbers(self._arrays[place]).dtype for place in call.foreign]
-        self._epsilon = max([notes.epsilon, *(float(np.finfo(dtype).eps) for dtype in narrow if dtype.kind == "f")])
-        x, *data = (floats(array, np.dtype(float)).ravel() for array in self._arrays.values())
-        self._point = np.concatenate([x, *data])
+        dtypes = [numbers(array).dtype for array in self._arrays.values()]
+        self._epsilon = max([notes.epsilon, *(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")])
+        self._point = _flat(self._arrays)
         self.traced: Floats = self._rerun(self._point)
         self.untraced: Floats | None = None
-        #: Whether the point is near the call's, and not that itself.
-        self.moved = False
-        if not (notes.hashed or call.foreign.get(0)) and _hides_much(x) and np.isfinite(self.traced).all():
-            self._move(x)
+        #: The arguments that were moved off the call's, as they were.
+        self.moved: dict[Place, Any] = {}
+        if not notes.hashed and np.isfinite(self.traced).all():
+            self._move([p for p, dtype in zip(self._arrays, dtypes, strict=True) if dtype.kind == "f"])
 
-    def _move(self, x: Floats) -> None:
-        shares = 1 + np.arange(1, x.size + 1) * 0.6180339887498949 % 1
-        point = np.concatenate([np.where(x == 0, shares / 16, x * (1 - shares / 32)), self._point[x.size :]])
-        if np.isfinite(traced := self._rerun(point)).all():
-            old, new = self._arrays[0], point[: x.size]
-            self._arrays[0] = new.reshape(old.shape).copy() if isinstance(old, np.ndarray) else type(old)(new[0])
-            self._point, self.traced, self.moved = point, traced, True
+    def _move(self, places: list[Place]) -> None:
+        places = [p for p in places if not self._call.foreign.get(p) and _hides_much(self._arrays[p], is_data=p != 0)]
+        arrays = self._arrays | {place: _moved(self._arrays[place]) for place in places}
+        if places and np.isfinite(traced := self._rerun(point := _flat(arrays))).all():
+            self.moved = {place: self._arrays[place] for place in places}
+            self._arrays, self._point, self.traced = arrays, point, traced
 
     def run(self, fn: Callable[..., Any]) -> None:
         """`untraced` stays None for a function that only runs traced."""
@@ -50,9 +48,21 @@ class Comparison:
                 result = np.asarray(self._call.apply(fn, self._arrays))
                 if result.dtype.kind == "f":
                     self._epsilon = max(self._epsilon, float(np.finfo(result.dtype).eps))
-                self.untraced = floats(result, np.dtype(float)).ravel()
+                self.untraced = floats(result, np.dtype(float)).flatten()
         except Exception:
-            return
+            pass
+        for place, true in self.moved.items():  # the function may have kept its argument, as in `self.w = w`
+            if isinstance(array := self._arrays[place], np.ndarray) and array.flags.writeable:
+                array.flat[:] = true.flat
+
+    def is_rearranged(self, other: Graph) -> bool:
+        """Whether another trace differs at most in the order of its terms and the signs of its zeros."""
+        if other == self._graph:
+            return True
+        constants = [np.unique(graph.constants + 0.0).tobytes() for graph in (self._graph, other)]
+        if constants[0] != constants[1] or len(other) != len(self._graph) or not np.isfinite(self.traced).all():
+            return False
+        return self._difference(Rerun(other)(self._point)) is None
 
     @property
     def identical(self) -> bool:
@@ -60,9 +70,10 @@ class Comparison:
 
     def difference(self) -> str | None:
         """In words, if there is one."""
-        traced, untraced = self.traced, self.untraced
-        if untraced is None:
-            return None
+        return None if self.untraced is None else self._difference(self.untraced)
+
+    def _difference(self, untraced: Floats) -> str | None:
+        traced = self.traced
         if untraced.size != traced.size:
             return f"{traced.size:,} values traced, and {untraced.size:,} untraced"
         single = self._epsilon > sys.float_info.epsilon
@@ -84,7 +95,21 @@ class Comparison:
         return f"{entry} {traced[k]:.15g} traced, and {untraced[k]:.15g} untraced"
 
 
-def _hides_much(x: Floats) -> bool:
-    """At the usual starts, all zeros or all ones, many different functions have one value."""
-    alike = x.size > 1 and (x == x[0]).all()
-    return bool(alike or 2 * np.count_nonzero((x == 0) | (x == 1)) > x.size)
+def _flat(arrays: dict[Place, Any]) -> Floats:
+    return np.concatenate([floats(array, np.dtype(float)).ravel() for array in arrays.values()])
+
+
+def _hides_much(given: Any, *, is_data: bool) -> bool:
+    """Many different functions have one value at the usual starts, which have zeros or ones, or with a weight of 0."""
+    x = np.ravel(given)
+    if is_data or not x.size:
+        return x.size > 0 and not x.any()
+    return bool((x.size > 1 and (x == x[0]).all()) or (x == 0).any() or (x == 1).any())
+
+
+def _moved(given: Any) -> Any:
+    """A little towards 0, or from 0 a little up, as most domains allow. No two elements move alike."""
+    x = np.ravel(given)
+    shares = 1 + np.arange(1, x.size + 1) * 0.6180339887498949 % 1
+    moved = np.where(x == 0, shares / 16, x * (1 - shares / 32)).astype(x.dtype)
+    return moved.reshape(given.shape) if isinstance(given, np.ndarray) else type(given)(moved[0])

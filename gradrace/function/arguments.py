@@ -24,6 +24,7 @@ Names = Place | Iterable[Place]
 #: The arguments that have a first axis which the function does not see.
 Rows = Collection[Place]
 
+_DOUBLE = np.dtype(float)
 _PYTHON = {float: Sort("f", 8, True), int: Sort("i", 8, True), bool: Sort("b", 1, True)}
 
 
@@ -89,14 +90,14 @@ class Call:
         self.arrays: dict[Place, Floats] = {}
         #: The keys of the others.
         self.keys: dict[Place, Hashable] = {}
-        #: The sorts of the arrays that were not given as floats of numpy's.
+        #: The sorts of the arrays that were not given as numpy's float64.
         self.sorts: dict[Place, Sort] = {}
         #: The types in those that have ways of their own.
         self.foreign: dict[Place, frozenset[type]] = {}
         for place, value in self.given.items():
             if place and (value is None or place in statics.places):
                 self.keys[place] = statics.key(place, value)
-            elif type(value) is np.ndarray and value.dtype == dtype and value.ndim:
+            elif type(value) is np.ndarray and value.dtype == _DOUBLE and value.ndim:
                 self.arrays[place] = floats(value, dtype)
             elif type(value) in _PYTHON:
                 self.arrays[place] = floats(np.array(value, float), dtype)
@@ -113,11 +114,15 @@ class Call:
             advice = f"if it is no array of numbers, name it in static=, as in static=[{place!r}]"
             raise TypeError(f"argument {place!r} cannot be data ({error}): {advice}") from None
         self.arrays[place] = floats(array, self.dtype)
-        if place and array.dtype.kind != "f":
+        if place and (array.dtype.kind != "f" or array.itemsize < 8):
             self.sorts[place] = Sort(array.dtype.kind, array.itemsize)
         kinds = frozenset(type(part) for part in strangers(value) if hasattr(part, "__array_ufunc__"))
         if kinds or (type(value) is np.ndarray and not value.ndim):
             self.foreign[place] = kinds
+
+    def types(self) -> tuple[dict[Place, Sort], list[bool]]:
+        """What `isinstance` and `is True` can tell of the arrays."""
+        return self.sorts, [self.given[place] for place in self.sorts if type(self.given[place]) is bool]
 
     def shape(self, place: Place, rows: Rows) -> Shape:
         return self.arrays[place].shape[place in rows :]
@@ -182,7 +187,7 @@ class Call:
         return fn(*[given[place] for place in given if place not in by_name], **by_name)
 
     def untraced(self, place: Place, rows: Rows, row: int) -> Any:
-        """A copy of an array, or of its row, for the function to run on. Floats are float64, as in a trace."""
+        """A copy of an array, or of its row, for the function to run on. The first argument is float64."""
         value = self.given[place]
         if place not in rows and (type(value) in _PYTHON or self.foreign.get(place)):
             return deepcopy(value) if place or isinstance(value, list | tuple) else value * 1.0

@@ -52,6 +52,12 @@ class Cache:
         """A change that a function does not really read leaves its graph as it was."""
         return next((old.compiled for old in self._traces.get(layout, ()) if old.compiled and old.graph == graph), None)
 
+    def traces_in_vain(self, layout: Layout) -> bool:
+        """Whether the last traces of a layout gave one graph, and none of them has been looked into for that."""
+        traces = self._traces.get(layout, ())
+        alike = len(traces) > 1 and traces[0].graph is not None and traces[0].graph == traces[1].graph
+        return alike and not any(trace.watch.coverage for trace in traces)
+
     def _put(self, layout: Layout, traces: list[Trace]) -> None:
         if traces:
             self._traces[layout], self._weights[layout] = tuple(traces), sum(map(_weight, traces))

@@ -4,7 +4,7 @@ import contextvars
 import functools
 import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import Enum, auto
 from types import FunctionType, MemberDescriptorType
 from typing import Any
@@ -36,9 +36,11 @@ class Role(Enum):
 
 
 class Class:
-    def __init__(self, kind: type) -> None:
+    """`libraries` names more packages that are not the user's."""
+
+    def __init__(self, kind: type, libraries: Collection[str] = ()) -> None:
         bases = [(package(base.__module__), base.__name__) for base in kind.__mro__]
-        own = [base for base in kind.__mro__ if _is_users(base)]
+        own = [base for base in kind.__mro__ if _is_users(base, libraries)]
         #: The dicts of the user's classes among its bases, in order. `vars` gives only a view of each.
         self.namespaces: list[dict[str, Any]] = [gc.get_referents(vars(base))[0] for base in own]
         #: What they define.
@@ -66,10 +68,10 @@ class Class:
         return [name for name in special if isinstance(self.members[name], FunctionType | staticmethod | classmethod)]
 
 
-def _is_users(kind: type) -> bool:
+def _is_users(kind: type, libraries: Collection[str]) -> bool:
     """A class that `exec` made says that it is of the module `builtins`, so its methods count too."""
     module = sys.modules.get(kind.__module__)
-    if not is_library(vars(module) if module else {"__name__": kind.__module__}):
+    if not is_library(vars(module) if module else {"__name__": kind.__module__}, libraries):
         return True
     methods = (member for member in vars(kind).values() if type(member) is FunctionType)
     return kind.__module__ == "builtins" and not all(is_library(method.__globals__) for method in methods)
@@ -89,7 +91,9 @@ def probe(value: Any) -> Callable[[], Any] | None:
     kind = type(value)
     if kind is contextvars.ContextVar:
         return functools.partial(_identified, value)
-    if kind in (bytearray, memoryview) or kind.__module__ == "array":
+    if kind.__module__ == "multiprocessing.sharedctypes" and hasattr(value, "get_obj"):
+        return probe(value.get_obj())
+    if kind in (bytearray, memoryview) or any(base.__module__ in ("array", "_ctypes") for base in kind.__mro__):
         return functools.partial(bytes, value)
     if any((base.__module__, base.__name__) == ("torch", "Tensor") for base in kind.__mro__):
         return value.tolist

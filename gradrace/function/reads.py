@@ -7,6 +7,8 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, Literal, NamedTuple
 
+from gradrace.function.coverage import Coverage
+
 #: To read an attribute, to read an item with a constant key, or to write one of those.
 Step = tuple[Literal["attribute", "item", "set attribute", "set item"], Any]
 
@@ -28,6 +30,8 @@ class Reads:
     optional: set[str] = field(default_factory=set)
     #: Whether it may read attributes that it does not name.
     reflective: bool = False
+    #: Whether it asks if something `is True` or `is False`.
+    tests_identity: bool = False
     #: The last names of what it calls with no argument.
     called_bare: set[str] = field(default_factory=set)
     #: All its names, and its text.
@@ -64,20 +68,28 @@ class _Word(NamedTuple):
     joined: bool = False
 
 
+def reads(code: CodeType, coverage: Coverage) -> Reads:
+    """Those of the code, and of the functions and comprehensions in it, but for blocks that are known not to run."""
+    return _reads(code, coverage) if coverage else _all_reads(code)
+
+
 @lru_cache(maxsize=1024)
-def reads(code: CodeType) -> Reads:
-    """Those of the code, and of the functions and comprehensions in it."""
+def _all_reads(code: CodeType) -> Reads:
+    return _reads(code, {})
+
+
+def _reads(code: CodeType, coverage: Coverage) -> Reads:
     found = Reads()
-    _scan(code, set(code.co_freevars), found)
+    _scan(code, set(code.co_freevars), coverage, found)
     found.reflective |= not _REFLECTIVE.isdisjoint(found.names)
     return found
 
 
-def _scan(code: CodeType, free: set[str], found: Reads) -> None:
+def _scan(code: CodeType, free: set[str], coverage: Coverage, found: Reads) -> None:
     found.names.update(code.co_names)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            _scan(constant, free.intersection(constant.co_freevars), found)
+            _scan(constant, free.intersection(constant.co_freevars), coverage, found)
         elif isinstance(constant, str | tuple):
             found.strings.update(text for text in ([constant] if isinstance(constant, str) else constant) if _is(text))
     if len(code.co_code) > _LONGEST:
@@ -87,7 +99,7 @@ def _scan(code: CodeType, free: set[str], found: Reads) -> None:
             found.modules.add((name, 0))
         found.reflective |= not {"getattr", "hasattr"}.isdisjoint(code.co_names)
         return
-    words = [*_words(code), *[_Word("END", None)] * 4]
+    words = [*_words(code, coverage.get(id(code))), *[_Word("END", None)] * 4]
     k = 0
     while k < len(words) - 4:
         k = _read(words, k, free, found)
@@ -97,9 +109,21 @@ def _is(text: Any) -> bool:
     return isinstance(text, str)
 
 
-def _words(code: CodeType) -> Iterator[_Word]:
-    joined = False
+def _instructions(code: CodeType, reached: set[int] | None) -> list[dis.Instruction]:
+    """Those of each block of which any was reached. Python does not report every one that runs."""
+    blocks: list[list[dis.Instruction]] = [[]]
     for instruction in dis.get_instructions(code):
+        if instruction.is_jump_target:
+            blocks.append([])
+        blocks[-1].append(instruction)
+        if instruction.opcode in dis.hasjrel:
+            blocks.append([])
+    return [one for block in blocks if not reached or any(one.offset in reached for one in block) for one in block]
+
+
+def _words(code: CodeType, reached: set[int] | None) -> Iterator[_Word]:
+    joined = False
+    for instruction in _instructions(code, reached):
         op, joined = instruction.opname, joined or instruction.is_jump_target
         if op == "BINARY_SUBSCR" or (op, instruction.argrepr) == ("BINARY_OP", "[]"):
             op = "item"
@@ -129,6 +153,7 @@ def _read(words: list[_Word], k: int, free: set[str], found: Reads) -> int:
         if op == "IMPORT_NAME":
             found.modules.add((name, words[k - 2].value))
         found.reflective |= op == "MATCH_CLASS"
+        found.tests_identity |= op == "IS_OP" and words[k - 1].op == "constant" and type(words[k - 1].value) is bool
         return k + 1
     steps = list(path.steps)
     while not (steps and steps[-1][0].startswith("set")):

@@ -7,12 +7,14 @@ array or a library's object, and else those attributes that the user's code name
 
 import contextvars
 import gc
+import operator
 import os
 import re
 import sys
 import weakref
-from collections import deque
-from collections.abc import Hashable, Iterable
+from collections import Counter, deque
+from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from importlib.util import resolve_name
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, Literal, NamedTuple
@@ -20,8 +22,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from gradrace.function.classes import NO_NAMES, Class, Role, namespace, probe
+from gradrace.function.coverage import Coverage
 from gradrace.function.reads import Step, reads
-from gradrace.libraries import is_library, package
+from gradrace.libraries import is_installed, is_library, package
 
 
 class Spot(NamedTuple):
@@ -33,7 +36,7 @@ class Spot(NamedTuple):
 
 
 _ABSENT: Any = object()
-_ATOMS = {type(None), bool, int, float, complex, bytes, range, np.float64, np.int64, np.ufunc, CodeType, FrameType}
+_ATOMS = {type(None), bool, int, float, complex, bytes, range, np.float64, np.int64, CodeType, FrameType}
 _CONTAINERS = (list, dict, set, deque)
 #: A container's methods that read nothing of it.
 _WRITERS = {"add", "append", "appendleft", "clear", "extend", "insert", "update"}
@@ -43,11 +46,29 @@ _CLOCKS = {"datetime", "itertools", "time", "timeit"}
 #: Code that has one of these names may ask for the type of an argument.
 _TYPE_TESTS = {"dtype", "isinstance", "issubdtype", "result_type", "type"}
 
+#: An installed package may be the user's own. If a function reaches more of its functions than this, it is a library.
+_MOST_FUNCTIONS = 100
+
+
+class _IsLibrary(Exception):
+    """It names such a package."""
+
+
+def survey(roots: Sequence[Any], changing: Iterable[Hashable], coverage: Coverage, libraries: set[str]) -> "Survey":
+    """The first root is the function. `libraries` gains the packages that turn out to be such."""
+    while True:
+        try:
+            return Survey(roots, changing, coverage, libraries)
+        except _IsLibrary as found:
+            libraries.update(found.args)
+
 
 class Survey:
     """`changing` has the places that the function is known to change itself. It gains the items of such dicts."""
 
-    def __init__(self, roots: Iterable[Any], changing: Iterable[Hashable] = ()) -> None:
+    def __init__(
+        self, roots: Sequence[Any], changing: Iterable[Hashable], coverage: Coverage, libraries: set[str]
+    ) -> None:
         #: Each place, under a key that is the same in every survey.
         self.spots: dict[Hashable, Spot] = {}
         #: What must stay alive for those keys, and the addresses in object arrays, to keep their meaning.
@@ -58,6 +79,10 @@ class Survey:
         self.tests_types = self.has_pandas = False
 
         self.changing = set(changing)
+        self._coverage, self._libraries = coverage, libraries
+        self._home = package(getattr(getattr(roots[0], "func", roots[0]), "__module__", None))
+        self._functions: Counter[str] = Counter()
+        self._finds_modules = False
         self._pending: list[Any] = []
         self._classes: dict[int, Class] = {}
         #: The user's loose objects, each with the number of `_chains` that it has had.
@@ -92,7 +117,7 @@ class Survey:
     def _class(self, value: Any) -> Class:
         """Its class, or itself if it is one."""
         kind = value if issubclass(type(value), type) else type(value)
-        return self._classes.get(id(kind)) or self._classes.setdefault(id(kind), Class(kind))
+        return self._classes.get(id(kind)) or self._classes.setdefault(id(kind), Class(kind, self._libraries))
 
     def _is_new(self, *key: Hashable) -> bool:
         return key not in self._seen and not self._seen.add(key)  # type: ignore[func-returns-value]
@@ -100,14 +125,18 @@ class Survey:
     # Code
 
     def _function(self, fn: FunctionType) -> None:
-        if is_library(fn.__globals__):  # a decorator's wrapper has the user's function in its closure
+        if is_library(fn.__globals__, self._libraries):  # a decorator's wrapper has the user's function in its closure
             cells = [member for cell in fn.__closure__ or () for member in gc.get_referents(cell)]
             keeps_state = fn.__globals__["__name__"] == "functools"
-            self._loosen(*(cell for cell in cells if keeps_state or isinstance(cell, FunctionType)))
+            self._loosen(*(cell for cell in cells if keeps_state or callable(cell)))
             if fn is os.getenv:
                 self._loosen(os.environ)
             return
-        code, found = fn.__code__, reads(fn.__code__)
+        if is_installed(fn.__globals__) and (top := package(fn.__globals__.get("__name__"))) != self._home:
+            self._functions[top] += 1
+            if self._functions[top] > _MOST_FUNCTIONS:
+                raise _IsLibrary(top)
+        code, found = fn.__code__, reads(fn.__code__, self._coverage)
         for name in ["__code__", "__defaults__", "__kwdefaults__"][: 3 if code.co_kwonlyargcount else 2]:
             self._guard("attribute", fn, name)
         self._loosen(fn.__defaults__, fn.__kwdefaults__)
@@ -125,15 +154,16 @@ class Survey:
             if dots and fn.__globals__.get("__package__"):
                 name = resolve_name("." * dots + name, fn.__globals__["__package__"])
             self._loosen(self._item(sys.modules, name), sys.modules.get(package(name)))
-        if not {"eval", "exec", "globals"}.isdisjoint(found.names):
+        if not {"eval", "exec", "globals", "query"}.isdisjoint(found.names):
             self._evaluated[id(fn.__globals__)] = fn.__globals__
+        self._finds_modules |= not {"__import__", "import_module"}.isdisjoint(found.names)
         self._optional |= found.optional
         self._strings |= found.strings
         self._reflective |= found.reflective
         if "AttributeError" in found.names:
             self._optional.update(path.steps[0][1] for path in found.paths if path.root == "any")
         self.unseeded |= bool(_ENTROPY & found.names or _GENERATORS & found.called_bare)
-        self.tests_types |= bool(_TYPE_TESTS & found.names)
+        self.tests_types |= bool(_TYPE_TESTS & found.names) or found.tests_identity
 
     def _spread(self) -> None:
         """Try each chain that starts from any value on each loose object that has its first attribute."""
@@ -150,8 +180,10 @@ class Survey:
                 if own is not NO_NAMES and type(value) is not FunctionType:
                     self._guard("members", own)
                 for name in [*own, *of_class.members]:
-                    if isinstance(name, str) and not name.startswith("__"):
+                    if isinstance(name, str) and not name.startswith("__") and type(own.get(name)) is not ModuleType:
                         self._follow(value, (("attribute", name),))
+        if self._finds_modules:  # by names that it has as text
+            self._loosen(*[self._item(sys.modules, text) for text in self._strings if len(text) < 200])
         for names in self._evaluated.values():  # its text names the globals, or their beginnings
             words = tuple({word for text in self._strings for word in re.findall(r"[^\W\d]\w*", text)})
             for name in [name for name in names if name.startswith(words) and self._is_new(id(names), name)]:
@@ -210,7 +242,7 @@ class Survey:
         self.clock |= names.get("__name__") in _CLOCKS
         if name not in names:
             self._loosen(names.get("__getattr__"))
-        elif is_library(names) and (callable(held := names[name]) or type(held) is ModuleType):
+        elif is_library(names, self._libraries) and (callable(held := names[name]) or type(held) is ModuleType):
             return held if type(held) is ModuleType or held is os.getenv else _ABSENT
         return self._item(names, name)
 
@@ -227,6 +259,12 @@ class Survey:
         kind = type(value)
         if kind is FunctionType:
             self._function(value)
+        elif value is sys.modules:
+            self._finds_modules = True
+        elif kind is np.ufunc:  # np.frompyfunc makes one of the user's function
+            self._loosen(*filter(callable, _parts(value, NO_NAMES)))
+        elif kind in (operator.attrgetter, operator.methodcaller):
+            self._reflective = True
         elif kind is MethodType:
             self._loosen(value.__func__, value.__self__)
         elif kind is BuiltinFunctionType:
@@ -234,7 +272,7 @@ class Survey:
                 self._loosen(value.__self__)
         elif issubclass(kind, ModuleType):
             self.clock |= vars(value).get("__name__") in _CLOCKS
-            if not is_library(vars(value)):
+            if not is_library(vars(value), self._libraries):
                 self._loose.append((value, 0))
         else:
             is_class, of_class = issubclass(kind, type), self._class(value)
@@ -260,9 +298,11 @@ class Survey:
             self.generators.append(value)
         elif "__wrapped__" in own or kind in (staticmethod, classmethod):
             self._loosen(value.__wrapped__)
+            if hasattr(kind, "cache_clear"):  # it returns what it has stored
+                self._state(value, own, named=False)
         elif issubclass(kind, weakref.ref):
             self._loosen(value())
-        elif role is not Role.USERS and (tell := probe(value)):
+        elif tell := probe(value):
             self.spots["probe", id(value)] = Spot("probe", value, tell)
             self._loosen(value.get(None) if kind is contextvars.ContextVar else None)
         elif role is Role.LIBRARYS:
@@ -276,19 +316,22 @@ class Survey:
             self._members(elements)
 
     def _container(self, value: Any, own: dict[str, Any]) -> None:
-        if not isinstance(value, tuple | frozenset):
-            self._guard("members", value)
-        if isinstance(value, dict) and ("members", id(value), None) in self.changing:
-            for key in [*dict.keys(value)][:1000]:  # so that a counter among them does not hide the others
+        if isinstance(value, dict) and ("members", id(value), None) in self.changing and len(value) <= 1000:
+            # Each item has its own guard, so that a counter among them does not hide the others.
+            self.spots["keys", id(value)] = Spot("probe", value, partial(_addresses, value))
+            keys = [*dict.keys(value)]
+            self.changing |= {("keys", id(value)), *(("item", id(value), key) for key in keys)}
+            for key in keys:
                 self._item(value, key)
-                self.changing.add(("item", id(value), key))
+        elif not isinstance(value, tuple | frozenset):
+            self._guard("members", value)
         self._members(_parts(value, own))
 
     def _members(self, members: list[Any]) -> None:
         if not _ATOMS.issuperset(map(type, members)):
             self._loosen(*members)
 
-    def _state(self, value: Any, own: dict[str, Any]) -> None:
+    def _state(self, value: Any, own: dict[str, Any], *, named: bool = True) -> None:
         """All that a library's object holds, but for what it caches."""
         if type(value).__name__.endswith("BlockManager") and hasattr(value, "blocks") and hasattr(value, "axes"):
             for name in ("blocks", "axes"):  # the rest of this part of pandas is caches
@@ -297,9 +340,14 @@ class Survey:
         elif hidden := _parts(value, own):
             self._guard("members", value)
             self._members(hidden)
-        for name in list(own):
+        for name in list(own) if named else ():
             if "cache" not in name:
                 self._loosen(self._item(own, name))
+
+
+def _addresses(names: dict[Any, Any]) -> list[int]:
+    """Those of its keys, which the guards of its items keep alive. Comparing traced keys would record an op."""
+    return [*map(id, dict.keys(names))]
 
 
 def _parts(value: Any, own: dict[str, Any]) -> list[Any]:

@@ -9,6 +9,7 @@ from gradrace._rust import Ranges
 from gradrace.compiled import Compiled
 from gradrace.function.agreement import Comparison
 from gradrace.function.arguments import Call, Rows
+from gradrace.function.coverage import covering
 from gradrace.function.watch import Watch
 from gradrace.graph import Graph
 
@@ -39,32 +40,42 @@ class Mismatch(TypeError):
 
 
 class Trace:
-    """`graph` is None if the function `may_fail` on these shapes, and did."""
+    """`graph` is None if the function `may_fail` on these shapes, and did.
 
-    def __init__(self, fn: Callable[..., Any], objects: list[Any], call: Call, rows: Rows, may_fail: bool) -> None:
+    A `thorough` trace is slower, and finds out which branches run, so that it needs no guards for the others.
+    """
+
+    def __init__(
+        self, fn: Callable[..., Any], objects: list[Any], call: Call, rows: Rows, *, may_fail: bool, thorough: bool
+    ) -> None:
         self._fn, self.watch = fn, Watch([fn, *objects])
         self.graph: Graph | None = None
         self.compiled: Compiled | None = None
         #: Whether it has been compared with the function, and whether that was at a point with a finite value.
         self.checked = self.settled = False
+        #: Whether it has values of pandas or the like, whose sums skip a NaN.
+        self.foreign = False
         self._outdated = False
         self._ranges: Ranges | None = None
         self._sorts: Any = call.sorts
         self._labels: list[Any] | None = None
         before = self.watch.random_states()
         try:
-            with self.watch.running():
+            with self.watch.running(), covering(thorough) as coverage:
                 self.graph, self._notes = call.trace(fn, rows)
         except Exception:
             if may_fail:
                 return
             raise
+        if coverage:
+            self.watch.narrow(coverage)
         self._drew = self.watch.random_states() != before
         notes, survey = self._notes, self.watch.survey
         self._ranges = Ranges(self.graph, notes.limits) if notes.limits else None
         self._sorts = call.sorts if notes.sorts_matter else None
         #: The sorts for which it has been checked, if the function may ask for them.
-        self._tried = [call.sorts] if survey.tests_types else []
+        self._tried = [call.types()] if survey.tests_types else []
+        self.foreign = survey.has_pandas or any(kinds for place, kinds in call.foreign.items() if place not in rows)
         self._labels = call.labels(rows) if notes.labels_matter or survey.has_pandas else None
         notes.limits = []
 
@@ -90,11 +101,16 @@ class Trace:
         """Raise a Mismatch unless it is the function. After the first call, only a doubtful one takes any time."""
         if not self.settled and 0 not in call.lengths(rows):
             self._check_first(call, rows)
-        if self._tried and call.sorts not in self._tried and 0 not in call.lengths(rows):
+        if self._tried and call.types() not in self._tried and 0 not in call.lengths(rows):
             self._judge(self._compare(call, rows, 0), _TYPES)
-            self._tried.append(call.sorts)
+            self._tried.append(call.types())
         if self._ranges and (row := self._ranges.worst_row(data)) is not None:
             self._judge(self._compare(call, rows, row), _INTEGERS)
+
+    def check_nans(self, call: Call, rows: Rows, values: Any) -> None:
+        """Raise a Mismatch if the function skips a NaN that is in the results of a call."""
+        if (nans := np.isnan(values)).any():
+            self._judge(self._compare(call, rows, int(nans.argmax()) if rows else 0), _FOREIGN)
 
     def _compare(self, call: Call, rows: Rows, row: int) -> Comparison:
         assert self.graph is not None
@@ -115,20 +131,19 @@ class Trace:
         drew = self._drew if comparison.untraced is None else self.watch.random_states() != before
         doubtful = self.watch.unsteady and not comparison.identical
         for _ in range(_REPEATS if drew or self.watch.survey.unseeded else int(doubtful)):
-            self._repeat(call, rows)
+            self._repeat(call, rows, comparison)
         integers = self._notes.sorts_matter and any(sort.kind != "f" for sort in call.sorts.values())
-        foreign = any(call.foreign.values()) or self.watch.survey.has_pandas
         try:
-            self._judge(comparison, _FOREIGN if foreign else _INTEGERS if integers else _TYPES)
+            self._judge(comparison, _FOREIGN if self.foreign else _INTEGERS if integers else _TYPES)
         except Mismatch:
-            self._repeat(call, rows)
+            self._repeat(call, rows, comparison)
             raise
         self.checked, self.settled = True, telling
 
-    def _repeat(self, call: Call, rows: Rows) -> None:
+    def _repeat(self, call: Call, rows: Rows, comparison: Comparison) -> None:
         with self.watch.running():
             graph = call.trace(self._fn, rows)[0]
-        if graph != self.graph:
+        if not comparison.is_rearranged(graph):
             raise Mismatch(_VARIES) from None
 
     def _judge(self, comparison: Comparison, advice: str) -> None:

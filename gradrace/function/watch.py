@@ -4,12 +4,15 @@ import pickle
 import random
 import sys
 import weakref
+from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from gradrace._rust import Guards
-from gradrace.function.survey import Survey
+from gradrace.function.coverage import Coverage
+from gradrace.function.survey import Spot
+from gradrace.function.survey import survey as make_survey
 
 #: The watches of functions that change some place themselves.
 _RESTLESS: weakref.WeakValueDictionary[int, "Watch"] = weakref.WeakValueDictionary()
@@ -27,12 +30,21 @@ class Watch:
         self._own: set[Hashable] = set()
         #: The places that the last run changed. After a second run, those are the ones that every run changes.
         self._restless: set[Hashable] = set()
+        #: Those of them that may hold settings too.
+        self._shared: set[Hashable] = set()
         #: The owners of the own places, whose addresses are in their keys.
         self._owners: list[Any] = []
+        self._libraries: set[str] = set()
+        self.coverage: Coverage = {}
+        self._look()
+
+    def narrow(self, coverage: Coverage) -> None:
+        """Stop guarding what only code that did not run reads."""
+        self.coverage = coverage
         self._look()
 
     def _look(self) -> None:
-        survey = Survey(self._roots, self._own)
+        survey = make_survey(self._roots, self._own, self.coverage, self._libraries)
         self._keys = [key for key in survey.spots if key not in survey.changing]
         self._own_keys = [key for key in survey.spots if key in survey.changing]
         self.survey, self.guards = survey, Guards([survey.spots[key] for key in self._keys])
@@ -53,6 +65,7 @@ class Watch:
         """The function runs in here."""
         others = [watch for ref in _RESTLESS.valuerefs() if (watch := ref()) and watch is not self]
         others = [watch for watch in others if not watch._broken_own()]
+        lengths = {key: len(spot.owner) for key, spot in self.survey.spots.items() if _is_a_list(spot)}
         try:
             yield
         finally:
@@ -60,14 +73,15 @@ class Watch:
             if self._restless:
                 self._owners += [self.survey.spots[key].owner for key in self._restless - self._own]
                 self._own |= self._restless
+                self._shared = {key for key in self._restless if _is_shared(self.survey.spots[key], lengths.get(key))}
                 self._look()
             for watch in others:
                 if watch._broken_own():
                     watch._accept()
 
     def only_counters_moved(self) -> bool:
-        """Whether every run of the function changes each own place that has changed."""
-        return self._broken_own() <= self._restless
+        """Whether each own place that has changed is a counter, a log or a scratch value, which every run changes."""
+        return self._broken_own() <= self._restless - self._shared
 
     @property
     def unsteady(self) -> bool:
@@ -78,6 +92,15 @@ class Watch:
         """Those of the generators in reach, which a draw changes."""
         shared = [random, *([sys.modules["numpy.random"]] if "numpy.random" in sys.modules else [])]
         return [pickle.dumps(_state(generator)) for generator in [*shared, *self.survey.generators]]
+
+
+def _is_a_list(spot: Spot) -> bool:
+    return spot.kind == "members" and type(spot.owner) in (list, deque)
+
+
+def _is_shared(spot: Spot, length: int | None) -> bool:
+    """Whether a place that a run has changed is a list or an array of which it wrote only a part. A log grows."""
+    return spot.owner.size > 1 if spot.kind == "numbers" else _is_a_list(spot) and 1 < len(spot.owner) == length
 
 
 def _state(generator: Any) -> Any:

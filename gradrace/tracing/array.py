@@ -25,19 +25,26 @@ class TracedArray(np.ndarray):
     """What a traced function receives. Slicing and reshaping are numpy's own; `dispatch` makes the rest record ops."""
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        plain = type(value) is float or (type(value) is Var and value._sort == "f")
-        np.ndarray.__setitem__(self, key, value if plain else stored(value, self))
+        np.ndarray.__setitem__(self, key, stored(value, self))
 
 
 def stored(value: Any, array: np.ndarray) -> Any:
-    """A value as an array of traced values takes it in: a boolean or an integer becomes the array's own sort."""
-    sort = sort_of(array.flat[0]) if array.size else "b"
-    if sort == "b" or (sort != "f" and "b" not in sorts(objects(value))):
+    """A value as an array of traced values takes it in: as the array's own sort."""
+    if not array.size:
         return value
-    if isinstance(value, SCALARS):
-        return cast("f" if sort == "f" else "i", value)
-    value = objects(value)
-    return value if sorts(value) == "f" else cast_all("f" if sort == "f" else "i", value)
+    first = array.flat[0]
+    if type(first) is Var and first._fixed:
+        notes().sorts_matter = True
+    if type(first) is float or sort_of(first) == "f" or "f" in (sort := sorts(objects(array))):
+        if type(value) is Var or type(value) is float:
+            return value if sort_of(value) == "f" else cast("f", value)
+        return value if sorts(given := objects(value)) == "f" else cast_all("f", given)
+    if not all(sort_of(v) != "f" or (type(v) is not Var and v % 1 == 0) for v in objects(value).flat):
+        raise refused(
+            "numpy would round this value to store it, as the array holds integers or booleans: make the array with "
+            "dtype=float or .astype(float)"
+        )
+    return value if sort == "b" else cast_all("i", objects(value))
 
 
 def apply(op: str, *operands: Any) -> Any:

@@ -180,7 +180,8 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
         notes().sorts_matter = True
         return wrap(cast_all("i", objects(x)))
     check_dtype("astype", dtype)
-    if found != "f" and np.dtype(dtype).kind == "f":
+    narrow = np.dtype(dtype) == np.float64 and any(getattr(first, "_single", False) for first in objects(x).flat[:1])
+    if (narrow or found != "f") and np.dtype(dtype).kind == "f":
         return wrap(cast_all("f", objects(x)))
     return wrap(objects(x).copy()) if copy else x
 

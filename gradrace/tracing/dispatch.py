@@ -133,6 +133,8 @@ _VIEWS = _numpy("atleast_1d atleast_2d broadcast_to expand_dims moveaxis ravel r
 #: These put the integer 0 in an object array, whatever else it holds.
 _PADDING = _numpy("diag diagflat pad tril triu")
 
+_COMPARISONS = _numpy("equal greater greater_equal less less_equal not_equal")
+
 #: What each fills its array with.
 _LIKE = {np.empty_like: 0, np.zeros_like: 0, np.ones_like: 1, np.full_like: None}
 
@@ -187,6 +189,12 @@ def _trace_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options:
     else:
         raise untraceable(name if method == "__call__" else f"{name}.{method}")
     return result if out is None else _store(result, out)
+
+
+def _as_compared(*operands: Any) -> tuple[Any, ...]:
+    """A float of Python's is rounded to be compared with data of float32, so that `y == 0.1` finds its 0.1."""
+    data = [first for operand in operands for first in objects(operand).flat[:1] if type(first) is Var]
+    return tuple(data[0]._comparand(one) if data and type(one) is float else one for one in operands)
 
 
 def _holder(out: Any) -> np.ndarray:
@@ -291,6 +299,8 @@ class _Shared:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         usual = _USUAL.issuperset(map(type, inputs))
+        if ufunc in _COMPARISONS and float in map(type, inputs):
+            inputs = _as_compared(*inputs)
         if usual and method == "__call__" and not options and (rule := _UFUNCS.get(_name(ufunc))):
             return elementwise(rule, inputs)
         if has_its_own("__array_ufunc__", map(type, (*inputs, *options.get("out", ())))):

@@ -91,7 +91,9 @@ def _run(fn: Callable[..., Any], given: list[TracedArray], notes: Notes) -> Any:
         ACTIVE.reset(token)
         notes.refusals.clear()
     if caught:
-        raise TypeError(f"{caught}. The function caught this error, so its trace is not what it computes") from caught
+        raise TypeError(
+            f"{caught}. The function caught this error, which it does not meet untraced, so it still counts"
+        ) from caught
     return returned
 
 

@@ -79,7 +79,14 @@ impl Tape {
         if start < 0 || count < 0 || count > self.lock().n_inputs - start {
             return Err(PyValueError::new_err("the tape has no such inputs"));
         }
-        let kind = Kind { sort: Sort::named(letter, bytes), fixed: data, given: data, python, binary: false };
+        let kind = Kind {
+            sort: Sort::named(letter, bytes),
+            fixed: data,
+            given: data,
+            python,
+            single: dtype == ('f', 4),
+            ..Kind::FLOAT
+        };
         let mut vars = Vec::new();
         vars.try_reserve(count as usize).map_err(Full::from)?;
         for number in start..start + count {
@@ -194,7 +201,12 @@ fn binary(op: Op, var: &Bound<'_, Var>, other: &Bound<'_, PyAny>, swapped: bool)
     let py = var.py();
     let is_wide = || other.is_instance_of::<PyFloat>() || other.is_instance_of::<PyInt>();
     let narrows = var.get().kind.python && !is_wide();
-    let Some(other) = Operand::of(other)? else { return Ok(py.NotImplemented()) };
+    let Some(mut other) = Operand::of(other)? else { return Ok(py.NotImplemented()) };
+    if let (Op::Lt | Op::Le, Operand::Constant(constant, Kind { python: true, sort: Sort::Real, .. })) =
+        (op, &mut other)
+    {
+        *constant = var.get().comparand(constant.clone());
+    }
     if narrows && matches!(other, Operand::Constant(_, Kind { sort: Sort::Real, .. })) {
         var.get().tape.lock().epsilon = f32::EPSILON.into(); // a number of Python's takes the type of an np.float32
     }
@@ -312,6 +324,22 @@ impl Var {
         self.kind.binary
     }
 
+    #[getter(_single)]
+    fn single(&self) -> bool {
+        self.kind.single
+    }
+
+    /// What numpy makes of a float of Python's to compare it with this.
+    #[pyo3(name = "_comparand")]
+    fn comparand<'py>(&self, constant: Bound<'py, PyFloat>) -> Bound<'py, PyFloat> {
+        let rounded = f64::from(constant.value() as f32);
+        if !self.kind.given || rounded == constant.value() || rounded.is_nan() {
+            return constant;
+        }
+        self.tape.lock().sorts_matter = true;
+        if self.kind.single { PyFloat::new(constant.py(), rounded) } else { constant }
+    }
+
     #[getter(_python)]
     fn python(&self) -> bool {
         self.kind.python
@@ -323,7 +351,7 @@ impl Var {
         let given = self.kind.given && letter != 'f';
         let binary = letter != 'f' && (self.kind.binary || self.kind.sort == Sort::Truth);
         self.tape
-            .var(self.number, Kind { sort: Sort::named(letter, 8), python, given, binary, ..self.kind })
+            .var(self.number, Kind { sort: Sort::named(letter, 8), python, given, binary, single: false, ..self.kind })
             .into_object(py)
     }
 

@@ -96,11 +96,14 @@ pub struct Kind {
     pub python: bool,
     /// It is an integer that can only be 0 or 1.
     pub binary: bool,
+    /// It is `given` as a float32.
+    pub single: bool,
 }
 
 impl Kind {
     /// That of nearly every value.
-    pub const FLOAT: Kind = Kind { sort: Sort::Real, fixed: false, given: false, python: false, binary: false };
+    pub const FLOAT: Kind =
+        Kind { sort: Sort::Real, fixed: false, given: false, python: false, binary: false, single: false };
 
     pub const fn constant(sort: Sort, python: bool) -> Kind {
         Kind { sort, fixed: true, python, ..Kind::FLOAT }

@@ -1,0 +1,45 @@
+"""Which instructions a run executes. A place that only the others read cannot have changed its graph."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+from gradrace.libraries import is_library
+
+#: For the id of each code object that ran, the offsets that it reached. It tells nothing of other code.
+Coverage = dict[int, set[int]]
+
+
+@contextmanager
+def covering(wanted: bool) -> Iterator[Coverage]:
+    """It makes Python code several times as slow. It stays empty unless wanted, and under a debugger."""
+    coverage: Coverage = {}
+    kept = []
+
+    def enter(frame: FrameType, event: str, arg: Any) -> Any:
+        if is_library(frame.f_globals):
+            return None
+        if id(frame.f_code) not in coverage:
+            kept.append(frame.f_code)
+        reached = coverage.setdefault(id(frame.f_code), set())
+
+        def step(frame: FrameType, event: str, arg: Any) -> Any:
+            if event == "opcode":
+                reached.add(frame.f_lasti)
+            return step
+
+        frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = step, False, True
+        return step
+
+    if not wanted or sys.gettrace():
+        yield coverage
+        return
+    sys.settrace(enter)
+    try:
+        yield coverage
+    finally:
+        if sys.gettrace() is not enter:  # an error in it, such as a RecursionError, has ended it early
+            coverage.clear()
+        sys.settrace(None)
