@@ -8,6 +8,7 @@ import importlib.util
 import os
 import pkgutil
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ EngineSpec = str | os.PathLike[str]
 _ready: dict[int, Any] = {}  # engines whose setup has run, by id; holding them keeps the ids unique
 
 
+@cache
 def builtin_names() -> list[str]:
     """Every module of `gradrace.engines` is an engine, unless its name starts with an underscore."""
     modules = pkgutil.iter_modules(gradrace.engines.__path__)

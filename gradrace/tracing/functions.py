@@ -32,7 +32,7 @@ _SUM, _LOGSUMEXP, _SOFTMAX = OPCODE["sum"], OPCODE["logsumexp"], OPCODE["softmax
 
 def _broadcast(op: str, *operands: Any) -> Any:
     for operand in operands:
-        if type(operand) is Var or np.asarray(operand).dtype.kind == "O":
+        if type(operand) is Var or (not isinstance(operand, float) and np.asarray(operand).dtype.kind == "O"):
             return elementwise(RULES[op], operands)
     return evaluate(op, *operands)
 

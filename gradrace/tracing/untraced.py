@@ -46,8 +46,8 @@ _RULES: dict[str, Callable[..., Any]] = {
 }
 
 
+@np.errstate(all="ignore")
 def evaluate(op: str, *operands: Any) -> Any:
     """The op's IEEE result, with no warning. An op that is not in the table has numpy's name."""
-    with np.errstate(all="ignore"):
-        result = (_RULES.get(op) or getattr(np, op))(*operands)
+    result = (_RULES.get(op) or getattr(np, op))(*operands)
     return result[()] if isinstance(result, np.ndarray) else result
