@@ -47,7 +47,7 @@ def test_the_calibration_loop_does_the_work_that_every_history_assumes():
 
 def test_a_cell_is_calibrated_before_and_after(tmp_path, monkeypatch):
     class OneCell:
-        keys, conforming, left_out = (cell().key,), (), ()
+        keys, conforming, left_out, files_read = (cell().key,), (), (), ()
 
         def run(self, key, finished):
             return cell()
