@@ -186,7 +186,8 @@ def newest(session: nox.Session) -> None:
     pip_install(session, python, "--upgrade", *wanted)
     files = [f"tests/test_{name}.py" for name in ("tracer", "numpy_code", "library", "gradcheck")]
     files += sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/test_trace_*.py"))
-    session.run(python, "-m", "pytest", *files, *(session.posargs or ["-n", "2"]), env={"PYTHONPATH": str(ROOT)})
+    flags = ["-W", "error::FutureWarning", *(session.posargs or ["-n", "2"])]  # users would see such a warning
+    session.run(python, "-m", "pytest", *files, *flags, env={"PYTHONPATH": str(ROOT)})
 
 
 @nox.session

@@ -87,7 +87,7 @@ class Graph:
         """The number of each op's first result, then the count of all values."""
         widths = np.where(self.opcodes == OPCODE["softmax"], np.diff(self.offsets), 1)
         n_leaves = self.n_inputs + self.n_data + len(self.constants)
-        return _frozen("results", np.cumsum(np.append(n_leaves, widths)), np.int32)
+        return _frozen("results", np.cumsum(np.append([n_leaves], widths)), np.int32)
 
     @property
     def n_values(self) -> int:

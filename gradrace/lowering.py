@@ -27,8 +27,8 @@ def plain(graph: Graph) -> Graph:
     return Graph(
         n_inputs=n_given + n_seeds,
         constants=graph.constants,
-        opcodes=np.append(graph.opcodes, OPCODE["dot"]),
-        offsets=np.append(graph.offsets, len(numbers)),
+        opcodes=np.append(graph.opcodes, [OPCODE["dot"]]),
+        offsets=np.append(graph.offsets, [len(numbers)]),
         operands=numbers,
         outputs=(graph.n_values + n_seeds,),
     )

@@ -33,7 +33,7 @@ def describe(graph: Graph) -> str:
 def _levels(graph: Graph) -> list[int]:
     """For each op, the length of the longest chain of ops that ends in it."""
     # The op behind each operand, counting from 1. All leaves are 0, so their number costs nothing.
-    by_result = np.append(0, np.repeat(np.arange(1, len(graph) + 1), np.diff(graph.results)))
+    by_result = np.append([0], np.repeat(np.arange(1, len(graph) + 1), np.diff(graph.results)))
     makers = by_result[np.maximum(graph.operands - graph.results[0] + 1, 0)].tolist()
     levels = [0]
     for start, end in pairwise(graph.offsets.tolist()):

@@ -91,7 +91,7 @@ class StreamTask(Task):
         compiled = perf_counter()
         first_result = f(first)
         warm = perf_counter()
-        kept[0] = np.append(*first_result)
+        kept[0] = np.append(*map(np.asarray, first_result))
         after_first_call(index)
         resumed = perf_counter()
         for point in others:
@@ -100,7 +100,7 @@ class StreamTask(Task):
         del f, graph
         dropped = perf_counter()
 
-        kept[1] = np.append(*last_result)
+        kept[1] = np.append(*map(np.asarray, last_result))
         whole_s, eval_s = warm - start + dropped - resumed, (ran - resumed) / len(others)
         return whole_s, traced - start, compiled - traced + max(0.0, warm - compiled - eval_s), eval_s
 
