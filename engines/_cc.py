@@ -13,7 +13,7 @@ from pathlib import Path
 
 import gradrace
 from gradrace import cache as user_cache
-from gradrace.ops import ARITY, OPCODE
+from gradrace.graph.ops import ARITY, OPCODE
 
 SOURCES = Path(gradrace.__file__).parent / "c_engine"
 C_TYPES = {"float64": "double", "float32": "float"}

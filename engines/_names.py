@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gradrace.ops import ARITY
+from gradrace.graph.ops import ARITY
 
 
 def namesakes(library: Any) -> dict[str, Callable[..., Any]]:

@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from gradrace.engines import _libm as libm
-from gradrace.ops import ARITY
+from gradrace.graph.ops import ARITY
 
 Pair = tuple[float, float]
 

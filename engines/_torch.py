@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gradrace import Graph
-from gradrace.backend import Floats
+from gradrace.compiled.backend import Floats
 from gradrace.engines._chunks import chunk
 from gradrace.engines._names import namesakes
 

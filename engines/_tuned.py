@@ -13,7 +13,7 @@ import numpy as np
 
 import gradrace._rust as native
 from gradrace import Graph
-from gradrace.backend import Floats
+from gradrace.compiled.backend import Floats
 
 #: The most numbers in one table of seeds.
 MOST_SEEDS = 2**21
@@ -60,7 +60,7 @@ class LargeMapping:
 
 
 class Tuned:
-    """A `gradrace.backend.Backend`."""
+    """A `gradrace.compiled.backend.Backend`."""
 
     native_batch, chunk = True, None
 

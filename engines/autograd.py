@@ -23,7 +23,7 @@ from autograd.extend import defvjp, defvjp_argnums, notrace_primitive, primitive
 from autograd.scipy import special
 
 import gradrace as gr
-from gradrace.backend import Floats
+from gradrace.compiled.backend import Floats
 from gradrace.engines._chunks import chunk
 from gradrace.engines._names import namesakes
 

@@ -11,7 +11,7 @@ import cffi
 
 from gradrace import Graph
 from gradrace.engines import _cc, _native
-from gradrace.ops import DTYPES
+from gradrace.graph.ops import DTYPES
 
 VERSION = _cc.version(_cc.FLAGS)
 

@@ -18,7 +18,7 @@ import cffi
 
 from gradrace import Graph
 from gradrace.engines import _cc, _native
-from gradrace.ops import ARITY, DTYPES
+from gradrace.graph.ops import ARITY, DTYPES
 
 FLAGS = ["-O0", "-pipe"]
 VERSION = _cc.version(FLAGS)

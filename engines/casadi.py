@@ -27,10 +27,10 @@ import casadi as ca
 import numpy as np
 
 import gradrace as gr
-from gradrace.backend import Floats
+from gradrace.compiled.backend import Floats
 from gradrace.engines import _erfc
 from gradrace.engines._chunks import chunk
-from gradrace.ops import ARITY
+from gradrace.graph.ops import ARITY
 
 VERSION = ca.__version__
 

@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 
 import gradrace as gr
-from gradrace.backend import Floats
+from gradrace.compiled.backend import Floats
 from gradrace.engines import _erfc
 from gradrace.engines._chunks import chunk
 from gradrace.engines._llvm import import_drjit

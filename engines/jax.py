@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 import gradrace as gr
-from gradrace.backend import Floats
+from gradrace.compiled.backend import Floats
 from gradrace.engines import _jax
 from gradrace.engines._chunks import chunk
 

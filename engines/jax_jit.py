@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array
 
 import gradrace as gr
-from gradrace.backend import Floats
+from gradrace.compiled.backend import Floats
 from gradrace.engines import _jax
 from gradrace.engines._chunks import chunk
 

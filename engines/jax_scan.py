@@ -28,9 +28,9 @@ from jax import Array, lax
 from jax.experimental.scheduling_groups import xla_metadata_call
 
 import gradrace as gr
-from gradrace.backend import Floats
+from gradrace.compiled.backend import Floats
 from gradrace.engines import _jax, _steps
-from gradrace.ops import ARITY
+from gradrace.graph.ops import ARITY
 
 VERSION = jax.__version__
 

@@ -22,7 +22,7 @@ from gradrace import Graph, trace
 from gradrace import cache as user_cache
 from gradrace.engines import _libm, _native
 from gradrace.engines import _rules as rules
-from gradrace.ops import ARITY, DTYPES, OPCODE
+from gradrace.graph.ops import ARITY, DTYPES, OPCODE
 
 VERSION = numba.__version__
 

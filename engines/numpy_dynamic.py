@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from gradrace import Graph
-from gradrace.backend import Floats
+from gradrace.compiled.backend import Floats
 from gradrace.engines._chunks import chunk
 from gradrace.engines._dynamic import elementwise
 from gradrace.engines._dynamic.arrays import concatenate, logsumexp, matmul, softmax, stack, trace

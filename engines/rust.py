@@ -1,4 +1,4 @@
-"""The indexed tape in Rust, built ahead of time: see rust_engine/src/plain.rs.
+"""The indexed tape in Rust, built ahead of time: see rust_engine/src/baselines/plain.rs.
 
 The same loop as `numba`, with no start-up cost and no library to install.
 """

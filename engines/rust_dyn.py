@@ -1,4 +1,4 @@
-"""A vector of trait objects in Rust, one of wyrm's designs: see rust_engine/src/dynamic.rs.
+"""A vector of trait objects in Rust, one of wyrm's designs: see rust_engine/src/baselines/trait_objects.rs.
 
 The buffers and rules of `rust`, with a call through a table of methods in place of a match on an enum.
 """

@@ -1,4 +1,4 @@
-"""Reference-counted nodes in Rust, the design that wyrm chose: see rust_engine/src/graph.rs.
+"""Reference-counted nodes in Rust, the design that wyrm chose: see rust_engine/src/baselines/counted_nodes.rs.
 
 The rules of `rust`, with no tape to index: a node owns its buffers and points to its operands.
 """

@@ -21,7 +21,7 @@ import numpy as np
 import tensorflow as tf
 
 import gradrace as gr
-from gradrace.backend import Floats
+from gradrace.compiled.backend import Floats
 from gradrace.engines._chunks import chunk
 from gradrace.engines._names import namesakes
 

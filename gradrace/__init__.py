@@ -9,11 +9,11 @@
 from gradrace import _built  # noqa: F401
 from gradrace.compiled import Compiled, compile
 from gradrace.errors import Unavailable, Unsupported
-from gradrace.finite_differences import gradcheck
 from gradrace.function import ValueAndGrad, value_and_grad
+from gradrace.function.gradcheck import gradcheck
 from gradrace.graph import Graph
-from gradrace.graph_file import load
-from gradrace.ops import OPS
+from gradrace.graph.file import load
+from gradrace.graph.ops import OPS
 from gradrace.tracing.functions import (
     cos,
     dot,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from gradrace.results import Results
+from gradrace.runs.results import Results
 
 
 def write(results: Results, folder: Path) -> None:

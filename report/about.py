@@ -6,7 +6,7 @@ from typing import Any
 from gradrace.report import units
 from gradrace.report.standings import NOISE, grouped, label
 from gradrace.report.text import plain
-from gradrace.results import Results
+from gradrace.runs.results import Results
 
 METHOD = (
     "The score is the total time: compiling, plus the stated number of evals, each a value and its gradient. "

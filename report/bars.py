@@ -13,7 +13,7 @@ from gradrace.report.figures import INK, MUTED, Look
 from gradrace.report.focus import Focus
 from gradrace.report.standings import Entry, Race, grouped
 from gradrace.report.text import counted, plain
-from gradrace.results import Cell
+from gradrace.runs.results import Cell
 
 _MOST_ROWS = 30
 _LONGEST_NAME = 130  # points

@@ -6,7 +6,7 @@ from gradrace.report import tables, units
 from gradrace.report.sections import Field, Finding, Section, Table
 from gradrace.report.standings import grouped
 from gradrace.report.text import counted, plain, series
-from gradrace.results import Cell, Results
+from gradrace.runs.results import Cell, Results
 
 #: Memory that rises by less than this after the hundredth graph counts as steady.
 _STEADY = 0.05

@@ -8,7 +8,7 @@ from gradrace.report.sections import Field, Finding, Section, Table, Tone
 from gradrace.report.standings import NOISE
 from gradrace.report.text import series
 from gradrace.report.verdicts import Above, Ends, Grows, Need, Part, Ratio, Rule, Scales, Time, Under, Untestable
-from gradrace.results import TIMED, Results
+from gradrace.runs.results import TIMED, Results
 
 
 class Claim(NamedTuple):

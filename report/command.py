@@ -3,7 +3,7 @@
 import shlex
 from pathlib import PurePath
 
-from gradrace.results import Cell, Results
+from gradrace.runs.results import Cell, Results
 
 
 def reproduce(cell: Cell, results: Results) -> str:

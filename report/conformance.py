@@ -7,7 +7,7 @@ from gradrace.report import units
 from gradrace.report.sections import Field, Finding, Section, Table
 from gradrace.report.standings import grouped
 from gradrace.report.text import counted, plain, series
-from gradrace.results import Results
+from gradrace.runs.results import Results
 
 _FOLLOWS = Field("\N{CHECK MARK}", tone="quiet")
 _DEPARTS = Field("\N{BALLOT X}", tone="bad")

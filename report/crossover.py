@@ -10,7 +10,7 @@ from gradrace.report.rivals import BASELINE
 from gradrace.report.sections import Field, Finding, Section, Table
 from gradrace.report.standings import Race, grouped, within_noise
 from gradrace.report.text import capitalised, counted, plain
-from gradrace.results import Cell
+from gradrace.runs.results import Cell
 
 #: The map and the tables go up to 10 to this power of evals.
 DECADES = 7

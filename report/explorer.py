@@ -9,7 +9,7 @@ from gradrace.report.crossover import SMALLEST_BATCH
 from gradrace.report.focus import Focus
 from gradrace.report.standings import NOISE, Conditions, is_timed, label
 from gradrace.report.text import plain
-from gradrace.results import Cell, Results
+from gradrace.runs.results import Cell, Results
 
 #: The page holds at most this many of a process's samples, evenly spaced. The results file has them all.
 _MOST_SAMPLES = 100

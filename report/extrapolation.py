@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gradrace.results import Cell
+from gradrace.runs.results import Cell
 
 #: Growth steeper than this between two sizes is more likely a cliff or noise than a law.
 _STEEPEST = 3.0

@@ -6,7 +6,7 @@ from gradrace.report import tables
 from gradrace.report.sections import Field, Finding, Section, Table
 from gradrace.report.standings import grouped, label
 from gradrace.report.text import counted, plain, series
-from gradrace.results import FAULTS, STATUSES, Cell, Results
+from gradrace.runs.results import FAULTS, STATUSES, Cell, Results
 
 _NAMED = 4
 _INTRODUCTION = (

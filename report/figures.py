@@ -22,7 +22,7 @@ from matplotlib.ticker import NullLocator
 from gradrace.report.seal import sealed
 from gradrace.report.standings import NOT_RACED, grouped
 from gradrace.report.text import plain
-from gradrace.results import Cell
+from gradrace.runs.results import Cell
 
 PAPER, INK, MUTED, GRID = "#ffffff", "#1f2328", "#59636e", "#e1e5ea"
 _IN_THE_DARK = {PAPER: "#14171c", INK: "#e6e9ed", MUTED: "#9ba5b0", GRID: "#2c323a", "#0072b2": "#2f86d6"}

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from gradrace.report import accuracy, bars, figures, place, scaling, winners
 from gradrace.report.outline import Outline
 from gradrace.report.text import slug
-from gradrace.results import MODES, Results
+from gradrace.runs.results import MODES, Results
 
 FOLDER = place.PLOTS
 #: Both modes' totals side by side, for a README.

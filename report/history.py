@@ -21,7 +21,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 from gradrace.report import units
 from gradrace.report.seal import sealed
 from gradrace.report.text import counted, plain
-from gradrace.results import FAULTS, Cell, Results
+from gradrace.runs.results import FAULTS, Cell, Results
 
 TITLE = "Total time as a ratio to the calibration loop, by commit; lower is faster"
 DPI = 110

@@ -7,7 +7,7 @@ from gradrace.report.focus import Focus, choose
 from gradrace.report.sections import Finding, Section
 from gradrace.report.standings import Race
 from gradrace.report.summary import summarise
-from gradrace.results import Results
+from gradrace.runs.results import Results
 
 
 class Outline(NamedTuple):

@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoes
 from gradrace.report import about, explorer, gallery, place, standings, tables, text
 from gradrace.report.outline import outline
 from gradrace.report.seal import sealed
-from gradrace.results import Results
+from gradrace.runs.results import Results
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("common.js", "tables.js", "detail.js", "evals.js", "explorer.js", "scenarios.js")

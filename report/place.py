@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gradrace.files import refuse_foreign, write_atomically
 from gradrace.report.seal import is_intact
-from gradrace.results import InputError
+from gradrace.runs.results import InputError
 
 PAGES = ("report.md", "report.html")
 PLOTS = "plots"

@@ -13,7 +13,7 @@ from gradrace.report import about, focus, gallery, margins, standings, tables, u
 from gradrace.report.rivals import BASELINE, TUNED
 from gradrace.report.standings import Entry, Race
 from gradrace.report.text import capitalised, counted, markdown, plain, series
-from gradrace.results import Cell, InputError, Results, load
+from gradrace.runs.results import Cell, InputError, Results, load
 
 START, END = "<!-- headline -->", "<!-- /headline -->"
 #: A total under this many seconds is cheap enough to be measured whole.

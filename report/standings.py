@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from gradrace.report.extrapolation import Extrapolation, extrapolate
 from gradrace.report.text import counted, plain, slug
-from gradrace.results import MODES, TIMED, Cell, Results
+from gradrace.runs.results import MODES, TIMED, Cell, Results
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

@@ -8,7 +8,7 @@ from gradrace.report.sections import Finding
 from gradrace.report.standings import Entry, Pair, Race, contests, grouped, label, mean_ratio
 from gradrace.report.tables import speed, tensors_win, total
 from gradrace.report.text import capitalised, counted, plain, series
-from gradrace.results import Results
+from gradrace.runs.results import Results
 
 #: How many of the winner's defeats are named, worst first.
 _NAMED = 3

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gradrace.report import units
 from gradrace.report.standings import NOISE, Entry, Pair, Race, grouped, label, mean_ratio, within_noise
 from gradrace.report.text import plain, series
-from gradrace.results import FAULTS, STATUSES, Cell
+from gradrace.runs.results import FAULTS, STATUSES, Cell
 
 #: The figures of a ranking. A narrow screen shows only the first few without scrolling.
 COLUMNS = ("Total", "Ratio", "Compile", "Run", "Per eval", "Spread", "Error", "Memory")

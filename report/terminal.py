@@ -11,7 +11,7 @@ from gradrace.report import standings, tables
 from gradrace.report.outline import outline
 from gradrace.report.sections import Finding, Section
 from gradrace.report.text import counted, plain
-from gradrace.results import Results
+from gradrace.runs.results import Results
 
 #: The rankings of a larger run would overflow a terminal's history, and take longer to print than the pages to write.
 _MOST_CELLS = 2000

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 from gradrace.report import tables, training, units
 from gradrace.report.standings import NOISE
 from gradrace.report.text import counted, plain, series
-from gradrace.results import TIMED, Cell, Results
+from gradrace.runs.results import TIMED, Cell, Results
 
 AGREES, DIFFERS, NOT_COMPARABLE, NOT_MEASURED = VERDICTS = ("agrees", "differs", "not comparable", "not measured")
 

@@ -1,4 +1,4 @@
-"""Prints src/simd/coefficients.rs: `python coefficients.py > src/simd/coefficients.rs && cargo fmt`.
+"""Prints src/maths/simd/coefficients.rs: `python coefficients.py > src/maths/simd/coefficients.rs && cargo fmt`.
 
 Each polynomial is the Chebyshev interpolant of the lowest degree whose error, before rounding, stays under its
 share of an ulp.

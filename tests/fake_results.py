@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from gradrace.conformance.edge_cases import CASES
-from gradrace.results import MODES, Cell, Key, Results
+from gradrace.runs.results import MODES, Cell, Key, Results
 
 # Seconds to compile an op, and to evaluate one.
 SPEEDS = {

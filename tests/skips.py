@@ -10,7 +10,8 @@ def pytest_addoption(parser):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     import gradrace as gr  # not before conftest.py has set the environment
-    from gradrace import loader, wheels
+    from gradrace import wheels
+    from gradrace.compiled import loader
 
     try:
         return (yield)

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import gradrace as gr
-from gradrace import loader
+from gradrace.compiled import loader
 from gradrace.engines._chunks import BUDGET, chunk
-from gradrace.ops import ARITY
+from gradrace.graph.ops import ARITY
 from gradrace.scenarios import SCENARIOS
 
 CHUNKED = ["torch", "torch-compile", "jax", "jax-jit", "drjit", "autograd", "tensorflow", "numpy-dynamic"]

@@ -5,9 +5,9 @@ import re
 import pytest
 from racing import bench, cells, engine_file, mutant
 
-from gradrace.oracle import Answer
+from gradrace.conformance.oracle import Answer
 from gradrace.race import verdict
-from gradrace.results import Cell
+from gradrace.runs.results import Cell
 
 ARTICLE = ["skips-softmax", "divides-by-indices", "never-clears", "forward-order", "exp-of-index", "never-seeds"]
 FAULTS = [*ARTICLE, "zeros", "nan", "first-answer", "slightly-scaled", "goes-wrong-late", "wrong-value"]

@@ -6,7 +6,7 @@ import os
 import pytest
 from racing import QUICK, assert_refused, bench, cells, engine_file, gradrace, statuses
 
-from gradrace import loader
+from gradrace.compiled import loader
 
 
 @pytest.fixture(scope="module")

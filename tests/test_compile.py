@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import gradrace as gr
-from gradrace import loader
+from gradrace.compiled import loader
 from gradrace.engines import _cc, c_codegen
-from gradrace.ops import DTYPES
+from gradrace.graph.ops import DTYPES
 from gradrace.scenarios import SCENARIOS
 
 GRAPH = gr.trace(lambda x: x[0] * x[1], 2)

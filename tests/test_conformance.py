@@ -11,9 +11,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import gradrace as gr
-from gradrace import loader
-from gradrace.accuracy import TOLERANCE
+from gradrace.compiled import loader
 from gradrace.conformance import drawn, edge_cases
+from gradrace.conformance.accuracy import TOLERANCE
 from gradrace.conformance.packing import Pack
 
 ENGINES = loader.builtin_names()

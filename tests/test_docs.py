@@ -7,7 +7,7 @@ from textwrap import dedent
 import pytest
 from racing import bench, cells, gradrace, statuses
 
-from gradrace import loader
+from gradrace.compiled import loader
 from gradrace.race import kinds, own
 
 ROOT = Path(__file__).parent.parent

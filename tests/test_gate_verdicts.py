@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from racing import refusal
 
-from gradrace import results
 from gradrace.cli import main
 from gradrace.files import locked
 from gradrace.gate import output
 from gradrace.gate.evidence import Evidence, Sample, Side
 from gradrace.gate.verdicts import LOOKS, judge, needs_total
-from gradrace.results import Cell, Key, Results
+from gradrace.runs import results
+from gradrace.runs.results import Cell, Key, Results
 
 KEY = Key("graph", "random", 10_000, "c", "loop", "float64", 1)
 RECORDED = Path(__file__).parent / "data" / "gates"

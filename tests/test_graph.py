@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gradrace as gr
-from gradrace import _rust, loader
+from gradrace import _rust
+from gradrace.compiled import loader
 from gradrace.conformance import drawn
 
 GRAPH = gr.trace(lambda x: gr.dot(x, [2.0, gr.exp(x[0])]), 2)  # values: x0 x1 2.0 exp dot

@@ -11,11 +11,11 @@ import pytest
 from fake_results import cell
 from racing import refusal
 
-from gradrace import calibration, history, results
 from gradrace.cli import main
 from gradrace.cli.progress import run_missing
 from gradrace.report import history as picture
-from gradrace.results import Results
+from gradrace.runs import calibration, history, results
+from gradrace.runs.results import Results
 
 DATA = Path(__file__).parent / "data"
 

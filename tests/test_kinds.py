@@ -14,13 +14,13 @@ from racing import assert_refused, bench, cells, engine_file, gradrace, mutant
 
 import gradrace as gr
 from gradrace import training
-from gradrace.accuracy import TOLERANCE, relative_error
+from gradrace.conformance.accuracy import TOLERANCE, relative_error
 from gradrace.conformance.edge_cases import CASES
 from gradrace.race.kinds import KINDS
 from gradrace.race.options import Options
 from gradrace.race.protocol import Outcome
 from gradrace.race.runner import Race
-from gradrace.results import Cell
+from gradrace.runs.results import Cell
 from gradrace.scenarios import tensor
 from gradrace.scenarios.churn import churn
 from gradrace.training.model import Fit, first_rows

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import gradrace as gr
-from gradrace import loader
+from gradrace.compiled import loader
 
 PACKAGE = Path(gr.__file__).parent
 TENSOR = PACKAGE / "scenarios" / "tensor"
@@ -39,9 +39,9 @@ def parts_imported(folder):
 @pytest.mark.parametrize(
     ("folder", "allowed"),
     [
-        ("engines", {"engines", "ops", "cache", "errors", "backend", "_rust"}),
+        ("engines", {"engines", "graph", "cache", "errors", "compiled", "_rust"}),
         ("scenarios", {"scenarios", "errors"}),
-        ("report", {"report", "results", "files"}),
+        ("report", {"report", "runs", "files"}),
     ],
 )
 def test_a_layer_imports_only_what_it_may(folder, allowed):
@@ -71,7 +71,9 @@ def test_the_runner_names_no_engine(folder):
 
 def test_the_oracle_shares_nothing_with_engines():
     imports = [
-        node.module for node in ast.walk(ast.parse((PACKAGE / "oracle.py").read_text())) if hasattr(node, "module")
+        node.module
+        for node in ast.walk(ast.parse((PACKAGE / "conformance" / "oracle.py").read_text()))
+        if hasattr(node, "module")
     ]
     assert [name for name in imports if name.startswith("gradrace")] == ["gradrace.graph"]
 

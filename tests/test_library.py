@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 
 import gradrace as gr
-from gradrace import _rust, compiled, loader
+from gradrace import _rust, compiled
+from gradrace.compiled import loader
 from gradrace.conformance import drawn, edge_cases
 from gradrace.function import cache
 

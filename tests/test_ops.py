@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import gradrace as gr
-from gradrace import _rust, loader, oracle
-from gradrace.ops import ARITY
+from gradrace import _rust
+from gradrace.compiled import loader
+from gradrace.conformance import oracle
+from gradrace.graph.ops import ARITY
 from gradrace.tracing import untraced
 
 ROOT = Path(__file__).parent.parent
@@ -21,7 +23,7 @@ TABULAR = [op for op, arity in ARITY.items() if arity in (1, 2)]
 PATTERNS = {
     "engines/_rules.py": (r"^def {op}_?\(", TABULAR),
     "c_engine/rules.h": (r"^(UNARY|BINARY)\(\s*{op}\b|\b{op}_rule\(", TABULAR),
-    "rust_engine/src/rules.rs": (r"Op::{Op}\b.*=>", TABULAR),
+    "rust_engine/src/maths/rules.rs": (r"Op::{Op}\b.*=>", TABULAR),
     "gradrace/tracing/functions.py": (r"^(def {op}\(|{op} = )", set(gr.OPS) - OPERATORS),
     "docs/tracing.md": (r"^\|.*`gr\.(\w+ )*{op}[ `]", set(gr.OPS) - OPERATORS),
 }
@@ -34,9 +36,9 @@ def table(module, name="_RULES"):
 #: For each file, the ops that it has.
 TABLES = {
     "gradrace/__init__.py": lambda: {*gr.__all__, *OPERATORS},
-    "gradrace/oracle.py": lambda: {*oracle.RULES, "softmax"},
+    "gradrace/conformance/oracle.py": lambda: {*oracle.RULES, "softmax"},
     "gradrace/tracing/untraced.py": lambda: {*untraced._RULES, *dir(np)},
-    "rust_engine/src/op.rs": lambda: _rust.OPS,
+    "rust_engine/src/ir/op.rs": lambda: _rust.OPS,
     "engines/_dynamic/elementwise.py": lambda: table("numpy_dynamic", "_OPS"),
     "engines/_jax.py": lambda: table("_jax", "RULES"),
     "engines/_torch.py": lambda: table("_torch", "RULES"),
@@ -60,7 +62,7 @@ def test_a_file_has_every_op(file):
 def test_each_op_keeps_the_code_that_graph_files_store():
     released = "add sub mul div pow maximum minimum lt le neg abs exp log log1p expm1 sqrt sin cos tanh erf erfc"
     released += " sigmoid softplus where sum dot logsumexp softmax"
-    assert " ".join(gr.OPS).startswith(released), "a new op goes at the end of gradrace/ops.py"
+    assert " ".join(gr.OPS).startswith(released), "a new op goes at the end of gradrace/graph/ops.py"
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gradrace as gr
-from gradrace import oracle
-from gradrace.conformance import drawn
-from gradrace.ops import ARITY
+from gradrace.conformance import drawn, oracle
+from gradrace.graph.ops import ARITY
 from gradrace.race.problem import Problem
 from gradrace.scenarios import SCENARIOS
 from gradrace.tracing.untraced import evaluate

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gradrace import loader
+from gradrace.compiled import loader
 from gradrace.race import kinds, suites
 from gradrace.race.options import Options
 from gradrace.race.plan import cells

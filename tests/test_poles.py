@@ -10,7 +10,7 @@ from mpmath.ctx_mp import MPContext
 from ways import every_way, gradients, tuned
 
 import gradrace as gr
-from gradrace.ops import DTYPES
+from gradrace.graph.ops import DTYPES
 
 norm, inf, nan = np.linalg.norm, math.inf, math.nan
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from racing import bench, cells, engine_file
 
-from gradrace.privacy import anonymous, public_name
+from gradrace.runs.privacy import anonymous, public_name
 
 FOLDERS = st.from_regex(r"qq[a-z]{0,2}([ ,.'()=:;é-]{1,2}qq[a-z]{0,2}){0,2}\)?", fullmatch=True)
 

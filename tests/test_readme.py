@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gradrace.report import gallery, readme
-from gradrace.results import load
+from gradrace.runs.results import load
 
 ROOT = Path(__file__).parent.parent
 RUN = ROOT / "results" / "reference"

@@ -14,7 +14,7 @@ from gradrace.race.kinds.stream import StreamKind
 from gradrace.race.kinds.training import TrainingKind
 from gradrace.race.options import Options
 from gradrace.race.protocol import Inputs
-from gradrace.results import Cell
+from gradrace.runs.results import Cell
 
 EVAL_S = 5e-5
 

@@ -24,7 +24,7 @@ from gradrace.report import (
 )
 from gradrace.report.command import reproduce
 from gradrace.report.sections import Table
-from gradrace.results import Cell, Results
+from gradrace.runs.results import Cell, Results
 
 x = units.ratio
 

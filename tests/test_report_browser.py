@@ -12,7 +12,7 @@ from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 from gradrace import report
 from gradrace.report import units
-from gradrace.results import Results
+from gradrace.runs.results import Results
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH: sudo apt install chromium")

@@ -8,7 +8,7 @@ from fake_results import cell, full_run, tensor, trained
 from gradrace.report import claims, units
 from gradrace.report.outline import outline
 from gradrace.report.verdicts import AGREES, DIFFERS, NOT_COMPARABLE, NOT_MEASURED, Outcome, judge
-from gradrace.results import Cell, Results
+from gradrace.runs.results import Cell, Results
 
 CLAIMS = [claim for source in claims.SOURCES for claim in source.claims]
 

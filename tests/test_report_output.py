@@ -19,7 +19,7 @@ from rich.console import Console
 
 from gradrace import report
 from gradrace.report import figures, scaling, standings, text, units
-from gradrace.results import KINDS, MODES, STATUSES, Cell, Results
+from gradrace.runs.results import KINDS, MODES, STATUSES, Cell, Results
 
 AWKWARD = [
     "<script>alert(1)</script>",

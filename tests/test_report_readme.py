@@ -7,7 +7,7 @@ from fake_results import cell, tensor, timeout
 
 from gradrace import report
 from gradrace.report import readme, units
-from gradrace.results import Results, save
+from gradrace.runs.results import Results, save
 
 x = units.ratio
 HERE = {"scenario": "random", "size": 10_000}

@@ -8,7 +8,7 @@ from fake_results import cell, skipped, stream, tensor, timeout, trained, trial
 from gradrace.report import churn, conformance, figures, overview, standings, tables, training, units
 from gradrace.report.outline import outline
 from gradrace.report.sections import Section, Table
-from gradrace.results import Cell, Results
+from gradrace.runs.results import Cell, Results
 
 NONE = units.MISSING
 x = units.ratio

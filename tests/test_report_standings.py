@@ -7,7 +7,7 @@ from fake_results import cell, skipped, timeout
 
 from gradrace.report import standings, tables, units
 from gradrace.report.summary import summarise
-from gradrace.results import STATUSES, Cell, Results
+from gradrace.runs.results import STATUSES, Cell, Results
 
 
 def race(*cells: Cell) -> standings.Race:

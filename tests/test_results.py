@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gradrace import results
 from gradrace.errors import InputError
+from gradrace.runs import results
 
 SAMPLE = Path(__file__).parent / "data" / "results-format-1.json"
 

@@ -13,13 +13,13 @@ import psutil
 import pytest
 from racing import QUICK, engine_file, refusal
 
-from gradrace import history, results
 from gradrace.cli import bench, main
 from gradrace.race import folder as run_folder
 from gradrace.race.launch import Limits, launch
 from gradrace.race.protocol import Job
 from gradrace.race.runner import Race, identify
 from gradrace.report.command import reproduce
+from gradrace.runs import history, results
 
 OUT, HERE, LIMITS = Path("out"), Path(), Limits(120, 10**10)
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ways import every_way, gradients, tuned
 
 import gradrace as gr
-from gradrace.ops import DTYPES
+from gradrace.graph.ops import DTYPES
 
 
 @every_way

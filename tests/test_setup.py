@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from gradrace import loader
+from gradrace.compiled import loader
 from gradrace.engines import _llvm
 
 ROOT = Path(__file__).parent.parent

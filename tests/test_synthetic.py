@@ -5,8 +5,8 @@ import pytest
 from racing import mutant
 
 import gradrace as gr
-from gradrace import oracle
-from gradrace.accuracy import TOLERANCE, relative_error
+from gradrace.conformance import oracle
+from gradrace.conformance.accuracy import TOLERANCE, relative_error
 from gradrace.engines import python_indexed
 from gradrace.scenarios import SCENARIOS
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import gradrace as gr
-from gradrace.accuracy import TOLERANCE, relative_error
 from gradrace.compiled import of_kernel
+from gradrace.conformance.accuracy import TOLERANCE, relative_error
 from gradrace.errors import InputError
 from gradrace.scenarios import SCENARIOS, tensor
 

@@ -9,7 +9,7 @@ import pytest
 from scipy import special
 
 import gradrace as gr
-from gradrace import oracle
+from gradrace.conformance import oracle
 
 A = np.array([[1.0, -2.0, 0.5, 3.0], [0.0, 4.0, 1.0, -1.0]])
 X = np.array([0.5, 1.25, -0.75, 2.0])

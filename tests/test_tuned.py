@@ -16,10 +16,10 @@ from racing import bench
 from ways import EXECUTORS, every_way, tuned
 
 import gradrace as gr
-from gradrace import _rust, oracle
-from gradrace.accuracy import TOLERANCE, relative_error
-from gradrace.conformance import drawn, edge_cases
-from gradrace.ops import DTYPES
+from gradrace import _rust
+from gradrace.conformance import drawn, edge_cases, oracle
+from gradrace.conformance.accuracy import TOLERANCE, relative_error
+from gradrace.graph.ops import DTYPES
 from gradrace.scenarios import SCENARIOS
 
 SWITCHES = {"", *EXECUTORS, *(f"{name},{executor}" for name in _rust.TECHNIQUES for executor in EXECUTORS[:2])}

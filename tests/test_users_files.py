@@ -11,10 +11,10 @@ from fake_results import cell
 from matplotlib.figure import Figure
 from racing import COMMAND, QUICK, assert_refused, gradrace, refusal
 
-from gradrace import results
 from gradrace.cli import bench, main
 from gradrace.report import history_file, seal
-from gradrace.results import Results
+from gradrace.runs import results
+from gradrace.runs.results import Results
 
 DATA = Path(__file__).parent / "data"
 BENCH = ["bench", *QUICK, "--engines", "rust", "--out", "out"]

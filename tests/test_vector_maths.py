@@ -5,9 +5,9 @@ import pytest
 from mpmath import mp
 
 import gradrace as gr
-from gradrace import _rust, oracle
-from gradrace.conformance import edge_cases
-from gradrace.ops import ARITY, DTYPES
+from gradrace import _rust
+from gradrace.conformance import edge_cases, oracle
+from gradrace.graph.ops import ARITY, DTYPES
 
 UNARY = [op for op in gr.OPS if ARITY[op] == 1 and op not in ("neg", "abs")]
 N = 600

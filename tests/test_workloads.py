@@ -11,8 +11,8 @@ import pytest
 from scipy import integrate, special, stats
 
 import gradrace as gr
-from gradrace import oracle
-from gradrace.accuracy import TOLERANCE, relative_error
+from gradrace.conformance import oracle
+from gradrace.conformance.accuracy import TOLERANCE, relative_error
 from gradrace.scenarios import SCENARIOS, simulation
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import gradrace as gr
-from gradrace import oracle
-from gradrace.accuracy import relative_error
+from gradrace.conformance import oracle
+from gradrace.conformance.accuracy import relative_error
 from gradrace.scenarios.mixes import mix
 
 designs = pytest.mark.parametrize("engine", ["rust-dyn", "rust-graph"])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gradrace.race.own import Own
 from gradrace.race.runner import Race
-from gradrace.results import Cell, Results
+from gradrace.runs.results import Cell, Results
 
 
 def lines(race: Race, record: Results) -> Iterator[str]:

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from gradrace import machine, results
 from gradrace.cli import advice
 from gradrace.cli.flags import Flags, refuse_own_settings
 from gradrace.cli.printing import printable, say
@@ -23,7 +22,8 @@ from gradrace.race.options import Options
 from gradrace.race.resuming import Agenda
 from gradrace.race.runner import Race
 from gradrace.report import place
-from gradrace.results import FAULTS, Results
+from gradrace.runs import machine, results
+from gradrace.runs.results import FAULTS, Results
 from gradrace.scenarios import MAX_SIZE
 
 

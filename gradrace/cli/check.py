@@ -4,12 +4,12 @@ import argparse
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from gradrace import loader
 from gradrace.cli.flags import Flags
 from gradrace.cli.printing import printable, say
 from gradrace.cli.values import positive
+from gradrace.compiled import loader
 from gradrace.errors import InputError
-from gradrace.ops import OPS
+from gradrace.graph.ops import OPS
 from gradrace.race import machine_faults
 from gradrace.race.check_task import CheckTask
 from gradrace.race.launch import Limits, default_memory, launch

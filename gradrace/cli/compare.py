@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from gradrace import results
 from gradrace.cli import gating
 from gradrace.gate import stored
+from gradrace.runs import results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

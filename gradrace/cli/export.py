@@ -8,8 +8,8 @@ import unicodedata
 from dataclasses import fields
 from pathlib import Path
 
-from gradrace import results
 from gradrace.cli.printing import to_stdout
+from gradrace.runs import results
 
 COLUMNS = [field.name for field in fields(results.Cell) if field.name != "samples"]
 

@@ -6,9 +6,9 @@ from typing import Any
 from gradrace.cli.values import Reader, absolute, one_of, several, whole
 from gradrace.compiled import MAX_THREADS
 from gradrace.errors import InputError
-from gradrace.ops import DTYPES
+from gradrace.graph.ops import DTYPES
 from gradrace.race import own
-from gradrace.results import MODES
+from gradrace.runs.results import MODES
 from gradrace.scenarios import MAX_SIZE
 
 #: What a flag takes, in every command that has it.

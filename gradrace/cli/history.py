@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from gradrace import history
 from gradrace.cli.printing import say
 from gradrace.errors import InputError
 from gradrace.files import locked, refuse_foreign, replacing
-from gradrace.results import Results
+from gradrace.runs import history
+from gradrace.runs.results import Results
 
 PICTURES = (".svg", ".png", ".pdf")
 

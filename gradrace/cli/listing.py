@@ -5,7 +5,7 @@ import argparse
 from rich.console import Console
 from rich.table import Table
 
-from gradrace import loader
+from gradrace.compiled import loader
 from gradrace.race import kinds, plan, suites
 from gradrace.race.options import Options
 from gradrace.scenarios import suite

@@ -9,10 +9,10 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from gradrace import calibration, results
 from gradrace.cli.printing import printable
 from gradrace.race.runner import Race
-from gradrace.results import Key, Results
+from gradrace.runs import calibration, results
+from gradrace.runs.results import Key, Results
 
 
 def resume_command(folder: Path) -> str:

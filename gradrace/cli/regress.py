@@ -10,10 +10,10 @@ import time
 from dataclasses import fields
 from typing import Any
 
-from gradrace import loader
 from gradrace.cli import gating
 from gradrace.cli.flags import Flags, refuse_own_settings
 from gradrace.cli.values import positive, several
+from gradrace.compiled import loader
 from gradrace.errors import InputError
 from gradrace.gate import live
 from gradrace.gate.plan import Plan

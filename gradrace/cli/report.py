@@ -5,8 +5,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from gradrace import report, results
+from gradrace import report
 from gradrace.cli.printing import say, to_stdout
+from gradrace.runs import results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import gradrace as gr
-from gradrace import oracle
-from gradrace.accuracy import TOLERANCE, relative_error
-from gradrace.ops import ARITY
+from gradrace.conformance import oracle
+from gradrace.conformance.accuracy import TOLERANCE, relative_error
+from gradrace.graph.ops import ARITY
 from gradrace.tracing.array import apply
 from gradrace.tracing.untraced import evaluate
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import gradrace as gr
 from gradrace.conformance.packing import Pack
-from gradrace.ops import ARITY
+from gradrace.graph.ops import ARITY
 
 ULP = 8
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradrace.graph import Graph
-from gradrace.ops import OPS
+from gradrace.graph.ops import OPS
 from gradrace.tracing import functions
 from gradrace.tracing.array import apply
 from gradrace.tracing.tracer import trace

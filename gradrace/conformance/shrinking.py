@@ -10,7 +10,7 @@ import numpy as np
 
 import gradrace as gr
 from gradrace.conformance.drawn import Drawn, is_smooth
-from gradrace.ops import ARITY, OPCODE
+from gradrace.graph.ops import ARITY, OPCODE
 from gradrace.tracing.untraced import evaluate
 
 T = TypeVar("T")

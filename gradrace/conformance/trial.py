@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 import gradrace as gr
-from gradrace import oracle
-from gradrace.accuracy import TOLERANCE, relative_error
-from gradrace.conformance import drawn, edge_cases, programs, shrinking
+from gradrace.conformance import drawn, edge_cases, oracle, programs, shrinking
+from gradrace.conformance.accuracy import TOLERANCE, relative_error
 from gradrace.conformance.drawn import Drawn
 from gradrace.conformance.packing import Pack
 

@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradrace import loader
-from gradrace.backend import Floats
-from gradrace.compiled import Compiled, checked_settings, compile
+from gradrace.compiled import Compiled, checked_settings, compile, loader
+from gradrace.compiled.backend import Floats
 from gradrace.function.arguments import Call, Layout, Names, Place, Rows, places, refuse_two_meanings
 from gradrace.function.cache import Cache
 from gradrace.function.statics import Statics

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gradrace._rust import Rerun
-from gradrace.backend import Floats
 from gradrace.compiled import floats, numbers
+from gradrace.compiled.backend import Floats
 from gradrace.function.arguments import Call, Place, Rows
 from gradrace.graph import Graph
 from gradrace.tracing.notes import Notes

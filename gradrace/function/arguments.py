@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gradrace.backend import Floats
 from gradrace.compiled import floats, numbers, strangers
+from gradrace.compiled.backend import Floats
 from gradrace.function.statics import Statics
 from gradrace.graph import Graph
 from gradrace.tracing.foreign import dressed, is_pandas

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gradrace.results import Key
+from gradrace.runs.results import Key
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from gradrace.gate.evidence import Evidence, Side
 from gradrace.gate.pair import LEAST_BATCH, Pair
 from gradrace.gate.plan import Contest, Plan, contests
 from gradrace.gate.worker import Failure, Worker
-from gradrace.privacy import anonymous
 from gradrace.race.launch import Limits, default_memory
 from gradrace.race.protocol import Outcome
-from gradrace.results import Cell
+from gradrace.runs.privacy import anonymous
+from gradrace.runs.results import Cell
 
 SIDES = ("base", "head")
 MOST_POINTS = 4096  # in a slice

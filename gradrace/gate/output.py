@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
-from gradrace import machine
 from gradrace.gate.evidence import Evidence, Side
 from gradrace.gate.verdicts import MEASURES, RISK, UNDECIDED, UNJUDGED, Change, Verdict, judge
 from gradrace.report import text, units
-from gradrace.results import Key
+from gradrace.runs import machine
+from gradrace.runs.results import Key
 
 FORMAT = 1
 HEADING = "## gradrace: the gate "

@@ -9,8 +9,8 @@ from typing import Any
 
 from gradrace.gate.evidence import Sample
 from gradrace.gate.worker import Worker
-from gradrace.race import score
 from gradrace.race.worker import cores
+from gradrace.runs import score
 
 SLICE_S = 0.004
 LEAST_BATCH = 64  # fills the vectors of any instruction set

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 import gradrace as gr
-from gradrace import loader
+from gradrace.compiled import loader
 from gradrace.gate.evidence import Evidence
 from gradrace.race import own
 from gradrace.race.kinds.graph import GraphKind, GraphTask
 from gradrace.race.kinds.own_graph import OwnKind
 from gradrace.race.options import Options
-from gradrace.results import Cell, Key
+from gradrace.runs.results import Cell, Key
 
 #: The points that a cell deals in turn take at most this, so that they are a small part of a worker's memory.
 ROWS_BYTES = 1 << 20

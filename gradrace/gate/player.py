@@ -49,7 +49,7 @@ class Player:
         self.dealt = self.compiles = 0
         #: Results that the next answer takes along: a check point's number, the value and the gradient.
         self.found: list[tuple[int, float, list[float]]] = []
-        runpy.run_path(str(Path(__file__).parent.with_name("neighbours.py")))["put_first"](engine)
+        runpy.run_path(str(Path(__file__).parents[1] / "runs" / "neighbours.py"))["put_first"](engine)
 
     def warm_up(self) -> str | None:
         """Pays for imports and `setup()` on a graph of one op. Returns the `NAME` of an engine that is a file.

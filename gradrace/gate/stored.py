@@ -5,8 +5,8 @@ from typing import Any
 
 from gradrace.errors import InputError
 from gradrace.gate.evidence import Evidence, Sample, Side
-from gradrace.race import score
-from gradrace.results import Cell, Results
+from gradrace.runs import score
+from gradrace.runs.results import Cell, Results
 
 FEWEST_PROCESSES = 5
 #: What may differ between two runs on one machine. A virtual machine's memory changes a little from boot to boot.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gradrace.gate.evidence import Evidence, Sample
-from gradrace.results import FAULTS, TIMED
+from gradrace.runs.results import FAULTS, TIMED
 
 #: The most chance that any interval of a whole gate misses its true ratio.
 RISK = 0.05

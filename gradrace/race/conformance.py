@@ -7,9 +7,9 @@ from typing import Any
 from gradrace.compiled import Compiled, compile_with
 from gradrace.conformance import edge_cases
 from gradrace.graph import Graph
-from gradrace.privacy import anonymous
 from gradrace.race.protocol import Outcome, Task, Tell
-from gradrace.results import Cell
+from gradrace.runs.privacy import anonymous
+from gradrace.runs.results import Cell
 
 
 @dataclass(frozen=True)

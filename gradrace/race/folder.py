@@ -9,10 +9,10 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-from gradrace import results
 from gradrace.errors import InputError
 from gradrace.files import contents, refuse_foreign, write_atomically
 from gradrace.race.options import Options
+from gradrace.runs import results
 
 HOME = Path("results")
 

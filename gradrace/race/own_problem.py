@@ -13,17 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gradrace as gr
-from gradrace import lowering
-from gradrace.accuracy import TOLERANCE, relative_error
+from gradrace.compiled import lowering
+from gradrace.conformance.accuracy import TOLERANCE, relative_error
 from gradrace.errors import InputError
 from gradrace.race import problem, verdict
 from gradrace.race.own import Own
 from gradrace.race.protocol import N_CHECKS, Inputs
-from gradrace.results import Cell
+from gradrace.runs.results import Cell
 from gradrace.tracing.untraced import evaluate
 
 if TYPE_CHECKING:
-    from gradrace.oracle import Answer
+    from gradrace.conformance.oracle import Answer
 
 CENTRE, RADIUS = 1.0, 0.5  # of the default points
 NUDGE = 2**-6  # from a lone point to the neighbour at which it is also checked
@@ -132,7 +132,7 @@ class OwnProblem:
 
         The oracle runs at the dtype's precision, a last place to either side of the point.
         """
-        from gradrace import oracle
+        from gradrace.conformance import oracle
 
         if (dtype, k) not in self._noise:
             point, exact, n, limits = (

@@ -10,7 +10,7 @@ from gradrace.errors import InputError
 from gradrace.race import own, suite_file
 from gradrace.race.kinds import KINDS, SCENARIOS, Kind, usual_kind
 from gradrace.race.options import Options
-from gradrace.results import Key
+from gradrace.runs.results import Key
 from gradrace.scenarios.suite import Group, Suite, for_own
 
 AXES = ("engines", "scenarios", "sizes", "modes", "dtypes", "threads")

@@ -18,7 +18,7 @@ from gradrace.race.protocol import N_CHECKS, Inputs
 from gradrace.scenarios import SCENARIOS, Workload
 
 if TYPE_CHECKING:
-    from gradrace.oracle import Answer
+    from gradrace.conformance.oracle import Answer
 
 
 class Problem:
@@ -37,7 +37,7 @@ class Problem:
 
 def answers(graph: Graph, checks: NDArray[np.float64]) -> list["Answer"]:
     """The oracle at each check point. It is slow, so its answers are cached on disk."""
-    from gradrace import oracle  # workers import this module, and mpmath would count in their memory
+    from gradrace.conformance import oracle  # workers import this module, and mpmath would count in their memory
 
     key = cache.key(graph.digest, checks.tobytes(), inspect.getsource(oracle))
     try:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradrace import loader
+from gradrace.compiled import loader
 
 JOB_FILE, NEWS_FILE = "job.pickle", "news.jsonl"
 

@@ -12,7 +12,7 @@ from gradrace.race import kinds, machine_faults, own, runner, suites
 from gradrace.race.options import Options
 from gradrace.race.runner import Race
 from gradrace.race.sources import UNIMPORTED, Sources
-from gradrace.results import Results
+from gradrace.runs.results import Results
 
 #: Flags that choose no cell, so they hold for the unfinished cells too.
 _HOW = ("repeats", "seconds", "timeout", "memory", "conformance", "ratings")

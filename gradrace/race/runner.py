@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gradrace import loader
+from gradrace.compiled import loader
 from gradrace.errors import InputError
-from gradrace.privacy import HIDDEN, anonymous, public_name
 from gradrace.race import conformance, plan, sources, suites, verdict
 from gradrace.race.kinds import ENTRANTS, KINDS, Kind
 from gradrace.race.kinds.own_graph import OwnKind
 from gradrace.race.launch import GB, Limits, default_memory, launch
 from gradrace.race.options import Options
 from gradrace.race.protocol import Job, Outcome, Task
-from gradrace.results import Cell, Key
+from gradrace.runs.privacy import HIDDEN, anonymous, public_name
+from gradrace.runs.results import Cell, Key
 from gradrace.scenarios.suite import Suite
 
 NAMING_S = 60.0  # the most that an engine may take to tell its name

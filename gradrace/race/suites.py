@@ -8,9 +8,9 @@ from typing import Any
 
 from gradrace.compiled import MAX_THREADS
 from gradrace.errors import InputError, unknown
-from gradrace.ops import DTYPES
+from gradrace.graph.ops import DTYPES
 from gradrace.race import kinds, own, plan, suite_file
-from gradrace.results import MODES
+from gradrace.runs.results import MODES
 from gradrace.scenarios import MAX_SIZE, suite
 
 MAX_CELLS = 100_000

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradrace.compiled import Compiled
-from gradrace.race import score
 from gradrace.race.protocol import Inputs, Task, Tell
+from gradrace.runs import score
 
 SAMPLES = 30  # about how many a process takes, where calls are short enough
 FEWEST_SAMPLES = 3

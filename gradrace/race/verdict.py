@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gradrace.accuracy import TOLERANCE, relative_error
-from gradrace.privacy import anonymous
+from gradrace.conformance.accuracy import TOLERANCE, relative_error
 from gradrace.race.protocol import Outcome
-from gradrace.results import Cell
+from gradrace.runs.privacy import anonymous
+from gradrace.runs.results import Cell
 
 if TYPE_CHECKING:
-    from gradrace.oracle import Answer
+    from gradrace.conformance.oracle import Answer
 
 WHEN = ("on the first call", "in a timed call", "after the timing")
 

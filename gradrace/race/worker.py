@@ -15,11 +15,12 @@ from typing import Any
 
 import psutil
 
-from gradrace import loader, neighbours
+from gradrace.compiled import loader
 from gradrace.errors import InputError, Unsupported
 from gradrace.race import machine_faults, sources
 from gradrace.race.protocol import JOB_FILE, NEWS_FILE, Job, Tell
 from gradrace.race.warden import SET_UP_FILE
+from gradrace.runs import neighbours
 
 
 def work(job: Job, folder: Path, tell: Tell, deadline: float) -> None:

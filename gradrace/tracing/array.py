@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradrace._rust import Rule, record, sorts
-from gradrace.ops import OPCODE
+from gradrace.graph.ops import OPCODE
 from gradrace.tracing.notes import notes, refused
 from gradrace.tracing.sorts import cast, cast_all, sort_of
 from gradrace.tracing.untraced import evaluate

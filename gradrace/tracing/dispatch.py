@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gradrace._rust import record, sorts
-from gradrace.ops import OPCODE
+from gradrace.graph.ops import OPCODE
 from gradrace.tracing import composites
 from gradrace.tracing.advice import INDEX_ADVICE, refuse_if_hopeless, untraceable
 from gradrace.tracing.array import (

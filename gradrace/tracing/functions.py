@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from gradrace._rust import record, record_dot
-from gradrace.ops import OPCODE
+from gradrace.graph.ops import OPCODE
 from gradrace.tracing.array import (
     RULES,
     Axis,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradrace._rust import Var, record, sorts
-from gradrace.ops import OPCODE
+from gradrace.graph.ops import OPCODE
 from gradrace.tracing.advice import refusal
 from gradrace.tracing.notes import notes
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gradrace._rust import Var, record
-from gradrace.ops import ARITY, OPCODE
+from gradrace.graph.ops import ARITY, OPCODE
 from gradrace.tracing.advice import INDEX_ADVICE, KEY_ADVICE, PLAIN_ARRAY_ADVICE, ROUNDING_ADVICE, refusal
 from gradrace.tracing.notes import notes
 from gradrace.tracing.sorts import BITS_ADVICE, both, either, inverted

@@ -8,8 +8,8 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from gradrace.compiled.loader import as_unavailable
 from gradrace.errors import InputError, unknown
-from gradrace.loader import as_unavailable
 from gradrace.tables import read_pairs
 from gradrace.training.model import DTYPE, Fit, auc, scorable
 from gradrace.training.ratings import Ratings, generated, split

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gradrace.training.ratings import Ratings
 
 DTYPE = "float32"
-WIDTH = 32  # of a row; rust_engine/src/training/rows.rs is built for it
+WIDTH = 32  # of a row; rust_engine/src/baselines/hogwild/rows.rs is built for it
 EPOCHS = 40
 RATE = 0.05  # the step on one example
 DECAY = 0.01  # the optimiser's weight decay, on the three rows that a step touches

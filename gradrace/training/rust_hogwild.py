@@ -1,4 +1,4 @@
-"""Our trainer: `rust-tuned` differentiates one example's traced loss, in the loop of rust_engine/src/training.rs."""
+"""Our trainer: `rust-tuned` differentiates one example's traced loss, in the crate's `baselines/hogwild.rs`."""
 
 from time import perf_counter
 from typing import Any

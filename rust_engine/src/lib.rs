@@ -1,23 +1,20 @@
 //! The native engines of gradrace. Only `python` knows of Python, so `cargo test` covers the rest.
 //!
-//! A validated [`tape::Tape`] compiles to a [`program::Program`]: [`plain::Plain`] for the engine `rust`, or
-//! [`tuned::compile`] for `rust-tuned`. Both take their calculus from [`rules`], which is written once for
-//! any [`lane::Lane`], be it one float or several vectors.
-//!
-//! [`dynamic`] and [`graph`] are two other ways to hold the same ops, and [`training`] fits embeddings with a program.
+//! A graph arrives as a validated tape ([`ir`]), and [`transform`] makes other tapes of it. `backend` turns one into
+//! code, which [`runtime`] runs. All take their calculus from [`maths`], as do the [`baselines`].
 
-pub mod dynamic;
-pub mod graph;
-pub mod lane;
-pub mod mapping;
-pub mod op;
-pub mod plain;
-pub mod program;
+mod backend;
+pub mod baselines;
+pub mod census;
+pub mod ir;
+pub mod maths;
 #[cfg(feature = "python")]
 mod python;
-pub mod rerun;
-pub mod rules;
-pub mod simd;
-pub mod tape;
-pub mod training;
-pub mod tuned;
+pub mod runtime;
+pub mod techniques;
+pub mod transform;
+
+/// One step of a quick hash, whose high bits are the good ones.
+fn mix(hash: u64, word: u64) -> u64 {
+    (hash.rotate_left(26) ^ word).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}

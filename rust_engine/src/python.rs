@@ -15,12 +15,12 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 
-use crate::op::Op;
-use crate::plain::Plain;
-use crate::program::{Program, run_on_threads};
-use crate::simd::{Element, Isa};
-use crate::tape::Tape;
-use crate::tuned::Techniques;
+use crate::baselines::plain::Plain;
+use crate::ir::op::Op;
+use crate::ir::tape::Tape;
+use crate::maths::simd::{Element, Isa};
+use crate::runtime::program::{Program, run_on_threads};
+use crate::techniques::Techniques;
 
 /// About how long a batch runs before it looks for Ctrl-C.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -199,13 +199,13 @@ fn settings(isa: &str, off: &[String]) -> PyResult<(Isa, Techniques)> {
 #[pyfunction]
 fn tuned(graph: &Bound<'_, PyAny>, dtype: &str, threads: usize, isa: &str, off: Vec<String>) -> PyResult<Kernel> {
     let (isa, on) = settings(isa, &off)?;
-    kernel!(graph, dtype, threads, |tape| crate::tuned::compile_with(tape, isa, on))
+    kernel!(graph, dtype, threads, |tape| crate::runtime::tuned::compile_with(tape, isa, on))
 }
 
 /// How often each rewrite and each kind of instruction has occurred, if GRADRACE_VERIFY is set.
 #[pyfunction]
 fn census(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
-    crate::tuned::census().into_py_dict(py)
+    crate::census::census().into_py_dict(py)
 }
 
 #[pymodule]

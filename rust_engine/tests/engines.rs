@@ -1,11 +1,11 @@
 //! The numerical core without Python: validation, and the engines against each other and against differences.
 
-use gradrace::op::Op;
-use gradrace::plain::Plain;
-use gradrace::program::{Program, run_on_threads};
-use gradrace::simd::Isa;
-use gradrace::tape::Tape;
-use gradrace::tuned::Techniques;
+use gradrace::baselines::plain::Plain;
+use gradrace::ir::op::Op;
+use gradrace::ir::tape::Tape;
+use gradrace::maths::simd::Isa;
+use gradrace::runtime::program::{Program, run_on_threads};
+use gradrace::techniques::Techniques;
 
 const N_INPUTS: usize = 4;
 
@@ -49,14 +49,15 @@ fn tuned_matches_plain_on_every_instruction_set_and_thread_count() {
         let x = points(101);
         let expected = results(&Plain::new(tape_of(op)), 1, &x);
         for isa in Isa::available() {
-            let tuned = gradrace::tuned::compile(tape_of(op), isa);
+            let tuned = gradrace::runtime::tuned::compile(tape_of(op), isa);
             let got = results(&*tuned, 1, &x);
             assert!(got.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-14), "{op:?} on {}", isa.name());
             assert_eq!(results(&*tuned, 3, &x), got);
             for off in [&["choose"][..], &["wide"], &["wide", "jit"]] {
                 let on = off.iter().try_fold(Techniques::ALL, |on, name| on.without(name)).unwrap();
                 let mut grad = [0.0; N_INPUTS];
-                let value = gradrace::tuned::compile_with(tape_of(op), isa, on).run_one(&x[..N_INPUTS], &mut grad);
+                let value =
+                    gradrace::runtime::tuned::compile_with(tape_of(op), isa, on).run_one(&x[..N_INPUTS], &mut grad);
                 let mut errors = grad.iter().zip(&expected[101..]).chain([(&value, &expected[0])]);
                 assert!(errors.all(|(a, b)| (a - b).abs() < 1e-14), "{op:?} on {} without {off:?}", isa.name());
             }

@@ -1,12 +1,12 @@
 //! wyrm's designs against the enum tape, and the fitting loop on losses whose descent is known exactly.
 
-use gradrace::dynamic::Dynamic;
-use gradrace::graph::Graphs;
-use gradrace::op::Op;
-use gradrace::plain::Plain;
-use gradrace::program::{Program, run_on_threads};
-use gradrace::tape::Tape;
-use gradrace::training::{Sgd, Trainer, WIDTH};
+use gradrace::baselines::counted_nodes::Graphs;
+use gradrace::baselines::hogwild::{Sgd, Trainer, WIDTH};
+use gradrace::baselines::plain::Plain;
+use gradrace::baselines::trait_objects::Dynamic;
+use gradrace::ir::op::Op;
+use gradrace::ir::tape::Tape;
+use gradrace::runtime::program::{Program, run_on_threads};
 
 /// The last value is the output.
 fn tape(n_inputs: usize, steps: impl IntoIterator<Item = (Op, Vec<u32>)>) -> Tape {

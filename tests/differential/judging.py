@@ -17,9 +17,9 @@ from unittest import mock
 import numpy as np
 
 import gradrace as gr
-from gradrace import loader, oracle
-from gradrace.compiled import compile_with
-from gradrace.ops import OPCODE
+from gradrace.compiled import compile_with, loader
+from gradrace.conformance import oracle
+from gradrace.graph.ops import OPCODE
 from gradrace.tracing import untraced
 
 CLOSE = {"float64": 1e-12, "float32": 2e-4}

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gradrace import loader
+from gradrace.compiled import loader
 from gradrace.errors import InputError, unknown
 from gradrace.race import own
 from gradrace.race.kinds.graph import GraphKind

@@ -7,11 +7,12 @@ from typing import Any, ClassVar
 
 from gradrace.compiled import Compiled, compile_with
 from gradrace.graph import Graph
-from gradrace.race import own, problem, score, verdict
+from gradrace.race import own, problem, verdict
 from gradrace.race.kinds.kind import Kind, note_graph
 from gradrace.race.protocol import Outcome, Task
 from gradrace.race.timing import TimedTask, Timing
-from gradrace.results import Cell
+from gradrace.runs import score
+from gradrace.runs.results import Cell
 from gradrace.scenarios import SCENARIOS
 
 

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from gradrace import loader
+from gradrace.compiled import loader
 from gradrace.errors import InputError
 from gradrace.graph import Graph
 from gradrace.race.options import Options
 from gradrace.race.protocol import Outcome, Task
-from gradrace.results import Cell, Key
+from gradrace.runs.results import Cell, Key
 
 
 class Kind(ABC):

@@ -15,7 +15,7 @@ from gradrace.race.own import Own
 from gradrace.race.own_problem import OwnProblem
 from gradrace.race.protocol import Outcome, Task
 from gradrace.race.timing import DataTimer, Timer, Timing
-from gradrace.results import Cell, Key
+from gradrace.runs.results import Cell, Key
 
 
 @dataclass(frozen=True)

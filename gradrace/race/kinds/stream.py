@@ -17,7 +17,7 @@ from gradrace.race import verdict
 from gradrace.race.kinds.kind import Kind, note_graph
 from gradrace.race.problem import Problem
 from gradrace.race.protocol import Inputs, Outcome, Task, Tell
-from gradrace.results import Cell, Key
+from gradrace.runs.results import Cell, Key
 from gradrace.scenarios import Scenario
 from gradrace.scenarios.churn import GRAPHS, churn
 

@@ -7,7 +7,7 @@ from gradrace.compiled import Compiled, of_kernel
 from gradrace.race.kinds.graph import GraphKind
 from gradrace.race.protocol import Task
 from gradrace.race.timing import TimedTask
-from gradrace.results import Cell
+from gradrace.runs.results import Cell
 from gradrace.scenarios import tensor
 
 

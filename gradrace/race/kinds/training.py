@@ -10,7 +10,7 @@ from gradrace.race import verdict
 from gradrace.race.kinds.kind import Kind
 from gradrace.race.options import Options
 from gradrace.race.protocol import Outcome, Task, Tell
-from gradrace.results import Cell, Key
+from gradrace.runs.results import Cell, Key
 
 CHANCE = 0.55  # an AUC of 0.5, and a margin many times its noise on the generated data
 

@@ -6,8 +6,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::{BRIEF, MAX_THREADS, any_tape, bad_dtype, in_slabs, settings, unfilled};
-use crate::mapping::{self, BLOCKS_IN_PIECE, Goal, Rows, cut};
-use crate::simd::Element;
+use crate::maths::simd::Element;
+use crate::runtime::mapping::{self, BLOCKS_IN_PIECE, Goal, Rows, cut};
 
 enum Typed {
     Double(Box<dyn mapping::Mapping<f64>>),
@@ -58,8 +58,8 @@ impl Mapping {
         let work = tape.n_operands() + tape.n_leaves() + tape.outputs().len();
         let py = graph.py();
         let typed = match dtype {
-            "float64" => Typed::Double(py.detach(|| crate::tuned::mapping(tape, goal, isa, on))),
-            "float32" => Typed::Single(py.detach(|| crate::tuned::mapping(tape, goal, isa, on))),
+            "float64" => Typed::Double(py.detach(|| crate::runtime::tuned::mapping(tape, goal, isa, on))),
+            "float32" => Typed::Single(py.detach(|| crate::runtime::tuned::mapping(tape, goal, isa, on))),
             other => return Err(bad_dtype(other)),
         };
         Ok(Mapping { typed, threads: threads.clamp(1, MAX_THREADS), work })

@@ -1,12 +1,12 @@
-//! `crate::rerun` for `gradrace.tracing`.
+//! `crate::runtime::rerun` for `gradrace.tracing`.
 
 use numpy::{PyArray1, PyArrayDyn, PyArrayMethods, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::any_tape;
-use crate::rerun::{self, Jitter, Limit};
-use crate::tape::Tape;
+use crate::ir::tape::Tape;
+use crate::runtime::rerun::{self, Jitter, Limit};
 
 /// A graph's outputs in float64, with no compile.
 #[pyclass(frozen, module = "gradrace._rust")]

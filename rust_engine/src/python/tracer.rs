@@ -15,8 +15,8 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyTuple, PyType};
 use pyo3::{ffi, intern};
 
-use crate::op::Op;
-use crate::tape::MAX_VALUES;
+use crate::ir::op::Op;
+use crate::ir::tape::MAX_VALUES;
 use kind::{Kind, Sort};
 use recording::{Full, Recording};
 use sequences::gather;

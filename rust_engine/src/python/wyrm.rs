@@ -5,9 +5,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::{Kernel, MAX_THREADS, Typed, isa_named, tape};
-use crate::dynamic::Dynamic;
-use crate::graph::Graphs;
-use crate::training::{self, Sgd, WIDTH};
+use crate::baselines::counted_nodes::Graphs;
+use crate::baselines::hogwild::{self, Sgd, WIDTH};
+use crate::baselines::trait_objects::Dynamic;
 
 #[pyfunction]
 fn trait_objects(graph: &Bound<'_, PyAny>, threads: usize) -> PyResult<Kernel> {
@@ -20,7 +20,7 @@ fn counted_nodes(graph: &Bound<'_, PyAny>, threads: usize) -> PyResult<Kernel> {
 }
 
 #[pyclass(module = "gradrace._rust")]
-struct Trainer(training::Trainer);
+struct Trainer(hogwild::Trainer);
 
 type Table<'py> = Bound<'py, PyArray2<f32>>;
 
@@ -39,8 +39,8 @@ impl Trainer {
         let (isa, loss) = (isa_named(isa)?, tape(loss)?);
         let (users, items) = (rows("users", &users, WIDTH)?, rows("items", &items, WIDTH)?);
         let pairs = rows("pairs", &pairs, 2)?.as_chunks().0;
-        let compile = || crate::tuned::compile(loss.clone(), isa);
-        let trainer = training::Trainer::new(compile, users, items, pairs, threads.min(MAX_THREADS), seed);
+        let compile = || crate::runtime::tuned::compile(loss.clone(), isa);
+        let trainer = hogwild::Trainer::new(compile, users, items, pairs, threads.min(MAX_THREADS), seed);
         trainer.map(Trainer).map_err(PyValueError::new_err)
     }
 

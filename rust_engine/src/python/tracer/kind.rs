@@ -1,7 +1,7 @@
 //! What type a traced value would have untraced. A graph holds only floats, which numpy's booleans and integers are
 //! not: two booleans add up to a boolean, and integers wrap round.
 
-use crate::op::Op;
+use crate::ir::op::Op;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sort {

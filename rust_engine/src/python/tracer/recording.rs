@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::Operand;
 use super::kind::{Kind, Sort, keeps_integers};
-use crate::op::Op;
-use crate::tape::MAX_VALUES;
+use crate::ir::op::Op;
+use crate::ir::tape::MAX_VALUES;
 
 /// What makes two constants the same. By bits, 0.0 is not -0.0. A NaN equals nothing but the object itself.
 #[derive(PartialEq, Eq, Hash)]

@@ -8,7 +8,7 @@ use pyo3::types::{PyList, PyTuple};
 
 use super::kind::Sort;
 use super::{Operand, adds_conditions};
-use crate::op::Op;
+use crate::ir::op::Op;
 
 /// An op's result, or `None` if it is declined and nothing is recorded.
 type Recorded<'py> = PyResult<Option<Bound<'py, PyAny>>>;

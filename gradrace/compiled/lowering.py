@@ -1,0 +1,89 @@
+"""Everything that a compiled function offers, from an engine that gives one gradient of one scalar."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gradrace.compiled.backend import Floats, Kernel
+from gradrace.graph import Graph
+from gradrace.graph.ops import OPCODE
+
+#: The most numbers in a batch that is made here.
+MOST_NUMBERS = 2**21
+
+
+def plain(graph: Graph) -> Graph:
+    """The graph with no data and a scalar output.
+
+    Its inputs are the graph's, then the data. If the graph returns an array, a seed for each output follows, and
+    the output is their dot product. So the gradient starts with v'J, and ends with the outputs.
+    """
+    n_given, n_seeds = graph.n_inputs + graph.n_data, len(graph.outputs)
+    if not graph.output_shape:
+        return replace(graph, n_inputs=n_given, n_data=0) if graph.n_data else graph
+    numbers = np.append(graph.operands, graph.outputs)
+    numbers = np.append(numbers + n_seeds * (numbers >= n_given), n_given + np.arange(n_seeds))
+    return Graph(
+        n_inputs=n_given + n_seeds,
+        constants=graph.constants,
+        opcodes=np.append(graph.opcodes, [OPCODE["dot"]]),
+        offsets=np.append(graph.offsets, [len(numbers)]),
+        operands=numbers,
+        outputs=(graph.n_values + n_seeds,),
+    )
+
+
+class Lowered:
+    """A `Backend` on a kernel of the `plain` graph."""
+
+    def __init__(self, kernel: Kernel, n_inputs: int, n_seeds: int = 0) -> None:
+        self.kernel, self.n_inputs, self.n_seeds = kernel, n_inputs, n_seeds
+        self.native_batch, self.chunk = kernel.native_batch, kernel.chunk
+        self.direct = kernel.direct if kernel.n_inputs == n_inputs else None
+        self.step = max(1, MOST_NUMBERS // max(1, kernel.n_inputs))
+
+    def gradient(self, x: Floats, data: Floats) -> tuple[float, Floats]:
+        if not data.size:
+            return self.kernel(x)
+        value, grad = self.kernel(np.concatenate([x, data]))
+        return value, grad[: self.n_inputs].copy()
+
+    def gradients(self, n: int, *parts: Floats) -> tuple[Floats, Floats]:
+        if parts[0].shape == (n, self.kernel.n_inputs):
+            return self.kernel.batch(parts[0])
+        values, grads = np.empty(n, parts[0].dtype), np.empty((n, self.n_inputs), parts[0].dtype)
+        for rows in self._slices(n):
+            columns = [np.broadcast_to(part, (n, part.shape[-1]))[rows] for part in parts]
+            values[rows], slopes = self.kernel.batch(np.ascontiguousarray(np.hstack(columns)))
+            grads[rows] = slopes[:, : self.n_inputs]
+        return values, grads
+
+    def total(self, n: int, x: Floats, data: Floats, weights: Floats) -> tuple[float, Floats]:
+        value, grad, weights = 0.0, np.zeros(self.n_inputs), np.broadcast_to(weights, (n, 1))[:, 0]
+        counted = np.flatnonzero(weights)
+        for rows in (counted[span] for span in self._slices(len(counted))):
+            values, grads = self.gradients(len(rows), x, data[rows] if data.ndim == 2 else data)
+            with np.errstate(all="ignore"):
+                value, grad = value + float(weights[rows].astype(float) @ values), grad + weights[rows] @ grads
+        return value, grad.astype(x.dtype)
+
+    def values(self, x: Floats, data: Floats) -> Floats:
+        return self.pullback(x, data, np.zeros(self.n_seeds or 1, x.dtype))[0]
+
+    def pullback(self, x: Floats, data: Floats, seeds: Floats) -> tuple[Floats, Floats]:
+        if self.n_seeds:
+            grad = self.kernel(np.concatenate([x, data, seeds]))[1]
+            return grad[-self.n_seeds :].copy(), grad[: self.n_inputs].copy()
+        value, grad = self.gradient(x, data)
+        return np.array([value], x.dtype), grad * seeds[0] if seeds[0] else np.zeros_like(grad)
+
+    def jacobian(self, x: Floats, data: Floats) -> Floats:
+        if not self.n_seeds:
+            return self.gradient(x, data)[1][None]
+        m = self.n_seeds
+        seeds = (np.eye(rows.stop - rows.start, m, rows.start, x.dtype) for rows in self._slices(m))
+        return np.vstack([self.gradients(len(some), x, data, some)[1] for some in seeds])
+
+    def _slices(self, n: int) -> Iterator[slice]:
+        return (slice(start, min(n, start + self.step)) for start in range(0, n, self.step))

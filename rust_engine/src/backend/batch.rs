@@ -1,0 +1,141 @@
+//! Batch mode: one point in each place of a vector, so that every node is a few vector instructions.
+//!
+//! `lower` writes an instruction for each node, `tiles` finds the dot products that can share their loads, and
+//! `execute` runs the stream on a block of points.
+
+mod execute;
+mod lower;
+mod tiles;
+mod verify;
+
+use std::ops::Range;
+
+use super::flow::Flow;
+use super::memory::filled;
+use crate::ir::op::Op;
+use crate::maths::lanes::Lanes;
+use crate::maths::simd::{Element, Pack, Simd, Vector, columns_to_rows, rows_to_columns};
+use crate::runtime::mapping::Rows;
+use crate::runtime::program::Pool;
+use crate::techniques::Techniques;
+
+/// An instruction is its kind, then the words shown. `c` is the index of a constant, `n` a count, and the rest
+/// are slots. An op that is not a polynomial is an instruction too, whose kind is its opcode: its words are `n` if
+/// it takes any number of operands, the operands, the first slot of its row if it has one, and its other results.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u32)]
+enum Kind {
+    /// `a b y`
+    Add = Op::ALL.len() as u32,
+    /// `a b y`
+    Sub,
+    /// `a b y`
+    Mul,
+    /// `a b d y`: `a * b + d`
+    MulAdd,
+    /// `a c d y`: `a * c + d`
+    ScaleAdd,
+    /// `a c c y`: `a` times the first constant, plus the second.
+    Affine,
+    /// `c n n n a* (a c)* (a b)* y`: a constant, plus values, weighted values and products.
+    Polynomial,
+    /// `rows constant n (a* b*)* y{4}`: the products of each `a` with each `b`, summed over `n` terms. There are
+    /// `rows` of the `a`, which are constants if `constant` is 1, and `4 / rows` of the `b`.
+    Tile,
+    /// `c y`
+    Splat,
+    /// `op a b y g share share`
+    Pullback,
+    Stop,
+}
+
+/// Every slot in `words` is under `n_slots`, every constant exists, and the stream ends with `Stop`.
+struct Code<T> {
+    words: Vec<u32>,
+    constants: Vec<T>,
+    /// A point goes in the first slots, which no instruction writes.
+    n_slots: usize,
+    /// The slot of each of the flow's results.
+    results: Vec<u32>,
+}
+
+/// Each op works on `K` registers, which share one dispatch and hide each other's latency. `K` is even.
+pub struct Batch<S: Simd, T: Element, const K: usize> {
+    simd: S,
+    code: Code<T>,
+    blocks: Pool<Vec<Pack<S, T, K>>>,
+    singles: Pool<Vec<T>>,
+}
+
+impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
+    pub const BLOCK: usize = Pack::<S, T, K>::LANES;
+
+    pub fn new(simd: S, flow: &Flow, on: Techniques) -> Self {
+        let code = lower::lower(flow, on);
+        if super::verify::is_on() {
+            verify::verify(&code, flow);
+        }
+        Batch { simd, code, blocks: Pool::default(), singles: Pool::default() }
+    }
+
+    /// Runs `n` points, and after each block calls `done` with its points and the slots.
+    fn each_block(&self, n: usize, parts: &[Rows<T>], mut done: impl FnMut(Range<usize>, &[Pack<S, T, K>])) {
+        let run = |slots: &mut Vec<Pack<S, T, K>>| {
+            for start in (0..n).step_by(Self::BLOCK) {
+                let (points, mut column) = (start..n.min(start + Self::BLOCK), 0);
+                for part in parts {
+                    if start == 0 || !part.is_shared() {
+                        rows_to_columns(self.simd, part.of(points.clone()).numbers, &mut slots[column..][..part.width]);
+                    }
+                    column += part.width;
+                }
+                self.simd.vectorize(
+                    #[inline(always)]
+                    || execute::execute::<_, Pack<S, T, 2>>(&self.code, slots),
+                );
+                done(points, slots);
+            }
+        };
+        self.blocks.with(|| filled(Pack::zero(self.simd), self.code.n_slots), run)
+    }
+
+    /// As `Mapping::run`. Returns whether all the results are finite.
+    pub fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
+        let (of_values, of_slopes) = self.code.results.split_at(values.len() / n.max(1));
+        let mut finite = true;
+        self.each_block(n, parts, |points, slots| {
+            let span = |columns: &[u32]| points.start * columns.len()..points.end * columns.len();
+            finite &= columns_to_rows(self.simd, slots, of_values, &mut values[span(of_values)]);
+            finite &= columns_to_rows(self.simd, slots, of_slopes, &mut slopes[span(of_slopes)]);
+        });
+        finite
+    }
+
+    /// As `Mapping::total`, with the weights in that column if any. Each place keeps its own sums until the end.
+    pub fn total(&self, n: usize, parts: &[Rows<T>], weights: Option<usize>) -> Vec<f64> {
+        let mut sums = vec![Pack::<S, T, K>::zero(self.simd); self.code.results.len()];
+        self.each_block(n, parts, |points, slots| {
+            self.simd.vectorize(
+                #[inline(always)]
+                || {
+                    let weight = weights.map_or(sums[0].constant(1.0), |column| slots[column]);
+                    let counts = weight.first(points.len()) & !weight.is_zero();
+                    for (sum, &slot) in sums.iter_mut().zip(&self.code.results) {
+                        *sum = Pack::select(counts, weight.mul_add(slots[slot as usize], *sum), *sum);
+                    }
+                },
+            )
+        });
+        sums.iter().map(|sum| sum.places()[..n.min(Self::BLOCK)].iter().map(|place| place.to_f64()).sum()).collect()
+    }
+
+    /// The same stream on scalars, with the system's libm.
+    pub fn run_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]) {
+        let run = |slots: &mut Vec<T>| {
+            super::deposit(parts, slots);
+            execute::execute::<T, T>(&self.code, slots);
+            super::collect(slots, &self.code.results, values, slopes)
+        };
+        self.singles.with(|| vec![T::default(); self.code.n_slots], run)
+    }
+}

@@ -1,0 +1,187 @@
+//! The interpreter of the batch stream, for any lane.
+
+use super::{Code, Kind};
+use crate::ir::op::{Op, match_op};
+use crate::maths::lanes::{Lanes, Maths};
+use crate::maths::rules;
+
+/// Runs the code on slots whose first ones hold the inputs. `Part` is a whole fraction of `L`, small enough that
+/// the four sums of a tile fit in registers.
+#[inline(always)]
+pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slots: &mut [L]) {
+    const { assert!(size_of::<L>().is_multiple_of(size_of::<Part>())) };
+    assert!(slots.len() >= code.n_slots);
+    let zero = slots[0].constant(0.0);
+    let (slots, constants) = (slots.as_mut_ptr(), code.constants.as_ptr());
+    let mut at = code.words.as_ptr();
+
+    // SAFETY: each arm takes exactly the words that `lower` gave that kind, and `Code` promises that their
+    // slots and constants exist and that the stream ends. A row of slots is apart from the op's operands.
+    unsafe {
+        macro_rules! word {
+            () => {{
+                at = at.add(1);
+                *at.sub(1) as usize
+            }};
+        }
+        macro_rules! place {
+            () => {
+                slots.add(word!())
+            };
+        }
+        macro_rules! slot {
+            () => {
+                *place!()
+            };
+        }
+        macro_rules! constant {
+            () => {
+                zero.splat(*constants.add(word!()))
+            };
+        }
+        /// The next `n` words, as a function from 0..n to what their slots hold.
+        macro_rules! terms {
+            ($n:expr) => {{
+                let first = at;
+                at = at.add($n);
+                move |k: usize| *slots.add(*first.add(k) as usize)
+            }};
+        }
+        macro_rules! row {
+            ($n:expr) => {
+                std::slice::from_raw_parts_mut(slots.add(word!()), $n)
+            };
+        }
+        /// Arithmetic comes in runs of one kind, so each kind is tested for in turn, and repeats without a dispatch.
+        macro_rules! runs {
+            ($($kind:ident => $body:expr,)*) => {$(
+                while *at == Kind::$kind as u32 {
+                    at = at.add(1);
+                    $body;
+                }
+            )*};
+        }
+
+        loop {
+            runs! {
+                Mul => slot!() = slot!() * slot!(),
+                MulAdd => slot!() = slot!().mul_add(slot!(), slot!()),
+                Add => slot!() = slot!() + slot!(),
+                Sub => slot!() = slot!() - slot!(),
+                ScaleAdd => slot!() = slot!().mul_add(constant!(), slot!()),
+                Affine => slot!() = slot!().mul_add(constant!(), constant!()),
+                Polynomial => {
+                    let (mut sum, counts) = (constant!(), [word!(), word!(), word!()]);
+                    for _ in 0..counts[0] {
+                        sum = sum + slot!();
+                    }
+                    for _ in 0..counts[1] {
+                        sum = slot!().mul_add(constant!(), sum);
+                    }
+                    for _ in 0..counts[2] {
+                        sum = slot!().mul_add(slot!(), sum);
+                    }
+                    slot!() = sum;
+                },
+            }
+            let kind = word!();
+            if let Some(&op) = Op::ALL.get(kind) {
+                match_op!(op, OP,
+                    unary => {
+                        let (a, y, slope) = (place!(), place!(), place!());
+                        zero.apart(#[inline(always)] move || (*y, *slope) = rules::unary::<OP, _>(*a));
+                    },
+                    binary => if const { OP == Op::Pow as u8 } {
+                        let (a, b, y) = (place!(), place!(), place!());
+                        zero.apart(#[inline(always)] move || *y = rules::binary::<OP, _>(*a, *b));
+                    } else {
+                        slot!() = rules::binary::<OP, _>(slot!(), slot!());
+                    },
+                    Op::Where => {
+                        let (condition, then, otherwise) = (slot!(), slot!(), slot!());
+                        slot!() = L::select(condition.is_zero(), otherwise, then);
+                    },
+                    Op::Logsumexp => {
+                        let n = word!();
+                        let (terms, slopes, y) = (terms!(n), row!(n), place!());
+                        zero.apart(#[inline(always)] move || *y = rules::logsumexp(terms, slopes));
+                    },
+                    Op::Softmax => {
+                        let n = word!();
+                        let (terms, ys) = (terms!(n), row!(n));
+                        zero.apart(#[inline(always)] move || rules::softmax(terms, ys));
+                    },
+                    _ => std::hint::unreachable_unchecked(),
+                );
+                continue;
+            }
+            match std::mem::transmute::<u32, Kind>(kind as u32) {
+                Kind::Tile => {
+                    let (rows, constant, n, first) = (word!(), word!() == 1, word!(), at);
+                    at = at.add(n * (rows + 4 / rows) + 4);
+                    zero.apart(
+                        #[inline(always)]
+                        move || match (rows, constant) {
+                            (2, false) => tile::<L, Part, 2, 2, false>(first, n, slots, constants),
+                            (2, true) => tile::<L, Part, 2, 2, true>(first, n, slots, constants),
+                            (1, false) => tile::<L, Part, 1, 4, false>(first, n, slots, constants),
+                            (1, true) => tile::<L, Part, 1, 4, true>(first, n, slots, constants),
+                            (_, false) => tile::<L, Part, 4, 1, false>(first, n, slots, constants),
+                            (_, true) => tile::<L, Part, 4, 1, true>(first, n, slots, constants),
+                        },
+                    )
+                }
+                Kind::Splat => slot!() = constant!(),
+                Kind::Pullback => {
+                    let (op, first) = (*Op::ALL.get_unchecked(word!()), at);
+                    at = at.add(6);
+                    let place = move |k: usize| slots.add(*first.add(k) as usize);
+                    match_op!(op, OP,
+                        unary => std::hint::unreachable_unchecked(),
+                        binary => zero.apart(#[inline(always)] move || {
+                            (*place(4), *place(5)) = rules::pullback::<OP, _>(*place(0), *place(1), *place(2), *place(3))
+                        }),
+                        _ => std::hint::unreachable_unchecked(),
+                    )
+                }
+                Kind::Stop => return,
+                _ => at = at.sub(1),
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `words` are those of a `Kind::Tile` from its terms on, and a slot is a whole number of `P`.
+#[inline(always)]
+unsafe fn tile<L, P: Lanes, const ROWS: usize, const COLUMNS: usize, const CONSTANT: bool>(
+    words: *const u32,
+    n: usize,
+    slots: *mut L,
+    constants: *const P::Real,
+) {
+    for part in 0..size_of::<L>() / size_of::<P>() {
+        // SAFETY: the caller's. A result may have a factor's slot, but each part is read before it is written.
+        unsafe {
+            let place = |word: *const u32| slots.add(*word as usize).cast::<P>().add(part);
+            let nothing = (*slots.cast::<P>()).constant(-0.0);
+            let (mut sums, mut at) = ([[nothing; COLUMNS]; ROWS], words);
+            for _ in 0..n {
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    let a = if CONSTANT {
+                        nothing.splat(*constants.add(*at.add(row) as usize))
+                    } else {
+                        *place(at.add(row))
+                    };
+                    for (column, sum) in sums.iter_mut().enumerate() {
+                        *sum = a.mul_add(*place(at.add(ROWS + column)), *sum);
+                    }
+                }
+                at = at.add(ROWS + COLUMNS);
+            }
+            for (k, &sum) in sums.as_flattened().iter().enumerate() {
+                *place(at.add(k)) = sum;
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The back ends for one simplified tape, and the choice among them. Each is compiled when it is first called for.
+//!
+//! Threads that first call at the same time each compile, and none waits: in a forked child it would wait for ever.
+
+use std::sync::Arc;
+
+use once_cell::race::OnceBox;
+
+use super::Single;
+use super::batch::Batch;
+use super::flow::{Flow, Guards, Style};
+use super::wide::Wide;
+use crate::ir::op::Op;
+use crate::ir::tape::{Step, Tape};
+use crate::maths::lanes::all_finite;
+use crate::maths::simd::{Element, Simd};
+use crate::runtime::mapping::Goal;
+use crate::techniques::Techniques;
+
+/// Past this many operands, one point is interpreted: the others' places would not fit their words.
+const MOST_OPERANDS: usize = 1 << 23;
+
+/// The `work_in_a_group` that pays for a dispatch and a trip through memory, against each other way to run a point.
+const WORK_TO_BEAT_JIT: usize = 128;
+const WORK_TO_BEAT_SCALARS: usize = 40;
+
+pub struct Fast<S: Simd, T: Element, const K: usize> {
+    simd: S,
+    tape: Arc<Tape>,
+    goal: Goal,
+    guards: Guards,
+    on: Techniques,
+    batch: OnceBox<Batch<S, T, K>>,
+    single: OnceBox<Option<Box<dyn Single<T>>>>,
+}
+
+impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
+    pub fn new(simd: S, tape: Tape, goal: Goal, on: Techniques) -> Self {
+        let (batch, single) = Default::default();
+        Fast { simd, tape: Arc::new(tape), goal, guards: Guards::Likely, on, batch, single }
+    }
+
+    /// The same with every guard, if it has a branch or a seed for them to test.
+    pub fn with_all_guards(&self) -> Option<Self> {
+        let selects = || self.tape.ops().any(|(op, _)| matches!(op, Op::Where | Op::Maximum | Op::Minimum));
+        let helps = self.goal == Goal::Pullback || matches!(self.goal, Goal::Gradient | Goal::Weighted) && selects();
+        let (batch, single) = Default::default();
+        helps.then(|| Fast { tape: self.tape.clone(), guards: Guards::All, batch, single, ..*self })
+    }
+
+    fn flow(&self, style: Style) -> Flow {
+        Flow::new::<T>(&self.tape, self.goal, style, self.guards)
+    }
+
+    pub fn batch(&self) -> &Batch<S, T, K> {
+        let style = if self.on.tiles { Style::Mixed } else { Style::Early };
+        self.batch.get_or_init(|| Box::new(Batch::new(self.simd, &self.flow(style), self.on)))
+    }
+
+    /// As `Mapping::run_one`. Returns whether all the results are finite.
+    #[inline(always)]
+    pub fn run_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]) -> bool {
+        match self.single.get_or_init(|| Box::new(self.compile_single())) {
+            Some(single) => single.run_one(parts, values, slopes),
+            None => self.batch().run_one(parts, values, slopes),
+        }
+        self.simd.vectorize(
+            #[inline(always)]
+            || all_finite(values) & all_finite(slopes),
+        )
+    }
+
+    fn compile_single(&self) -> Option<Box<dyn Single<T>>> {
+        let (tape, on) = (&self.tape, self.on);
+        if tape.n_operands() + tape.n_leaves() + tape.outputs().len() > MOST_OPERANDS {
+            return None;
+        }
+        #[cfg(target_arch = "x86_64")]
+        let jit = self.simd.as_avx2().filter(|_| on.jit);
+        #[cfg(not(target_arch = "x86_64"))]
+        let jit = None::<()>;
+        let least = if jit.is_some() { WORK_TO_BEAT_JIT } else { WORK_TO_BEAT_SCALARS };
+        if on.wide && (!on.choose || work_in_a_group(tape) > least) {
+            return Some(Box::new(Wide::<S, T, 1>::new(self.simd, &self.flow(Style::Late), on)));
+        }
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = jit {
+            return Some(Box::new(super::narrow::Narrow::new(avx2, &self.flow(Style::Early))?));
+        }
+        None
+    }
+}
+
+/// The work in an average group: the ops of one kind on one level, which `wide` runs after one dispatch.
+///
+/// The links of a running total, as `+=` in a loop makes, each have a level. But they follow each other with no
+/// dispatch, so they count for less.
+fn work_in_a_group(tape: &Tape) -> usize {
+    const LINK: u32 = 63;
+    const LINKS_IN_A_GROUP: usize = 6;
+    const { assert!(Op::ALL.len() <= LINK as usize) };
+    // Twice a value's level, and 1 more if it adds something to another.
+    let (mut levels, mut kinds, mut work) = (vec![0u32; tape.n_values()], vec![0u64], 0);
+    for Step { op, args, result } in tape.steps() {
+        let level_of = |arg: u32| levels[arg as usize];
+        let last = args.iter().map(|&arg| level_of(arg)).max().unwrap_or(0);
+        let addend = match (op, args) {
+            (Op::Add | Op::Sub, _) => Some(last),
+            (Op::Dot, &[a, _, one, _] | &[_, a, _, one]) if tape.constant(one) == Some(1.0) => Some(level_of(a)),
+            _ => None,
+        };
+        let level = last as usize / 2 + 1;
+        levels[result as usize..][..op.n_results(args.len())].fill(2 * level as u32 + u32::from(addend.is_some()));
+        kinds.resize(kinds.len().max(level + 1), 0);
+        kinds[level] |= 1 << if addend == Some(last) && last % 2 == 1 { LINK } else { op as u32 };
+        work += 6 + args.len() * if op.is_polynomial() { 1 } else { 4 };
+    }
+    let cost = |kinds: &u64| (kinds << 1).count_ones() as usize * LINKS_IN_A_GROUP + (kinds >> LINK) as usize;
+    LINKS_IN_A_GROUP * work / kinds.iter().map(cost).sum::<usize>().max(1)
+}

@@ -1,0 +1,172 @@
+//! The forward and the backward pass as one list of scalar nodes, each of which is written once.
+//!
+//! Every sum, difference and product is a dot product here, and so is every adjoint: the sum over a value's
+//! readers of their adjoint times their slope. So one kind of node does most of the work.
+//!
+//! A branch not taken must add nothing even where its slopes are infinite, and guarding each would be slow. So only
+//! likely places are guarded. At any other, as at every true pole, the gradient gets a NaN or an infinity, upon which
+//! the caller runs the point again.
+
+mod differentiate;
+
+use super::memory::with_room;
+use crate::ir::op::Op;
+use crate::ir::tape::Tape;
+use crate::maths::lanes::Real;
+use crate::runtime::mapping::Goal;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Input,
+    Constant,
+    /// A further result of the nearest node before it that is not one.
+    Extra,
+    /// The sum of the products of its operands, taken in pairs.
+    Dot,
+    /// An op that is not a polynomial. After its values come the slopes of a unary op or a logsumexp.
+    Apply(Op),
+    /// `rules::pullback` of its four operands, with two results.
+    Pullback(Op),
+}
+
+impl Kind {
+    pub fn n_results(self, n_operands: usize) -> usize {
+        match self {
+            Kind::Apply(Op::Softmax) => n_operands,
+            Kind::Apply(Op::Logsumexp) => 1 + n_operands,
+            Kind::Apply(_) if n_operands == 1 => 2,
+            Kind::Pullback(_) => 2,
+            _ => 1,
+        }
+    }
+}
+
+/// When the terms of an adjoint are added up.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    /// When all are there, as one dot product.
+    Late,
+    /// As they come, so that none need be held.
+    Early,
+    /// Early, but for those that come in a burst, and those of a matrix product, which then make another.
+    Mixed,
+}
+
+/// Which slopes are set to 0 in a branch not taken.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Guards {
+    /// Those near a risky op.
+    Likely,
+    /// Every one, and those under a seed of 0 too.
+    All,
+}
+
+/// The index of the constant -0, which changes nothing that it is added to, not even a zero's sign.
+pub const NOTHING: u32 = 3;
+
+#[derive(Clone, Copy)]
+struct Node {
+    kind: Kind,
+    /// Where its operands start, or which constant it is.
+    start: u32,
+    len: u32,
+}
+
+/// Operands precede their node. The inputs come first: all the numbers of a point.
+pub struct Flow {
+    nodes: Vec<Node>,
+    operands: Vec<u32>,
+    constants: Vec<f64>,
+    pub n_inputs: usize,
+    /// Nodes from this one on belong to the backward pass.
+    pub n_forward: u32,
+    /// The constants 0, 1 and -1. A term that is not a product has one of the last two as its second factor.
+    pub zero: u32,
+    pub one: u32,
+    pub minus_one: u32,
+    /// The goal's values, then its slopes.
+    pub results: Vec<u32>,
+}
+
+impl Flow {
+    pub fn new<T: Real>(tape: &Tape, goal: Goal, style: Style, guards: Guards) -> Flow {
+        let (n_inputs, n) = (goal.widths(tape).point, goal.widths(tape).point as u32);
+        let mut flow = Flow {
+            nodes: with_room(3 * tape.n_values()),
+            operands: with_room(5 * tape.n_operands()),
+            constants: Vec::new(),
+            n_inputs,
+            n_forward: 0,
+            zero: n,
+            one: n + 1,
+            minus_one: n + 2,
+            results: Vec::new(),
+        };
+        flow.nodes.resize(n_inputs, Node { kind: Kind::Input, start: 0, len: 0 });
+        [0.0, 1.0, -1.0, -0.0].into_iter().for_each(|c| _ = flow.new_constant(c));
+        differentiate::differentiate::<T>(flow, tape, goal, style, guards)
+    }
+
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn n_operands(&self) -> usize {
+        self.operands.len()
+    }
+
+    pub fn kind(&self, node: u32) -> Kind {
+        self.nodes[node as usize].kind
+    }
+
+    /// The operands of a node that `computed` yields.
+    pub fn args(&self, node: u32) -> &[u32] {
+        let Node { start, len, .. } = self.nodes[node as usize];
+        &self.operands[start as usize..][..len as usize]
+    }
+
+    pub fn constants(&self) -> &[f64] {
+        &self.constants
+    }
+
+    pub fn constant_index(&self, node: u32) -> Option<u32> {
+        let Node { kind, start, .. } = self.nodes[node as usize];
+        (kind == Kind::Constant).then_some(start)
+    }
+
+    pub fn constant(&self, node: u32) -> Option<f64> {
+        self.constant_index(node).map(|index| self.constants[index as usize])
+    }
+
+    pub fn is_unit(&self, node: u32) -> bool {
+        node == self.one || node == self.minus_one
+    }
+
+    /// The nodes that have operands, in order.
+    pub fn computed(&self) -> impl DoubleEndedIterator<Item = u32> {
+        (0..self.len() as u32).filter(|&node| self.nodes[node as usize].len > 0)
+    }
+
+    fn constant_for(&mut self, c: f64) -> u32 {
+        match c {
+            1.0 => self.one,
+            -1.0 => self.minus_one,
+            _ => self.new_constant(c),
+        }
+    }
+
+    fn new_constant(&mut self, c: f64) -> u32 {
+        self.nodes.push(Node { kind: Kind::Constant, start: self.constants.len() as u32, len: 0 });
+        self.constants.push(c);
+        self.len() as u32 - 1
+    }
+
+    fn push(&mut self, kind: Kind, args: impl IntoIterator<Item = u32>) -> u32 {
+        let (node, start) = (self.len(), self.operands.len());
+        self.operands.extend(args);
+        let len = self.operands.len() - start;
+        self.nodes.push(Node { kind, start: start as u32, len: len as u32 });
+        self.nodes.resize(node + kind.n_results(len), Node { kind: Kind::Extra, start: 0, len: 0 });
+        node as u32
+    }
+}

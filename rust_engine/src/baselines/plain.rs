@@ -1,0 +1,162 @@
+//! The engine `rust`: the indexed tape, with an enum for the op and the system's libm.
+//!
+//! The same loop as `numba` and `c`. It needs no compiler where it runs, and its types carry the proof that
+//! lets it index unchecked: a `Tape` exists only once it has been validated.
+
+use crate::ir::op::{Op, match_op};
+use crate::ir::tape::Tape;
+use crate::maths::lanes::Real;
+use crate::maths::rules;
+use crate::runtime::program::{Pool, Program};
+
+pub struct Plain<T> {
+    tape: Tape,
+    workspaces: Pool<Workspace<T>>,
+}
+
+struct Workspace<T> {
+    /// One for each value of the tape, with the constants in place.
+    values: Vec<T>,
+    adjoints: Vec<T>,
+    /// A stack, with room for one slope for each operand of the tape.
+    slopes: Vec<T>,
+}
+
+impl<T: Real> Plain<T> {
+    pub fn new(tape: Tape) -> Self {
+        Plain { tape, workspaces: Pool::default() }
+    }
+
+    fn workspace(&self) -> Workspace<T> {
+        let zeros = |n| vec![T::default(); n];
+        let mut values = zeros(self.tape.n_values());
+        for (value, &constant) in values[self.tape.n_inputs()..].iter_mut().zip(self.tape.constants()) {
+            *value = T::from_f64(constant);
+        }
+        Workspace { values, adjoints: zeros(self.tape.n_values()), slopes: zeros(self.tape.n_operands()) }
+    }
+
+    pub fn tape(&self) -> &Tape {
+        &self.tape
+    }
+
+    /// Calls `done` with every value at the point `x`, and the slopes of the unary ops and logsumexps in order.
+    pub fn with_forward_pass(&self, x: &[T], done: impl FnOnce(&[T], &[T])) {
+        let run = |work: &mut Workspace<T>| {
+            work.values[..self.tape.n_inputs()].copy_from_slice(x);
+            let top = self.forward(work);
+            done(&work.values, &work.slopes[..top])
+        };
+        self.workspaces.with(|| self.workspace(), run)
+    }
+
+    /// Fills the values after the leaves, and pushes slopes. Returns how many.
+    fn forward(&self, work: &mut Workspace<T>) -> usize {
+        let (values, slopes) = (work.values.as_mut_ptr(), work.slopes.as_mut_ptr());
+        let (mut result, mut top) = (self.tape.n_leaves(), 0);
+        for (op, args) in self.tape.ops() {
+            let n = args.len();
+            // SAFETY: the workspace has the tape's sizes, an op has the operands that it reads, and they
+            // precede its results.
+            unsafe {
+                let arg = |k: usize| *values.add(*args.get_unchecked(k) as usize);
+                let y = values.add(result);
+                match_op!(op, OP,
+                    unary => {
+                        (*y, *slopes.add(top)) = rules::unary::<OP, _>(arg(0));
+                        top += 1;
+                    },
+                    binary => *y = rules::binary::<OP, _>(arg(0), arg(1)),
+                    Op::Where => *y = if arg(0).is_zero() { arg(2) } else { arg(1) },
+                    Op::Sum => *y = (1..n).fold(arg(0), |sum, k| sum + arg(k)),
+                    Op::Dot => *y = (0..n / 2).fold(T::default(), |sum, k| sum + arg(k) * arg(n / 2 + k)),
+                    Op::Logsumexp => {
+                        *y = rules::logsumexp(arg, std::slice::from_raw_parts_mut(slopes.add(top), n));
+                        top += n;
+                    },
+                    Op::Softmax => {
+                        rules::softmax(arg, std::slice::from_raw_parts_mut(y, n));
+                        result += n - 1;
+                    },
+                )
+            }
+            result += 1;
+        }
+        top
+    }
+
+    /// An op whose adjoint is 0 is skipped, so a NaN or infinite slope in a branch not taken does no harm.
+    fn backward(&self, work: &mut Workspace<T>, mut top: usize) {
+        let (values, slopes, adjoints) = (work.values.as_ptr(), work.slopes.as_ptr(), work.adjoints.as_mut_ptr());
+        let mut result = self.tape.n_values();
+        for (op, args) in self.tape.ops().rev() {
+            let n = args.len();
+            result -= 1;
+            // SAFETY: as in `forward`, and this pops exactly the slopes that it pushed.
+            unsafe {
+                let number = |k: usize| *args.get_unchecked(k) as usize;
+                let arg = |k: usize| *values.add(number(k));
+                let gain = |k: usize, share: T| *adjoints.add(number(k)) = *adjoints.add(number(k)) + share;
+                let g = *adjoints.add(result);
+                match_op!(op, OP,
+                    unary => {
+                        top -= 1;
+                        if !g.is_zero() {
+                            gain(0, g * *slopes.add(top));
+                        }
+                    },
+                    binary => if !g.is_zero() {
+                        let (to_a, to_b) = rules::pullback::<OP, _>(arg(0), arg(1), *values.add(result), g);
+                        gain(0, to_a);
+                        gain(1, to_b);
+                    },
+                    Op::Where => gain(if arg(0).is_zero() { 2 } else { 1 }, g),
+                    Op::Sum => (0..n).for_each(|k| gain(k, g)),
+                    Op::Dot => if !g.is_zero() {
+                        for k in 0..n / 2 {
+                            gain(k, g * arg(n / 2 + k));
+                            gain(n / 2 + k, g * arg(k));
+                        }
+                    },
+                    Op::Logsumexp => {
+                        top -= n;
+                        if !g.is_zero() {
+                            (0..n).for_each(|k| gain(k, g * *slopes.add(top + k)));
+                        }
+                    },
+                    Op::Softmax => {
+                        result -= n - 1;
+                        let ys = std::slice::from_raw_parts(values.add(result), n);
+                        let adjoint = |k: usize| *adjoints.add(result + k);
+                        let (mean, unreached) = rules::softmax_mean(ys, adjoint);
+                        if !unreached {
+                            (0..n).for_each(|k| gain(k, ys[k] * (adjoint(k) - mean)));
+                        }
+                    },
+                )
+            }
+        }
+    }
+}
+
+impl<T: Real> Program<T> for Plain<T> {
+    fn n_inputs(&self) -> usize {
+        self.tape.n_inputs()
+    }
+
+    fn run(&self, x: &[T], ys: &mut [T], grads: &mut [T]) {
+        let (row, output) = (self.tape.n_inputs(), self.tape.output() as usize);
+        let run = |work: &mut Workspace<T>| {
+            for (i, y) in ys.iter_mut().enumerate() {
+                work.values[..row].copy_from_slice(&x[i * row..][..row]);
+                let top = self.forward(work);
+                work.adjoints.fill(T::default());
+                work.adjoints[output] = T::from_f64(1.0);
+                self.backward(work, top);
+                *y = work.values[output];
+                grads[i * row..][..row].copy_from_slice(&work.adjoints[..row]);
+            }
+        };
+        self.workspaces.with(|| self.workspace(), run);
+    }
+}

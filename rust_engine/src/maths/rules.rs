@@ -1,0 +1,173 @@
+//! Each op's value and derivative in Rust, side by side, for one float or for vectors.
+//!
+//! The op is a constant parameter, so that each use compiles only its own arm.
+//! `where`, `sum` and `dot` hold no calculus to speak of, and each engine does them in its own loop.
+
+use crate::ir::op::Op;
+use crate::maths::lanes::{Maths, Real};
+
+/// A unary op's value and slope.
+#[inline(always)]
+pub fn unary<const OP: u8, L: Maths>(a: L) -> (L, L) {
+    let (zero, one) = (a.constant(0.0), a.constant(1.0));
+    match const { Op::of(OP) } {
+        Op::Neg => (-a, -one),
+        Op::Abs => (a.abs(), one.copysign(a).unless(a.is_zero())),
+        Op::Exp => {
+            let y = a.exp();
+            (y, y)
+        }
+        Op::Expm1 => {
+            let (e, y) = a.exp_and_m1();
+            (y, e)
+        }
+        Op::Log => (a.ln(), one / a),
+        Op::Log1p => (a.ln_1p(), one / (one + a)),
+        Op::Sqrt => {
+            let y = a.sqrt();
+            (y, a.constant(0.5) / y)
+        }
+        Op::Sin => a.sin_cos(),
+        Op::Cos => {
+            let (sin, cos) = a.sin_cos();
+            (cos, -sin)
+        }
+        Op::Tanh => {
+            // The slope is not 1 - y * y, which cancels in the tails.
+            let (e, m1) = (a.constant(-2.0) * a.abs()).exp_and_m1();
+            let r = one / (one + e);
+            ((m1 * r).copysign(a), (a.constant(4.0) * e) * (r * r))
+        }
+        Op::Erf => a.erf(),
+        Op::Erfc => a.erfc(),
+        Op::Sigmoid => {
+            let e = (-a.abs()).exp_of_negative();
+            let r = one / (one + e);
+            (L::select(zero.less(a), r, e * r), e * r * r)
+        }
+        Op::Softplus => {
+            let e = (-a.abs()).exp_of_negative();
+            (a.at_least(zero) + e.ln_1p_of_fraction(), L::select(zero.less(a), one, e) / (one + e))
+        }
+        _ => unreachable!("not a unary op"),
+    }
+}
+
+/// A binary op's value.
+#[inline(always)]
+pub fn binary<const OP: u8, L: Maths>(a: L, b: L) -> L {
+    match const { Op::of(OP) } {
+        Op::Add => a + b,
+        Op::Sub => a - b,
+        Op::Mul => a * b,
+        Op::Div => a / b,
+        Op::Pow => a.pow(b),
+        Op::Maximum => L::select(b.less(a) | !a.equals(a), a, b),
+        Op::Minimum => L::select(a.less(b) | !a.equals(a), a, b),
+        Op::Lt => a.constant(1.0).unless(!a.less(b)),
+        Op::Le => a.constant(1.0).unless(!a.at_most(b)),
+        _ => unreachable!("not a binary op"),
+    }
+}
+
+/// What a binary op of value `y` and adjoint `g` adds to each operand's adjoint. Callers see to a `g` of 0.
+#[inline(always)]
+pub fn pullback<const OP: u8, L: Maths>(a: L, b: L, y: L, g: L) -> (L, L) {
+    let zero = g.constant(0.0);
+    match const { Op::of(OP) } {
+        Op::Add => (g, g),
+        Op::Sub => (g, -g),
+        Op::Mul => (g * b, g * a),
+        Op::Div => (g / b, -(g / b) * y),
+        Op::Pow => {
+            let normal = y.splat(Real::MIN_NORMAL).at_most(y.abs()) & y.abs().less(y.constant(f64::INFINITY));
+            let mut lower = y / a;
+            if L::any(!normal) {
+                lower = L::select(normal, lower, a.pow(b - b.constant(1.0)));
+            }
+            let no_b_term = a.is_zero() & zero.at_most(b);
+            ((g * (b * lower)).unless(b.is_zero()), (g * (y * a.ln())).unless(no_b_term))
+        }
+        Op::Maximum | Op::Minimum => {
+            let share = L::select(a.equals(b), g * g.constant(0.5), g);
+            let (to_larger, to_smaller) = (share.unless(a.less(b)), share.unless(b.less(a)));
+            if Op::of(OP) == Op::Maximum { (to_larger, to_smaller) } else { (to_smaller, to_larger) }
+        }
+        Op::Lt | Op::Le => (zero, zero),
+        _ => unreachable!("not a binary op"),
+    }
+}
+
+/// Whether an op passes any gradient to its operands.
+pub fn has_gradient(op: Op) -> bool {
+    !matches!(op, Op::Lt | Op::Le)
+}
+
+/// Whether an op's value or slope is infinite or NaN for some ordinary operands.
+///
+/// Only speed depends on it: `rust-tuned` guards the slopes near such an op in a branch, and runs a point
+/// again if it meets one unguarded. There is no wildcard, so that the compiler asks about a new op.
+#[inline(always)]
+pub fn is_risky(op: Op) -> bool {
+    use Op::*;
+    match op {
+        Div | Pow | Exp | Expm1 | Log | Log1p | Sqrt => true,
+        Add | Sub | Mul | Maximum | Minimum | Lt | Le | Where | Sum | Dot | Logsumexp | Softmax => false,
+        Neg | Abs | Sin | Cos | Tanh | Erf | Erfc | Sigmoid | Softplus => false,
+    }
+}
+
+#[inline(always)]
+fn largest<L: Maths>(n: usize, term: &impl Fn(usize) -> L) -> L {
+    let mut top = term(0);
+    for k in 1..n {
+        top = top.at_least(term(k));
+    }
+    top
+}
+
+/// The logsumexp of one term for each slope. The largest stays out of the sum, so that `ln_1p` keeps the tail.
+#[inline(always)]
+pub fn logsumexp<L: Maths>(term: impl Fn(usize) -> L, slopes: &mut [L]) -> L {
+    let top = largest(slopes.len(), &term);
+    let one = top.constant(1.0);
+    let (mut rest, mut ties) = (top.constant(0.0), -one);
+    for (k, slope) in slopes.iter_mut().enumerate() {
+        let (is_top, power) = (term(k).equals(top), (term(k) - top).exp_of_negative());
+        *slope = L::select(is_top, one, power);
+        rest = L::select(is_top, rest, rest + power);
+        ties = L::select(is_top, ties + one, ties);
+    }
+    let scale = (one / (one + (rest + ties))).unless(top.equals(top.constant(f64::NEG_INFINITY)));
+    for slope in slopes {
+        *slope = *slope * scale;
+    }
+    top + (rest + ties).ln_1p()
+}
+
+/// The softmax of one term for each result.
+#[inline(always)]
+pub fn softmax<L: Maths>(term: impl Fn(usize) -> L, ys: &mut [L]) {
+    let top = largest(ys.len(), &term);
+    let mut total = top.constant(0.0);
+    for (k, y) in ys.iter_mut().enumerate() {
+        *y = (term(k) - top).exp_of_negative();
+        total = total + *y;
+    }
+    let scale = top.constant(1.0) / total;
+    for y in ys {
+        *y = *y * scale;
+    }
+}
+
+/// The part of softmax's pullback that its operands share: operand `k` gains `ys[k] * (adjoint(k) - mean)`.
+/// Returns the mean, and the mask of where all adjoints are 0, so that nothing is to be added.
+#[inline(always)]
+pub fn softmax_mean<L: Maths>(ys: &[L], adjoint: impl Fn(usize) -> L) -> (L, L::Mask) {
+    let (mut mean, mut unreached) = (ys[0] * adjoint(0), adjoint(0).is_zero());
+    for (k, y) in ys.iter().enumerate().skip(1) {
+        mean = y.mul_add(adjoint(k), mean);
+        unreached = unreached & adjoint(k).is_zero();
+    }
+    (mean, unreached)
+}

@@ -1,0 +1,133 @@
+//! Between the rows of a batch, a point in each, and vectors that have a point in each place.
+
+use super::register::Register;
+use super::{Element, Pack, Simd, Vector};
+use crate::maths::lanes::all_finite;
+
+/// Columns are taken this many at a time, so that their vectors stay in the first-level cache.
+const STRIP: usize = 64;
+
+/// Calls `$function` with the places in a register as its last constant parameter.
+macro_rules! by_width {
+    ($simd:ident, $function:ident($($argument:expr),*)) => {
+        $simd.vectorize(
+            #[inline(always)]
+            || match const { S::Register::<T>::LEN } {
+                2 => $function::<S, T, K, 2>($simd, $($argument),*),
+                4 => $function::<S, T, K, 4>($simd, $($argument),*),
+                8 => $function::<S, T, K, 8>($simd, $($argument),*),
+                _ => $function::<S, T, K, 16>($simd, $($argument),*),
+            },
+        )
+    };
+}
+
+/// Places past the last row repeat it, so that they raise no rare case of their own.
+pub fn rows_to_columns<S: Simd, T: Element, const K: usize>(simd: S, rows: &[T], columns: &mut [Pack<S, T, K>]) {
+    let n = columns.len();
+    if n >= S::Register::<T>::LEN {
+        return by_width!(simd, squares_to_columns(rows, columns));
+    }
+    for (i, column) in columns.iter_mut().enumerate() {
+        let last = rows.len() / n - 1;
+        column.places_mut().iter_mut().enumerate().for_each(|(point, x)| *x = rows[point.min(last) * n + i]);
+    }
+}
+
+/// Column `i` is `slots[columns[i]]`. Returns whether the rows are all finite.
+pub fn columns_to_rows<S: Simd, T: Element, const K: usize>(
+    simd: S,
+    slots: &[Pack<S, T, K>],
+    columns: &[u32],
+    rows: &mut [T],
+) -> bool {
+    if columns.len() >= S::Register::<T>::LEN {
+        return by_width!(simd, squares_to_rows(slots, columns, rows));
+    }
+    for (point, row) in rows.chunks_mut(columns.len().max(1)).enumerate() {
+        row.iter_mut().zip(columns).for_each(|(g, &slot)| *g = slots[slot as usize].places()[point]);
+    }
+    all_finite(rows)
+}
+
+/// Each round is a perfect shuffle.
+#[inline(always)]
+fn transposed<S, T, V: Register<S, T>, const W: usize>(mut square: [V; W]) -> [V; W] {
+    macro_rules! rounds {
+        ($($round:literal)*) => {$(
+            if W > 1 << $round {
+                let before = square;
+                for k in 0..W / 2 {
+                    (square[2 * k], square[2 * k + 1]) = before[k].interleave(before[k + W / 2]);
+                }
+            }
+        )*};
+    }
+    rounds!(0 1 2 3);
+    square
+}
+
+/// The first columns of the squares that cover a strip. The last square may overlap the one before.
+#[inline(always)]
+fn corners<const W: usize>(strip: usize, n: usize) -> impl Iterator<Item = usize> {
+    (0..(n - strip).min(STRIP).div_ceil(W)).map(move |k| (strip + k * W).min(n - W))
+}
+
+#[inline(always)]
+fn squares_to_columns<S: Simd, T: Element, const K: usize, const W: usize>(
+    simd: S,
+    rows: &[T],
+    columns: &mut [Pack<S, T, K>],
+) {
+    let (n, zero) = (columns.len(), S::Register::<T>::splat(simd, T::default()));
+    let last = rows.len() / n - 1;
+    for strip in (0..n).step_by(STRIP) {
+        for register in 0..K {
+            let rows: [&[T]; W] = std::array::from_fn(|k| &rows[(register * W + k).min(last) * n..][..n]);
+            for i in corners::<W>(strip, n) {
+                let mut square = [zero; W];
+                for k in 0..W {
+                    square[k] = Register::load(simd, &rows[k][i..][..W]);
+                }
+                let (square, columns) = (transposed::<S, T, _, W>(square), &mut columns[i..][..W]);
+                for k in 0..W {
+                    square[k].store(&mut columns[k].places_mut()[register * W..][..W]);
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn squares_to_rows<S: Simd, T: Element, const K: usize, const W: usize>(
+    simd: S,
+    slots: &[Pack<S, T, K>],
+    columns: &[u32],
+    rows: &mut [T],
+) -> bool {
+    let (n, zero) = (columns.len(), S::Register::<T>::splat(simd, T::default()));
+    let mut finite = zero.equals(zero);
+    for strip in (0..n).step_by(STRIP) {
+        for (register, rows) in (0..K).zip(rows.chunks_mut(W * n)) {
+            for i in corners::<W>(strip, n) {
+                let (mut square, columns) = ([zero; W], &columns[i..][..W]);
+                for k in 0..W {
+                    square[k] = Register::load(simd, &slots[columns[k] as usize].places()[register * W..][..W]);
+                }
+                // A number times 0 is 0 unless it is not finite.
+                let mut probe = zero;
+                for column in square {
+                    probe = column.mul_add(zero, probe);
+                }
+                finite = finite & probe.equals(zero);
+                let square = transposed::<S, T, _, W>(square);
+                for (k, row) in square.iter().enumerate() {
+                    if let Some(places) = rows.get_mut(k * n + i..k * n + i + W) {
+                        row.store(places);
+                    }
+                }
+            }
+        }
+    }
+    !S::Register::<T>::any(!finite)
+}

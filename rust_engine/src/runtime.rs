@@ -1,0 +1,7 @@
+//! A compiled graph, and how it runs: on threads, in workspaces, and again with care at a pole.
+
+mod careful;
+pub mod mapping;
+pub mod program;
+pub mod rerun;
+pub mod tuned;

@@ -1,0 +1,108 @@
+//! The slopes of each op at the point, without those of a zero that holds all round the point.
+
+use super::edges::{Edge, Edges, top};
+use crate::census::{Event, count};
+use crate::ir::op::{Op, match_op};
+use crate::ir::tape::{Step, Tape};
+use crate::maths::lanes::Real;
+use crate::maths::rules;
+
+#[derive(Default)]
+pub struct AtPoint {
+    pub edges: Edges<f64>,
+    /// Where the edges of each op start.
+    starts: Vec<usize>,
+    /// For each value, whether it is a sum of squares of zeros, each times something finite. The root of such a value
+    /// has a kink, as a norm has at the origin, and takes the middle of it.
+    squares: Vec<bool>,
+}
+
+impl AtPoint {
+    /// `values` and `slopes` are those of the plain engine's forward pass.
+    pub fn linearise<T: Real>(&mut self, tape: &Tape, values: &[T], mut slopes: &[T]) {
+        self.edges.clear(tape.n_inputs() - tape.n_data(), tape.n_values());
+        self.starts.clear();
+        self.squares.clear();
+        self.squares.resize(tape.n_values(), false);
+        for step in tape.steps() {
+            let n_saved =
+                if step.op == Op::Logsumexp { step.args.len() } else { usize::from(step.op.arity() == Some(1)) };
+            let (saved, first) = (slopes.split_off(..n_saved).expect("the pass saved them"), self.edges.list.len());
+            self.starts.push(first);
+            if step.args.iter().any(|&arg| self.edges.moves(arg)) {
+                self.step(step, values, saved);
+                self.squares[step.result as usize] =
+                    values[step.result as usize].is_zero() && self.is_square(step, first, values);
+            }
+        }
+    }
+
+    pub fn edges_of(&self, op: usize) -> &[Edge<f64>] {
+        &self.edges.list[self.starts[op]..self.starts.get(op + 1).copied().unwrap_or(self.edges.list.len())]
+    }
+
+    /// For an op whose result is 0, and whose edges are those from `first` on.
+    fn is_square<T: Real>(&self, Step { op, args, .. }: Step, first: usize, values: &[T]) -> bool {
+        let (value, (left, right)) = (|number: u32| values[number as usize].to_f64(), args.split_at(args.len() / 2));
+        let squared = match op {
+            Op::Mul | Op::Dot => left == right && left.iter().all(|&a| value(a) == 0.0),
+            Op::Pow => value(args[0]) == 0.0 && value(args[1]) == 2.0,
+            _ => false,
+        };
+        let of_square = |from: u32| self.squares.get(from as usize) == Some(&true);
+        squared || op != Op::Sqrt && self.edges.list[first..].iter().all(|e| of_square(e.from) && e.slope.is_finite())
+    }
+
+    fn step<T: Real>(&mut self, step @ Step { op, args, result }: Step, values: &[T], saved: &[T]) {
+        let (edges, value) = (&mut self.edges, |number: u32| values[number as usize].to_f64());
+        let (a, b) = (args[0], args[args.len() - 1]);
+        let stays = |edges: &Edges<f64>, number: u32, at: f64| !edges.moves(number) && value(number) == at;
+        match op {
+            Op::Lt | Op::Le => {}
+            Op::Sub if a == b => {}
+            Op::Div if a == b && value(result) == 1.0 => {}
+            Op::Div if stays(edges, a, 0.0) || stays(edges, b, f64::INFINITY.copysign(value(b))) => {}
+            Op::Pow if stays(edges, b, 0.0) || stays(edges, a, 1.0) || stays(edges, a, 0.0) && value(b) >= 0.0 => {}
+            Op::Sum => args.iter().for_each(|&arg| edges.add(arg, result, 1.0)),
+            Op::Where => edges.add(args[if value(a) == 0.0 { 2 } else { 1 }], result, 1.0),
+            Op::Mul | Op::Dot => {
+                for (&a, &b) in args.iter().zip(&args[args.len() / 2..]) {
+                    if !stays(edges, a, 0.0) && !stays(edges, b, 0.0) {
+                        edges.add(a, result, value(b));
+                        edges.add(b, result, value(a));
+                    }
+                }
+            }
+            // In two steps, since `y / b` may underflow where the whole does not.
+            Op::Div if edges.moves(b) => {
+                let numerator = edges.new_node();
+                edges.add(a, numerator, 1.0);
+                edges.add(b, numerator, -value(result));
+                edges.add(numerator, result, 1.0 / value(b));
+            }
+            Op::Sqrt if self.squares[a as usize] => {
+                count(Event::NormAtOrigin);
+                edges.add(a, result, 0.0);
+            }
+            Op::Softmax => edges.softmax(step, top(args, |a, b| value(a) < value(b)), |k| value(result + k as u32)),
+            _ => match_op!(op, OP,
+                unary => edges.add(a, result, saved[0].to_f64()),
+                binary => {
+                    let [x, y, z] = [a, b, result].map(|number| values[number as usize]);
+                    let shares = rules::pullback::<OP, _>(x, y, z, T::from_f64(1.0));
+                    let selects = matches!(op, Op::Maximum | Op::Minimum);
+                    for (arg, share) in [(a, shares.0.to_f64()), (b, shares.1.to_f64())] {
+                        // A power of 0 or infinity is a pole, though its rule may multiply the two.
+                        let at_pole = op == Op::Pow && value(a) >= 0.0 && !value(result).is_nan();
+                        let share = if at_pole && share.is_nan() { f64::INFINITY } else { share };
+                        if share != 0.0 || !selects {
+                            edges.add(arg, result, share);
+                        }
+                    }
+                },
+                Op::Logsumexp => args.iter().zip(saved).for_each(|(&arg, slope)| edges.add(arg, result, slope.to_f64())),
+                Op::Where | Op::Sum | Op::Dot | Op::Softmax => unreachable!("they have their arms"),
+            ),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! From the limits of a derivative along rays through the point, to the derivative.
+//!
+//! A partial derivative is the limit along its own input's axis. That takes two rays for each input, so where there
+//! are many, four rays along which all move at once are tried first.
+
+use super::nearby::Nearby;
+use super::series::Marks;
+use crate::census::{Event, count};
+use crate::maths::lanes::Real;
+use crate::mix;
+
+/// Up to this many inputs each get their own axis.
+const FEW: usize = 8;
+
+/// A derivative whose limit is wanted.
+#[derive(Clone, Copy)]
+pub struct Question {
+    pub input: u32,
+    /// Which seeds start its sweep, and the node at which that ends.
+    pub row: usize,
+    pub node: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Limit {
+    value: f64,
+    marks: Marks,
+}
+
+pub struct Rays<'a, F> {
+    /// Follows the graph along the ray on which each input moves at the rate given.
+    pub follow: F,
+    pub rows: &'a [Vec<(u32, f64)>],
+    pub forward: bool,
+}
+
+impl<'a, T: Real, F: Fn(&dyn Fn(u32) -> f64) -> Nearby<'a, T>> Rays<'_, F> {
+    /// An answer for each question. Those of one row are next to each other.
+    pub fn limits(&self, questions: &[Question]) -> Vec<f64> {
+        // Of any two inputs, each moves faster along one of the two lines.
+        let rate = |i: u32| 1.0 + (mix(mix(0, i.into()), 0) >> 11) as f64 / (1u64 << 53) as f64;
+        let (first, directed) = self.along(questions, &rate);
+        if !directed {
+            count(Event::OutOfRange);
+            return first.iter().map(|limit| limit.value).collect();
+        }
+        let (mut answers, mut left) = (vec![f64::NAN; questions.len()], (0..questions.len()).collect::<Vec<_>>());
+        left.sort_by_key(|&k| questions[k].input);
+        let same_input = |&a: &usize, &b: &usize| questions[a].input == questions[b].input;
+        if left.chunk_by(same_input).count() > FEW {
+            count(Event::AlongAllInputs);
+            let ray = |sign: f64, power: i32| self.along(questions, &|i| sign * rate(i).powi(power)).0;
+            let rays = [first, ray(-1.0, 1), ray(1.0, -1), ray(-1.0, -1)];
+            left.retain(|&k| {
+                let rays = rays.each_ref().map(|ray| ray[k]);
+                answers[k] = same(&rays, middle(rays[0], rays[1]), middle(rays[2], rays[3]));
+                match answers[k].is_finite() {
+                    true => rays.iter().any(|ray| ray.marks.ranked),
+                    false => rays.iter().all(|ray| !ray.value.is_infinite()),
+                }
+            });
+        }
+        for of_input in left.chunk_by(same_input) {
+            count(Event::AlongAnAxis);
+            let asked: Vec<Question> = of_input.iter().map(|&k| questions[k]).collect();
+            let ray = |rate: f64| self.along(&asked, &|i| if i == asked[0].input { rate } else { 0.0 }).0;
+            for (&k, (a, b)) in of_input.iter().zip(ray(1.0).into_iter().zip(ray(-1.0))) {
+                answers[k] = middle(a, b);
+            }
+        }
+        answers
+    }
+
+    /// The limits along one ray, and whether another might give others.
+    fn along(&self, questions: &[Question], rate: &dyn Fn(u32) -> f64) -> (Vec<Limit>, bool) {
+        let (mut nearby, mut limits) = ((self.follow)(rate), Vec::with_capacity(questions.len()));
+        for of_row in questions.chunk_by(|a, b| a.row == b.row) {
+            nearby.edges.sweep(self.rows[of_row[0].row].iter().copied(), self.forward);
+            let sums = of_row.iter().map(|question| nearby.edges.sum(question.node).unwrap_or(0.0.into()));
+            limits.extend(sums.map(|sum| Limit { value: sum.limit(), marks: sum.marks }));
+        }
+        (limits, nearby.directed)
+    }
+}
+
+/// One limit from those on the two sides of a line. A kink takes its middle, and the edge of a domain its inside.
+fn middle(a: Limit, b: Limit) -> f64 {
+    match (a.marks.mirrored, b.marks.mirrored) {
+        (false, false) => a.value / 2.0 + b.value / 2.0,
+        (false, true) => a.value,
+        (true, false) => b.value,
+        (true, true) => same(&[a, b], a.value, b.value),
+    }
+}
+
+/// `a`, if `b` differs from it only by the rounding of the `rays` that they came from. Else NaN.
+fn same(rays: &[Limit], a: f64, b: f64) -> f64 {
+    let size = rays.iter().map(|ray| ray.value.abs()).filter(|size| size.is_finite()).fold(0.0, f64::max);
+    if a == b || (a - b).abs() <= 1e-12 * size { a } else { f64::NAN }
+}

@@ -1,0 +1,298 @@
+//! The slopes of each op a vanishing step away from the point, as series in the step's length.
+
+use std::f64::consts::FRAC_2_SQRT_PI;
+
+use super::edges::{Edges, top};
+use super::region::Region;
+use super::series::Series;
+use super::sparse::Sparse;
+use crate::ir::op::Op;
+use crate::ir::tape::{Step, Tape};
+use crate::maths::lanes::{Maths, Real};
+
+pub struct Nearby<'a, T> {
+    /// The floats at the point. They take every branch, and say what is exactly 0.
+    values: &'a [T],
+    /// A value that has none here is taken for a constant.
+    known: Sparse<Known>,
+    pub edges: Edges<Series>,
+    /// Whether a pole or a kink was met, so that another direction might give other limits.
+    pub directed: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    series: Series,
+    /// Whether it tends to the value's float. It does not where that has left the dtype's range.
+    faithful: bool,
+}
+
+impl<'a, T: Real> Nearby<'a, T> {
+    /// `moves` says which values do, and input `i` does so at the rate `direction(i)`, which may be 0.
+    pub fn new(tape: &Tape, values: &'a [T], moves: &[bool], region: &Region, direction: impl Fn(u32) -> f64) -> Self {
+        let mut nearby = Nearby { values, known: Sparse::default(), edges: Edges::default(), directed: false };
+        nearby.known.clear(tape.n_values());
+        nearby.edges.moves = moves[..tape.n_values()].to_vec();
+        for i in (0..tape.n_inputs() as u32).filter(|&i| moves[i as usize]) {
+            nearby.edges.moves[i as usize] = direction(i) != 0.0;
+            if !region.needed[i as usize] || direction(i) == 0.0 {
+                continue;
+            }
+            let Known { series: x, faithful } = nearby.known(i);
+            let series =
+                if faithful { x + Series::power(direction(i), 1.0) } else { x * Series::of(direction(i).abs()) };
+            nearby.learn(i, Known { series, faithful });
+        }
+        for step @ Step { op, args, result } in tape.steps() {
+            let results = result as usize..result as usize + op.n_results(args.len());
+            let (sloped, needed) = (region.sloped[result as usize], region.needed[results.clone()].contains(&true));
+            if !(sloped || needed) || !moves[result as usize] {
+                continue;
+            }
+            let n_edges = nearby.edges.list.len();
+            let mut stays = !args.iter().any(|&arg| nearby.edges.moves(arg));
+            if !stays {
+                nearby.step(step);
+                stays = needed && results.clone().all(|number| nearby.of(number as u32).is_constant());
+            }
+            nearby.edges.moves[results].fill(!stays);
+            if stays || !sloped {
+                nearby.edges.list.truncate(n_edges);
+            }
+        }
+        nearby.directed |= nearby.edges.list.iter().any(|edge| edge.slope.standard().is_none());
+        nearby
+    }
+
+    fn value(&self, number: u32) -> f64 {
+        self.values[number as usize].to_f64()
+    }
+
+    fn of(&self, number: u32) -> Series {
+        self.known(number).series
+    }
+
+    fn known(&self, number: u32) -> Known {
+        let value = self.value(number);
+        self.known.get(number).unwrap_or_else(|| Known { series: Series::of(value), faithful: value.is_finite() })
+    }
+
+    fn learn(&mut self, number: u32, known: Known) {
+        self.known.put(number, known, |_, new| new);
+    }
+
+    /// The operand of a root or a logarithm. At 0 it may have stepped out of the domain.
+    fn positive(&self, number: u32) -> Series {
+        if self.value(number) == 0.0 { self.zero(number, false) } else { self.of(number) }
+    }
+
+    /// A divisor. At 0 it is on the side of the float's sign, as the quotient's infinity is.
+    fn divisor(&self, number: u32) -> Series {
+        let value = self.value(number);
+        if value == 0.0 { self.zero(number, value.is_sign_negative()) } else { self.of(number) }
+    }
+
+    /// A value of 0, on that side of it. One that stands still is the inverse of an infinite constant.
+    fn zero(&self, number: u32, negative: bool) -> Series {
+        let infinity = Series::of(if negative { f64::NEG_INFINITY } else { f64::INFINITY });
+        if self.edges.moves(number) { self.of(number).on_side(negative) } else { infinity.recip() }
+    }
+
+    /// 1 or -1 for the side of a kink that `offset` is on. `at_point` is its float.
+    fn side(&mut self, at_point: f64, offset: Series) -> Series {
+        self.directed |= at_point == 0.0;
+        match offset.is_negative() {
+            _ if at_point != 0.0 => Series::of(at_point.signum()),
+            Some(negative) => Series::of(if negative { -1.0 } else { 1.0 }).like(offset),
+            None if offset.is_constant() => Series::of(0.0),
+            None => Series::BOUNDED,
+        }
+    }
+
+    fn step(&mut self, step @ Step { op, args, result }: Step) {
+        let (first, last, one) = (args[0], args[args.len() - 1], Series::of(1.0));
+        let (a, b) = (self.of(first), self.of(last));
+        let n_moving = args.iter().filter(|&&arg| self.edges.moves(arg)).count();
+        let sloped = |this: &mut Self, y: Series, slopes: &[Series]| {
+            args.iter().zip(slopes).for_each(|(&arg, &slope)| this.edges.add(arg, result, slope));
+            y
+        };
+        let y = match op {
+            Op::Lt | Op::Le => return,
+            Op::Where => return self.select(args[if self.value(first) == 0.0 { 2 } else { 1 }], result),
+            Op::Maximum | Op::Minimum if first == last => return self.select(first, result),
+            Op::Maximum | Op::Minimum => {
+                let (x, y) = (self.value(first), self.value(last));
+                let side = self.side(if x == y { 0.0 } else { x - y }, a - b);
+                let side = if op == Op::Maximum { side } else { -side }.ranked_if(n_moving > 1);
+                if x != y {
+                    return self.select(if side.is_negative() == Some(true) { last } else { first }, result);
+                }
+                let shares = [Series::of(0.5) * (one + side), Series::of(0.5) * (one - side)];
+                sloped(self, shares[0] * a + shares[1] * b, &shares)
+            }
+            Op::Abs => {
+                let side = self.side(self.value(first), a);
+                sloped(self, side * a, &[side])
+            }
+            Op::Add => sloped(self, a + b, &[one, one]),
+            Op::Sub => sloped(self, a - b, &[one, -one]),
+            Op::Neg => sloped(self, -a, &[-one]),
+            Op::Sum => args.iter().fold(Series::of(0.0), |sum, &arg| {
+                self.edges.add(arg, result, one);
+                sum + self.of(arg)
+            }),
+            Op::Mul | Op::Dot => args.iter().zip(&args[args.len() / 2..]).fold(Series::of(0.0), |sum, (&a, &b)| {
+                self.edges.add(a, result, self.of(b));
+                self.edges.add(b, result, self.of(a));
+                sum + self.of(a) * self.of(b)
+            }),
+            Op::Div => {
+                let r = self.divisor(last).recip();
+                sloped(self, a * r, &[r, -(a * r * r)])
+            }
+            // The power jumps here.
+            Op::Pow if !self.value(last).is_finite() && self.value(first).abs() == 1.0 => {
+                sloped(self, Series::UNKNOWN, &[Series::UNKNOWN; 2])
+            }
+            Op::Pow if self.edges.moves(last) && self.value(first) >= 0.0 || self.value(last).is_infinite() => {
+                let (a, log) = (self.positive(first), self.positive(first).ln());
+                let y = (b * log).exp();
+                sloped(self, y, &[b * y * a.recip(), y * log])
+            }
+            Op::Pow => {
+                let at_pole = self.value(first) == 0.0 || self.value(first).is_infinite();
+                let power = if at_pole { as_meant(self.values[last as usize]) } else { self.value(last) };
+                let a = match (power.fract() == 0.0, power < 0.0) {
+                    (false, _) => self.positive(first),
+                    (true, true) => self.divisor(first),
+                    (true, false) => a,
+                };
+                sloped(self, a.powf(power), &[b * a.powf(power - 1.0), Series::UNKNOWN])
+            }
+            Op::Sqrt => {
+                let y = self.positive(first).powf(0.5);
+                sloped(self, y, &[Series::of(0.5) * y.recip()])
+            }
+            Op::Log => sloped(self, self.positive(first).ln(), &[self.positive(first).recip()]),
+            Op::Log1p if self.value(first) == -1.0 => {
+                let sum = (one + a).on_side(false);
+                sloped(self, sum.ln(), &[sum.recip()])
+            }
+            Op::Log1p => sloped(self, ln_1p(a), &[(one + a).recip()]),
+            Op::Exp => {
+                let y = a.exp();
+                sloped(self, y, &[y])
+            }
+            Op::Expm1 => sloped(self, exp_m1(a), &[a.exp()]),
+            Op::Sin => sloped(self, sin(a), &[cos(a)]),
+            Op::Cos => sloped(self, cos(a), &[-sin(a)]),
+            Op::Tanh => {
+                let (m, bell) = (exp_m1(a + a), sigmoid(a + a) * sigmoid(-(a + a)));
+                sloped(self, m * (m + Series::of(2.0)).recip(), &[Series::of(4.0) * bell])
+            }
+            Op::Sigmoid => sloped(self, sigmoid(a), &[sigmoid(a) * sigmoid(-a)]),
+            Op::Softplus if self.value(first) > 0.0 => sloped(self, a + ln_1p((-a).exp()), &[sigmoid(a)]),
+            Op::Softplus => sloped(self, ln_1p(a.exp()), &[sigmoid(a)]),
+            Op::Erf if self.value(first).abs() < 1.0 => {
+                sloped(self, a.smooth(|x| curved(x, Maths::erf(x))), &[bell(a)])
+            }
+            Op::Erf => sloped(self, one - erfc(a), &[bell(a)]),
+            Op::Erfc => sloped(self, erfc(a), &[-bell(a)]),
+            Op::Logsumexp | Op::Softmax => {
+                let rises = |from: u32, to: u32| (self.of(to) - self.of(from)).is_negative() == Some(false);
+                let top =
+                    top(args, |a, b| self.value(a) < self.value(b) || self.value(a) == self.value(b) && rises(a, b));
+                let infinite = args.iter().filter(|&&arg| self.edges.moves(arg) && self.value(arg).is_infinite());
+                let one = one.ranked_if(infinite.count() > 1);
+                let power = |k: usize| if k == top { one } else { (self.of(args[k]) - self.of(args[top])).exp() };
+                let powers: Vec<Series> = (0..args.len()).map(power).collect();
+                let others = (0..args.len()).filter(|&k| k != top).fold(Series::of(0.0), |sum, k| sum + powers[k]);
+                let scale = (one + others).recip();
+                let shares: Vec<Series> = powers.into_iter().map(|power| power * scale).collect();
+                if op == Op::Softmax {
+                    self.edges.softmax(step, top, |k| shares[k]);
+                    return (result..).zip(shares).for_each(|(number, y)| self.settle(number, args, y));
+                }
+                sloped(self, (self.of(args[top]) + ln_1p(others)) * one, &shares)
+            }
+        };
+        let singular = self.value(result) == 0.0 || self.value(result).is_infinite();
+        let ranked = singular && n_moving > 1 && !matches!(op, Op::Mul | Op::Div) && !y.is_one_term();
+        self.settle(result, args, y.ranked_if(ranked));
+    }
+
+    fn select(&mut self, from: u32, to: u32) {
+        self.edges.add(from, to, Series::of(1.0));
+        self.learn(to, self.known(from));
+    }
+
+    /// Gives a result its series. Where its float is sound the series is made to tend to it, so both have the same zeros.
+    fn settle(&mut self, number: u32, args: &[u32], y: Series) {
+        let value = self.value(number);
+        let faithful = y.standard().is_some_and(|standard| {
+            let rounded = T::from_f64(standard.to_f64());
+            let in_range = standard.is_zero() || T::MIN_NORMAL <= rounded.abs() && rounded.to_f64().is_finite();
+            let near = (rounded.to_f64() - value).abs() <= 1e-5 * value.abs();
+            in_range && value.is_finite() && (near || args.iter().all(|&arg| self.known(arg).faithful))
+        });
+        let series = match faithful {
+            true => Series::of(value) + y.deviation(),
+            false if value.is_nan() => Series::UNKNOWN,
+            false => y,
+        };
+        self.learn(number, Known { series, faithful });
+    }
+}
+
+/// The simple fraction that rounds to this exponent, if there is one: `(x**3) ** (1 / 3)` is `x` in float32 too.
+fn as_meant<T: Real>(power: T) -> f64 {
+    let mut fractions = (1..=100).map(|n| (power.to_f64() * f64::from(n)).round() / f64::from(n));
+    fractions.find(|&fraction| T::from_f64(fraction) == power).unwrap_or(power.to_f64())
+}
+
+fn is_within(a: Series, size: f64) -> bool {
+    a.standard().is_some_and(|standard| standard.to_f64().abs() < size)
+}
+
+fn exp_m1(a: Series) -> Series {
+    if is_within(a, 1.0) { a.smooth(|x| [x.exp_m1(), x.exp(), x.exp()]) } else { a.exp() - Series::of(1.0) }
+}
+
+fn ln_1p(a: Series) -> Series {
+    let near_zero = |x: f64| [x.ln_1p(), 1.0 / (1.0 + x), -(1.0 + x).powi(-2)];
+    if is_within(a, 0.5) { a.smooth(near_zero) } else { (Series::of(1.0) + a).ln() }
+}
+
+fn sin(a: Series) -> Series {
+    a.smooth(|x| [x.sin(), x.cos(), -x.sin()])
+}
+
+fn cos(a: Series) -> Series {
+    a.smooth(|x| [x.cos(), -x.sin(), -x.cos()])
+}
+
+fn sigmoid(a: Series) -> Series {
+    (Series::of(1.0) + (-a).exp()).recip()
+}
+
+/// The slope of erf.
+fn bell(a: Series) -> Series {
+    Series::of(FRAC_2_SQRT_PI) * (-(a * a)).exp()
+}
+
+/// The value and slope of erf or erfc, and its second derivative.
+fn curved(x: f64, (y, slope): (f64, f64)) -> [f64; 3] {
+    [y, slope, -2.0 * x * slope]
+}
+
+fn erfc(a: Series) -> Series {
+    if is_within(a, 25.0) {
+        return a.smooth(|x| curved(x, Maths::erfc(x)));
+    }
+    // The asymptotic series, whose first term left out is under 1e-16 from 25 on.
+    let (one, step) = (Series::of(1.0), Series::of(-0.5) * (a * a).recip());
+    let sum = (0..7).rev().fold(one, |sum, k| one + Series::of(f64::from(2 * k + 1)) * step * sum);
+    let tail = bell(a) * (a + a).recip() * sum;
+    if a.is_negative() == Some(true) { Series::of(2.0) + tail } else { tail }
+}

@@ -1,0 +1,166 @@
+//! The engine `rust-tuned`. docs/speed.md tells how it gets its speed.
+//!
+//! `simplify` shortens the tape, and `fast` runs it. A batch has a point in each place of a vector. One point runs
+//! `wide`, with an op in each place, or `narrow`, as machine code.
+//!
+//! A point at which those give a NaN or an infinity runs again with all their guards, and failing that in `careful`.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use once_cell::race::OnceBox;
+
+use super::careful::Careful;
+use crate::backend::batch::Batch;
+use crate::backend::choice::Fast;
+use crate::census::{Event, count};
+use crate::ir::tape::Tape;
+use crate::maths::lanes::all_finite;
+use crate::maths::simd::{Element, Isa, Simd, WithSimd};
+use crate::runtime::mapping::{Goal, Mapping, Rows, Widths};
+use crate::runtime::program::Program;
+use crate::techniques::Techniques;
+use crate::transform::simplify;
+
+pub fn compile<T: Element>(tape: Tape, isa: Isa) -> Box<dyn Program<T>> {
+    compile_with(tape, isa, Techniques::ALL)
+}
+
+pub fn compile_with<T: Element>(tape: Tape, isa: Isa, on: Techniques) -> Box<dyn Program<T>> {
+    Box::new(mapping(tape, Goal::Gradient, isa, on))
+}
+
+pub fn mapping<T: Element>(tape: Tape, goal: Goal, isa: Isa, on: Techniques) -> Box<dyn Mapping<T>> {
+    struct Compile<T>(Tape, Goal, Techniques, PhantomData<T>);
+
+    impl<T: Element> WithSimd for Compile<T> {
+        type Output = Box<dyn Mapping<T>>;
+
+        fn call<S: Simd, const K: usize>(self, simd: S) -> Self::Output {
+            let Compile(written, goal, on, _) = self;
+            let fast = Fast::<S, T, K>::new(simd, simplify::simplify::<T>(&written, on), goal, on);
+            Box::new(Tuned { written, goal, fast, guarded: OnceBox::new(), careful: OnceBox::new() })
+        }
+    }
+
+    isa.with(Compile(tape, goal, on, PhantomData))
+}
+
+struct Tuned<S: Simd, T: Element, const K: usize> {
+    written: Tape,
+    goal: Goal,
+    fast: Fast<S, T, K>,
+    /// Much faster than `careful`, and enough for a branch not taken, which most points of a graph may have.
+    guarded: OnceBox<Option<Fast<S, T, K>>>,
+    careful: OnceBox<Careful<T>>,
+}
+
+impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
+    fn guarded(&self) -> Option<&Fast<S, T, K>> {
+        self.guarded.get_or_init(|| Box::new(self.fast.with_all_guards())).as_ref()
+    }
+
+    /// The column of a point that holds its weight.
+    fn weights(&self) -> Option<usize> {
+        (self.goal == Goal::Weighted).then(|| self.written.n_inputs())
+    }
+
+    fn careful(&self) -> &Careful<T> {
+        self.careful.get_or_init(|| Box::new(Careful::new(&self.written, self.goal)))
+    }
+
+    #[cold]
+    fn mend_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]) {
+        if self.guarded().is_some_and(|guarded| guarded.run_one(parts, values, slopes)) {
+            return count(Event::WithGuards);
+        }
+        self.careful().run(1, &parts.concat(), values, slopes);
+    }
+
+    /// Runs the points that have a result which is not finite again. The others keep their bits.
+    #[cold]
+    fn mend(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
+        let widths = self.widths();
+        let mut spoilt: Vec<usize> = (0..n).collect();
+        for guarded in self.guarded().map(Some).into_iter().chain([None]) {
+            spoilt.retain(|&i| {
+                !all_finite(&values[span(i, widths.values)]) || !all_finite(&slopes[span(i, widths.slopes)])
+            });
+            for points in spoilt.chunks(Batch::<S, T, K>::BLOCK) {
+                let (n, numbers) = (points.len(), &gathered(parts, points.iter().copied()));
+                let [mut ys, mut gs] = [widths.values, widths.slopes].map(|width| vec![T::default(); n * width]);
+                if let Some(guarded) = guarded {
+                    count(Event::WithGuards);
+                    guarded.batch().run(n, &[Rows { numbers, width: widths.point }], &mut ys, &mut gs);
+                } else {
+                    self.careful().run(n, numbers, &mut ys, &mut gs);
+                }
+                for (k, &i) in points.iter().enumerate() {
+                    values[span(i, widths.values)].copy_from_slice(&ys[span(k, widths.values)]);
+                    slopes[span(i, widths.slopes)].copy_from_slice(&gs[span(k, widths.slopes)]);
+                }
+            }
+        }
+    }
+
+    /// `total` by way of each point's own results, so that `run` can mend them. Weights are applied in float64, and
+    /// each sum is also kept scaled down, in case it overflows on the way.
+    #[cold]
+    fn mended_total(&self, n: usize, parts: &[Rows<T>]) -> Vec<f64> {
+        let (widths, block) = (self.widths(), Batch::<S, T, K>::BLOCK);
+        const ROOM: f64 = (1u128 << 64) as f64;
+        let mut sums = vec![[0.0; 2]; widths.values + widths.slopes];
+        for points in (0..n).step_by(block).map(|start| start..n.min(start + block)) {
+            let weight = |i: usize| self.weights().map_or(1.0, |column| gathered(parts, i..i + 1)[column].to_f64());
+            let (points, weights): (Vec<_>, Vec<_>) = points.map(|i| (i, weight(i))).filter(|&(_, w)| w != 0.0).unzip();
+            let (n, numbers) = (points.len(), &gathered(parts, points.into_iter()));
+            let [mut ys, mut gs] = [widths.values, widths.slopes].map(|width| vec![T::default(); n * width]);
+            self.run(n, &[Rows { numbers, width: widths.point }], &mut ys, &mut gs);
+            for (k, weight) in weights.into_iter().enumerate() {
+                let terms = ys[span(k, widths.values)].iter().chain(&gs[span(k, widths.slopes)]);
+                for ([sum, scaled], term) in sums.iter_mut().zip(terms) {
+                    *sum += weight * term.to_f64();
+                    *scaled += weight * (term.to_f64() / ROOM);
+                }
+            }
+        }
+        sums.into_iter().map(|[sum, scaled]| if sum.is_finite() { sum } else { scaled * ROOM }).collect()
+    }
+}
+
+impl<S: Simd, T: Element, const K: usize> Mapping<T> for Tuned<S, T, K> {
+    fn widths(&self) -> Widths {
+        self.goal.widths(&self.written)
+    }
+
+    fn block(&self) -> usize {
+        self.fast.batch(); // compiles it now, before several threads would
+        Batch::<S, T, K>::BLOCK
+    }
+
+    fn run_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]) {
+        if !self.fast.run_one(parts, values, slopes) {
+            self.mend_one(parts, values, slopes);
+        }
+    }
+
+    fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
+        if !self.fast.batch().run(n, parts, values, slopes) {
+            self.mend(n, parts, values, slopes);
+        }
+    }
+
+    fn total(&self, n: usize, parts: &[Rows<T>]) -> Vec<f64> {
+        let sums = self.fast.batch().total(n, parts, self.weights());
+        if all_finite(&sums) { sums } else { self.mended_total(n, parts) }
+    }
+}
+
+fn span(row: usize, width: usize) -> Range<usize> {
+    row * width..(row + 1) * width
+}
+
+/// Those points, each as one row.
+fn gathered<T: Copy>(parts: &[Rows<T>], points: impl Iterator<Item = usize>) -> Vec<T> {
+    points.flat_map(|i| parts.iter().map(move |part| part.of(i..i + 1).numbers)).collect::<Vec<_>>().concat()
+}

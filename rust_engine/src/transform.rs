@@ -1,0 +1,3 @@
+//! Passes from a tape to a tape.
+
+pub mod simplify;
