@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from differential import comparing
 from differential.comparing import Tally, disagreement, draw
+from differential.judging import Judge
 
 from gradrace import _rust
+from gradrace.conformance.programs import Leaf, Line, Program
 from gradrace.conformance.shrinking import smallest
 from gradrace.engines._tuned import Tuned
 
@@ -33,6 +35,46 @@ def test_few_numbers_are_excused(run):
 def test_every_rewrite_and_instruction_occurs(run):
     stages = ["simplify", "flow", "batch", "wide", "again", *["narrow"] * ("avx2" in _rust.ISAS)]
     assert [name for name in _rust.census() if name.split(":")[0] in stages and not run[2][name]] == []
+
+
+def one_line(template, size, dtype, *leaves):
+    """Each leaf is a kind, a style and a seed."""
+    leaves = tuple(Leaf(f"v{k}", "n", *leaf) for k, leaf in enumerate(leaves))
+    line = Line("t", "n", template, tuple(leaf.name for leaf in leaves))
+    return Program({"n": size}, leaves, (line,), ("t",), True, dtype)
+
+
+ROUNDED = {
+    "a softmax cancels on a kink": (
+        one_line("np.maximum(np.log(gr.softmax({0})), 0)", 3, "float64", ("input", "exponents", 1142671062)),
+        742452645,
+    ),
+    "weights cancel, under a power of a negative base": (
+        one_line(
+            "np.where((t := np.exp(-1 / {0} ** 2)) > 0, np.sqrt(t) * 0.8405615109085507, 1)",
+            *(8, "float64", ("input", "ordinary", 1536385723)),
+        ),
+        742557181,
+    ),
+    "an adjoint is subnormal": (
+        one_line(
+            "1 / (1 + (abs({0}) / abs({1})) ** 1.5)",
+            *(96, "float32", ("input", "exponents", 1708453346), ("constant", "tiny", 3859712993)),
+        ),
+        742538903,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDED)
+def test_a_difference_that_rounding_explains_is_no_fault(name):
+    assert disagreement(*ROUNDED[name]) is None
+
+
+def test_a_negative_base_does_not_excuse_an_error():
+    program = one_line("{0} ** 2", 8, "float64", ("input", "ordinary", 0))
+    judge = Judge(program.graph, "float64", comparing.methods(program, 0)["call"], has_slopes=True)
+    assert judge.fault(judge.plain * (1 + 1e-9), Tally()).startswith("number 0 of 9")
 
 
 @pytest.mark.parametrize("method", ["gradient", "gradients", "total", "values", "pullback", "jacobian"])

@@ -6,10 +6,13 @@ engine's is a fault unless one of these explains it:
 1. Rounding. The plain engine runs again in float64, with each use of each operand off by a few ulp. That shows how far
    rounding can move the number, be it through cancellation or across a kink.
 2. The plain engine is no better. Where it overflows, underflows or meets a pole, the oracle decides.
-3. The terms of a slope cancel, by a symmetry that no shake breaks, as in `x / (x - x / 3)`. The oracle has their size.
-4. A sum overflows in some orders of its terms and not in others.
+3. The terms of a slope cancel, by a symmetry that no shake breaks, as in `x / (x - x / 3)` or inside a softmax. The
+   oracle has their size, on each side of a kink that a shake crosses.
+4. An adjoint underflows, and the plain engine's is right by luck. With the output scaled, it rounds another way.
+5. A sum overflows in some orders of its terms and not in others.
 """
 
+from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
 from types import SimpleNamespace
 from unittest import mock
@@ -26,11 +29,15 @@ CLOSE = {"float64": 1e-12, "float32": 2e-4}
 SHAKE_ULP, MOST_SHAKES = 16, 40
 #: How far past the largest of the shakes a number may lie. In a chaotic map they have a long tail.
 SPREAD = 8
+#: The shakes at which the oracle is asked too, as it is slow.
+ORACLE_SHAKES = 6
+SCALES = [0.5, 0.625, 0.75, 0.875]
 #: For the seeds and the weights.
 MORE_FACTORS = 100
 PLAIN = loader.load(loader.resolve("rust"))
 
 
+@lru_cache(maxsize=1)
 def shaken(graph):
     """The graph with more data: a factor for each operand of each op."""
     n_given, n, counts = graph.n_inputs + graph.n_data, len(graph.operands), np.diff(graph.offsets)
@@ -53,6 +60,27 @@ def shaken(graph):
         operands=np.concatenate([np.zeros(0, int), *operands]),
         outputs=tuple(number[list(graph.outputs)]),
         output_shape=graph.output_shape,
+    )
+
+
+def exact_uses(graph):
+    """Which operands are whole constants in an exponent. Off by an ulp, one would make NaN of a negative base."""
+    exponents = graph.offsets[:-1][graph.opcodes == OPCODE["pow"]] + 1
+    whole = graph.n_inputs + graph.n_data + np.flatnonzero(graph.constants == np.round(graph.constants))
+    return exponents[np.isin(graph.operands[exponents], whole)]
+
+
+def scaled(graph, scale):
+    """The graph with each output multiplied by a constant."""
+    first, n = graph.results[0], len(graph.outputs)
+    operands, outputs = (np.add(values, np.greater_equal(values, first)) for values in (graph.operands, graph.outputs))
+    return replace(
+        graph,
+        constants=[*graph.constants, scale],
+        opcodes=np.append(graph.opcodes, [OPCODE["mul"]] * n),
+        offsets=np.append(graph.offsets, len(operands) + 2 * np.arange(1, n + 1)),
+        operands=np.append(operands, np.stack([outputs, np.full(n, first)], 1)),
+        outputs=graph.n_values + 1 + np.arange(n),
     )
 
 
@@ -91,11 +119,11 @@ def _oracle_nearby(n_inputs, ask):
     return SimpleNamespace(compile=compile)
 
 
-@lru_cache(maxsize=5)
+@lru_cache(maxsize=6)
 def _compiled(graph, what):
     if ask := {"oracle": partial(oracle.evaluate, digits=170), "sizes": _sizes}.get(what):
         return compile_with(_oracle_nearby(graph.n_inputs, ask), graph, "float64", 1)
-    return compile_with(PLAIN, shaken(graph), "float64", 1) if what == "shaken" else compile_with(PLAIN, graph, what, 1)
+    return compile_with(PLAIN, graph, what, 1)
 
 
 @np.errstate(all="ignore")
@@ -136,13 +164,24 @@ class Judge:
 
     @cached_property
     def sizes(self):
-        return np.nan_to_num(np.abs(self.method(_compiled(self.graph, "sizes"))), posinf=0)
+        f = _compiled(shaken(self.graph), "sizes")
+        each = [self.method(f, self.factors(shake)) for shake in range(ORACLE_SHAKES + 1)]
+        return np.nan_to_num(np.abs(each), posinf=0).max(axis=0)
+
+    @cached_property
+    def underflow(self):
+        each = [self.method(compile_with(PLAIN, scaled(self.graph, s), self.dtype, 1)) / s for s in SCALES]
+        return np.nan_to_num(np.abs(each - self.plain), posinf=0).max(axis=0)
+
+    def factors(self, shake):
+        """Shake 0 leaves all as it is."""
+        errors = np.random.default_rng(shake).uniform(-1, 1, len(self.graph.operands) + MORE_FACTORS) * (shake > 0)
+        errors[exact_uses(self.graph)] = 0
+        return 1 + errors * SHAKE_ULP * float(np.finfo(self.dtype).eps)
 
     def shake(self):
         self.shakes += 1
-        errors = np.random.default_rng(self.shakes).uniform(-1, 1, len(self.graph.operands) + MORE_FACTORS)
-        factors = 1 + errors * SHAKE_ULP * float(np.finfo(self.dtype).eps)
-        moved = np.abs(self.method(_compiled(self.graph, "shaken"), factors) - self.double)
+        moved = np.abs(self.method(_compiled(shaken(self.graph), "float64"), self.factors(self.shakes)) - self.double)
         self.noise = np.maximum(self.noise, np.nan_to_num(moved, nan=np.inf, posinf=np.inf))
 
     def near(self, got, want, spread=1):
@@ -162,6 +201,8 @@ class Judge:
             self.shake()
         if self.undefined:  # the plain engine has finite slopes for some NaN values, which prove nothing
             odd &= ~np.isnan(got)
+        if odd.any():
+            odd &= ~(np.abs(got - self.plain) <= 2 * self.underflow)
         if odd.any():
             odd &= self.near(self.plain, self.double) & self.near(self.plain, self.exact) & ~self.near(got, self.exact)
         if odd.any():
