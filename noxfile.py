@@ -171,7 +171,7 @@ def tests(session: nox.Session) -> None:
     install_llvm(session)
     if not session.posargs:
         session.run("cargo", "test", "--profile", "checked", "--locked", *MANIFEST, "--", "--quiet")
-    run(session, "pytest", *(session.posargs or ["-n", "2", "--dist", "loadfile"]))
+    run(session, "pytest", *(session.posargs or ["-n", "2", "--dist", "loadgroup"]))
 
 
 @nox.session
