@@ -10,8 +10,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     import gradrace as gr  # not before conftest.py has set the environment
-    from gradrace import wheels
-    from gradrace.compiled import loader
+    from gradrace.compiled import loader, wheels
 
     try:
         return (yield)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import gradrace.engines
-from gradrace import wheels
+from gradrace.compiled import wheels
 from gradrace.errors import InputError, Unavailable, unknown
 from gradrace.user_text import as_name
 
