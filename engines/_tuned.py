@@ -37,26 +37,26 @@ def interruptibly(work: Callable[..., Any], *args: Any) -> Any:
     return outcome.result()
 
 
-class LargeMapping:
-    """A `native.Mapping` whose compiles, which each kind of call does first, Ctrl-C can cut short."""
+class LargeProgram:
+    """A `native.Program` whose compiles, which each kind of call does first, Ctrl-C can cut short."""
 
     def __init__(self, *args: Any) -> None:
-        self.mapping: native.Mapping = interruptibly(native.Mapping, *args)
-        self.prepare = cache(partial(interruptibly, self.mapping.prepare))
+        self.program: native.Program = interruptibly(native.tuned, *args)
+        self.prepare = cache(partial(interruptibly, self.program.prepare))
         self.has_run = False
 
     def one(self, *parts: Floats) -> Any:
-        results = self.mapping.one(*parts) if self.has_run else interruptibly(self.mapping.one, *parts)
+        results = self.program.one(*parts) if self.has_run else interruptibly(self.program.one, *parts)
         self.has_run = True
         return results
 
     def many(self, n: int, *parts: Floats) -> Any:
         self.prepare()
-        return self.mapping.many(n, *parts)
+        return self.program.many(n, *parts)
 
     def total(self, n: int, *parts: Floats) -> Any:
         self.prepare()
-        return self.mapping.total(n, *parts)
+        return self.program.total(n, *parts)
 
 
 class Tuned:
@@ -66,14 +66,16 @@ class Tuned:
 
     def __init__(self, graph: Graph, dtype: str, threads: int, isa: str, off: list[str]) -> None:
         self.n_outputs = len(graph.outputs)
-        mapping = LargeMapping if len(graph.operands) > LARGE else native.Mapping
-        self.goal: Callable[[str], Any] = cache(partial(mapping, graph, dtype, threads, isa, off))
-        self.direct = None
-        if not (graph.n_data or graph.output_shape):
-            if mapping is LargeMapping:
-                self.goal("gradient")
-            else:
-                self.direct = native.tuned(graph, dtype, threads, isa, off)
+        large = len(graph.operands) > LARGE
+        self._compile = partial(LargeProgram if large else native.tuned, graph, dtype, threads, isa, off)
+        self._programs: dict[str, Any] = {}
+        plain = None if graph.n_data or graph.output_shape else self.goal("gradient")
+        self.direct = None if large else plain
+
+    def goal(self, name: str) -> Any:
+        if name not in self._programs:
+            self._programs[name] = self._compile(name)
+        return self._programs[name]
 
     def gradient(self, x: Floats, data: Floats) -> tuple[float, Floats]:
         if self.direct:
@@ -82,8 +84,6 @@ class Tuned:
         return values.item(), grad
 
     def gradients(self, n: int, x: Floats, data: Floats) -> tuple[Floats, Floats]:
-        if self.direct and x.ndim == 2:
-            return self.direct.batch(x)
         values, grads = self.goal("gradient").many(n, x, data)
         return values.reshape(n), grads
 

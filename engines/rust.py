@@ -6,7 +6,7 @@ The same loop as `numba`, with no start-up cost and no library to install.
 import numpy as np
 
 from gradrace import Graph, trace
-from gradrace._rust import VERSION, Kernel, plain
+from gradrace._rust import VERSION, Program, plain
 
 __all__ = ["VERSION", "compile", "setup"]
 
@@ -16,5 +16,5 @@ def setup() -> None:
     plain(trace(lambda x: x[0], 1), "float64", 1)(np.ones(1))
 
 
-def compile(graph: Graph, *, dtype: str, threads: int) -> Kernel:
+def compile(graph: Graph, *, dtype: str, threads: int) -> Program:
     return plain(graph, dtype, threads)

@@ -6,7 +6,7 @@ The buffers and rules of `rust`, with a call through a table of methods in place
 import numpy as np
 
 from gradrace import Graph, Unsupported, trace
-from gradrace._rust import VERSION, Kernel, trait_objects
+from gradrace._rust import VERSION, Program, trait_objects
 
 __all__ = ["VERSION", "compile", "setup"]
 
@@ -16,7 +16,7 @@ def setup() -> None:
     trait_objects(trace(lambda x: x[0], 1), 1)(np.ones(1))
 
 
-def compile(graph: Graph, *, dtype: str, threads: int) -> Kernel:
+def compile(graph: Graph, *, dtype: str, threads: int) -> Program:
     if dtype != "float64":
         raise Unsupported("rust-dyn computes in float64 only")
     return trait_objects(graph, threads)

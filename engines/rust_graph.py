@@ -6,7 +6,7 @@ The rules of `rust`, with no tape to index: a node owns its buffers and points t
 import numpy as np
 
 from gradrace import Graph, Unsupported, trace
-from gradrace._rust import VERSION, Kernel, counted_nodes
+from gradrace._rust import VERSION, Program, counted_nodes
 
 __all__ = ["VERSION", "compile", "setup"]
 
@@ -16,7 +16,7 @@ def setup() -> None:
     counted_nodes(trace(lambda x: x[0], 1), 1)(np.ones(1))
 
 
-def compile(graph: Graph, *, dtype: str, threads: int) -> Kernel:
+def compile(graph: Graph, *, dtype: str, threads: int) -> Program:
     if dtype != "float64":
         raise Unsupported("rust-graph computes in float64 only")
     return counted_nodes(graph, threads)

@@ -29,8 +29,8 @@ def setup() -> None:
     compile(trace(lambda x: x[0], 1), dtype="float64", threads=1)(np.ones(1))
 
 
-def compile(graph: Graph, *, dtype: str, threads: int) -> native.Kernel:
-    return native.tuned(graph, dtype, threads, *_settings())
+def compile(graph: Graph, *, dtype: str, threads: int) -> native.Program:
+    return native.tuned(graph, dtype, threads, *_settings(), "gradient")
 
 
 def compile_backend(graph: Graph, *, dtype: str, threads: int) -> Tuned:

@@ -107,7 +107,7 @@ def test_ctrl_c_ends_the_wait_for_a_compile():
 from gradrace.engines import _tuned
 main = threading.get_ident()
 _tuned.LARGE = 0
-_tuned.native.Mapping = lambda *args: signal.pthread_kill(main, signal.SIGINT) or threading.Event().wait()
+_tuned.native.tuned = lambda *args: signal.pthread_kill(main, signal.SIGINT) or threading.Event().wait()
 gr.compile(gr.trace(gr.sum, 2))
 """)
     assert done.returncode == -signal.SIGINT

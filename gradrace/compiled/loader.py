@@ -38,6 +38,8 @@ def entry_points() -> dict[str, Any]:
 def resolve(spec: EngineSpec) -> str:
     """An engine's exact name, or its file's absolute path. Runs none of its code."""
     text = os.fspath(spec).strip()
+    if text in builtin_names():
+        return text
     if text.lower().endswith(".py"):
         path = Path(text).expanduser()
         if not path.is_file():

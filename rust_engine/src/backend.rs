@@ -10,16 +10,11 @@ mod stream;
 pub mod verify;
 mod wide;
 
+use crate::runtime::program::Rows;
+
 /// A way to run one point.
 trait Single<T>: Send + Sync {
-    fn run_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]);
-}
-
-/// Puts the parts of a point in the first places.
-fn deposit<T: Copy>(parts: &[&[T]], mut places: &mut [T]) {
-    for part in parts {
-        places.split_off_mut(..part.len()).expect("a workspace holds a point").copy_from_slice(part);
-    }
+    fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]);
 }
 
 /// Fills the values and the slopes, given their places.

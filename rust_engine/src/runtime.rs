@@ -1,7 +1,8 @@
 //! A compiled graph, and how it runs: on threads, in workspaces, and again with care at a pole.
 
 mod careful;
-pub mod mapping;
+pub mod pool;
 pub mod program;
 pub mod rerun;
+pub mod threads;
 pub mod tuned;

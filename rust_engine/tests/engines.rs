@@ -4,7 +4,9 @@ use gradrace::baselines::plain::Plain;
 use gradrace::ir::op::Op;
 use gradrace::ir::tape::Tape;
 use gradrace::maths::simd::Isa;
-use gradrace::runtime::program::{Program, run_on_threads};
+use gradrace::runtime::program::{Goal, Program, Rows};
+use gradrace::runtime::threads::run_on_threads;
+use gradrace::runtime::tuned::compile;
 use gradrace::techniques::Techniques;
 
 const N_INPUTS: usize = 4;
@@ -23,7 +25,13 @@ fn points(n: usize) -> Vec<f64> {
 
 fn results(program: &dyn Program<f64>, threads: usize, x: &[f64]) -> Vec<f64> {
     let (mut ys, mut grads) = (vec![0.0; x.len() / N_INPUTS], vec![0.0; x.len()]);
-    run_on_threads(program, threads, x, &mut ys, &mut grads);
+    run_on_threads(
+        program,
+        threads,
+        ys.len(),
+        &[Rows { numbers: x, width: program.widths().point }],
+        (&mut ys, &mut grads),
+    );
     [ys, grads].concat()
 }
 
@@ -49,16 +57,19 @@ fn tuned_matches_plain_on_every_instruction_set_and_thread_count() {
         let x = points(101);
         let expected = results(&Plain::new(tape_of(op)), 1, &x);
         for isa in Isa::available() {
-            let tuned = gradrace::runtime::tuned::compile(tape_of(op), isa);
+            let tuned = compile(tape_of(op), Goal::Gradient, isa, Techniques::ALL);
             let got = results(&*tuned, 1, &x);
             assert!(got.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-14), "{op:?} on {}", isa.name());
             assert_eq!(results(&*tuned, 3, &x), got);
             for off in [&["choose"][..], &["wide"], &["wide", "jit"]] {
                 let on = off.iter().try_fold(Techniques::ALL, |on, name| on.without(name)).unwrap();
-                let mut grad = [0.0; N_INPUTS];
-                let value =
-                    gradrace::runtime::tuned::compile_with(tape_of(op), isa, on).run_one(&x[..N_INPUTS], &mut grad);
-                let mut errors = grad.iter().zip(&expected[101..]).chain([(&value, &expected[0])]);
+                let (mut value, mut grad) = ([0.0], [0.0; N_INPUTS]);
+                compile(tape_of(op), Goal::Gradient, isa, on).run_one(
+                    &[Rows::one(&x[..N_INPUTS])],
+                    &mut value,
+                    &mut grad,
+                );
+                let mut errors = grad.iter().zip(&expected[101..]).chain([(&value[0], &expected[0])]);
                 assert!(errors.all(|(a, b)| (a - b).abs() < 1e-14), "{op:?} on {} without {off:?}", isa.name());
             }
         }

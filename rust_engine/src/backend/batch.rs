@@ -15,8 +15,8 @@ use super::memory::filled;
 use crate::ir::op::Op;
 use crate::maths::lanes::Lanes;
 use crate::maths::simd::{Element, Pack, Simd, Vector, columns_to_rows, rows_to_columns};
-use crate::runtime::mapping::Rows;
-use crate::runtime::program::Pool;
+use crate::runtime::pool::Pool;
+use crate::runtime::program::{Rows, deposit};
 use crate::techniques::Techniques;
 
 /// An instruction is its kind, then the words shown. `c` is the index of a constant, `n` a count, and the rest
@@ -99,7 +99,7 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
         self.blocks.with(|| filled(Pack::zero(self.simd), self.code.n_slots), run)
     }
 
-    /// As `Mapping::run`. Returns whether all the results are finite.
+    /// As `Program::run`. Returns whether all the results are finite.
     pub fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
         let (of_values, of_slopes) = self.code.results.split_at(values.len() / n.max(1));
         let mut finite = true;
@@ -111,7 +111,7 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
         finite
     }
 
-    /// As `Mapping::total`, with the weights in that column if any. Each place keeps its own sums until the end.
+    /// As `Program::total`, with the weights in that column if any. Each place keeps its own sums until the end.
     pub fn total(&self, n: usize, parts: &[Rows<T>], weights: Option<usize>) -> Vec<f64> {
         let mut sums = vec![Pack::<S, T, K>::zero(self.simd); self.code.results.len()];
         self.each_block(n, parts, |points, slots| {
@@ -130,9 +130,9 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
     }
 
     /// The same stream on scalars, with the system's libm.
-    pub fn run_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]) {
+    pub fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
         let run = |slots: &mut Vec<T>| {
-            super::deposit(parts, slots);
+            deposit(parts, 0, slots);
             execute::execute::<T, T>(&self.code, slots);
             super::collect(slots, &self.code.results, values, slopes)
         };

@@ -14,7 +14,7 @@ use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};
 use crate::maths::lanes::all_finite;
 use crate::maths::simd::{Element, Simd};
-use crate::runtime::mapping::Goal;
+use crate::runtime::program::{Goal, Rows};
 use crate::techniques::Techniques;
 
 /// Past this many operands, one point is interpreted: the others' places would not fit their words.
@@ -57,9 +57,9 @@ impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
         self.batch.get_or_init(|| Box::new(Batch::new(self.simd, &self.flow(style), self.on)))
     }
 
-    /// As `Mapping::run_one`. Returns whether all the results are finite.
+    /// As `Program::run_one`. Returns whether all the results are finite.
     #[inline(always)]
-    pub fn run_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]) -> bool {
+    pub fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
         match self.single.get_or_init(|| Box::new(self.compile_single())) {
             Some(single) => single.run_one(parts, values, slopes),
             None => self.batch().run_one(parts, values, slopes),

@@ -13,7 +13,7 @@ use super::memory::with_room;
 use crate::ir::op::Op;
 use crate::ir::tape::Tape;
 use crate::maths::lanes::Real;
-use crate::runtime::mapping::Goal;
+use crate::runtime::program::Goal;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {

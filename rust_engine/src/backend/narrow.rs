@@ -15,7 +15,8 @@ use super::Single;
 use super::flow::Flow;
 use super::memory::{ask_for_huge_pages, filled};
 use crate::maths::simd::{Element, Vector};
-use crate::runtime::program::Pool;
+use crate::runtime::pool::Pool;
+use crate::runtime::program::{Rows, deposit};
 use calls::Ymm;
 
 pub struct Narrow<T: Element> {
@@ -53,10 +54,10 @@ impl<T: Element> Narrow<T> {
 }
 
 impl<T: Element> Single<T> for Narrow<T> {
-    fn run_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]) {
+    fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
         let run = |vectors: &mut Vec<Ymm<T>>| {
             let places = Vector::flatten(vectors);
-            super::deposit(parts, places);
+            deposit(parts, 0, places);
             // SAFETY: `code` is such a function, for instructions that the CPU has, and the workspace has its size.
             unsafe { std::mem::transmute::<*const u8, extern "C" fn(*mut T)>(self.code.as_ptr())(places.as_mut_ptr()) };
             super::collect(places, &self.results, values, slopes)

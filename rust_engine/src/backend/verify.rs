@@ -175,7 +175,7 @@ pub mod trial {
     use super::*;
     use crate::backend::flow::{Guards, Style};
     use crate::ir::tape::Tape;
-    use crate::runtime::mapping::Goal;
+    use crate::runtime::program::Goal;
 
     /// `logsumexp(tanh(A x), x @ x)`, for a constant matrix of five rows and four columns.
     pub fn flow(style: Style) -> Flow {

@@ -14,7 +14,8 @@ use super::flow::Flow;
 use super::memory::filled;
 use crate::ir::op::Op;
 use crate::maths::simd::{Element, Pack, Simd, Vector};
-use crate::runtime::program::Pool;
+use crate::runtime::pool::Pool;
+use crate::runtime::program::{Rows, deposit};
 use crate::techniques::Techniques;
 
 /// The most places in a vector of any instruction set.
@@ -89,9 +90,9 @@ impl<S: Simd, T: Element, const K: usize> Wide<S, T, K> {
 }
 
 impl<S: Simd, T: Element, const K: usize> Single<T> for Wide<S, T, K> {
-    fn run_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]) {
+    fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
         let run = |vectors: &mut Vec<Pack<S, T, K>>| {
-            super::deposit(parts, Vector::flatten(vectors));
+            deposit(parts, 0, Vector::flatten(vectors));
             self.simd.vectorize(
                 #[inline(always)]
                 || execute::execute(&self.code, vectors),
@@ -110,7 +111,7 @@ mod tests {
     use crate::backend::flow::{Guards, Style};
     use crate::baselines::plain::Plain;
     use crate::ir::tape::Tape;
-    use crate::runtime::mapping::Goal;
+    use crate::runtime::program::Goal;
     use crate::runtime::program::Program;
 
     /// The logsumexp of `softmax(tanh(A B), axis=1) * A`, for square matrices of inputs.
@@ -145,9 +146,10 @@ mod tests {
                 Techniques::ALL,
             );
             let (mut got, mut expected) = (vec![0.0; size], vec![0.0; size]);
-            let mut value = [0.0];
-            wide.run_one(&[&x], &mut value, &mut got);
-            assert!((value[0] - Plain::new(tape).run_one(&x, &mut expected)).abs() < 1e-13);
+            let (mut value, mut plain) = ([0.0], [0.0]);
+            wide.run_one(&[Rows::one(&x)], &mut value, &mut got);
+            Plain::new(tape).run_one(&[Rows::one(&x)], &mut plain, &mut expected);
+            assert!((value[0] - plain[0]).abs() < 1e-13);
             assert!(got.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-15), "{n} by {n}, {K} registers");
         }
     }

@@ -12,7 +12,8 @@ use std::rc::Rc;
 use crate::ir::op::{Op, match_op};
 use crate::ir::tape::Tape;
 use crate::maths::rules;
-use crate::runtime::program::{Pool, Program};
+use crate::runtime::pool::Pool;
+use crate::runtime::program::{Goal, Program, Rows, Widths};
 
 /// Nodes hold their state, so each running thread needs a graph of its own.
 pub struct Graphs {
@@ -27,15 +28,15 @@ impl Graphs {
 }
 
 impl Program<f64> for Graphs {
-    fn n_inputs(&self) -> usize {
-        self.tape.n_inputs()
+    fn widths(&self) -> Widths {
+        Goal::Gradient.widths(&self.tape)
     }
 
-    fn run(&self, x: &[f64], ys: &mut [f64], grads: &mut [f64]) {
+    fn run(&self, _: usize, parts: &[Rows<f64>], ys: &mut [f64], grads: &mut [f64]) {
         let row = self.tape.n_inputs();
         let run = |graph: &mut Graph| {
             for (i, y) in ys.iter_mut().enumerate() {
-                *y = graph.run(&x[i * row..][..row], &mut grads[i * row..][..row]);
+                *y = graph.run(parts, i, &mut grads[i * row..][..row]);
             }
         };
         self.idle.with(|| Graph::new(&self.tape), run);
@@ -81,12 +82,15 @@ impl Graph {
     }
 
     /// Each adjoint is cleared as it is read, ready for the next call. A constant's is never read.
-    fn run(&mut self, x: &[f64], grad: &mut [f64]) -> f64 {
-        self.inputs.iter().zip(x).for_each(|(input, &value)| input.value.set(value));
+    fn run(&mut self, parts: &[Rows<f64>], i: usize, grad: &mut [f64]) -> f64 {
+        let mut inputs = self.inputs.iter();
+        for part in parts {
+            part.of(i..i + 1).numbers.iter().zip(&mut inputs).for_each(|(&value, input)| input.value.set(value));
+        }
         self.order.iter().for_each(|node| node.value.set(node.rule.forward()));
         self.output.adjoint.set(1.0);
         self.order.iter().rev().for_each(|node| node.rule.backward(node.value(), node.adjoint.take()));
-        self.inputs.iter().zip(grad).for_each(|(input, place)| *place = input.adjoint.take());
+        self.inputs.iter().zip(grad).for_each(|(input, slope)| *slope = input.adjoint.take());
         self.output.value()
     }
 }

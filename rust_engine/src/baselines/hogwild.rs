@@ -7,9 +7,8 @@
 mod random;
 mod rows;
 
-use std::sync::Mutex;
-
-use crate::runtime::program::Program;
+use crate::runtime::program::{Program, Rows};
+use crate::runtime::threads::share;
 use random::Random;
 use rows::{Row, SharedRow};
 pub use rows::{Sgd, WIDTH};
@@ -75,8 +74,8 @@ impl Trainer {
             (own, rest) = rest.split_at(rest.partition_point(|pair| pair[0] <= last));
             let end = if rest.is_empty() { users.len() } else { last as usize + 1 };
             let loss = compile();
-            if loss.n_inputs() != 3 * WIDTH {
-                return Err(format!("the loss must take three rows of {WIDTH}, not {} inputs", loss.n_inputs()));
+            if loss.widths().point != 3 * WIDTH {
+                return Err(format!("the loss must take three rows of {WIDTH}, not {} inputs", loss.widths().point));
             }
             let examples: Vec<_> =
                 own.iter().map(|&[user, item]| Example { user: user - first as u32, item }).collect();
@@ -89,23 +88,15 @@ impl Trainer {
     }
 
     /// Takes a step on each example, and returns their mean loss.
-    ///
-    /// The threads last for the epoch only. That costs some microseconds, and leaves nothing that a fork could break.
     pub fn epoch(&mut self, sgd: Sgd) -> f64 {
         let (threads, seed) = (self.shares.len(), self.random.bits());
         self.items.deal(threads, seed);
         let items = &self.items;
         let n_examples: usize = self.shares.iter().map(|share| share.examples.len()).sum();
-        let shares = Mutex::new(self.shares.iter_mut().enumerate());
-        let next = || shares.lock().ok()?.next();
-        let work = || -> f64 { std::iter::from_fn(next).map(|(k, share)| share.epoch(items, k, seed, sgd)).sum() };
-        let total = std::thread::scope(|scope| {
-            // If the system has no thread to give, those that run take its share.
-            let helpers: Vec<_> =
-                (1..threads).flat_map(|_| std::thread::Builder::new().spawn_scoped(scope, work)).collect();
-            work() + helpers.into_iter().map(|helper| helper.join().expect("a thread panicked")).sum::<f64>()
-        });
-        total / n_examples as f64
+        let mut losses = vec![0.0; threads];
+        let pieces = self.shares.iter_mut().zip(&mut losses).enumerate();
+        share(threads, pieces, |(k, (own, loss))| *loss = own.epoch(items, k, seed, sgd));
+        losses.iter().sum::<f64>() / n_examples as f64
     }
 
     /// The users' rows, one after another.
@@ -180,7 +171,8 @@ impl Share {
                     items[*other].read(&mut point[2]);
                 }
                 let flat_grads = grads[..n].as_flattened_mut().as_flattened_mut();
-                self.loss.run(points[..n].as_flattened().as_flattened(), &mut losses[..n], flat_grads);
+                let rows = Rows { numbers: points[..n].as_flattened().as_flattened(), width: 3 * WIDTH };
+                self.loss.run(n, &[rows], &mut losses[..n], flat_grads);
                 for ((example, &other), grad) in minibatch.iter().zip(&others).zip(&grads) {
                     self.users[example.user as usize].descend(sgd, &grad[0]);
                     items[example.item as usize].descend(sgd, &grad[1]);

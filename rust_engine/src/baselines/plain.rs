@@ -7,7 +7,8 @@ use crate::ir::op::{Op, match_op};
 use crate::ir::tape::Tape;
 use crate::maths::lanes::Real;
 use crate::maths::rules;
-use crate::runtime::program::{Pool, Program};
+use crate::runtime::pool::Pool;
+use crate::runtime::program::{Goal, Program, Rows, Widths, deposit};
 
 pub struct Plain<T> {
     tape: Tape,
@@ -140,15 +141,15 @@ impl<T: Real> Plain<T> {
 }
 
 impl<T: Real> Program<T> for Plain<T> {
-    fn n_inputs(&self) -> usize {
-        self.tape.n_inputs()
+    fn widths(&self) -> Widths {
+        Goal::Gradient.widths(&self.tape)
     }
 
-    fn run(&self, x: &[T], ys: &mut [T], grads: &mut [T]) {
+    fn run(&self, _: usize, parts: &[Rows<T>], ys: &mut [T], grads: &mut [T]) {
         let (row, output) = (self.tape.n_inputs(), self.tape.output() as usize);
         let run = |work: &mut Workspace<T>| {
             for (i, y) in ys.iter_mut().enumerate() {
-                work.values[..row].copy_from_slice(&x[i * row..][..row]);
+                deposit(parts, i, &mut work.values);
                 let top = self.forward(work);
                 work.adjoints.fill(T::default());
                 work.adjoints[output] = T::from_f64(1.0);

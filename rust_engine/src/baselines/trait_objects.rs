@@ -8,7 +8,8 @@ use std::cell::Cell;
 use crate::ir::op::{Op, match_op};
 use crate::ir::tape::{Step, Tape};
 use crate::maths::rules;
-use crate::runtime::program::{Pool, Program};
+use crate::runtime::pool::Pool;
+use crate::runtime::program::{Goal, Program, Rows, Widths, deposit};
 
 pub struct Dynamic {
     tape: Tape,
@@ -39,15 +40,15 @@ impl Dynamic {
 }
 
 impl Program<f64> for Dynamic {
-    fn n_inputs(&self) -> usize {
-        self.tape.n_inputs()
+    fn widths(&self) -> Widths {
+        Goal::Gradient.widths(&self.tape)
     }
 
-    fn run(&self, x: &[f64], ys: &mut [f64], grads: &mut [f64]) {
+    fn run(&self, _: usize, parts: &[Rows<f64>], ys: &mut [f64], grads: &mut [f64]) {
         let (row, output) = (self.tape.n_inputs(), self.tape.output() as usize);
         let run = |work: &mut Workspace| {
             for (i, y) in ys.iter_mut().enumerate() {
-                work.values[..row].copy_from_slice(&x[i * row..][..row]);
+                deposit(parts, i, &mut work.values);
                 work.adjoints.fill(0.0);
                 work.adjoints[output] = 1.0;
                 let [values, adjoints, slopes] =

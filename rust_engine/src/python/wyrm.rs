@@ -4,19 +4,22 @@ use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2, PyUntypedArray
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use super::{Kernel, MAX_THREADS, Typed, isa_named, tape};
+use super::program::{Program, Typed};
+use super::{MAX_THREADS, isa_named, tape};
 use crate::baselines::counted_nodes::Graphs;
 use crate::baselines::hogwild::{self, Sgd, WIDTH};
 use crate::baselines::trait_objects::Dynamic;
+use crate::runtime::program::Goal;
+use crate::techniques::Techniques;
 
 #[pyfunction]
-fn trait_objects(graph: &Bound<'_, PyAny>, threads: usize) -> PyResult<Kernel> {
-    Kernel::new(graph, threads, |tape| Typed::Double(Box::new(Dynamic::new(tape))))
+fn trait_objects(graph: &Bound<'_, PyAny>, threads: usize) -> PyResult<Program> {
+    Program::new(tape(graph)?, threads, |tape| Ok(Typed::Double(Box::new(Dynamic::new(tape)))))
 }
 
 #[pyfunction]
-fn counted_nodes(graph: &Bound<'_, PyAny>, threads: usize) -> PyResult<Kernel> {
-    Kernel::new(graph, threads, |tape| Typed::Double(Box::new(Graphs::new(tape))))
+fn counted_nodes(graph: &Bound<'_, PyAny>, threads: usize) -> PyResult<Program> {
+    Program::new(tape(graph)?, threads, |tape| Ok(Typed::Double(Box::new(Graphs::new(tape)))))
 }
 
 #[pyclass(module = "gradrace._rust")]
@@ -39,7 +42,7 @@ impl Trainer {
         let (isa, loss) = (isa_named(isa)?, tape(loss)?);
         let (users, items) = (rows("users", &users, WIDTH)?, rows("items", &items, WIDTH)?);
         let pairs = rows("pairs", &pairs, 2)?.as_chunks().0;
-        let compile = || crate::runtime::tuned::compile(loss.clone(), isa);
+        let compile = || crate::runtime::tuned::compile(loss.clone(), Goal::Gradient, isa, Techniques::ALL);
         let trainer = hogwild::Trainer::new(compile, users, items, pairs, threads.min(MAX_THREADS), seed);
         trainer.map(Trainer).map_err(PyValueError::new_err)
     }

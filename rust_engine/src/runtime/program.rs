@@ -1,85 +1,117 @@
-//! What a compiled graph offers, and how a batch is shared among threads.
+//! A compiled graph: what it computes at a point, and how it is given points.
 
-use std::sync::{Mutex, MutexGuard};
+use std::ops::Range;
+
+use crate::ir::tape::Tape;
+use crate::maths::lanes::Real;
 
 /// A compiled graph. It is immutable, and any number of threads may run it at once.
-pub trait Program<T>: Send + Sync {
-    fn n_inputs(&self) -> usize;
+///
+/// Points come in `parts`, such as the inputs and the data, whose widths add up to a point's.
+pub trait Program<T: Real>: Send + Sync {
+    fn widths(&self) -> Widths;
 
-    /// Runs the `ys.len()` points in the rows of `x`, and fills `ys` and the rows of `grads`.
-    fn run(&self, x: &[T], ys: &mut [T], grads: &mut [T]);
+    /// Fills a row of `values` and of `slopes` for each of `n` points.
+    fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]);
 
-    /// The value at one point, which also fills `grad`.
-    fn run_one(&self, x: &[T], grad: &mut [T]) -> T
-    where
-        T: Default + Copy,
-    {
-        let mut ys = [T::default()];
-        self.run(x, &mut ys, grad);
-        ys[0]
+    /// `run` on one point, for which a program may have other code.
+    fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
+        self.run(1, parts, values, slopes)
     }
 
-    /// `run` is most efficient on a multiple of this many points.
+    /// The sums of the values and then of the slopes, over `n` points.
+    fn total(&self, n: usize, parts: &[Rows<T>]) -> Vec<f64> {
+        let widths = self.widths();
+        let (mut sums, mut terms) = (vec![0.0; widths.results()], vec![T::default(); widths.results()]);
+        for i in 0..n {
+            let (values, slopes) = terms.split_at_mut(widths.values);
+            self.run_one(&cut(parts, i..i + 1), values, slopes);
+            sums.iter_mut().zip(&terms).for_each(|(sum, term)| *sum += term.to_f64());
+        }
+        sums
+    }
+
+    /// `run` and `total` are most efficient on a multiple of this many points.
     fn block(&self) -> usize {
         1
     }
 }
 
-/// `Program::run` on several threads.
-pub fn run_on_threads<T: Send + Sync>(
-    program: &dyn Program<T>,
-    threads: usize,
-    x: &[T],
-    ys: &mut [T],
-    grads: &mut [T],
-) {
-    let row = program.n_inputs();
-    let piece = ys.len().div_ceil(16 * threads).next_multiple_of(program.block());
-    if threads == 1 || row == 0 || ys.len() <= piece {
-        return program.run(x, ys, grads);
-    }
-    let pieces = x.chunks(piece * row).zip(ys.chunks_mut(piece)).zip(grads.chunks_mut(piece * row));
-    share(threads, pieces, |((x, ys), grads)| program.run(x, ys, grads));
+/// What is computed at a point. A point is the inputs, the data, and then the goal's seeds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Goal {
+    /// The one output and its gradient.
+    Gradient,
+    /// The same, of a point that ends in its weight. `Program::total` applies that, last, so that a small weight makes
+    /// nothing underflow on the way. A weight of 0 adds nothing, whatever the output is.
+    Weighted,
+    /// The outputs alone.
+    Values,
+    /// The outputs, and the seeds times their Jacobian. There is a seed for each output.
+    Pullback,
+    /// The Jacobian times the seeds. There is one for each input, and all but one are 0.
+    Tangents,
 }
 
-/// Does the work on each piece. Threads take pieces as they become free.
-///
-/// The threads last for the call only. That costs some microseconds, and leaves nothing that a fork could break.
-pub fn share<P>(threads: usize, pieces: impl ExactSizeIterator<Item = P> + Send, work: impl Fn(P) + Sync) {
-    let helpers = threads.min(pieces.len()).saturating_sub(1);
-    let pieces = Mutex::new(pieces);
-    let work = || std::iter::from_fn(|| pieces.lock().ok()?.next()).for_each(&work);
-    std::thread::scope(|scope| {
-        for _ in 0..helpers {
-            // If the system has no thread to give, those that run take its pieces.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
-        }
-        work();
-    });
-}
-
-/// Idle workspaces, so that each running thread has its own and a later call reuses it.
-pub struct Pool<W>(Mutex<Vec<W>>);
-
-impl<W> Default for Pool<W> {
-    fn default() -> Self {
-        Pool(Mutex::new(Vec::new()))
+impl Goal {
+    pub fn widths(self, tape: &Tape) -> Widths {
+        let (inputs, outputs) = (tape.n_inputs() - tape.n_data(), tape.outputs().len());
+        let (seeds, values, slopes) = match self {
+            Goal::Gradient => (0, 1, inputs),
+            Goal::Weighted => (1, 1, inputs),
+            Goal::Values => (0, outputs, 0),
+            Goal::Pullback => (outputs, outputs, inputs),
+            Goal::Tangents => (inputs, 0, outputs),
+        };
+        Widths { point: tape.n_inputs() + seeds, values, slopes }
     }
 }
 
-impl<W> Pool<W> {
-    /// It never waits long for the lock, since in a forked child its holder may be gone.
-    fn idle(&self) -> Option<MutexGuard<'_, Vec<W>>> {
-        (0..1000).find_map(|_| self.0.try_lock().ok())
+/// How many numbers a point has, and how many values and derivatives it gives.
+#[derive(Clone, Copy)]
+pub struct Widths {
+    pub point: usize,
+    pub values: usize,
+    pub slopes: usize,
+}
+
+impl Widths {
+    pub fn results(self) -> usize {
+        self.values + self.slopes
+    }
+}
+
+/// Some columns of a batch: a row for each point, or one row for all.
+#[derive(Clone, Copy)]
+pub struct Rows<'a, T> {
+    pub numbers: &'a [T],
+    pub width: usize,
+}
+
+impl<'a, T> Rows<'a, T> {
+    pub fn one(numbers: &'a [T]) -> Self {
+        Rows { numbers, width: numbers.len() }
     }
 
-    #[inline(always)]
-    pub fn with<R>(&self, make: impl FnOnce() -> W, work: impl FnOnce(&mut W) -> R) -> R {
-        let mut workspace = self.idle().and_then(|mut idle| idle.pop()).unwrap_or_else(make);
-        let result = work(&mut workspace);
-        if let Some(mut idle) = self.idle() {
-            idle.push(workspace);
-        }
-        result
+    pub fn is_shared(&self) -> bool {
+        self.numbers.len() == self.width
+    }
+
+    pub fn of(self, points: Range<usize>) -> Rows<'a, T> {
+        let span = if self.is_shared() { 0..self.width } else { points.start * self.width..points.end * self.width };
+        Rows { numbers: &self.numbers[span], ..self }
+    }
+}
+
+pub fn cut<'a, T: Copy>(parts: &[Rows<'a, T>], points: Range<usize>) -> Vec<Rows<'a, T>> {
+    parts.iter().map(|part| part.of(points.clone())).collect()
+}
+
+/// Copies point `i` to the start of a workspace.
+#[inline(always)]
+pub fn deposit<T: Copy>(parts: &[Rows<T>], i: usize, mut slots: &mut [T]) {
+    for part in parts {
+        let own = slots.split_off_mut(..part.width).expect("a workspace holds a point");
+        own.copy_from_slice(part.of(i..i + 1).numbers);
     }
 }

@@ -17,24 +17,15 @@ use crate::census::{Event, count};
 use crate::ir::tape::Tape;
 use crate::maths::lanes::all_finite;
 use crate::maths::simd::{Element, Isa, Simd, WithSimd};
-use crate::runtime::mapping::{Goal, Mapping, Rows, Widths};
-use crate::runtime::program::Program;
+use crate::runtime::program::{Goal, Program, Rows, Widths};
 use crate::techniques::Techniques;
 use crate::transform::simplify;
 
-pub fn compile<T: Element>(tape: Tape, isa: Isa) -> Box<dyn Program<T>> {
-    compile_with(tape, isa, Techniques::ALL)
-}
-
-pub fn compile_with<T: Element>(tape: Tape, isa: Isa, on: Techniques) -> Box<dyn Program<T>> {
-    Box::new(mapping(tape, Goal::Gradient, isa, on))
-}
-
-pub fn mapping<T: Element>(tape: Tape, goal: Goal, isa: Isa, on: Techniques) -> Box<dyn Mapping<T>> {
+pub fn compile<T: Element>(tape: Tape, goal: Goal, isa: Isa, on: Techniques) -> Box<dyn Program<T>> {
     struct Compile<T>(Tape, Goal, Techniques, PhantomData<T>);
 
     impl<T: Element> WithSimd for Compile<T> {
-        type Output = Box<dyn Mapping<T>>;
+        type Output = Box<dyn Program<T>>;
 
         fn call<S: Simd, const K: usize>(self, simd: S) -> Self::Output {
             let Compile(written, goal, on, _) = self;
@@ -70,11 +61,11 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
     }
 
     #[cold]
-    fn mend_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]) {
+    fn mend_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
         if self.guarded().is_some_and(|guarded| guarded.run_one(parts, values, slopes)) {
             return count(Event::WithGuards);
         }
-        self.careful().run(1, &parts.concat(), values, slopes);
+        self.careful().run(1, &gathered(parts, 0..1), values, slopes);
     }
 
     /// Runs the points that have a result which is not finite again. The others keep their bits.
@@ -109,7 +100,7 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
     fn mended_total(&self, n: usize, parts: &[Rows<T>]) -> Vec<f64> {
         let (widths, block) = (self.widths(), Batch::<S, T, K>::BLOCK);
         const ROOM: f64 = (1u128 << 64) as f64;
-        let mut sums = vec![[0.0; 2]; widths.values + widths.slopes];
+        let mut sums = vec![[0.0; 2]; widths.results()];
         for points in (0..n).step_by(block).map(|start| start..n.min(start + block)) {
             let weight = |i: usize| self.weights().map_or(1.0, |column| gathered(parts, i..i + 1)[column].to_f64());
             let (points, weights): (Vec<_>, Vec<_>) = points.map(|i| (i, weight(i))).filter(|&(_, w)| w != 0.0).unzip();
@@ -128,7 +119,7 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
     }
 }
 
-impl<S: Simd, T: Element, const K: usize> Mapping<T> for Tuned<S, T, K> {
+impl<S: Simd, T: Element, const K: usize> Program<T> for Tuned<S, T, K> {
     fn widths(&self) -> Widths {
         self.goal.widths(&self.written)
     }
@@ -138,7 +129,7 @@ impl<S: Simd, T: Element, const K: usize> Mapping<T> for Tuned<S, T, K> {
         Batch::<S, T, K>::BLOCK
     }
 
-    fn run_one(&self, parts: &[&[T]], values: &mut [T], slopes: &mut [T]) {
+    fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
         if !self.fast.run_one(parts, values, slopes) {
             self.mend_one(parts, values, slopes);
         }

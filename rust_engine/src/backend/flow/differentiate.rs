@@ -13,7 +13,7 @@ use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};
 use crate::maths::lanes::Real;
 use crate::maths::rules;
-use crate::runtime::mapping::Goal;
+use crate::runtime::program::Goal;
 use gates::{Gate, Gates, OPEN, Test};
 
 /// The terms of a matrix product are added up this many at a time, so that their factors stay in the cache.

@@ -1,0 +1,274 @@
+//! A compiled graph as a Python object, and the functions that make one of `rust` and of `rust-tuned`.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use numpy::{Element, PyArray1, PyArray2, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyTuple;
+
+use super::{MAX_THREADS, any_tape, settings, tape};
+use crate::baselines::plain::Plain;
+use crate::ir::tape::Tape;
+use crate::maths::lanes::Real;
+use crate::runtime::program::{self, Goal, Rows, cut};
+use crate::runtime::threads::{BLOCKS_IN_PIECE, run_on_threads, total_on_threads};
+
+/// About how long a batch runs before it looks for Ctrl-C.
+const PATIENCE: Duration = Duration::from_millis(100);
+/// Blocks of points with this much work in all take about that long at most.
+const PATIENT_WORK: usize = 1 << 21;
+/// A point with less work keeps the GIL, since letting go of it would take about as long.
+const BRIEF: usize = 256;
+
+pub enum Typed {
+    Double(Box<dyn program::Program<f64>>),
+    Single(Box<dyn program::Program<f32>>),
+}
+
+/// Makes a `Typed` of an expression that is generic over the dtype.
+macro_rules! of_dtype {
+    ($dtype:expr, $program:expr) => {
+        match $dtype {
+            "float64" => Ok(Typed::Double($program)),
+            "float32" => Ok(Typed::Single($program)),
+            other => Err(PyValueError::new_err(format!("dtype must be float64 or float32, not {other}"))),
+        }
+    };
+}
+
+/// Calls the method that is generic over the dtype.
+macro_rules! typed {
+    ($self:ident.$method:ident($($argument:expr),*)) => {
+        match &$self.typed {
+            Typed::Double(program) => $self.$method(&**program, $($argument),*),
+            Typed::Single(program) => $self.$method(&**program, $($argument),*),
+        }
+    };
+}
+
+/// A call and `batch` are the engine contract. The other methods take the parts of a point as arrays in C order: one
+/// row for all, or a row for each of `n` points.
+#[pyclass(frozen, module = "gradrace._rust")]
+pub struct Program {
+    typed: Typed,
+    threads: usize,
+    /// The tape's operands, leaves and outputs, which roughly tell how long a point takes.
+    work: usize,
+}
+
+type Answer<'py> = PyResult<Bound<'py, PyTuple>>;
+
+#[pymethods]
+impl Program {
+    #[classattr]
+    fn pure() -> bool {
+        true
+    }
+
+    fn __call__<'py>(&self, x: &Bound<'py, PyAny>) -> Answer<'py> {
+        typed!(self.typed_call(x.cast()?))
+    }
+
+    fn batch<'py>(&self, x: &Bound<'py, PyAny>) -> Answer<'py> {
+        typed!(self.typed_batch(x.cast()?))
+    }
+
+    /// Compiles now what `many` and `total` would at their first call, and lets go of the GIL for it.
+    fn prepare(&self, py: Python<'_>) {
+        py.detach(|| match &self.typed {
+            Typed::Double(program) => program.block(),
+            Typed::Single(program) => program.block(),
+        });
+    }
+
+    /// The values and the slopes at one point.
+    #[pyo3(signature = (*parts))]
+    fn one<'py>(&self, parts: &Bound<'py, PyTuple>) -> Answer<'py> {
+        typed!(self.typed_one(parts))
+    }
+
+    /// The same with a row for each point.
+    #[pyo3(signature = (n, *parts))]
+    fn many<'py>(&self, n: usize, parts: &Bound<'py, PyTuple>) -> Answer<'py> {
+        typed!(self.typed_many(n, parts))?.into_pyobject(parts.py())
+    }
+
+    /// Their sums over the points, as one array of float64.
+    #[pyo3(signature = (n, *parts))]
+    fn total<'py>(&self, n: usize, parts: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        Ok(PyArray1::from_vec(parts.py(), typed!(self.typed_total(n, parts))?))
+    }
+}
+
+impl Program {
+    pub fn new(tape: Tape, threads: usize, compile: impl FnOnce(Tape) -> PyResult<Typed>) -> PyResult<Program> {
+        let work = tape.n_operands() + tape.n_leaves() + tape.outputs().len();
+        Ok(Program { typed: compile(tape)?, threads: threads.clamp(1, MAX_THREADS), work })
+    }
+
+    /// Fills the values, and returns the slopes.
+    #[inline(always)]
+    fn run_one<'py, T: Real + Element>(
+        &self,
+        py: Python<'py>,
+        program: &dyn program::Program<T>,
+        parts: &[Rows<T>],
+        values: &mut [T],
+        n_slopes: usize,
+    ) -> PyResult<Bound<'py, PyArray1<T>>> {
+        let array = PyArray1::<T>::zeros(py, n_slopes, false);
+        // SAFETY: the array is new, so nothing else refers to it.
+        let slopes = unsafe { array.as_slice_mut()? };
+        if self.work < BRIEF {
+            program.run_one(parts, values, slopes)
+        } else {
+            py.detach(|| program.run_one(parts, values, slopes))
+        }
+        Ok(array)
+    }
+
+    fn typed_call<'py, T: Real + Element>(
+        &self,
+        program: &dyn program::Program<T>,
+        x: &Bound<'py, PyArray1<T>>,
+    ) -> Answer<'py> {
+        // SAFETY: no Rust code writes to a caller's array. Having numpy's crate check that takes longer than a small graph.
+        let (py, x, widths) = (x.py(), unsafe { x.as_slice()? }, program.widths());
+        if (x.len(), 1) != (widths.point, widths.values) {
+            return Err(PyValueError::new_err(format!("x must have shape ({},), and give one value", widths.point)));
+        }
+        let mut value = [T::default()];
+        let grad = self.run_one(py, program, &[Rows::one(x)], &mut value, widths.slopes)?;
+        (value[0].to_f64(), grad).into_pyobject(py)
+    }
+
+    fn typed_batch<'py, T: Real + Element>(
+        &self,
+        program: &dyn program::Program<T>,
+        x: &Bound<'py, PyArray2<T>>,
+    ) -> Answer<'py> {
+        let (values, grads) = self.typed_many(program, x.shape()[0], &PyTuple::new(x.py(), [x])?)?;
+        (values.cast::<PyArray2<T>>()?.reshape([x.shape()[0]])?, grads).into_pyobject(x.py())
+    }
+
+    fn typed_one<'py, T: Real + Element>(
+        &self,
+        program: &dyn program::Program<T>,
+        parts: &Bound<'py, PyTuple>,
+    ) -> Answer<'py> {
+        let (py, widths) = (parts.py(), program.widths());
+        let (parts, array) = (rows(parts, 1, widths.point)?, PyArray1::<T>::zeros(py, widths.values, false));
+        // SAFETY: the array is new, so nothing else refers to it.
+        let slopes = self.run_one(py, program, &parts, unsafe { array.as_slice_mut()? }, widths.slopes)?;
+        (array, slopes).into_pyobject(py)
+    }
+
+    fn typed_many<'py, T: Real + Element>(
+        &self,
+        program: &dyn program::Program<T>,
+        n: usize,
+        parts: &Bound<'py, PyTuple>,
+    ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
+        let (py, widths) = (parts.py(), program.widths());
+        let parts = rows(parts, n, widths.point)?;
+        let results = (unfilled::<T>(py, n, widths.values)?, unfilled::<T>(py, n, widths.slopes)?);
+        // SAFETY: the arrays are new, so nothing else refers to them.
+        let (values, slopes) = unsafe { (results.0.as_slice_mut()?, results.1.as_slice_mut()?) };
+        in_slabs(py, n, self.threads * program.block(), self.work, |points| {
+            let span = |width: usize| points.start * width..points.end * width;
+            let rows = (&mut values[span(widths.values)], &mut slopes[span(widths.slopes)]);
+            run_on_threads(program, self.threads, points.len(), &cut(&parts, points), rows);
+        })?;
+        Ok((results.0.into_any(), results.1.into_any()))
+    }
+
+    fn typed_total<T: Real + Element>(
+        &self,
+        program: &dyn program::Program<T>,
+        n: usize,
+        parts: &Bound<'_, PyTuple>,
+    ) -> PyResult<Vec<f64>> {
+        let (py, widths) = (parts.py(), program.widths());
+        let (parts, mut sums) = (rows(parts, n, widths.point)?, vec![0.0; widths.results()]);
+        in_slabs(py, n, self.threads * program.block() * BLOCKS_IN_PIECE, self.work * BLOCKS_IN_PIECE, |points| {
+            total_on_threads(program, self.threads, points.len(), &cut(&parts, points), &mut sums);
+        })?;
+        Ok(sums)
+    }
+}
+
+fn rows<'a, T: Element>(parts: &'a Bound<'_, PyTuple>, n: usize, width: usize) -> PyResult<Vec<Rows<'a, T>>> {
+    let misfit = || PyValueError::new_err(format!("expected {n} points of {width} numbers, in C order"));
+    let mut rows = Vec::with_capacity(parts.len());
+    for part in parts.iter() {
+        let array = part.cast::<PyArrayDyn<T>>()?;
+        let (&[width] | &[_, width]) = array.shape() else { return Err(misfit()) };
+        if !array.is_c_contiguous() || (array.ndim() == 2 && array.shape()[0] != n) {
+            return Err(misfit());
+        }
+        // SAFETY: the tuple keeps the array alive, and no Rust code writes to a caller's array.
+        rows.push(Rows { numbers: unsafe { &*std::ptr::from_ref(array.as_slice()?) }, width });
+    }
+    if rows.iter().map(|part| part.width).sum::<usize>() == width { Ok(rows) } else { Err(misfit()) }
+}
+
+/// A table for results, from `np.empty`, which raises a MemoryError where the numpy crate would panic.
+fn unfilled<T: Element>(py: Python<'_>, n: usize, width: usize) -> PyResult<Bound<'_, PyArray2<T>>> {
+    static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    Ok(EMPTY.import(py, "numpy", "empty")?.call1(((n, width), T::get_dtype(py)))?.cast_into()?)
+}
+
+/// Runs `n` points without the GIL, in multiples of `unit`, and looks for Ctrl-C between them.
+fn in_slabs(
+    py: Python<'_>,
+    n: usize,
+    unit: usize,
+    work: usize,
+    mut run: impl FnMut(Range<usize>) + Send,
+) -> PyResult<()> {
+    let (mut start, mut step) = (0, unit * (PATIENT_WORK / (work + 1)).max(1));
+    while start < n {
+        let (end, clock) = (n.min(start + step), Instant::now());
+        py.detach(|| run(start..end));
+        py.check_signals()?;
+        let growth = PATIENCE.div_duration_f64(clock.elapsed()).min(1024.0);
+        (start, step) = (end, ((step as f64 * growth) as usize).max(1).next_multiple_of(unit));
+    }
+    Ok(())
+}
+
+#[pyfunction]
+fn plain(graph: &Bound<'_, PyAny>, dtype: &str, threads: usize) -> PyResult<Program> {
+    Program::new(tape(graph)?, threads, |tape| of_dtype!(dtype, Box::new(Plain::new(tape))))
+}
+
+#[pyfunction]
+fn tuned(
+    graph: &Bound<'_, PyAny>,
+    dtype: &str,
+    threads: usize,
+    isa: &str,
+    off: Vec<String>,
+    goal: &str,
+) -> PyResult<Program> {
+    let (tape, (isa, on)) = (any_tape(graph)?, settings(isa, &off)?);
+    let goal = match (goal, tape.outputs().len()) {
+        ("gradient", 1) => Goal::Gradient,
+        ("weighted", 1) => Goal::Weighted,
+        ("values", _) => Goal::Values,
+        ("pullback", _) => Goal::Pullback,
+        ("tangents", _) => Goal::Tangents,
+        _ => return Err(PyValueError::new_err(format!("{goal:?} is no goal for this graph"))),
+    };
+    let compile = |tape| of_dtype!(dtype, crate::runtime::tuned::compile(tape, goal, isa, on));
+    graph.py().detach(|| Program::new(tape, threads, compile))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Program>()?;
+    module.add_function(wrap_pyfunction!(plain, module)?)?;
+    module.add_function(wrap_pyfunction!(tuned, module)?)
+}
