@@ -8,7 +8,7 @@ import numpy as np
 import gradrace as gr
 from gradrace.scenarios.scenario import MAX_INPUTS, Workload, count, dot_size, generator, of_arrays
 
-#: What `lstm` reads, from a place that the seed picks. It is longer than the longest run.
+#: What `lstm` reads, from an offset that the seed picks. It is longer than the longest run.
 TEXT = (
     "the tape is a list of small steps and each step knows only its own slope we walk it once from the start to "
     "find the value and once from the end to find how much each input mattered a quick engine does no more sums "

@@ -6,7 +6,7 @@ import pytest
 from racing import bench, cells, engine_file, mutant
 
 from gradrace.conformance.oracle import Answer
-from gradrace.race import verdict
+from gradrace.race.gradient_check import Result, record_accuracy
 from gradrace.runs.results import Cell
 
 ARTICLE = ["skips-softmax", "divides-by-indices", "never-clears", "forward-order", "exp-of-index", "never-seeds"]
@@ -65,5 +65,5 @@ def test_a_gradient_that_underflows_is_unverified(tmp_path):
 )
 def test_tiny_gradients(true, value, grad, status):
     cell = Cell(scenario="s", size=1, engine="e", mode="loop", dtype="float64", threads=1, status="skipped")
-    verdict.record_accuracy(cell, [verdict.Result("at once", value, [grad], Answer(1.0, [true]))])
+    record_accuracy(cell, [Result("at once", value, [grad], Answer(1.0, [true]))])
     assert cell.status == status

@@ -170,7 +170,10 @@ def test_each_compile_gets_the_same_function_as_another_graph(tmp_path):
         plan.Plan(base_python="", head_python="", engines=(("c", "c"),), scenarios=("ode",), modes=("loop",)), tmp_path
     )
     side = player.Player(str(cell.work), "rust", "loop", "float64", 1)
-    graphs = [(side._graph(), side.work["rows"][0].copy()) for _ in range(3)]
+    graphs = []
+    for _ in range(3):
+        side.compile()
+        graphs.append((side.graph, side.rows[0].copy()))
     assert len({graph.digest for graph, _ in graphs}) == 3
     assert len({gr.compile(graph, "rust")(x)[0] for graph, x in graphs}) == 1
 

@@ -14,7 +14,7 @@ from gradrace.cli import main
 from gradrace.files import locked
 from gradrace.gate import output
 from gradrace.gate.evidence import Evidence, Sample, Side
-from gradrace.gate.verdicts import LOOKS, judge, needs_total
+from gradrace.gate.judging import LOOKS, judge, needs_total
 from gradrace.runs import results
 from gradrace.runs.results import Cell, Key, Results
 

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 from racing import bench, cells, engine_file, gradrace
 
-from gradrace.race import timing
+from gradrace.race import sampling
 from gradrace.race.kinds.graph import GraphKind
 from gradrace.race.kinds.stream import StreamKind
 from gradrace.race.kinds.training import TrainingKind
 from gradrace.race.options import Options
 from gradrace.race.protocol import Inputs
+from gradrace.runs import timing
 from gradrace.runs.results import Cell
 
 EVAL_S = 5e-5
@@ -27,7 +28,8 @@ def new_cell(**fields):
 def scored(monkeypatch, delay, mode="loop", chunk=None, evals=10_000, seconds=60.0):
     """The real timing loop on a clock that only the engine moves, by `delay(k)` more for its k-th point."""
     clock = SimpleNamespace(now=0.0, points=0)
-    monkeypatch.setattr(timing, "perf_counter", lambda: clock.now)
+    for module in (sampling, timing):
+        monkeypatch.setattr(module, "perf_counter", lambda: clock.now)
 
     def f(x):
         clock.points += 1
@@ -36,11 +38,11 @@ def scored(monkeypatch, delay, mode="loop", chunk=None, evals=10_000, seconds=60
 
     f.batch, f.native_batch, f.chunk = lambda X: (np.array([f(x)[0] for x in X]), X), bool(chunk), chunk
 
-    class Task(timing.TimedTask):
+    class Task(sampling.TimedTask):
         def compile(self, engine):
             return f
 
-    plan = timing.Timing(100, Inputs(np.zeros(1), 1.0), np.zeros((3, 1)), mode, "float64", evals, seconds)
+    plan = sampling.Timing(100, Inputs(np.zeros(1), 1.0), np.zeros((3, 1)), mode, "float64", evals, seconds)
     cell = new_cell(evals=evals, samples=[Task(1, plan).perform(None, lambda **_: None, math.inf)])
     GraphKind(Options()).measure(cell)
     assert cell.total_s == cell.compile_s + evals * cell.eval_s

@@ -1,7 +1,6 @@
 """Time engines, check their gradients, and write the results and the report."""
 
 import argparse
-import os
 import sys
 from dataclasses import asdict, fields
 from datetime import UTC, datetime
@@ -23,6 +22,7 @@ from gradrace.race.resuming import Agenda
 from gradrace.race.runner import Race
 from gradrace.report import place
 from gradrace.runs import machine, results
+from gradrace.runs.privacy import file_names
 from gradrace.runs.results import FAULTS, Results
 from gradrace.scenarios import MAX_SIZE
 
@@ -122,7 +122,7 @@ def _resumed(folder: Path, earlier: Results, given: dict[str, Any]) -> Agenda:
 
 def _same_files(earlier: Results, given: dict[str, Any]) -> dict[str, Any]:
     """The given flags that repeat the run's own, and so tell where its files are."""
-    return {name: value for name, value in given.items() if _public(value) == earlier.settings.get(name)}
+    return {name: given[name] for name, value in file_names(given).items() if value == earlier.settings.get(name)}
 
 
 def _stored_options(folder: Path, earlier: Results, given: dict[str, Any]) -> Options:
@@ -144,17 +144,10 @@ def _word(option: str, value: Any) -> str:
     return f"--{option.replace('dtypes', 'dtype')}={','.join(map(str, value)) if isinstance(value, list) else value}"
 
 
-def _public(value: Any) -> Any:
-    """An option's value, with each path cut to its file's name."""
-    if isinstance(value, list):
-        return [*map(_public, value)]
-    return os.path.basename(value) if isinstance(value, str) else value
-
-
 def _record(agenda: Agenda, earlier: Results | None, folder: Path) -> Results:
     """The results to add to."""
     races = agenda.races
-    settings = {name: _public(value) for name, value in asdict(races[-1].options).items() if name != "ratings"}
+    settings = {name: value for name, value in file_names(asdict(races[-1].options)).items() if name != "ratings"}
     settings["started"] = datetime.now(UTC).isoformat(timespec="seconds")
     record = Results(machine=machine.describe(), settings=settings)
     for race in races:

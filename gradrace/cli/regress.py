@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from dataclasses import fields
+from functools import cache
 from typing import Any
 
 from gradrace.cli import gating
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.shared("--dtype", listed(Plan.dtypes), dest="dtypes")
     flags.shared("--threads", f"cores on which a pair runs {listed(Plan.threads)}")
     flags.add("--budget", "S", positive, f"seconds for the whole gate (default: {Plan.budget:g})")
-    flags.add("--timeout", "S", positive, f"time limit for one step of a worker (default: {Plan.timeout:g})")
+    flags.add("--timeout", "S", positive, f"time limit for one step of a process (default: {Plan.timeout:g})")
     flags.shared("--evals", f"gradients in a cell's total time (default: {Plan.evals})")
     flags.shared("--seed", f"draws other graphs and points (default: {Plan.seed})")
     flags.shared("--inputs", "the length of x, for your own function")
@@ -49,18 +50,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _python(text: str) -> str:
     """A link is not followed: that would leave its virtual environment."""
-    place = os.path.expanduser(text)
-    if not (found := shutil.which(os.path.join(place, "bin", "python") if os.path.isdir(place) else place)):
+    path = os.path.expanduser(text)
+    if not (found := shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)):
         raise InputError(f"there is no Python at {text!r}")
     _home(found)
     return os.path.abspath(found)
 
 
+@cache
 def _home(python: str) -> str:
     """The folder from which an interpreter imports gradrace."""
     try:
         probe = [python, "-P", "-c", "import gradrace; gradrace.compile; print('\\nfrom', gradrace.__path__[0])"]
-        done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=60)
+        done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, errors="repath", timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InputError(f"{python} does not run: {error}") from None
     _, answered, package = done.stdout.rpartition("\nfrom ")
@@ -94,23 +96,23 @@ def run(args: argparse.Namespace) -> int:
     plan = Plan(**given)
     if not any(map(own.is_own, plan.scenarios)):
         refuse_own_settings(args)
-    _refuse_one_gradrace_for_both(plan)
+    _check_interpreters(plan)
     for number in _ENDINGS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as `nohup` leaves SIGHUP
             signal.signal(number, _unwind)
     return gating.judge(lambda: live.measure(plan, started, lambda line: print(line, file=sys.stderr)), args)
 
 
-def _refuse_one_gradrace_for_both(plan: Plan) -> None:
-    """Two environments that PYTHONPATH gives the same gradrace would always seem the same."""
-    if plan.base_python != plan.head_python and (path := os.environ.get("PYTHONPATH")):
-        homes = {_home(plan.base_python), _home(plan.head_python)}
-        if len(homes) == 1 and homes <= set(map(os.path.realpath, path.split(os.pathsep))):
+def _check_interpreters(plan: Plan) -> None:
+    """Each must import a gradrace. Two that PYTHONPATH gives the same one would always seem the same."""
+    if plan.base_python != plan.head_python:
+        homes, path = {_home(plan.base_python), _home(plan.head_python)}, os.environ.get("PYTHONPATH")
+        if path and len(homes) == 1 and homes <= set(map(os.path.realpath, path.split(os.pathsep))):
             raise InputError(f"PYTHONPATH makes both sides import the gradrace in {homes.pop()}: unset it")
 
 
 def _unwind(number: int, _frame: object) -> None:
-    """Ends the workers and removes their folders. A closing terminal sends SIGHUP twice, which must not stop that."""
+    """Ends the players and removes their folders. A closing terminal sends SIGHUP twice, which must not stop that."""
     for ending in _ENDINGS:
         signal.signal(ending, signal.SIG_IGN)
     sys.exit(128 + number)

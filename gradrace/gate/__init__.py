@@ -1,5 +1,5 @@
 """The regression gate. docs/gate.md gives its method.
 
-`live` measures two environments with a `pair` of workers at a time, each of which runs `player`. `stored` reads two
-finished runs instead. Both make the `evidence` on each cell, which `verdicts` judges and `output` shows.
+`live` measures two environments with a `pair` of processes at a time. Each is a `player`, which the gate holds by a
+`handle`. `stored` reads two finished runs instead. Both make the `evidence` on each cell, for `judging` and `output`.
 """

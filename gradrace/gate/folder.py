@@ -2,12 +2,10 @@
 
 import contextlib
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from gradrace.errors import InputError
-from gradrace.files import locked, write_atomically
+from gradrace.files import locked, refuse_foreign, write_atomically
 from gradrace.gate import output
 from gradrace.race import folder as run_folder
 
@@ -32,15 +30,14 @@ def write(gate: output.Judged, folder: Path) -> None:
 
 
 def _refuse_foreign(folder: Path) -> None:
-    for path in (folder / name for name in FILES):
-        if os.path.lexists(path) and not (path.is_file() and _is_ours(path)):
-            raise InputError(f"{path} would be replaced, but no gate wrote it as it is: move it, or change --out")
+    refuse_foreign([folder / name for name in FILES], _is_ours, "choose another --out")
 
 
 def _is_ours(path: Path) -> bool:
     """An empty file holds nothing to lose, and is what a shell makes of `> gate.md`."""
-    content = path.read_text("utf-8", errors="replace").strip()
-    if not content:
+    if not path.is_file():
+        return False
+    if not (content := path.read_text("utf-8", errors="replace").strip()):
         return True
     if path.suffix == ".md":
         return content.startswith(output.HEADING) and content.endswith(output.LEGEND)

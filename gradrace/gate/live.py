@@ -8,15 +8,16 @@ from time import monotonic
 from typing import Any
 
 from gradrace.errors import InputError
-from gradrace.gate import verdicts
+from gradrace.gate import judging
 from gradrace.gate.evidence import Evidence, Side
-from gradrace.gate.pair import LEAST_BATCH, Pair
+from gradrace.gate.handle import Failure, Handle
+from gradrace.gate.pair import Pair
 from gradrace.gate.plan import Contest, Plan, contests
-from gradrace.gate.worker import Failure, Worker
 from gradrace.race.launch import Limits, default_memory
 from gradrace.race.protocol import Outcome
 from gradrace.runs.privacy import anonymous
 from gradrace.runs.results import Cell
+from gradrace.runs.timing import FULL_BATCH, Check
 
 SIDES = ("base", "head")
 MOST_POINTS = 4096  # in a slice
@@ -39,11 +40,11 @@ def measure(plan: Plan, started: float, tell: Callable[[str], None]) -> list[Evi
             cell = cells[k := min(turns, key=turns.__getitem__)]
             n = len(cell.evidence.head.samples)
             if n == 0 or monotonic() + cell.pair_s < deadline:
-                _play(plan, cell, total_s if verdicts.needs_total(cell.evidence, plan.threshold) else None)
-            verdict = verdicts.judge(cell.evidence, plan.threshold, len(cells))
-            stopped = len(cell.evidence.head.samples) == n or n + 1 == verdicts.LOOKS[-1]
-            turns[k] += 1 / SUSPECT_TURNS if n + 1 >= verdicts.FEWEST_PROCESSES and verdict.suspect else 1
-            if stopped or (n + 1 in verdicts.LOOKS and verdict.settled):
+                _play(plan, cell, total_s if judging.needs_total(cell.evidence, plan.threshold) else None)
+            verdict = judging.judge(cell.evidence, plan.threshold, len(cells))
+            stopped = len(cell.evidence.head.samples) == n or n + 1 == judging.LOOKS[-1]
+            turns[k] += 1 / SUSPECT_TURNS if n + 1 >= judging.FEWEST_PROCESSES and verdict.suspect else 1
+            if stopped or (n + 1 in judging.LOOKS and verdict.settled):
                 del turns[k]
                 tell(f"{monotonic() - started:.0f} s: {len(cells) - len(turns)} of {len(cells)} cells done")
     return [cell.evidence for cell in cells]
@@ -58,7 +59,7 @@ def _play(plan: Plan, cell: Contest, total_s: float | None) -> None:
             cell.n = cell.n or pair.points_in_a_slice(evidence.key.mode == "batch", MOST_POINTS)
             samples = pair.measure(cell.n, evidence.evals, total_s)
     except Failure as failure:
-        _record_failure(plan, cell, failure)
+        _record_failure(cell, failure)
         if not evidence.head.samples:
             _check_alone(plan, cell, SIDES[failure.side == "base"])
         if evidence.base.status == evidence.head.status == "missing":
@@ -66,8 +67,8 @@ def _play(plan: Plan, cell: Contest, total_s: float | None) -> None:
         return
     cell.pair_s = monotonic() - start
     sides = (evidence.base, evidence.head)
-    for side, worker in zip(sides, (pair.base, pair.head), strict=True):
-        _record_accuracy(cell, side, worker.checks)
+    for side, player in zip(sides, (pair.base, pair.head), strict=True):
+        _record_accuracy(cell, side, player.checks)
     if "wrong" not in (side.status for side in sides):
         for side, sample in zip(sides, samples, strict=True):
             side.samples.append(sample)
@@ -76,28 +77,28 @@ def _play(plan: Plan, cell: Contest, total_s: float | None) -> None:
 def _check_alone(plan: Plan, cell: Contest, side: str) -> None:
     """The status of a side whose partner failed before it could be learnt."""
     try:
-        with _worker(plan, cell, side) as worker:
-            worker.ask("warm_up", *_arguments(cell, side))
-            worker.ask("compile")
-            worker.ask("check", LEAST_BATCH)
-            _record_accuracy(cell, getattr(cell.evidence, side), worker.checks)
+        with _player(plan, cell, side) as player:
+            player.ask("warm_up", *_arguments(cell, side))
+            player.ask("compile")
+            player.ask("check", FULL_BATCH)
+            _record_accuracy(cell, getattr(cell.evidence, side), player.checks)
     except Failure as failure:
-        _record_failure(plan, cell, failure)
+        _record_failure(cell, failure)
 
 
 @contextlib.contextmanager
 def _pair(plan: Plan, cell: Contest) -> Iterator[Pair]:
     evidence = cell.evidence
-    with _worker(plan, cell, "base") as base, _worker(plan, cell, "head") as head:
+    with _player(plan, cell, "base") as base, _player(plan, cell, "head") as head:
         pair = Pair(base, head, head_first=len(evidence.head.samples) % 2 == 1)
         if name := pair.start([_arguments(cell, side) for side in SIDES], evidence.key.threads):
             evidence.key = evidence.key._replace(engine=name)
         yield pair
 
 
-def _worker(plan: Plan, cell: Contest, side: str) -> Worker:
+def _player(plan: Plan, cell: Contest, side: str) -> Handle:
     limits = Limits(plan.timeout, default_memory() // len(SIDES))
-    return Worker(side, getattr(plan, f"{side}_python"), cell.evidence.key.threads, limits)
+    return Handle(side, getattr(plan, f"{side}_python"), cell.evidence.key.threads, limits)
 
 
 def _arguments(cell: Contest, side: str) -> list[Any]:
@@ -105,17 +106,14 @@ def _arguments(cell: Contest, side: str) -> list[Any]:
     return [str(cell.work), cell.engines[SIDES.index(side)], key.mode, key.dtype, key.threads]
 
 
-def _record_accuracy(cell: Contest, side: Side, results: list[Any]) -> None:
+def _record_accuracy(cell: Contest, side: Side, results: list[Check]) -> None:
     checked = Cell(**cell.evidence.key._asdict(), status="ok")
     cell.kind.check(checked, [Outcome(checks=results)])
     if checked.status != "ok":
         side.status, side.reason = checked.status, checked.reason
 
 
-def _record_failure(plan: Plan, cell: Contest, failure: Failure) -> None:
-    if failure.status == "unusable":
-        python = getattr(plan, f"{failure.side}_python")
-        raise InputError(f"--{failure.side}-python {python} cannot import gradrace: {failure.reason}")
+def _record_failure(cell: Contest, failure: Failure) -> None:
     side = getattr(cell.evidence, failure.side)
     if failure.checks:
         _record_accuracy(cell, side, failure.checks)

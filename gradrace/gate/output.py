@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 from gradrace.gate.evidence import Evidence, Side
-from gradrace.gate.verdicts import MEASURES, RISK, UNDECIDED, UNJUDGED, Change, Verdict, judge
+from gradrace.gate.judging import MEASURES, RISK, UNDECIDED, UNJUDGED, Change, Verdict, judge
 from gradrace.report import text, units
 from gradrace.runs import machine
 from gradrace.runs.results import Key

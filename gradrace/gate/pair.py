@@ -1,4 +1,4 @@
-"""Two fresh workers that take turns on the same cores, so that whatever slows the machine slows both alike."""
+"""Two fresh players that take turns on the same cores, so that whatever slows the machine slows both alike."""
 
 import math
 import os
@@ -8,12 +8,12 @@ from time import monotonic
 from typing import Any
 
 from gradrace.gate.evidence import Sample
-from gradrace.gate.worker import Worker
+from gradrace.gate.handle import Handle
 from gradrace.race.worker import cores
 from gradrace.runs import score
+from gradrace.runs.timing import FULL_BATCH
 
 SLICE_S = 0.004
-LEAST_BATCH = 64  # fills the vectors of any instruction set
 #: The most rounds of slices in a pair, and the seconds after which no more start.
 ROUNDS, ROUNDS_S = 21, 1.5
 #: How often a pair compiles, if that takes its two sides under so many seconds. Each time the code and data land
@@ -28,7 +28,7 @@ PATIENCE = 3
 class Pair:
     """Any method raises a Failure if either side does not get through it."""
 
-    def __init__(self, base: Worker, head: Worker, head_first: bool) -> None:
+    def __init__(self, base: Handle, head: Handle, head_first: bool) -> None:
         self.base, self.head, self.head_first = base, head, head_first
         #: Of base and of head: the seconds of each compile, with what its first call took over a second one.
         self._compiles: list[tuple[float, ...]] = []
@@ -38,8 +38,8 @@ class Pair:
 
     def start(self, arguments: Sequence[Sequence[Any]], threads: int) -> str | None:
         """`arguments` are those of each side's Player. Returns the name that head's engine gives itself."""
-        for worker, own in zip((self.base, self.head), arguments, strict=True):
-            worker.send("warm_up", *own)
+        for player, own in zip((self.base, self.head), arguments, strict=True):
+            player.send("warm_up", *own)
         self.base.receive()
         self._be_patient()
         name = self.head.receive()
@@ -52,9 +52,9 @@ class Pair:
         order = (self.head, self.base) if self.head_first else (self.base, self.head)
         self.head_first = not self.head_first
         answers = {}
-        for worker in order:
+        for player in order:
             self._be_patient()
-            answers[worker] = worker.ask(*request)
+            answers[player] = player.ask(*request)
         return answers[self.base], answers[self.head]
 
     def compile(self) -> None:
@@ -65,7 +65,7 @@ class Pair:
 
     def points_in_a_slice(self, batched: bool, most: int) -> int:
         """As many as take the slower side a few milliseconds."""
-        n = LEAST_BATCH if batched else 1
+        n = FULL_BATCH if batched else 1
         while n < most:
             # Either try may stall, and a compiler may do its work again for each size of batch.
             if (seconds := min(max(self._run(n)) for _ in range(2))) > SLICE_S / 2:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-import gradrace as gr
 from gradrace.compiled import loader
 from gradrace.gate.evidence import Evidence
 from gradrace.race import own
@@ -16,7 +15,7 @@ from gradrace.race.kinds.own_graph import OwnKind
 from gradrace.race.options import Options
 from gradrace.runs.results import Cell, Key
 
-#: The points that a cell deals in turn take at most this, so that they are a small part of a worker's memory.
+#: The points that a cell deals in turn take at most this, so that they are a small part of a player's memory.
 ROWS_BYTES = 1 << 20
 
 
@@ -48,7 +47,7 @@ class Contest:
     evidence: Evidence
     engines: tuple[str, str]
     kind: GraphKind  # checks the results
-    work: Path  # the graph and its points, as a player reads them
+    work: Path  # a folder with the graph and its points, for the players
     pair_s: float = 0.0  # how long the last pair took
     n: int | None = None  # points in a slice, once the first pair has found it
 
@@ -60,7 +59,7 @@ def contests(plan: Plan, folder: Path) -> Iterator[Contest]:
         kind = OwnKind(options, mine) if mine else GraphKind(options)
         for size, dtype in product([mine.size] if mine else plan.sizes, plan.dtypes):
             key = Key("graph", mine.name if mine else scenario, size, "", plan.modes[0], dtype, 1)
-            task, work = kind.task(Cell(**key._asdict(), status="ok")), folder / f"{i}-{size}-{dtype}.npz"
+            task, work = kind.task(Cell(**key._asdict(), status="ok")), folder / f"{i}-{size}-{dtype}"
             assert isinstance(task, GraphTask)
             _write(work, task, plan.seed)
             for threads, mode, engines in product(plan.threads, plan.modes, plan.engines):
@@ -68,22 +67,13 @@ def contests(plan: Plan, folder: Path) -> Iterator[Contest]:
                 yield Contest(Evidence(named, plan.evals), engines, kind, work)
 
 
-def _write(path: Path, task: GraphTask, seed: int) -> None:
-    """Ops go by name, since the two sides may number them differently."""
-    graph, timing, shared = task.graph, task.timing, getattr(task, "shared", None)
+def _write(folder: Path, task: GraphTask, seed: int) -> None:
+    graph, timing = task.graph, task.timing
     n = int(np.clip(ROWS_BYTES // (8 * (graph.n_inputs + graph.n_data)), 4, 4096))
-    rows, checks = timing.inputs.draw(np.random.default_rng([seed, 1]), n, timing.dtype), timing.checks
-    if shared is not None:
-        rows, checks = (np.hstack([table, np.tile(shared, (len(table), 1))]) for table in (rows, checks))
-    used, opcodes = np.unique(graph.opcodes, return_inverse=True)
-    np.savez(
-        path,
-        counts=[graph.n_inputs, graph.n_data, graph.outputs[0]],
-        constants=graph.constants,
-        ops=np.array([gr.OPS[code] for code in used], str),
-        opcodes=opcodes,
-        offsets=graph.offsets,
-        operands=graph.operands,
-        rows=rows.astype(timing.dtype),
-        checks=checks.astype(timing.dtype),
-    )
+    rows = timing.inputs.draw(np.random.default_rng([seed, 1]), n, timing.dtype)
+    folder.mkdir()
+    graph.save(folder / "cell.graph")
+    for name, table in (("rows", rows), ("checks", timing.checks)):
+        if timing.shared is not None:
+            table = np.hstack([table, np.tile(timing.shared, (len(table), 1))])
+        np.save(folder / name, table.astype(timing.dtype))

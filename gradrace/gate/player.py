@@ -1,55 +1,74 @@
 """One side of a pair: `python player.py`, which answers each line of JSON on its input with one on its output.
 
-It runs in the environment under test, whose gradrace may be another release. So it uses public names only.
+It runs in the environment under test, whose gradrace may be another release. So it uses only public names of that,
+and runs the modules of its own release from their files.
 """
 
 import ctypes
 import faulthandler
 import json
 import os
-import re
+import pkgutil
 import resource
 import runpy
 import signal
 import sys
-import traceback
 from pathlib import Path
 from time import perf_counter, process_time
-from typing import Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import gradrace as gr
+import gradrace.engines
+
+if TYPE_CHECKING:
+    from gradrace.runs import neighbours, process, timing
+else:
+    neighbours, process, timing = (
+        SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "runs" / file)))
+        for file in ("neighbours.py", "process.py", "timing.py")
+    )
 
 PR_SET_PDEATHSIG = 1
 #: Rows in the batch that ends a compile. Few, so that their noise is small beside the compile's time.
 FIRST_ROWS = 4
 
 
-class Stopwatch:
+class Missing(Exception):
+    """This side has no engine of that name."""
+
+
+class Stopwatch(timing.Stopwatch):
     """Wall time, less what the system gave to other processes. That is known only of work that never waited."""
 
     def __init__(self) -> None:
-        self.usage, self.cpu, self.wall = resource.getrusage(resource.RUSAGE_SELF), process_time(), perf_counter()
+        self.usage, self.cpu, self.start = resource.getrusage(resource.RUSAGE_SELF), process_time(), perf_counter()
 
     def seconds(self) -> float:
-        wall, cpu = perf_counter() - self.wall, process_time() - self.cpu
+        wall, cpu = perf_counter() - self.start, process_time() - self.cpu
         usage = resource.getrusage(resource.RUSAGE_SELF)
         preempted, waited = usage.ru_nivcsw > self.usage.ru_nivcsw, usage.ru_nvcsw > self.usage.ru_nvcsw
         return cpu if preempted and not waited and 0 < cpu < wall else wall
 
 
 class Player:
-    """Each public method is a request."""
+    """Each public method is a request. The first is `warm_up`."""
+
+    f: gr.Compiled
 
     def __init__(self, work: str, engine: str, mode: str, dtype: str, threads: int) -> None:
-        import numpy as np
-
-        import gradrace as gr
-
-        self.np, self.gr, self.engine, self.batched = np, gr, engine, mode == "batch"
-        self.settings: dict[str, Any] = {"engine": engine, "dtype": dtype, "threads": threads}
-        self.work = dict(np.load(work))
+        self.engine, self.dtype, self.threads = engine, dtype, threads
+        self.rows, checks = np.load(Path(work, "rows.npy")), np.load(Path(work, "checks.npy"))
+        try:
+            self.graph = gr.load(Path(work, "cell.graph"))
+        except ValueError as error:
+            raise gr.Unsupported(f"its gradrace cannot load the graph, which may hold a newer op: {error}") from None
+        self.timer = timing.Timer(self.graph.n_inputs, checks, mode == "batch", watch=Stopwatch)
         self.dealt = self.compiles = 0
-        #: Results that the next answer takes along: a check point's number, the value and the gradient.
-        self.found: list[tuple[int, float, list[float]]] = []
-        runpy.run_path(str(Path(__file__).parents[1] / "runs" / "neighbours.py"))["put_first"](engine)
+        neighbours.put_first(engine)
 
     def warm_up(self) -> str | None:
         """Pays for imports and `setup()` on a graph of one op. Returns the `NAME` of an engine that is a file.
@@ -57,10 +76,10 @@ class Player:
         It makes no call: what an engine does on its first is in its score.
         """
         try:
-            self.gr.compile(self.gr.trace(lambda x: x[0] * x[1], 2), **self.settings)
+            gr.compile(gr.trace(lambda x: x[0] * x[1], 2), self.engine, self.dtype, self.threads)
         except Exception as error:  # it may still take the cell's graph, and else will fail again there
-            if str(error).startswith("unknown engine"):
-                raise LookupError(error) from None
+            if not _exists(self.engine):
+                raise Missing(error) from None
         modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
         return next((str(m["NAME"]) for m in modules if m.get("__file__") == self.engine and "NAME" in m), None)
 
@@ -71,95 +90,63 @@ class Player:
 
     def compile(self) -> tuple[float, float]:
         """Seconds to compile, and for the first call. After the first compile, that is at a check point."""
-        self.f = None
-        graph = self._graph()
+        if self.compiles:
+            del self.f
+            self._renumber()
+        self.compiles += 1
         watch = Stopwatch()
-        self.f = self.gr.compile(graph, **self.settings)
+        self.f = gr.compile(self.graph, self.engine, self.dtype, self.threads)
         call_s = watch.seconds()
 
         rows = self._first_rows().copy()
-        rows[0] = self.work["checks"][0] if self.compiles == 1 else self.work["rows"][-1]
-        first_s, values, grads = self._evaluate(rows)
-        if self.compiles == 1:
-            self.found.append((0, float(values[0]), grads[0].tolist()))
-        return call_s, first_s
+        rows[0] = self.rows[-1]  # so that `again` is no repeat
+        return call_s, self.timer.time(self.f, rows, check=0 if self.compiles == 1 else None)
 
     def again(self) -> tuple[int, float]:
         """The points and seconds of a second call like the first. It is asked apart, as it may never end."""
         rows = self._first_rows()
-        return len(rows), self._evaluate(rows)[0]
+        return len(rows), self.timer.time(self.f, rows)
 
     def run(self, n: int) -> float:
         """Seconds for the next `n` points, which are the same as the other side's."""
         self.dealt += n
-        return self._evaluate(self.work["rows"].take(range(self.dealt - n, self.dealt), axis=0, mode="wrap"))[0]
+        return self.timer.time(self.f, self.rows.take(range(self.dealt - n, self.dealt), axis=0, mode="wrap"))
 
     def check(self, n: int) -> None:
-        """Finds the first compile's results at each check point: in a batch, in the first, a middle and last row."""
-        for k, point in enumerate(self.work["checks"]):
-            rows = self.work["rows"].take(range(n if self.batched else 1), axis=0, mode="wrap")
-            places = [0, n // 2 | 1, n - 1] if self.batched else [0]
-            rows[places] = point
-            _, values, grads = self._evaluate(rows)
-            self.found += [(k, float(values[i]), grads[i].tolist()) for i in places]
+        """Finds the first compile's results at each check point."""
+        for k in range(len(self.timer.check_points)):
+            self.timer.time(self.f, self.rows.take(range(n if self.timer.batched else 1), axis=0, mode="wrap"), k)
 
     def peak(self) -> int:
-        """Resident bytes of this process or of its largest child. On Linux `ru_maxrss` starts at the parent's."""
-        own, child = (resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-        if sys.platform == "linux" and (mark := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())):
-            return 1024 * max(int(mark[1]), child)
-        return max(own, child)
+        return process.peak_rss_bytes(children=True)
 
-    def _first_rows(self) -> Any:
+    def _first_rows(self) -> NDArray[Any]:
         """A batch that is a Python loop gets one, as its result would be lost if the next row hung."""
-        return self.work["rows"][: FIRST_ROWS if self.batched and getattr(self.f, "native_batch", True) else 1]
+        return self.rows[: FIRST_ROWS if self.timer.batched and self.f.native_batch else 1]
 
-    def _graph(self) -> Any:
-        """The cell's graph. After the first, its inputs are numbered anew each time, so that no cache has seen it."""
-        np, work = self.np, self.work
-        n_inputs, n_data, output = work["counts"].tolist()
-        if self.compiles:
-            work["rows"][:, :n_inputs] = np.roll(work["rows"][:, :n_inputs], 1, axis=1)
-            work["operands"] = np.where(
-                work["operands"] < n_inputs, (work["operands"] + 1) % n_inputs, work["operands"]
-            )
-        self.compiles += 1
-        return self.gr.Graph(
-            n_inputs=n_inputs,
-            n_data=n_data,
-            constants=work["constants"],
-            opcodes=np.array([self.gr.OPS.index(op) for op in work["ops"]], np.uint8)[work["opcodes"]],
-            offsets=work["offsets"],
-            operands=work["operands"],
-            outputs=(output,),
-        )
-
-    def _evaluate(self, rows: Any) -> tuple[float, Any, Any]:
-        """Seconds, and the values and gradients: in loop mode, those of the last row. A row is a point and its data."""
-        n_inputs, n_data, _ = self.work["counts"].tolist()
-        parts = [self.np.ascontiguousarray(part) for part in self.np.hsplit(rows, [n_inputs])[: 2 if n_data else 1]]
-        f: Any = self.f
-        calls = [] if self.batched else list(zip(*parts, strict=True))
-
-        watch = Stopwatch()
-        if self.batched:
-            values, grads = f.batch(*parts)
-            return watch.seconds(), values, grads
-        for arguments in calls:
-            value, grad = f(*arguments)
-        return watch.seconds(), [value], [grad]
+    def _renumber(self) -> None:
+        """The same function with its inputs in another order, so that no cache has seen its graph."""
+        graph, n = self.graph, self.graph.n_inputs
+        self.rows[:, :n] = np.roll(self.rows[:, :n], 1, axis=1)
+        kept = {name: getattr(graph, name) for name in ("n_data", "constants", "opcodes", "offsets", "outputs")}
+        operands = np.where(graph.operands < n, (graph.operands + 1) % n, graph.operands)
+        self.graph = gr.Graph(n_inputs=n, operands=operands, **kept)
 
 
-def failure(error: BaseException, player: Player | None) -> dict[str, str]:
-    if player is None:
-        return {"status": "unusable", "reason": f"{type(error).__name__}: {error}"}
-    if isinstance(error, player.gr.Unsupported | ImportError):
-        return {"status": "unavailable" if isinstance(error, ImportError) else "unsupported", "reason": str(error)}
-    if type(error) is LookupError:
-        return {"status": "missing", "reason": str(error)}
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    reason = f"{type(error).__name__}: {error}"[:400] + f" ({Path(frame.filename).name}, line {frame.lineno})"
-    return {"status": "oom" if isinstance(error, MemoryError) else "crashed", "reason": reason}
+def _exists(engine: str) -> bool:
+    """As a file, as a module of `gradrace.engines` or as an entry point."""
+    from importlib import metadata  # slow to import
+
+    names = [module.name for module in pkgutil.iter_modules(gradrace.engines.__path__)]
+    names += metadata.entry_points(group="gradrace.engines").names
+    return os.path.isabs(engine) or engine in (name.lower().replace("_", "-") for name in names)
+
+
+def failure(error: BaseException) -> dict[str, str]:
+    for kind, status in ((Missing, "missing"), (ImportError, "unavailable"), (gr.Unsupported, "unsupported")):
+        if isinstance(error, kind):
+            return {"status": status, "reason": str(error)}
+    return process.crash(error)
 
 
 def main() -> None:
@@ -177,9 +164,9 @@ def main() -> None:
                 player, arguments = Player(*arguments), []
             answer: dict[str, Any] = {"result": getattr(player, name)(*arguments)}
         except BaseException as error:
-            answer = failure(error, player)
-        if player and player.found:
-            answer["checks"], player.found = player.found, []
+            answer = failure(error)
+        if player:
+            answer["checks"], player.timer.checks = player.timer.checks, []
         print(json.dumps(answer), file=answers, flush=True)
     os._exit(0)
 

@@ -1,4 +1,4 @@
-"""Running a user's file to trace a function in it. An error in their code becomes one line that gives its place."""
+"""Running a user's file to trace a function in it. An error in their code becomes one line that says where it is."""
 
 import contextlib
 import inspect
@@ -56,14 +56,14 @@ def _blamed(path: str, otherwise: str | None = None) -> Iterator[None]:
         with contextlib.chdir(os.getcwd()):
             yield
     except (Exception, SystemExit) as error:
-        where = _place(error, path) or otherwise or os.path.basename(path)
+        where = _location(error, path) or otherwise or os.path.basename(path)
         what = error.msg if isinstance(error, SyntaxError) else str(error)[:600]
         raise InputError(f"{where}: {type(error).__name__}: {what}".removesuffix(": ")) from None
     finally:
         sys.argv = argv
 
 
-def _place(error: BaseException, path: str) -> str | None:
+def _location(error: BaseException, path: str) -> str | None:
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         return f"{os.path.basename(error.filename)}, line {error.lineno}"
     libraries = (sys.prefix, sys.base_prefix, os.path.dirname(gr.__file__))
@@ -72,4 +72,4 @@ def _place(error: BaseException, path: str) -> str | None:
         beside = file.is_relative_to(Path(path).parent) and not any(map(file.is_relative_to, libraries))
         if frame.filename == path or beside:
             return f"{file.name}, line {frame.lineno}"
-    return _place(error.__cause__, path) if error.__cause__ else None
+    return _location(error.__cause__, path) if error.__cause__ else None

@@ -16,10 +16,12 @@ import gradrace as gr
 from gradrace.compiled import lowering
 from gradrace.conformance.accuracy import TOLERANCE, relative_error
 from gradrace.errors import InputError
-from gradrace.race import problem, verdict
+from gradrace.race import problem
+from gradrace.race.gradient_check import WHEN, fault, worst
 from gradrace.race.own import Own
 from gradrace.race.protocol import N_CHECKS, Inputs
 from gradrace.runs.results import Cell
+from gradrace.runs.timing import Check
 from gradrace.tracing.untraced import evaluate
 
 if TYPE_CHECKING:
@@ -130,17 +132,13 @@ class OwnProblem:
     def noise(self, dtype: str, k: int) -> tuple[float, float]:
         """How far rounding alone moves the value and the gradient at a check point.
 
-        The oracle runs at the dtype's precision, a last place to either side of the point.
+        The oracle runs at the dtype's precision, one ulp to either side of the point.
         """
         from gradrace.conformance import oracle
 
         if (dtype, k) not in self._noise:
-            point, exact, n, limits = (
-                self._rounded(dtype)[k],
-                self.answers(dtype)[k],
-                self.graph.n_inputs,
-                np.finfo(dtype),
-            )
+            point, exact = self._rounded(dtype)[k], self.answers(dtype)[k]
+            n, limits = self.graph.n_inputs, np.finfo(dtype)
             step = np.where(point, float(limits.eps) * point, float(limits.tiny))
             step *= np.random.default_rng(0).choice((-1, 1), len(point))
             value, grad = [0.0], [float(limits.eps) * max(oracle.magnitudes(self.plain, point.tolist())[:n])]
@@ -151,7 +149,7 @@ class OwnProblem:
             self._noise[dtype, k] = max(filter(math.isfinite, value)), max(filter(math.isfinite, grad), default=0.0)
         return self._noise[dtype, k]
 
-    def record_accuracy(self, cell: Cell, checks: Sequence[tuple[int, float, list[float]]]) -> None:
+    def record_accuracy(self, cell: Cell, checks: Sequence[Check]) -> None:
         """Sets the status. A zero gradient, or an error that rounding explains, is neither a fault nor a proof."""
         cell.tolerance = tolerance = TOLERANCE[cell.dtype]
         limits = np.finfo(cell.dtype)
@@ -174,8 +172,8 @@ class OwnProblem:
                     doubt = f"the true {what} is zero, on a kink or lost to rounding in {cell.dtype}"
                 else:
                     errors[what].append(error)
-                    faults.append(verdict.fault(what, error, verdict.WHEN[k], tolerance))
-        cell.error, cell.value_error = verdict.worst(errors["gradient"]), verdict.worst(errors["value"])
+                    faults.append(fault(what, error, WHEN[k], tolerance))
+        cell.error, cell.value_error = worst(errors["gradient"]), worst(errors["value"])
         if faults:
             cell.status, cell.reason = "wrong", faults[0]
         elif all(errors.values()):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradrace.compiled import loader
+from gradrace.runs.timing import Check
 
 JOB_FILE, NEWS_FILE = "job.pickle", "news.jsonl"
 
@@ -74,5 +75,4 @@ class Outcome:
     peak_rss_bytes: int = 0
     #: As in `Cell.samples`.
     sample: dict[str, Any] = field(default_factory=dict)
-    #: The number of a check point, and the value and gradient that the engine gave there.
-    checks: list[tuple[int, float, list[float]]] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)

@@ -7,13 +7,13 @@ from typing import Any
 
 from gradrace.compiled import loader
 from gradrace.errors import InputError
-from gradrace.race import conformance, plan, sources, suites, verdict
+from gradrace.race import conformance, plan, sources, suites
 from gradrace.race.kinds import ENTRANTS, KINDS, Kind
 from gradrace.race.kinds.own_graph import OwnKind
 from gradrace.race.launch import GB, Limits, default_memory, launch
 from gradrace.race.options import Options
 from gradrace.race.protocol import Job, Outcome, Task
-from gradrace.runs.privacy import HIDDEN, anonymous, public_name
+from gradrace.runs.privacy import HIDDEN, anonymous, file_names, public_name
 from gradrace.runs.results import Cell, Key
 from gradrace.scenarios.suite import Suite
 
@@ -76,10 +76,7 @@ class Race:
         self._whole_under = dict(zip(settled, whole_under, strict=True))
         self.scenarios = {key.scenario: self._kind(key).describe(key.scenario) for key in self.keys}
         for spec, mine in self.own.items():
-            settings = plan.own_settings(chosen, options, spec)
-            self.scenarios[mine.name]["flags"] = {
-                name: os.path.basename(value) if isinstance(value, str) else value for name, value in settings.items()
-            }
+            self.scenarios[mine.name]["flags"] = file_names(plan.own_settings(chosen, options, spec))
         #: The engines that run the edge cases, provided that they get a graph right.
         self.conforming = self._conforming(chosen)
 
@@ -115,8 +112,8 @@ class Race:
         cell.peak_rss_bytes = max(outcome.peak_rss_bytes for outcome in outcomes) or None
         if checked := [outcome for outcome in outcomes if outcome.checks or not outcome.status]:
             kind.check(cell, checked)
-        if outcomes[-1].status and cell.status != "wrong":
-            verdict.record_failure(cell, outcomes[-1])
+        if (last := outcomes[-1]).status and cell.status != "wrong":
+            cell.status, cell.reason, cell.phase = last.status, anonymous(last.reason or ""), last.phase
         elif completed := [outcome for outcome in outcomes if not outcome.status]:
             cell.samples, cell.chunk = [outcome.sample for outcome in completed], completed[0].chunk
             kind.measure(cell)

@@ -4,11 +4,8 @@ import faulthandler
 import json
 import os
 import pickle
-import re
-import resource
 import signal
 import sys
-import traceback
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -20,7 +17,7 @@ from gradrace.errors import InputError, Unsupported
 from gradrace.race import machine_faults, sources
 from gradrace.race.protocol import JOB_FILE, NEWS_FILE, Job, Tell
 from gradrace.race.warden import SET_UP_FILE
-from gradrace.runs import neighbours
+from gradrace.runs import neighbours, process
 
 
 def work(job: Job, folder: Path, tell: Tell, deadline: float) -> None:
@@ -62,13 +59,6 @@ def cores(n: int) -> list[int]:
     return sorted(os.sched_getaffinity(0), key=lambda core: core != here)[:n]
 
 
-def peak_rss_bytes() -> int:
-    """On Linux `ru_maxrss` starts at the parent's peak, so the process's own mark is read."""
-    if sys.platform == "linux" and (mark := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())):
-        return int(mark[1]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-
 def failure(error: BaseException) -> dict[str, str]:
     if isinstance(error, Unsupported):
         return {"status": "unsupported", "reason": str(error) or "the engine gave no reason"}
@@ -79,10 +69,7 @@ def failure(error: BaseException) -> dict[str, str]:
         return {"status": "unavailable", "reason": str(loader.as_unavailable(error))}
     if isinstance(error, InputError):
         return {"status": "crashed", "reason": str(error)}
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    reason = f"{type(error).__name__}: {error}".removesuffix(": ")
-    where = "" if isinstance(error, SyntaxError) else f" ({Path(frame.filename).name}, line {frame.lineno})"
-    return {"status": "oom" if isinstance(error, MemoryError) else "crashed", "reason": reason[:400] + where}
+    return process.crash(error)
 
 
 def _messages(error: BaseException) -> str:
@@ -103,7 +90,7 @@ def main() -> None:
     with (folder / NEWS_FILE).open("w") as news:
 
         def tell(**fields: Any) -> None:
-            print(json.dumps(fields | {"peak_rss_bytes": peak_rss_bytes()}), file=news, flush=True)
+            print(json.dumps(fields | {"peak_rss_bytes": process.peak_rss_bytes()}), file=news, flush=True)
 
         try:
             work(job, folder, tell, deadline)

@@ -5,6 +5,7 @@ import getpass
 import os
 import platform
 import re
+from typing import Any
 
 HIDDEN = "..."
 
@@ -40,6 +41,17 @@ def anonymous(text: str) -> str:
         if len(name) > 2 and name != "root":  # which names nobody, and is a word in "square root"
             text = re.sub(rf"\b{re.escape(name)}\b", HIDDEN, text)
     return text
+
+
+def file_names(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags, with each path cut to its file's name."""
+
+    def cut(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(cut, value)]
+        return os.path.basename(value) if isinstance(value, str) else value
+
+    return {name: cut(value) for name, value in flags.items()}
 
 
 def public_name(name: str) -> str:

@@ -50,7 +50,7 @@ def _name(columns: Columns, sheet: Sheet, heading: Heading, data: list[Row], wan
     names, unnamed = header.fields, 0
     if sheet.delimiter == SPACES:
         names = re.findall(r"Unnamed: \S+|\S+", " ".join(names)) if "Unnamed:" in names else names
-        unnamed = max(index.unnamed_by_place(sheet, row, data[0]) for row in heading.above[-2:])
+        unnamed = max(index.left_of_names(sheet, row, data[0]) for row in heading.above[-2:])
     if not unnamed and len(names) == columns.width - 1 and names[0]:
         unnamed = int(index.is_there(sheet, header, data, wanted))
     names = [""] * unnamed + names

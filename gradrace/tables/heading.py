@@ -32,7 +32,7 @@ def find(sheet: Sheet) -> Heading:
     above, data = [row for row in rows[:start] if row.fields], rows[start:]
     named = bool(above) and model.is_named_by(above[-1])
     if above and sheet.delimiter == SPACES:  # names may hold spaces, and an index has none
-        named = named or len(above[-1].fields) > model.width or index.unnamed_by_place(sheet, above[-1], model.row) > 0
+        named = named or len(above[-1].fields) > model.width or index.left_of_names(sheet, above[-1], model.row) > 0
     if numbered.is_header(sheet, data, above[-1] if named else None):
         return Heading([*above, data[0]], data[0], data[1:])
     if data[0].fields and not model.is_as_wide(data[0]):

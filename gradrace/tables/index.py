@@ -7,7 +7,7 @@ from gradrace.tables.fields import TEXT, counts_up
 from gradrace.tables.sheet import Fault, Row, Sheet
 
 
-def unnamed_by_place(sheet: Sheet, header: Row, first: Row) -> int:
+def left_of_names(sheet: Sheet, header: Row, first: Row) -> int:
     """How many columns stand left of the first name, in a table that is aligned as pandas and R print it."""
     if sheet.delimiter != SPACES:
         return 0
@@ -24,7 +24,7 @@ def is_plain(sheet: Sheet, header: Row, data: list[Row]) -> bool:
     """Whether the first column is surely an index, under a header that is one name short."""
     written = sheet.written(data[0]).lstrip()
     quoted = written.startswith('"') and sheet.written(header).lstrip().startswith('"')
-    if (quoted and written.count('"') < 2 * len(data[0].fields)) or unnamed_by_place(sheet, header, data[0]):
+    if (quoted and written.count('"') < 2 * len(data[0].fields)) or left_of_names(sheet, header, data[0]):
         return True
     return len(data) > 1 and not may_be_title(sheet, header) and counts_up([row.fields[0] for row in data])
 

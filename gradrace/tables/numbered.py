@@ -15,7 +15,7 @@ def is_header(sheet: Sheet, data: list[Row], named: Row | None) -> bool:
     if not rest or NUMBER not in first.kinds or (named and named.fields[0]):
         return False
     numbered = all(field == str(k) for k, field in enumerate(compress(first.fields, map(NUMBER.__eq__, first.kinds))))
-    if (not first.fields[0] and rest[0].fields[0]) or index.unnamed_by_place(sheet, first, rest[0]):
+    if (not first.fields[0] and rest[0].fields[0]) or index.left_of_names(sheet, first, rest[0]):
         if numbered or (rest[0].fields[0] == "0" and counts_up([row.fields[0] for row in rest])):
             return True
         if not named and not first.fields[0] and rest[0].kinds[0] != NUMBER:
@@ -35,16 +35,16 @@ def _is_written_by_pandas(first: Row, rest: list[Row]) -> bool:
 
     But a spreadsheet writes a grid as 0, 0.1, 0.2, and there the 0 is data.
     """
-    places = [k for k, one in enumerate(first.kinds[:100]) if one == NUMBER]
-    if any(row.kinds[k : k + 1] != NUMBER for row in rest for k in places):
+    columns = [k for k, one in enumerate(first.kinds[:100]) if one == NUMBER]
+    if any(row.kinds[k : k + 1] != NUMBER for row in rest for k in columns):
         return False
-    floats = [k for k in places if all(re.search("[.,eE]", row.at(k)) for row in rest)]
-    if len(floats) == len(places) > 2 or any(row.at(k).endswith((".0", ",0")) for row in rest for k in floats):
+    floats = [k for k in columns if all(re.search("[.,eE]", row.at(k)) for row in rest)]
+    if len(floats) == len(columns) > 2 or any(row.at(k).endswith((".0", ",0")) for row in rest for k in floats):
         return True
-    lead = [0.0, *(float(row.at(places[0]).replace(",", ".")) for row in rest)]
+    lead = [0.0, *(float(row.at(columns[0]).replace(",", ".")) for row in rest)]
     even = all(math.isclose(b - a, lead[1], rel_tol=1e-3) for a, b in pairwise(lead))
     is_grid = even and len(lead) > 2 and lead[1] > 0
-    return 2 * len(floats) >= len(places) and not is_grid
+    return 2 * len(floats) >= len(columns) and not is_grid
 
 
 def _has_names_in_a_comment(sheet: Sheet, first: Row) -> bool:

@@ -54,22 +54,22 @@ def bpr(xp: Library, users: Any, items: Any, *, user: Any, liked: Any, other: An
 
 
 def gmm(
-    xp: Library, alpha: Any, means: Any, q: Any, lower: Any, *, columns: Any, places: Any, mask: Any, normaliser: Any
+    xp: Library, alpha: Any, means: Any, q: Any, lower: Any, *, columns: Any, indices: Any, mask: Any, normaliser: Any
 ) -> Any:
     entries, log_dets = xp.concatenate([xp.exp(q), lower], 1), q.sum(1)
-    whitened = (entries[:, places] * mask) @ (columns - means[:, :, None])
+    whitened = (entries[:, indices] * mask) @ (columns - means[:, :, None])
     components = (alpha + log_dets)[:, None] - 0.5 * (whitened * whitened).sum(1)
     likelihood = xp.logsumexp(components, 0).sum() - columns.shape[1] * xp.logsumexp(alpha, 0)
     return likelihood + mixture.M * log_dets.sum() - mixture.GAMMA**2 / 2 * (entries * entries).sum() + normaliser
 
 
 def _gmm_data(model: Model) -> dict[str, Array]:
-    """The points as columns, and for each entry of a triangular factor its place among the parameters."""
+    """The points as columns, and for each entry of a triangular factor its index among the parameters."""
     points, (k, d) = model.data["points"], model.shapes["means"]
-    places = np.diag(np.arange(d))
-    places[np.tril_indices(d, -1)] = d + np.arange(d * (d - 1) // 2)
+    indices = np.diag(np.arange(d))
+    indices[np.tril_indices(d, -1)] = d + np.arange(d * (d - 1) // 2)
     normaliser = np.array(mixture.normaliser(len(points), k, d))
-    return {"columns": points.T, "places": places, "mask": np.tri(d), "normaliser": normaliser}
+    return {"columns": points.T, "indices": indices, "mask": np.tri(d), "normaliser": normaliser}
 
 
 def quadratic(xp: Library, x: Any, a: Any, b: Any, c: Any) -> Any:

@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 
 from gradrace.compiled import Compiled, compile_with
 from gradrace.graph import Graph
-from gradrace.race import own, problem, verdict
-from gradrace.race.kinds.kind import Kind, note_graph
+from gradrace.race import own, problem
+from gradrace.race.gradient_check import WHEN, Result, record_accuracy
+from gradrace.race.kinds.kind import Kind, note_graph, spread
 from gradrace.race.protocol import Outcome, Task
-from gradrace.race.timing import TimedTask, Timing
+from gradrace.race.sampling import TimedTask, Timing
 from gradrace.runs import score
 from gradrace.runs.results import Cell
 from gradrace.scenarios import SCENARIOS
@@ -50,12 +51,11 @@ class GraphKind(Kind):
     def check(self, cell: Cell, outcomes: Sequence[Outcome]) -> None:
         answers = self.problem(cell).answers
         checks = [check for outcome in outcomes for check in outcome.checks]
-        results = [verdict.Result(verdict.WHEN[k], value, grad, answers[k]) for k, value, grad in checks]
-        verdict.record_accuracy(cell, results)
+        record_accuracy(cell, [Result(WHEN[k], value, grad, answers[k]) for k, value, grad in checks])
 
     def measure(self, cell: Cell) -> None:
         scores = [score.of_process(sample) for sample in cell.samples]
         mean = score.Score(*map(statistics.fmean, zip(*scores, strict=True)))
         cell.compile_s, cell.eval_s, cell.total_s = mean.compile_s, mean.eval_s, mean.total(cell.evals)
-        cell.spread = verdict.spread(cell, "eval_s")
+        cell.spread = spread(cell, "eval_s")
         cell.estimated = any(sample["evals"] < cell.evals for sample in cell.samples)

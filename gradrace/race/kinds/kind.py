@@ -1,8 +1,11 @@
 """What the runner needs of a kind of cell."""
 
+import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
+
+import numpy as np
 
 from gradrace.compiled import loader
 from gradrace.errors import InputError
@@ -59,6 +62,18 @@ class Kind(ABC):
 
 def note_graph(cell: Cell, graph: Graph, trace_s: float | None = None) -> None:
     cell.graph_hash, cell.n_ops, cell.n_inputs, cell.trace_s = graph.digest, len(graph), graph.n_inputs, trace_s
+
+
+def mean(cell: Cell, name: str) -> float:
+    """Of a figure that each of the cell's processes has."""
+    return statistics.fmean(sample[name] for sample in cell.samples)
+
+
+def spread(cell: Cell, name: str) -> float | None:
+    """Of a list of times that each of the cell's processes has: the interquartile range over the median."""
+    times = [time for sample in cell.samples for time in sample[name]]
+    low, median, high = np.percentile(times, [25, 50, 75]).tolist()
+    return (high - low) / median if len(times) > 1 else None
 
 
 def _is_engine(spec: str) -> bool:

@@ -1,29 +1,16 @@
 """`graph` cells on a user's own function or saved graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from gradrace.compiled import Compiled
 from gradrace.race.kinds.graph import GraphKind, GraphTask
 from gradrace.race.kinds.kind import note_graph
 from gradrace.race.options import Options
 from gradrace.race.own import Own
 from gradrace.race.own_problem import OwnProblem
 from gradrace.race.protocol import Outcome, Task
-from gradrace.race.timing import DataTimer, Timer, Timing
+from gradrace.race.sampling import Timing
 from gradrace.runs.results import Cell, Key
-
-
-@dataclass(frozen=True)
-class DataTask(GraphTask):
-    shared: NDArray[np.float64] | None
-
-    def timer(self, f: Compiled) -> Timer:
-        return DataTimer(f, self.timing, self.threads, self.shared)
 
 
 class OwnKind(GraphKind):
@@ -49,9 +36,9 @@ class OwnKind(GraphKind):
         assert seconds
         # Data that all points share is part of each one's work, and an engine may be given a copy for each.
         size = max(graph.size, graph.n_data)
-        timing = Timing(size, posed.inputs, posed.checks, cell.mode, cell.dtype, cell.evals, seconds, whole_under)
-        if graph.n_data:
-            return DataTask(cell.threads, timing, graph, posed.shared)
+        timing = Timing(
+            size, posed.inputs, posed.checks, cell.mode, cell.dtype, cell.evals, seconds, whole_under, posed.shared
+        )
         return GraphTask(cell.threads, timing, graph)
 
     def check(self, cell: Cell, outcomes: Sequence[Outcome]) -> None:

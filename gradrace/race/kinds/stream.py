@@ -13,11 +13,12 @@ import psutil
 from numpy.typing import NDArray
 
 from gradrace.compiled import compile_with
-from gradrace.race import verdict
-from gradrace.race.kinds.kind import Kind, note_graph
+from gradrace.race.gradient_check import Result, record_accuracy
+from gradrace.race.kinds.kind import Kind, mean, note_graph, spread
 from gradrace.race.problem import Problem
 from gradrace.race.protocol import Inputs, Outcome, Task, Tell
 from gradrace.runs.results import Cell, Key
+from gradrace.runs.timing import Check, time_calls
 from gradrace.scenarios import Scenario
 from gradrace.scenarios.churn import GRAPHS, churn
 
@@ -43,7 +44,7 @@ class StreamTask(Task):
         kept = np.full((GRAPHS, len(CALLS), 1 + len(self.inputs.centre)), np.nan)
         end, rss_early = min(perf_counter() + self.seconds, deadline), None
 
-        def results(index: int, calls: int = len(CALLS)) -> list[tuple[int, float, list[float]]]:
+        def results(index: int, calls: int = len(CALLS)) -> list[Check]:
             return [(index * len(CALLS) + k, kept[index, k, 0], kept[index, k, 1:].tolist()) for k in range(calls)]
 
         # The first results are told at once, so that a wrong one is known even if the engine then hangs.
@@ -82,27 +83,23 @@ class StreamTask(Task):
         workload = churn(self.size, self.seed, index)
         points = self.inputs.draw(np.random.default_rng(), self.evals, self.dtype)
         points[[0, -1]] = self.checks[: len(CALLS)]
-        first, *others = points
 
         start = perf_counter()
         graph = workload.trace()
         traced = perf_counter()
         f = compile_with(engine, graph, self.dtype, self.threads)
         compiled = perf_counter()
-        first_result = f(first)
-        warm = perf_counter()
-        kept[0] = np.append(*map(np.asarray, first_result))
+        first_s, *result = time_calls(f, points[:1])
+        kept[0] = np.append(*result)
         after_first_call(index)
-        resumed = perf_counter()
-        for point in others:
-            last_result = f(point)
+        others_s, *result = time_calls(f, points[1:])
         ran = perf_counter()
         del f, graph
-        dropped = perf_counter()
+        drop_s = perf_counter() - ran
 
-        kept[1] = np.append(*map(np.asarray, last_result))
-        whole_s, eval_s = warm - start + dropped - resumed, (ran - resumed) / len(others)
-        return whole_s, traced - start, compiled - traced + max(0.0, warm - compiled - eval_s), eval_s
+        kept[1] = np.append(*result)
+        whole_s, eval_s = compiled - start + first_s + others_s + drop_s, others_s / (self.evals - 1)
+        return whole_s, traced - start, compiled - traced + max(0.0, first_s - eval_s), eval_s
 
 
 def _resident_bytes() -> int:
@@ -130,19 +127,19 @@ class StreamKind(Kind):
         for number, value, grad in (check for outcome in outcomes for check in outcome.checks):
             index, call = divmod(number, len(CALLS))
             answer = _problem(cell.size, self.options.seed, index).answers[call]
-            results.append(verdict.Result(f"on the {CALLS[call]} call of graph {index + 1}", value, grad, answer))
-        verdict.record_accuracy(cell, results)
+            results.append(Result(f"on the {CALLS[call]} call of graph {index + 1}", value, grad, answer))
+        record_accuracy(cell, results)
 
     def measure(self, cell: Cell) -> None:
         cell.graphs = graphs = min(sample["graphs"] for sample in cell.samples)
         cell.estimated = graphs < GRAPHS
         cell.graphs_per_s = rate = statistics.harmonic_mean([sample["graphs_per_s"] for sample in cell.samples])
         cell.total_s = GRAPHS / rate
-        cell.trace_s, cell.compile_s = verdict.mean(cell, "trace_s"), verdict.mean(cell, "compile_s")
+        cell.trace_s, cell.compile_s = mean(cell, "trace_s"), mean(cell, "compile_s")
         cell.eval_s = statistics.fmean(statistics.fmean(sample["eval_s"]) for sample in cell.samples)
-        cell.spread = verdict.spread(cell, "eval_s")
-        cell.rss_early_bytes = round(verdict.mean(cell, "rss_early_bytes")) if graphs >= EARLY else None
-        cell.rss_late_bytes = round(verdict.mean(cell, "rss_late_bytes"))
+        cell.spread = spread(cell, "eval_s")
+        cell.rss_early_bytes = round(mean(cell, "rss_early_bytes")) if graphs >= EARLY else None
+        cell.rss_late_bytes = round(mean(cell, "rss_late_bytes"))
 
 
 @lru_cache(maxsize=3)

@@ -6,7 +6,7 @@ from typing import Any
 from gradrace.compiled import Compiled, of_kernel
 from gradrace.race.kinds.graph import GraphKind
 from gradrace.race.protocol import Task
-from gradrace.race.timing import TimedTask
+from gradrace.race.sampling import TimedTask
 from gradrace.runs.results import Cell
 from gradrace.scenarios import tensor
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gradrace import training
-from gradrace.race import verdict
-from gradrace.race.kinds.kind import Kind
+from gradrace.race.kinds.kind import Kind, mean, spread
 from gradrace.race.options import Options
 from gradrace.race.protocol import Outcome, Task, Tell
 from gradrace.runs.results import Cell, Key
@@ -61,9 +60,9 @@ class TrainingKind(Kind):
             cell.status, cell.reason = "wrong", f"a held-out AUC of {min(aucs):.3f} is no better than chance"
 
     def measure(self, cell: Cell) -> None:
-        cell.compile_s = compile_s = verdict.mean(cell, "compile_s")
+        cell.compile_s = compile_s = mean(cell, "compile_s")
         epoch_s = statistics.fmean(time for sample in cell.samples for time in sample["epoch_s"])
-        cell.spread = verdict.spread(cell, "epoch_s")
+        cell.spread = spread(cell, "epoch_s")
         cell.epochs = epochs = len(cell.samples[0]["epoch_s"])
         cell.epoch_s, cell.total_s = epoch_s, compile_s + epochs * epoch_s
         cell.evals, cell.eval_s = epochs * cell.size, epoch_s / cell.size

@@ -1,15 +1,12 @@
-"""From what the processes of a cell told to its status and figures."""
+"""Judging an engine's results at the check points against the oracle's."""
 
 import math
-import statistics
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gradrace.conformance.accuracy import TOLERANCE, relative_error
-from gradrace.race.protocol import Outcome
-from gradrace.runs.privacy import anonymous
 from gradrace.runs.results import Cell
 
 if TYPE_CHECKING:
@@ -25,23 +22,6 @@ class Result(NamedTuple):
     value: float
     grad: Sequence[float]
     answer: "Answer"
-
-
-def record_failure(cell: Cell, outcome: Outcome) -> None:
-    assert outcome.status
-    cell.status, cell.reason, cell.phase = outcome.status, anonymous(outcome.reason or ""), outcome.phase
-
-
-def mean(cell: Cell, name: str) -> float:
-    """Of a figure that each of the cell's processes has."""
-    return statistics.fmean(sample[name] for sample in cell.samples)
-
-
-def spread(cell: Cell, name: str) -> float | None:
-    """Of a list of times that each of the cell's processes has: the interquartile range over the median."""
-    times = [time for sample in cell.samples for time in sample[name]]
-    low, median, high = np.percentile(times, [25, 50, 75]).tolist()
-    return (high - low) / median if len(times) > 1 else None
 
 
 def record_accuracy(cell: Cell, results: Sequence[Result]) -> None:
@@ -66,10 +46,7 @@ def record_accuracy(cell: Cell, results: Sequence[Result]) -> None:
     if faults:
         cell.status, cell.reason = "wrong", faults[0]
     elif any(underflows):
-        cell.status, cell.reason = (
-            "unverified",
-            f"the true gradient underflows {cell.dtype}; the value is right",
-        )
+        cell.status, cell.reason = "unverified", f"the true gradient underflows {cell.dtype}; the value is right"
     else:
         cell.status = "ok"
 

@@ -1,4 +1,4 @@
-"""The gate's end of a `player`: a process that runs only while it is asked something, and under limits."""
+"""The gate's handle on a `player`: a process that runs only while it is asked something, and under limits."""
 
 import contextlib
 import json
@@ -15,25 +15,26 @@ import psutil
 
 from gradrace.race.launch import GB, Limits, death, environment, last_words
 from gradrace.race.warden import TAIL_BYTES, resident
+from gradrace.runs.timing import Check
 
 POLL_S = 0.1
 
 
 class Failure(Exception):
-    """A side that did not get through its pair. `status` is a cell's, or `missing`, or `unusable`."""
+    """A side that did not get through its pair. `status` is a cell's, or `missing`."""
 
-    def __init__(self, worker: "Worker", status: str, reason: str) -> None:
-        super().__init__(worker.side, status, reason)
-        self.side, self.checks, self.status, self.reason = worker.side, worker.checks, status, reason
+    def __init__(self, handle: "Handle", status: str, reason: str) -> None:
+        super().__init__(handle.side, status, reason)
+        self.side, self.checks, self.status, self.reason = handle.side, handle.checks, status, reason
 
 
-class Worker:
+class Handle:
     """A context manager, which leaves no process of its group behind. `limits.seconds` is for each request."""
 
     def __init__(self, side: str, python: str, threads: int, limits: Limits) -> None:
         self.side, self.limits, self.longest_s, self._asked = side, limits, 0.0, monotonic()
         #: Its results at the check points so far.
-        self.checks: list[Any] = []
+        self.checks: list[Check] = []
         self._folder = tempfile.TemporaryDirectory(prefix="gradrace-", ignore_cleanup_errors=True)
         self._log = Path(self._folder.name, "log")
         with self._log.open("wb") as log:
@@ -47,7 +48,7 @@ class Worker:
                 start_new_session=True,
             )
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self) -> "Handle":
         return self
 
     def __exit__(self, *_: object) -> None:

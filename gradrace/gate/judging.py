@@ -1,10 +1,12 @@
 """From the evidence on a cell to its verdict."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gradrace.gate.evidence import Evidence, Sample
 from gradrace.runs.results import FAULTS, TIMED
@@ -152,26 +154,23 @@ def _log_ratio(base: Sequence[float], head: Sequence[float]) -> float:
 
 def _paired(logs: Sequence[float], risk: float) -> tuple[float, float]:
     """The mean and the half-width of its interval, by Student's t."""
-    n, mean = len(logs), float(np.mean(logs))
-    if n < FEWEST_PROCESSES:
-        return mean, math.inf
-    return mean, _quantile(n - 1, risk) * float(np.std(logs, ddof=1)) / math.sqrt(n)
+    return float(np.mean(logs)), _half_width(risk, logs) if len(logs) >= FEWEST_PROCESSES else math.inf
 
 
 def _unpaired(base: np.ndarray, head: np.ndarray, risk: float) -> tuple[float, float]:
     """The difference of the means and the half-width of its interval, by Welch's t."""
-    variances = [float(np.var(side, ddof=1)) / len(side) for side in (base, head)]
-    difference, total = float(head.mean() - base.mean()), sum(variances)
-    if total < 1e-24:
-        return difference, 0.0
-    freedom = total**2 / (variances[0] ** 2 / (len(base) - 1) + variances[1] ** 2 / (len(head) - 1))
-    return difference, _quantile(freedom, risk) * math.sqrt(total)
+    return float(head.mean() - base.mean()), _half_width(risk, base, head)
 
 
-def _quantile(freedom: float, risk: float) -> float:
-    from scipy.special import stdtrit  # slow to import
+def _half_width(risk: float, *samples: ArrayLike) -> float:
+    from scipy import stats  # slow to import
 
-    return float(stdtrit(freedom, 1 - risk / 2))
+    if all(np.ptp(sample) < 1e-12 for sample in samples):
+        return 0.0
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # for one side that does not vary
+        test = stats.ttest_ind(*samples, equal_var=False) if len(samples) == 2 else stats.ttest_1samp(*samples, 0.0)
+    low, high = test.confidence_interval(1 - risk)
+    return float(high - low) / 2
 
 
 def _change(base: float, centre: float, half: float, threshold: float, negligible: float) -> Change:

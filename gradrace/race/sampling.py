@@ -1,4 +1,4 @@
-"""The one timing loop, which every engine goes through."""
+"""A process of a graph or tensor cell: how many points each timed call gets, and when it has enough samples."""
 
 import math
 from abc import abstractmethod
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from gradrace.compiled import Compiled
 from gradrace.race.protocol import Inputs, Task, Tell
 from gradrace.runs import score
+from gradrace.runs.timing import Timer
 
 SAMPLES = 30  # about how many a process takes, where calls are short enough
 FEWEST_SAMPLES = 3
@@ -30,6 +31,7 @@ class Timing:
     evals: int
     seconds: float
     whole_under: float = 0.0  # evals that take fewer seconds than this are all run
+    shared: NDArray[np.float64] | None = None  # the graph's data, if one row serves all points
 
 
 @dataclass(frozen=True)
@@ -41,45 +43,43 @@ class TimedTask(Task):
     @abstractmethod
     def compile(self, engine: Any) -> Compiled: ...
 
-    def timer(self, f: Compiled) -> "Timer":
-        return Timer(f, self.timing, self.threads)
-
     def perform(self, engine: Any, tell: Tell, deadline: float) -> dict[str, Any]:
         tell(phase="compile")
         start = perf_counter()
         f = self.compile(engine)
         call_s = perf_counter() - start
-        timer = self.timer(f)
-        first_s = timer.first()  # a lazy compiler does its work here
+        sampler = Sampler(f, self.timing, self.threads)
+        first_s = sampler.time(sampler.n_first, check=0)  # a lazy compiler does its work here
 
         # Each result is told before the next call, so that a wrong one is known even if that call never ends.
-        tell(phase="run", chunk=timer.chunk, checks=timer.checks)
-        timer.take(timer.chunk or 1, check=1)
-        tell(checks=timer.checks)
-        timer.sample(first_s, deadline - perf_counter())
-        timer.take(timer.chunk or 1, check=2)
-        tell(checks=timer.checks)
+        tell(phase="run", chunk=sampler.chunk, checks=sampler.timer.checks)
+        sampler.take(sampler.chunk or 1, check=1)
+        tell(checks=sampler.timer.checks)
+        sampler.sample(first_s, deadline - perf_counter())
+        sampler.take(sampler.chunk or 1, check=2)
+        tell(checks=sampler.timer.checks)
 
         return {
-            "compile_s": call_s + max(0.0, first_s - timer.n_first * score.steady(timer.eval_s)),
+            "compile_s": call_s + max(0.0, first_s - sampler.n_first * score.steady(sampler.eval_s)),
             "first_s": first_s,
-            "evals": timer.evals,
-            "points": timer.points,
-            "eval_s": timer.eval_s,
+            "evals": sampler.evals,
+            "points": sampler.points,
+            "eval_s": sampler.eval_s,
         }
 
 
-class Timer:
-    """Times calls on fresh points, some of which are check points, and keeps the results at those."""
+class Sampler:
+    """Draws fresh points for each sample, and keeps its time."""
 
     def __init__(self, f: Compiled, timing: Timing, threads: int) -> None:
         self.f, self.timing, self.threads = f, timing, threads
+        shared = None if timing.shared is None else timing.shared.astype(timing.dtype)
+        self.timer = Timer(len(timing.inputs.centre), timing.checks, timing.mode == "batch", shared)
         self.rng = np.random.default_rng()
         self.most_points = max(1, MOST_BYTES // (8 * max(1, timing.inputs.width)))
-        self.chunk = self._chunk() if timing.mode == "batch" else None
+        self.chunk = self._chunk() if self.timer.batched else None
         #: The points of the first call. A Python loop gets one, as its result would be lost if the next one hung.
         self.n_first = self.chunk if self.chunk and f.native_batch else 1
-        self.checks: list[tuple[int, float, list[float]]] = []
         #: Of each sample after the first call: how many points it had, and the seconds for one.
         self.points: list[int] = []
         self.eval_s: list[float] = []
@@ -98,32 +98,7 @@ class Timer:
         return math.ceil(self.timing.evals / math.ceil(self.timing.evals / most))
 
     def time(self, n: int, check: int | None = None) -> float:
-        """Seconds for `n` new points. A check point goes last, and in a large batch in other lanes too."""
-        points = self.timing.inputs.draw(self.rng, n, self.timing.dtype)
-        places = [0, n // 2 | 1, n - 1] if self.chunk and n >= 64 else [n - 1]
-        if check is not None:
-            points[places] = self.timing.checks[check]
-        seconds, value, grad = self.run(points)
-        if check is not None and self.chunk:
-            self.checks += [(check, float(value[i]), grad[i].tolist()) for i in places]
-        elif check is not None:
-            self.checks.append((check, value, grad.tolist()))
-        return seconds
-
-    def run(self, points: NDArray[Any]) -> tuple[float, Any, Any]:
-        """The timed region. Returns its seconds, and what the last call gave."""
-        f, rows = self.f, list(points) if self.chunk is None else []
-
-        start = perf_counter()
-        if self.chunk:
-            values, grads = f.batch(points)
-            return perf_counter() - start, values, grads
-        for row in rows:
-            value, grad = f(row)
-        return perf_counter() - start, value, grad
-
-    def first(self) -> float:
-        return self.time(self.n_first, check=0)
+        return self.timer.time(self.f, self.timing.inputs.draw(self.rng, n, self.timing.dtype), check)
 
     def take(self, n: int, check: int | None = None) -> None:
         """One more sample."""
@@ -149,27 +124,3 @@ class Timer:
                 share = math.ceil(min(seconds / pace, timing.evals) / SAMPLES)
                 n = max(1, min(share, wanted - self.evals, self.most_points))
             self.take(n)
-
-
-class DataTimer(Timer):
-    """For a graph that takes data: `shared` for all points, or else what follows the point in each row."""
-
-    def __init__(self, f: Compiled, timing: Timing, threads: int, shared: NDArray[np.float64] | None) -> None:
-        super().__init__(f, timing, threads)
-        self.shared = None if shared is None else shared.astype(timing.dtype)
-
-    def run(self, points: NDArray[Any]) -> tuple[float, Any, Any]:
-        X, data = map(np.ascontiguousarray, np.hsplit(points, [len(self.timing.inputs.centre)]))
-        f, rows = self.f, []
-        if self.chunk is None:
-            rows = [(x, own if self.shared is None else self.shared) for x, own in zip(X, data, strict=True)]
-        elif self.shared is not None:
-            data = self.shared
-
-        start = perf_counter()
-        if self.chunk:
-            values, grads = f.batch(X, data)
-            return perf_counter() - start, values, grads
-        for x, row in rows:
-            value, grad = f(x, row)
-        return perf_counter() - start, value, grad
