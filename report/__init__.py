@@ -1,11 +1,7 @@
 """Turns a results file into terminal tables, report.md and report.html.
 
-`standings` sorts the cells into rankings, and `summary`, `tables` and `about` say what to show of them. `overview`,
-`margins`, `crossover`, `churn`, `training`, `failures`, `claims` and `conformance` each make a section, and `outline`
-puts all in order. `gallery` gathers the plots of `bars`, `winners`, `scaling` and `accuracy`, and `explorer` the data
-for the page's script. `terminal`, `pages` and `readme` lay it out, each escaping users' text for its own medium.
-`place` writes the files, and knows gradrace's own by their `seal`.
-`history` stands apart: it plots many runs, for `gradrace history`.
+Data flows one way: `analysis` works out what the report says, `plots` draws it, and `render` lays both out.
+They share `text`, `units` and `seal`.
 """
 
 from pathlib import Path
@@ -16,12 +12,19 @@ from gradrace.runs.results import Results
 
 
 def write(results: Results, folder: Path) -> None:
-    from gradrace.report import pages  # pandas and matplotlib are slow to load, and `units` and `text` need neither
+    """Write folder/report.md, folder/plots/ and folder/report.html, replacing an earlier report."""
+    # matplotlib is slow to load, and the commands that import only `units` and `text` do not need it.
+    from gradrace.report.analysis.outline import outline
+    from gradrace.report.plots import gallery
+    from gradrace.report.render import html, markdown, saving
 
-    pages.write(results, folder)
+    parts = outline(results)
+    plots = gallery.draw(results, parts)
+    pages = {"report.md": markdown.page(parts, plots), "report.html": html.page(results, parts, plots)}
+    saving.save({f"{saving.PLOTS}/{plot.name}": plot.svg for plot in plots} | pages, folder)
 
 
 def show(results: Results, console: Console) -> None:
-    from gradrace.report import terminal
+    from gradrace.report.render import terminal
 
     terminal.show(results, console)

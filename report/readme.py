@@ -9,15 +9,17 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gradrace.files import write_atomically
-from gradrace.report import about, focus, gallery, margins, standings, tables, units
-from gradrace.report.rivals import BASELINE, TUNED
-from gradrace.report.standings import Entry, Race
+from gradrace.report import units
+from gradrace.report.analysis import about, focus, margins, rankings, standings
+from gradrace.report.analysis.rivals import BASELINE, TUNED
+from gradrace.report.analysis.sections import Field, Table
+from gradrace.report.analysis.standings import Entry, Race
+from gradrace.report.render.markdown import grid
+from gradrace.report.render.saving import PLOTS
 from gradrace.report.text import capitalised, counted, markdown, plain, series
-from gradrace.runs.results import Cell, InputError, Results, load
+from gradrace.runs.results import InputError, Results, load
 
 START, END = "<!-- headline -->", "<!-- /headline -->"
-#: A total under this many seconds is cheap enough to be measured whole.
-_WHOLE_UNDER = 60.0
 
 _BETWEEN = re.compile(rf"^{START}\n(.*?)^{END}$", re.DOTALL | re.MULTILINE)
 
@@ -32,19 +34,12 @@ def headline(results: Results, run: str) -> str:
         f"in {conditions.dtype} on one thread of {about.machine(results)}. Loop mode makes a call for each point, "
         "and batch mode has them all up front."
     )
-    plot = f"![Total time of each engine]({quote(run)}/{gallery.FOLDER}/{gallery.HEADLINE})"
+    plot = f"![Total time of each engine]({quote(run)}/{PLOTS}/headline.svg)"
     marks = [f"Totals within {standings.NOISE:.0%} of each other are tied."]
-    marks += [f"{tables.ESTIMATED} marks an estimate, scaled up from fewer evals."]
+    marks += [f"{rankings.ESTIMATED} marks an estimate, scaled up from fewer evals."]
     link = f"[The full report]({quote(run)}/report.md) has every figure."
     closing = f"{markdown(' '.join(_sentences(races, chosen.size)))} {link}".strip()
     return "\n\n".join([plot, _table(chosen), markdown(" ".join([caption, *marks])), closing]) + "\n"
-
-
-def needlessly_estimated(results: Results) -> list[Cell]:
-    """The cells of the headline table that are estimated, though measuring them whole takes under a minute."""
-    chosen = _headline_graph(standings.races(results))
-    entries = [entry for race in chosen.races for entry in chosen.ranking(race)]
-    return [entry.cell for entry in entries if entry.cell.estimated and entry.total < _WHOLE_UNDER]
 
 
 def updated(readme: Path, run: Path) -> str:
@@ -72,24 +67,23 @@ def _table(chosen: focus.Focus) -> str:
         for race in chosen.races
     ]
     heads = [head for race in chosen.races for head in (capitalised(plain(race.conditions.mode)), "Ratio")]
-    rows = [["Engine", *map(markdown, heads)], ["---", *["---:"] * len(heads)]]
+    rows = []
     for engine in dict.fromkeys(chain(*modes, *failed)):
         fields = [_fields(mode.get(engine), why.get(engine)) for mode, why in zip(modes, failed, strict=True)]
-        rows.append([markdown(plain(engine)), *(field for pair in fields for field in pair)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        rows.append([Field(plain(engine)), *chain(*fields)])
+    return grid(Table("", ["Engine", *heads], rows))
 
 
-def _fields(entry: Entry | None, status: str | None) -> list[str]:
+def _fields(entry: Entry | None, status: str | None) -> list[Field]:
     if entry is None:
-        return [status or units.MISSING, units.MISSING]
-    total = markdown(tables.total(entry.cell))
-    return [f"**{total}**" if entry.rank == 1 else total, units.ratio(entry.ratio)]
+        return [Field(status or units.MISSING), Field(units.MISSING)]
+    return [Field(rankings.total(entry.cell), tone="good" if entry.rank == 1 else ""), Field(units.ratio(entry.ratio))]
 
 
 def _sentences(races: Sequence[Race], size: int) -> list[str]:
     def speeds(rival: str, matches: Sequence[margins.Match]) -> list[str]:
         found = {match.mode: pairs for match in matches if (pairs := margins.pairs(races, size, match))}
-        means = [(tables.speed(list(pairs.values())), mode) for mode, pairs in found.items()]
+        means = [(rankings.speed(list(pairs.values())), mode) for mode, pairs in found.items()]
         words = [f"{mean}{f' as fast as {rival}' * (i == 0)} in {mode} mode" for i, (mean, mode) in enumerate(means)]
         scenarios = counted(len({scenario for pairs in found.values() for scenario in pairs}), "ranked scenario")
         return [f"{series(words)} (geometric mean over {scenarios})."] * bool(found)
@@ -99,9 +93,9 @@ def _sentences(races: Sequence[Race], size: int) -> list[str]:
     sentences = [f"{opening} {rest}" for opening, rest in zip(openings, against, strict=False)]
     duels = [duel for race in races if race.in_summary and (duel := race.duel(size))]
     if duels:
-        won = dict.fromkeys(plain(duel[0].cell.scenario) for duel in duels if tables.tensors_win(*duel))
-        verdict = f"beats every engine on {series(list(won))}, in at least one mode" if won else "never wins"
-        sentences.append(f"The same model written by hand as tensors {verdict}.")
+        won = dict.fromkeys(plain(duel[0].cell.scenario) for duel in duels if standings.beats(*duel))
+        outcome = f"beats every engine on {series(list(won))}, in at least one mode" if won else "never wins"
+        sentences.append(f"The same model written by hand as tensors {outcome}.")
     return sentences
 
 

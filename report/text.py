@@ -10,7 +10,7 @@ _MARKDOWN = re.compile(
     r"""
       [\\`*_\[\]<>|~&\#$]       # inline syntax, tables, headings and GitHub's maths
     | :(?=\S) | (?<=www)\.      # bare addresses and emoji codes
-    | ^[-+=]                    # lists and rules
+    | ^[-+] | ^=(?==*$)         # lists, rules and underlines
     """,
     re.VERBOSE | re.IGNORECASE,
 )

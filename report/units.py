@@ -6,7 +6,7 @@ from collections.abc import Sequence
 MISSING = "\N{EN DASH}"
 
 # Each unit, its size, and the count of it at which the next takes over.
-_TIME = (
+TIME = (
     ("ns", 1e-9, 999.5),
     ("µs", 1e-6, 999.5),
     ("ms", 1e-3, 999.5),
@@ -15,15 +15,15 @@ _TIME = (
     ("h", 3600.0, 99.95),
     ("d", 86400.0, 999.5),
 )
-_BYTES = tuple((unit, 1000.0**power, 999.5) for power, unit in enumerate(("B", "kB", "MB", "GB", "TB")))
+BYTES = tuple((unit, 1000.0**power, 999.5) for power, unit in enumerate(("B", "kB", "MB", "GB", "TB")))
 
 
 def seconds(value: float | None) -> str:
-    return _scaled(value, _TIME, "s")
+    return _scaled(value, TIME, "s")
 
 
 def memory(value: float | None) -> str:
-    return _scaled(value, _BYTES, "B")
+    return _scaled(value, BYTES, "B")
 
 
 def difference(value: float) -> str:

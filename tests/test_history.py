@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 from fake_results import cell
 from racing import refusal
+from reading import named_in, says
 
 from gradrace.cli import main
 from gradrace.cli.progress import run_missing
-from gradrace.report import history as picture
+from gradrace.report.analysis import trends
 from gradrace.runs import calibration, history, results
 from gradrace.runs.results import Results
 
@@ -33,7 +34,7 @@ def stored(folder, record):
 
 
 def ratios(*runs):
-    return [pytest.approx(line.ratios) for line in picture.lines(runs)]
+    return [pytest.approx(line.ratios) for line in trends.lines(runs)]
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +65,8 @@ def test_runs_are_kept_once_each_in_order_of_time(tmp_path, capsys):
     assert [one.settings["commit"] for one in history.load(Path("history.json"))] == ["c1", "v2"]
     out = capsys.readouterr().out
     assert "late is already in" in out
-    assert "a, loop, float64: 6.00 over 1 cell; +50% since c1" in out
+    *_, latest = (line for line in out.splitlines() if "float64" in line)
+    assert says(latest, "6.00", 1, "+50%") and named_in(latest, "loop", "c1") == ["loop", "c1"]
     assert "<svg" in Path("history.svg").read_text()
     assert Path("plots/h.png").read_bytes().startswith(b"\x89PNG")
 
@@ -103,7 +105,7 @@ def test_a_run_that_is_not_comparable_gets_its_own_line(other):
 def test_a_cell_that_stops_passing_is_marked_and_has_no_point():
     runs = [run(1, {"s": 1.0}), run(2, {"s": 0.1}, status="wrong"), run(3, {"s": None, "t": None}, status="timeout")]
     assert ratios(*runs) == [{0: 2.0}]
-    assert picture.failures(runs) == {"a": {1: 1, 2: 1}}
+    assert trends.failures(runs) == {"a": {1: 1, 2: 1}}
 
 
 def test_odd_names_and_absurd_times_are_plotted(tmp_path):
@@ -117,7 +119,7 @@ def test_odd_names_and_absurd_times_are_plotted(tmp_path):
 def test_a_history_of_format_1_opens_whole():
     shutil.copy(DATA / "history-format-1.json", "history.json")
     runs = history.load(Path("history.json"))
-    assert [len(line.ratios) for line in picture.lines(runs)] == [2, 2]
+    assert [len(line.ratios) for line in trends.lines(runs)] == [2, 2]
     history.save(runs, Path("history.json"))
     assert json.loads(Path("history.json").read_text()) == json.loads((DATA / "history-format-1.json").read_text())
 

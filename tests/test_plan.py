@@ -6,7 +6,7 @@ from gradrace.compiled import loader
 from gradrace.race import kinds, suites
 from gradrace.race.options import Options
 from gradrace.race.plan import cells
-from gradrace.report import claims
+from gradrace.report.analysis import claims
 from gradrace.scenarios import suite
 from gradrace.scenarios.suite import Group, Suite
 

@@ -1,29 +1,20 @@
 """The parts of the report that choose an engine: break-even points, margins, plots and commands."""
 
+import re
 import shlex
 from itertools import combinations
 from typing import Any
 
 import pytest
-from fake_results import cell, reference_run, stream, tensor, timeout, trained
+from fake_results import cell, reference_run, tensor, trained
 from matplotlib.axes import Axes
 from matplotlib.text import Text
+from reading import named_in, says, texts
 
-from gradrace.report import (
-    accuracy,
-    bars,
-    crossover,
-    failures,
-    figures,
-    focus,
-    margins,
-    scaling,
-    standings,
-    units,
-    winners,
-)
-from gradrace.report.command import reproduce
-from gradrace.report.sections import Table
+from gradrace.report import units
+from gradrace.report.analysis import crossover, focus, margins, standings
+from gradrace.report.analysis.command import reproduce
+from gradrace.report.plots import accuracy, bars, figures, scaling, winners
 from gradrace.runs.results import Cell, Results
 
 x = units.ratio
@@ -45,10 +36,6 @@ def chosen(cells: list[Cell]) -> tuple[list[standings.Race], focus.Focus]:
     return races, found
 
 
-def texts(table: Table) -> list[list[str]]:
-    return [[f"{field.text} {field.note}".strip() for field in row] for row in table.rows]
-
-
 def test_the_lead_changes_where_totals_cross() -> None:
     leads = crossover.leads([*three(), line("slow", 1, 1)])
     assert [lead.cell.engine for lead in leads] == ["c", "quick", "jit"]
@@ -57,19 +44,20 @@ def test_the_lead_changes_where_totals_cross() -> None:
 
 def test_break_even_against_the_interpreter() -> None:
     section = crossover.section(*chosen([*three(), line("slow", 1, 1), line("twin", 1, 0.95e-3)]))
-    assert section and dict(map(tuple, texts(section.tables[0]))) == {
-        "quick": "200 evals",
-        "jit": "11,000 evals",
-        "twin": "evals tie",
-        "slow": "never",
-    }
-    assert "c leads at first, then quick from about 200 evals" in section.findings[0].text
+    assert section
+    rows = {name.text: field for name, field in section.tables[0].rows}
+    assert says(rows["quick"].text, 200) and says(rows["jit"].text, "11,000")
+    assert says(rows["twin"].text) and says(rows["slow"].text) and rows["twin"] != rows["slow"]  # a tie, and never
+    story = section.findings[0].text
+    assert re.findall(r"\b(?:c|quick|jit|slow|twin)\b", story) == ["c", "quick", "jit"] and says(story, 200, "24,000")
 
 
 def test_nothing_is_said_of_small_batches() -> None:
     section = crossover.section(*chosen(three(mode="batch")))
-    assert section and texts(section.tables[0])[0] == ["quick", "1,000 evals or fewer"]
-    assert "quick leads at first, then jit" in section.findings[0].text
+    assert section
+    name, overtakes = section.tables[0].rows[0]
+    assert name.text == "quick" and says(overtakes.text, "1,000") and overtakes.note
+    assert named_in(section.findings[0].text, "c", "quick", "jit") == ["quick", "jit"]
 
 
 def test_the_map_names_each_winner_and_leaves_out_sizes_that_the_leader_did_not_try() -> None:
@@ -86,7 +74,7 @@ def test_the_focus_is_the_headline_graph_or_else_the_fullest() -> None:
     cells = [cell("a", size=10), *three(size=20), cell("a", size=20, mode="batch")]
     _, found = chosen(cells)
     assert found.size == 20 and [race.conditions.mode for race in found.races] == ["loop", "batch"]
-    assert chosen([*cells, cell(scenario="random", size=10_000)])[1].graph == "random at 10,000 ops"
+    assert chosen([*cells, cell(scenario="random", size=10_000)])[1].is_headline
 
 
 def test_margins_by_scenario() -> None:
@@ -97,11 +85,10 @@ def test_margins_by_scenario() -> None:
     cells += [cell("rust-tuned", 1, threads=2, **single), cell("c", 20, estimated=True, **single)]
     cells += [cell("rust-tuned", 2, **single), tensor("torch", 0.1)]
     section = margins.section(standings.races(Results(cells=cells, scenarios={"aside": {"ranked": False}})))
-    assert section and texts(section.tables[0]) == [
-        ["s", x(2), f"~{x(20)}", f"{x(3)} casadi"],
-        ["t", x(8), units.MISSING, units.MISSING],
-        ["Geometric mean", x(4), f"~{x(20)}", x(3)],
-    ]
+    assert section and section.tables[0].rows[0][3].note == "casadi"
+    *rows, means = texts(section.tables[0])
+    assert rows == [["s", x(2), f"~{x(20)}", x(3)], ["t", x(8), units.MISSING, units.MISSING]]
+    assert means[1:] == [x(4), f"~{x(20)}", x(3)]
 
 
 def test_a_single_cell_has_no_lone_point_and_no_key_for_what_is_not_drawn() -> None:
@@ -112,17 +99,7 @@ def test_a_single_cell_has_no_lone_point_and_no_key_for_what_is_not_drawn() -> N
     with figures.styled():
         assert accuracy.against_speed(races[0], chosen, races, looks) is None
         axes = bars.totals(chosen, races, looks)
-        assert axes and ">run<" in figures.svg(axes) and ">compile<" not in figures.svg(axes)
-
-
-def test_failures_are_gathered_with_faults_first() -> None:
-    cells = [cell(), timeout(10), timeout(20, scenario="t"), stream("b", status="crashed", reason="boom")]
-    section = failures.section(Results(cells=cells))
-    assert section and texts(section.tables[0]) == [
-        ["crashed", "b", "churn at 10,000 loop float64", "boom"],
-        ["timeout", "a", "s at 10 and t at 20 loop float64", "compiling took too long"],
-    ]
-    assert failures.section(Results(cells=cells[:1])) is None
+    assert axes and [patch.get_alpha() for patch in axes.figure.legends[0].get_patches()] == [None]  # no pale part
 
 
 def test_bars_show_compile_run_estimates_and_ties() -> None:

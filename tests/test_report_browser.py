@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 from fake_results import cell, named, tensor, timeout
 from playwright.sync_api import Browser, Page, expect, sync_playwright
+from reading import says
 
 from gradrace import report
 from gradrace.report import units
@@ -79,7 +80,7 @@ def rows(page: Page, selector: str = ROWS) -> list[list[str]]:
 
 
 def standings(page: Page) -> list[str]:
-    return [f"{place} {engine}".strip() for place, engine, *_ in rows(page)]
+    return [f"{rank} {engine}".strip() for rank, engine, *_ in rows(page)]
 
 
 def unfold(page: Page) -> None:
@@ -117,7 +118,7 @@ def test_the_rankings_of_scenarios_follow_the_number_of_evals_and_come_back(visi
     assert page.input_value("#explorer [name=evals]") == "10"
     assert [row[:5] + row[6:] for row in rows(page, loop)][:4] == rows(page)[:4]
     assert rows(page, loop)[0][:6] == ["=1", "c", "~10.0 ms", units.ratio(1), "0 s", "~10.0 ms"]
-    assert page.text_content("#scenarios h4 >> nth=0") == "100 ops, restated for 10 evals"
+    assert says(page.inner_text("#scenarios h4 >> nth=0"), 100, 10)
     assert page.is_hidden(".references .aside") and page.locator("#scenarios .caution:visible").count() == 1
     page.fill("#explorer [name=evals]", "10000")
     assert rows(page, everything) == measured and page.is_visible(".references .aside")
@@ -161,15 +162,16 @@ def test_fixed_tables_sort_by_value_and_filter(visit: Visit) -> None:
         "1.00 ms",
         "1.10 ms",
     ]
-    page.fill("#claims .filter >> nth=0", "numba takes")
+    page.fill("#claims .filter >> nth=0", "numba")
     expect(page.locator("#claims table >> nth=0 >> tbody tr:visible")).to_have_count(1)
 
 
 def test_a_cell_opens_by_keyboard_and_by_mouse(visit: Visit) -> None:
     page = visit()
     page.press(f"{ROWS} button >> nth=0", "Enter")
-    for part in ("rust-tuned", "3e-15", "9.8.7", "gradrace 1.2.3", "2 samples, from 100 µs to 200 µs", "--sizes 100"):
+    for part in ("rust-tuned", "3e-15", "9.8.7", "gradrace 1.2.3", "--sizes 100"):
         assert part in page.inner_text("dialog")
+    assert says(page.inner_text("dialog summary"), 2, "100 µs", "200 µs")
     page.click("dialog .close")
     page.click(f"{ROWS} >> nth=-1")
     assert "compiling took too long" in page.inner_text("dialog")
@@ -205,7 +207,7 @@ def test_a_phone_needs_no_sideways_scroll_in_light_or_dark(visit: Visit) -> None
 def test_a_large_run_is_drawn_a_page_at_a_time(visit: Visit) -> None:
     page = visit(Results(cells=[cell(f"e{i % 5}", 1 + i % 5, scenario=f"s{i // 5}") for i in range(1000)]))
     page.select_option("[name=scenario]", "")
-    assert len(rows(page)) == 40 and "1,000 of 1,000" in page.inner_text("[name=count]")
+    assert len(rows(page)) == 40 and says(page.inner_text("[name=count]"), "1,000", "1,000", 40)
     page.click("[name=more]")
     assert len(rows(page)) == 240
 
@@ -220,5 +222,5 @@ def test_the_rankings_can_be_read_without_scripts(visit: Visit) -> None:
 def test_runs_with_nothing_to_rank(visit: Visit) -> None:
     assert visit(Results()).is_hidden("#explorer")
     page = visit(Results(cells=[cell("a", 7.77, status="wrong", reason="off by one")]))
-    assert rows(page)[0][:3] == ["", "a", "wrong"] and "no winner" in page.inner_text("header")
+    assert rows(page)[0][:3] == ["", "a", "wrong"] and "7.77" not in page.inner_text("body")
     assert "off by one" in page.inner_text("#failures[open]") and page.locator(".evals").count() == 0

@@ -1,21 +1,28 @@
 """A claim's verdict follows from the results, by the rules of docs/claims.md."""
 
+import re
+from collections import Counter
 from typing import Any
 
 import pytest
 from fake_results import cell, full_run, tensor, trained
+from reading import named_in, says
 
-from gradrace.report import claims, units
-from gradrace.report.outline import outline
-from gradrace.report.verdicts import AGREES, DIFFERS, NOT_COMPARABLE, NOT_MEASURED, Outcome, judge
+from gradrace.report import units
+from gradrace.report.analysis import claims
+from gradrace.report.analysis.claim_rules import AGREES, DIFFERS, NOT_COMPARABLE, NOT_MEASURED, Outcome, judge
+from gradrace.report.analysis.outline import outline
 from gradrace.runs.results import Cell, Results
 
+x = units.ratio
 CLAIMS = [claim for source in claims.SOURCES for claim in source.claims]
 
 
-def outcome(words: str, *cells: Cell, **rest: Any) -> Outcome:
-    (claim,) = (claim for claim in CLAIMS if words in claim.says)
-    return judge(claim.rule, Results(cells=list(cells), **rest))
+def outcome(which: str, *cells: Cell, **rest: Any) -> Outcome:
+    """`which` starts the engines that the claim needs, a colon, and the figure that it states."""
+    names = (f"{' '.join(dict.fromkeys(need.engine for need in c.rule.needs))}: {c.rule.stated}" for c in CLAIMS)
+    rule = next(claim.rule for claim, name in zip(CLAIMS, names, strict=True) if name.startswith(which))
+    return judge(rule, Results(cells=list(cells), **rest))
 
 
 def original(engine: str, run_s: float = 1.0, compile_s: float = 0.0, **fields: Any) -> Cell:
@@ -35,12 +42,12 @@ def test_the_articles_own_times_agree_on_a_slower_machine() -> None:
     ]
     for name, seconds in (("numpy-dynamic", 13.4), ("numpy-hand", 8.2), ("torch", 76.8)):
         cells.append(tensor(name, seconds, scenario="trace-matmul", size=450))
-    outcomes = {claim: judge(claim.rule, Results(cells=cells)) for claim in CLAIMS if hasattr(claim.rule, "claimed")}
-    decided = {claim: found for claim, found in outcomes.items() if found.verdict != NOT_MEASURED}
+    outcomes = [(claim, judge(claim.rule, Results(cells=cells))) for claim in CLAIMS if claim.rule.stated[0].isdigit()]
+    decided = [(claim, found) for claim, found in outcomes if found.verdict in (AGREES, DIFFERS)]
     assert len(decided) == 17
-    for claim, found in decided.items():
-        ratio = float(found.measured.strip("~\N{MULTIPLICATION SIGN}").replace(",", ""))
-        assert found.verdict == AGREES and ratio == pytest.approx(claim.rule.claimed, rel=0.02), claim.says
+    for claim, found in decided:
+        ours, theirs = (float(re.sub(r"[^\d.]", "", text)) for text in (found.measured, claim.rule.stated))
+        assert found.verdict == AGREES and ours == pytest.approx(theirs, rel=0.02), claim.says
 
 
 @pytest.mark.parametrize(("total", "verdict"), [(20, DIFFERS), (21, AGREES), (82, AGREES), (84, DIFFERS)])
@@ -48,21 +55,21 @@ def test_a_ratio_agrees_within_a_factor_of_two(total: float, verdict: str) -> No
     assert outcome("numba", original("c"), original("numba", total / 2, total / 2)).verdict == verdict
 
 
-@pytest.mark.parametrize(
-    ("total", "verdict", "why"),
-    [(0.8, DIFFERS, "the order is reversed"), (1.05, DIFFERS, "no gap here"), (1.15, AGREES, "")],
-)
-@pytest.mark.parametrize("words", ["vector of enums", "defeat inlining"])
-def test_a_stated_gap_must_show(words: str, total: float, verdict: str, why: str) -> None:
-    names = ("rust", "rust-graph") if "enums" in words else ("rust-dyn", "rust")
-    cells = [cell(name, time, scenario="random", size=10_000) for name, time in zip(names, (total, 1), strict=True)]
-    assert outcome(words, *cells) == (units.ratio(total), verdict, why)
+@pytest.mark.parametrize("names", [("rust", "rust-graph"), ("rust-dyn", "rust")])
+def test_a_stated_gap_must_show(names: tuple[str, str]) -> None:
+    def at(total: float) -> Outcome:
+        cells = [cell(name, time, scenario="random", size=10_000) for name, time in zip(names, (total, 1), strict=True)]
+        return outcome(" ".join(names) + ":", *cells)
+
+    reversal, tie, gap = map(at, (0.8, 1.05, 1.15))
+    assert [found[:2] for found in (reversal, tie, gap)] == [(x(0.8), DIFFERS), (x(1.05), DIFFERS), (x(1.15), AGREES)]
+    assert len({reversal.why, tie.why, gap.why}) == 3
 
 
 def test_totals_are_for_the_articles_passes_whatever_the_runs() -> None:
     numba = original("numba", 40, 1, evals=10, estimated=True)
     numba.total_s = 1.04
-    assert outcome("numba", original("c"), numba).measured == "~" + units.ratio(41)
+    assert outcome("numba", original("c"), numba).measured == f"~{x(41)}"
 
 
 @pytest.mark.parametrize(
@@ -71,14 +78,15 @@ def test_totals_are_for_the_articles_passes_whatever_the_runs() -> None:
 )
 def test_a_missing_cell_is_named(difference: dict[str, Any]) -> None:
     found = outcome("numba", original("c"), original("numba", 41, **difference))
-    assert found[1:] == (NOT_MEASURED, "the run lacks numba on original at 10,000")
+    assert found.verdict == NOT_MEASURED and says(found.why, "10,000")
+    assert named_in(found.why, "c", "numba", "original") == ["numba", "original"]
 
 
 @pytest.mark.parametrize("status", ["wrong", "timeout", "oom", "crashed", "skipped", "unsupported", "unavailable"])
 def test_a_failed_cell_decides_nothing(status: str) -> None:
     found = outcome("numba", original("c"), original("numba", 41, status=status, reason="the cause"))
     assert found.verdict == (NOT_MEASURED if status == "unavailable" else NOT_COMPARABLE)
-    assert found.measured == units.MISSING and f"{status} (the cause)" in found.why
+    assert found.measured == units.MISSING and status in found.why and "the cause" in found.why
 
 
 @pytest.mark.parametrize("time", [0, 5e-324, 1e308])
@@ -96,8 +104,8 @@ def test_an_impossible_time_decides_nothing(time: float) -> None:
     ],
 )
 def test_claims_of_how_a_cell_ends(status: str, crash: str, underflow: str) -> None:
-    assert outcome("crashes", original("torch-compile", size=1000, status=status)).verdict == crash
-    assert outcome("underflows", original("c", status=status)).verdict == underflow
+    assert outcome("torch-compile: crashed", original("torch-compile", size=1000, status=status)).verdict == crash
+    assert outcome("c: unverified", original("c", status=status)).verdict == underflow
 
 
 @pytest.mark.parametrize(
@@ -114,32 +122,34 @@ def test_dearer_ops_are_not_taken_for_dearer_dispatch(shuffled: tuple[int, ...],
         for order, costs in (("", shuffled), ("-runs", (10, 20, 30)))
         for kinds, ns in zip((2, 8, 24), costs, strict=True)
     ]
-    assert outcome("op (10,000 ops)", *cells)[:2] == (shown, verdict)
+    assert outcome("rust: grows", *cells)[:2] == (shown, verdict)
 
 
 def test_the_epoch_and_its_scaling() -> None:
     fast, slow = ([trained(epoch_s=0.03), trained(epoch_s=time, threads=2)] for time in (0.019, 0.021))
-    for words in ("under 20 ms", "scale linearly"):
-        assert (outcome(words, *fast).verdict, outcome(words, *slow).verdict) == (AGREES, DIFFERS)
-    assert outcome("under 20 ms", *fast, scenarios={"bpr-training": {"own_data": True}}).verdict == NOT_COMPARABLE
-    assert outcome("scale linearly", *slow, machine={"cores": 1}).verdict == NOT_COMPARABLE
+    limit, scaling = "rust-hogwild: under", f"rust-hogwild: {x(2)}"
+    for which in (limit, scaling):
+        assert (outcome(which, *fast).verdict, outcome(which, *slow).verdict) == (AGREES, DIFFERS)
+    assert outcome(limit, *fast, scenarios={"bpr-training": {"own_data": True}}).verdict == NOT_COMPARABLE
+    assert outcome(scaling, *slow, machine={"cores": 1}).verdict == NOT_COMPARABLE
 
 
 def test_a_claim_that_is_not_comparable_still_shows_our_figure() -> None:
     where = {"scenario": "trace-matmul", "size": 450}
     cells = [tensor("numpy-dynamic", eval_s=3e-5, **where), tensor("numpy-hand", eval_s=1e-5, **where)]
-    assert outcome("4 to 5", *cells)[:2] == ("+20.0 µs", NOT_COMPARABLE)
-    assert outcome("never completed", original("c", 2), original("wasm", 3))[:2] == (units.ratio(1.5), NOT_COMPARABLE)
+    assert outcome("numpy-dynamic numpy-hand: 4", *cells)[:2] == ("+20.0 µs", NOT_COMPARABLE)
+    assert outcome("wasm c: no", original("c", 2), original("wasm", 3))[:2] == (x(1.5), NOT_COMPARABLE)
 
 
 def test_the_cells_that_the_claims_ask_for_are_enough() -> None:
     run = full_run()
     run.cells = [found for need in claims.needs() if (found := need.find(run.cells))]
     assert NOT_MEASURED not in [judge(claim.rule, run).verdict for claim in CLAIMS]
-    assert "Claims" in [finding.lead for finding in outline(run).findings]
+    counts = Counter(judge(claim.rule, run).verdict for claim in CLAIMS)
+    (tally,) = claims.section(run).findings
+    assert says(tally.text, len(CLAIMS), *counts.values())
 
 
 def test_a_run_that_decides_nothing_has_the_table_and_no_tally() -> None:
-    found = outline(Results(cells=[cell()]))
-    assert [section.slug for section in found.sections] == ["claims"]
-    assert "Claims" not in [finding.lead for finding in found.findings]
+    (section,) = outline(Results(cells=[cell()])).sections
+    assert sum(len(table.rows) for table in section.tables) == len(CLAIMS) and not section.findings

@@ -18,7 +18,12 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from gradrace import report
-from gradrace.report import figures, scaling, standings, text, units
+from gradrace.report import text, units
+from gradrace.report.analysis import about, rankings, standings
+from gradrace.report.analysis.outline import outline
+from gradrace.report.plots import figures, scaling
+from gradrace.report.render.html import page as html_page
+from gradrace.report.render.markdown import page as markdown_page
 from gradrace.runs.results import KINDS, MODES, STATUSES, Cell, Results
 
 AWKWARD = [
@@ -85,18 +90,21 @@ def labels(plot: Path) -> list[str | None]:
 
 
 def test_a_whole_run(tmp_path: Path) -> None:
-    html, markdown = pages(whole_run(), tmp_path)
+    results = whole_run()
+    results.cells = [cell for cell in results.cells if cell.scenario != "original"]
+    html, markdown = pages(results, tmp_path)
     files = {link: (tmp_path / link).read_bytes() for link in markdown.links if link[0] != "#"}
     assert {tmp_path / link for link in files} == set((tmp_path / "plots").iterdir()) - set(tmp_path.glob("*/rank*"))
     embedded = [base64.b64decode(link.removeprefix("data:image/svg+xml;base64,")) for link in html.links]
     assert set(embedded) == {path.read_bytes() for path in (tmp_path / "plots").glob("*-*.svg")}
     kinds = Counter(path.name.split("-")[0] for path in (tmp_path / "plots").glob("*-*.svg"))
-    assert kinds == {"total": 6, "ranking": 2, "winners": 2, "per": 2, "accuracy": 2, "memory": 2}
+    assert kinds == {"total": 4, "ranking": 2, "winners": 2, "per": 2, "accuracy": 2, "memory": 2}
     assert all(b"prefers-color-scheme:dark" in file for file in files.values())
+    said = outline(results)
+    parts = ["Example CPU", said.answer[0].text, about.BIAS, "used more than 4 GB", "8.00 GB", "1.2.3"]
     for page in (html, markdown):
-        parts = ["Example CPU", "rust-tuned wins", "Our bias", "Extrapolated total", "8.00 GB", "1.2.3", "The score is"]
-        places = [page.text.index(part) for part in parts]
-        assert places == sorted(places)
+        positions = [page.text.index(part) for part in [*parts, said.closing[-1].introduction[0]]]
+        assert positions == sorted(positions)
 
 
 def test_every_section_is_in_the_contents_and_one_size_has_no_plot(tmp_path: Path) -> None:
@@ -105,18 +113,18 @@ def test_every_section_is_in_the_contents_and_one_size_has_no_plot(tmp_path: Pat
     html, markdown = pages(results, tmp_path)
     assert not list(tmp_path.glob("plots/total-*")) and len(html.ids) == len(set(html.ids))
     headings = re.findall(r"^## ([\w-]+)$", (tmp_path / "report.md").read_text("utf-8"), re.MULTILINE)
-    assert {"Overview", "Margins", "Break-even", "Churn", "Training", "Failures", "Conformance"} <= set(headings)
-    assert {link[1:] for link in markdown.links if link[0] == "#"} <= set(map(str.lower, headings)) & set(html.ids)
+    anchors, sections = {link[1:] for link in markdown.links if link[0] == "#"}, outline(results).sections
+    assert len(sections) == 8 and {section.title.lower() for section in sections} <= anchors
+    assert anchors <= set(map(str.lower, headings)) & set(html.ids)
     for page in (html, markdown):
-        for part in ("Rogozhnikov", "Luo", "Kula", "+31% grows", "0.915", "gradient [nan], not [0.0]"):
+        for part in ("Rogozhnikov", "Luo", "Kula", "+31%", "0.915", "gradient [nan], not [0.0]"):
             assert part in page.text
 
 
 def test_tensors_streams_and_training_are_shown_everywhere(tmp_path: Path) -> None:
     cells = [cell("a", 4), tensor("torch", 1), stream("a", 12.3, 0.07), trained(epoch_s=0.0456, auc=0.876)]
     for output in everywhere(Results(cells=cells), tmp_path):
-        assert re.search(r"As tensors.*torch\s*1.00 s\s*0.25", output, re.DOTALL)
-        assert f"Tensors win: torch as tensors is {units.ratio(4)} as fast as the fastest engine, a." in output
+        assert re.search(r"torch\s*1.00 s\s*0.25", output) and units.ratio(4) in output
         assert re.search(r"12.3\s*40.7 ms.*\+7.0%", output, re.DOTALL)
         assert re.search(r"rust-hogwild\s*1\s*45.6 ms\W*0.876", output)
     assert max(map(len, printed(Results(cells=cells)).splitlines())) <= 80
@@ -130,24 +138,27 @@ def test_the_terminal_gives_a_cell_one_line_of_80_columns() -> None:
     assert sorted(rows) == sorted(cell.engine for cell in results.cells if cell.total_s)
 
 
-def test_the_terminal_gives_the_verdict_once_and_last() -> None:
-    output = printed(whole_run())
-    assert output.count("Loop mode (") == 1 and output.index("Loop mode (") > output.rindex("Eval is the time")
+def test_the_terminal_gives_the_summary_once_and_last() -> None:
+    said, lines = outline(whole_run()), printed(whole_run(), 2000).splitlines()
+    summary = [f"{finding.lead}: {finding.text}" for finding in said.answer + said.further]
+    assert lines[-len(summary) :] == summary and lines.count(summary[0]) == 1
 
 
 def test_the_terminal_gives_only_the_summary_of_a_huge_run() -> None:
     output = printed(crowded_run(6))
-    assert "rust-tuned wins" in output and "2,400 cells are in the pages" in output and len(output.splitlines()) < 60
+    assert "rust-tuned" in output and "2,400" in output and len(output.splitlines()) < 60
 
 
 def test_an_ascii_terminal() -> None:
     assert "90.0 us" in printed(named("日本語"), encoding="ascii")
 
 
-@pytest.mark.parametrize("status", [status for status in STATUSES if status not in ("ok", "unverified")])
-def test_a_failure_shows_its_reason_and_no_time(status: str, tmp_path: Path) -> None:
-    for output in everywhere(Results(cells=[cell("a", 7.77, status=status, reason="the cause")]), tmp_path):
-        assert status in output and "the cause" in output and "7.77" not in output
+def test_a_failure_shows_its_reason_and_no_time(tmp_path: Path) -> None:
+    statuses = [status for status in STATUSES if status not in ("ok", "unverified")]
+    cells = [cell(f"e{i}", 7.77, status=status, reason=f"cause {i}") for i, status in enumerate(statuses)]
+    for output in everywhere(Results(cells=cells), tmp_path):
+        assert "7.77" not in output
+        assert all(re.search(rf"{one.status}\s*{one.engine}[^:]*?:?\s*{one.reason}", output) for one in cells)
     assert not (tmp_path / "plots").exists()
 
 
@@ -158,10 +169,10 @@ def test_doubtful_times_are_shown_and_marked(tmp_path: Path) -> None:
         timeout(200),
         skipped(400),
     ]
+    key = rankings.key(standings.races(Results(cells=cells)))
     for output in everywhere(Results(cells=cells), tmp_path):
-        assert "~7.77 s" in output and "~ marks an estimated" in output
-        assert re.search(r"\?\s+b\b[^?]*3\.33 s", output) and "? marks an unverified" in output
-        assert "Extrapolated total: about 148 s" in output
+        assert "~7.77 s" in output and re.search(r"\?\s*b\b[^?]*3\.33 s", output) and "148 s" in output
+        assert [line[0] for line in key] == ["~", "?"] and all(line in output for line in key)
 
 
 def test_a_plot_tells_kinds_of_time_apart() -> None:
@@ -219,25 +230,49 @@ def test_the_same_results_give_the_same_bytes_whatever_the_matplotlibrc(tmp_path
     assert (tmp_path / "first/report.html").read_bytes() == (tmp_path / "second/report.html").read_bytes()
 
 
+def undrawn(name: str) -> tuple[Page, Page]:
+    """The pages without their plots, which take most of the time."""
+    results = named(name)
+    said = outline(results)
+    return Page(html_page(results, said, [])), Page(MARKDOWN.render(markdown_page(said, [])))
+
+
 @pytest.fixture(scope="module")
-def ordinary(tmp_path_factory: pytest.TempPathFactory) -> tuple[Page, Page]:
-    return pages(named("name"), tmp_path_factory.mktemp("ordinary"))
+def ordinary() -> tuple[Page, Page]:
+    return undrawn("NAME")
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", AWKWARD, ids=ascii)
-def test_names_stay_text(name: str, ordinary: tuple[Page, Page], tmp_path: Path) -> None:
-    shown = text.plain(name)
-    for page, usual in zip(pages(named(name), tmp_path), ordinary, strict=True):
+def test_names_stay_text(name: str, ordinary: tuple[Page, Page]) -> None:
+    def kept(output: str, usual: str) -> bool:
+        """A heading gives it a capital, and an empty reason or version is not quoted."""
+        return output.lower().count(text.plain(name).lower()) >= (usual.count("NAME") if name else 10) >= 10
+
+    for page, usual in zip(undrawn(name), ordinary, strict=True):
         assert page.tags == usual.tags
-        assert f"{shown} wins" in page.text and f"{shown}: {shown} mode ({shown}," in page.text
+        assert kept(page.text, usual.text)
     output = printed(named(name), 400)
-    assert f"{shown} wins" in output and f"wrong {shown} at 200" in output and f"1 {shown} " in output
+    assert kept(output, printed(named("NAME"), 400))
     assert output.replace("\n", "").isprintable()
-    assert all(re.fullmatch(r"[a-z0-9-]+\.svg", plot.name) for plot in (tmp_path / "plots").iterdir())
-    (plot,) = tmp_path.glob("plots/total-*")
-    assert any(label and label.startswith(shown[:8]) for label in labels(plot)[-4:])
-    assert shown in labels(plot)
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_stay_text_in_every_plot(tmp_path: Path) -> None:
+    where = dict.fromkeys(["scenario", "mode", "dtype"], "".join(AWKWARD[7:12]))
+    figures = {"error": 1e-15, "peak_rss_bytes": 10**8}
+    cells = [
+        cell(name, 1 + i, size=size, threads=threads, **figures, **where)
+        for i, name in enumerate(AWKWARD)
+        for size, threads in ((10, 1), (20, 1), (10, 2))
+    ]
+    report.write(Results(cells=cells), tmp_path)
+    plots = list((tmp_path / "plots").iterdir())
+    assert len(plots) == 8 and all(re.fullmatch(r"[a-z0-9-]+\.svg", plot.name) for plot in plots)
+    for plot in plots:
+        shown = [label or "" for label in labels(plot)]
+        names = AWKWARD[:1] if plot.name.startswith("winners") else AWKWARD
+        assert [name for name in names if not any(label.startswith(text.plain(name)[:6]) for label in shown)] == []
 
 
 def test_github_finds_no_link_or_maths_in_a_reason() -> None:
@@ -291,6 +326,6 @@ def test_any_results_render(cells: list[Cell], machine: dict, flags: dict, scena
     results = Results(cells=cells, machine=machine, settings=flags, scenarios={"s": scenario}, conformance=trials)
     with tempfile.TemporaryDirectory() as folder:
         for page in pages(results, Path(folder)):
-            assert "Method" in page.text and page.tags.count("script") == (2 if "html" in page.tags else 0)
+            assert about.BIAS in page.text and page.tags.count("script") == (2 if "html" in page.tags else 0)
         assert all(labels(plot) for plot in Path(folder).glob("plots/*"))
     assert printed(results).replace("\n", "").isprintable()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from fake_results import cell, tensor, timeout
+from reading import named_in, says
 
 from gradrace import report
 from gradrace.report import readme, units
@@ -37,12 +38,11 @@ def test_the_headline() -> None:
         f"| torch | \\~300 s | {x(300)} | {none} | {none} |",
         f"| a\\|b | timeout | {none} | {none} | {none} |",
     ]
-    assert f"\\~{x(4)} as fast as c in loop mode and \\~{x(10)} in batch mode" in text and "2 ranked scenarios" in text
-    assert "Example CPU" in text and "beats every engine on mlp" in text
-
-
-def test_only_cheap_estimates_in_the_table_are_needless() -> None:
-    assert [(cell.engine, cell.mode) for cell in readme.needlessly_estimated(run())] == [("c", "batch")]
+    caption, closing = text.replace("\\", "").split("\n\n")[2:]
+    assert "Example CPU" in caption and says(caption, "10,000", "10,000", "12%")
+    # At this size: over c in each mode and on how many scenarios, and then over the best library.
+    assert says(closing, "10,000", f"~{x(4)}", f"~{x(10)}", 2, f"~{x(300)}", 1)
+    assert named_in(closing, "random", "mlp") == ["mlp"]  # where tensor code wins
 
 
 def test_only_the_text_between_the_marks_changes(tmp_path: Path) -> None:
@@ -59,9 +59,9 @@ def test_only_the_text_between_the_marks_changes(tmp_path: Path) -> None:
 @pytest.mark.parametrize(
     ("text", "results", "complaint"),
     [
-        ("no marks\n", run(), "needs one line"),
-        (f"{readme.END}\n{readme.START}\n", run(), "needs one line"),
-        (f"{readme.START}\n{readme.END}\n", Results(cells=[cell()]), "no ranking of random"),
+        ("no marks\n", run(), readme.START),
+        (f"{readme.END}\n{readme.START}\n", run(), readme.START),
+        (f"{readme.START}\n{readme.END}\n", Results(cells=[cell()]), "random"),
     ],
 )
 def test_bad_input_changes_nothing(

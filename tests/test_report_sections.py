@@ -4,22 +4,27 @@ from typing import Any
 
 import pytest
 from fake_results import cell, skipped, stream, tensor, timeout, trained, trial
+from reading import named_in, says, texts
 
-from gradrace.report import churn, conformance, figures, overview, standings, tables, training, units
-from gradrace.report.outline import outline
-from gradrace.report.sections import Section, Table
+from gradrace.report import units
+from gradrace.report.analysis import churn, conformance, failures, overview, rankings, standings, summary, training
+from gradrace.report.analysis.sections import Finding, Section
+from gradrace.report.plots import figures
+from gradrace.report.render import markdown
 from gradrace.runs.results import Cell, Results
 
 NONE = units.MISSING
 x = units.ratio
 
 
-def texts(table: Table) -> list[list[str]]:
-    return [[f"{field.text} {field.note}".strip() for field in row] for row in table.rows]
+def tensors(*cells: Cell) -> list[Finding]:
+    return list(summary.tensors(standings.races(Results(cells=list(cells)))))
 
 
-def summary(*cells: Cell, **rest: Any) -> str:
-    return "\n".join(f"{found.lead}: {found.text}" for found in outline(Results(cells=list(cells), **rest)).findings)
+def finding(section: Section | None) -> str:
+    assert section
+    (only,) = section.findings
+    return only.text
 
 
 def means(*cells: Cell, **rest: Any) -> Section | None:
@@ -37,18 +42,25 @@ def test_a_tensor_reference_changes_no_ranking_or_summary_of_engines() -> None:
     ]
     assert means(*cells) == means(*engines) is not None
     assert figures.looks(cells) == figures.looks(engines)
-    assert summary(*cells).splitlines()[0] == summary(*engines).splitlines()[0]
+    assert list(summary.winners([race])) == list(summary.winners([plain]))
 
 
 def test_the_summary_says_where_tensors_win() -> None:
     cells = [cell("a", 4, scenario=name, size=size) for name in ("mlp", "gmm") for size in (10, 20)]
     losses = [tensor(total=5, scenario="gmm", size=10), tensor(total=4, scenario="gmm", size=20)]
     wins = [tensor(total=2, scenario="mlp", size=10), tensor(total=1, scenario="mlp", size=20)]
-    text = summary(*cells, *losses, *wins)
-    assert "tensors win 2 of 4" in text and f"mlp (up to {x(4)})" in text and "gmm" not in text
-    assert "never beaten by tensor code, in 2 comparisons" in summary(*cells, *losses)
-    _, gmm = standings.races(Results(cells=cells + losses))
-    assert tables.tensor_verdict(gmm, 10) == f"Tensors do not win: a is {x(1.25)} as fast as torch as tensors."
+    (some,), (none,) = tensors(*cells, *losses, *wins), tensors(*cells, *losses)
+    assert says(some.text, 2, 4, x(4)) and named_in(some.text, "mlp", "gmm") == ["mlp"]
+    assert says(none.text, 2) and not named_in(none.text, "mlp", "gmm")
+
+
+@pytest.mark.parametrize(
+    ("total", "order", "margin"), [(1, "torch ant", [x(4)]), (5, "ant torch", [x(1.25)]), (4.2, "torch ant", [])]
+)
+def test_a_ranking_names_the_faster_of_tensors_and_engines_first(total: float, order: str, margin: list[str]) -> None:
+    (race,) = standings.races(Results(cells=[cell("ant", 4), tensor(total=total)]))
+    (remark,) = rankings.tables(race, 100)[1].remarks
+    assert sorted(["ant", "torch"], key=remark.index) == order.split() and says(remark, *margin)
 
 
 @pytest.mark.parametrize(
@@ -56,17 +68,22 @@ def test_the_summary_says_where_tensors_win() -> None:
     [{"size": 7}, {"mode": "batch"}, {"dtype": "float32"}, {"threads": 2}, {"evals": 5}, {"status": "unverified"}],
 )
 def test_tensors_win_only_with_the_same_work_and_a_proven_gradient(difference: dict[str, Any]) -> None:
-    assert "Tensor code" not in summary(cell("a", 4), tensor(**difference))
-    assert "Tensor code" not in summary(cell("a", 4, **difference), tensor())
+    assert not tensors(cell("a", 4), tensor(**difference))
+    assert not tensors(cell("a", 4, **difference), tensor())
 
 
 def test_a_failed_reference_is_not_taken_for_the_engine_of_its_name() -> None:
     cells = [cell("a"), timeout(200), tensor("a", status="wrong"), skipped(400, kind="tensor")]
-    (race,) = standings.races(Results(cells=cells))
-    assert [(note.engines, note.extrapolation) for note in tables.notes(race) if note.status != "timeout"] == [
-        ("a as tensors", "")
-    ] * 2
-    assert "Wrong answers: a as tensors in 1 cell" in summary(*cells)
+    results = Results(cells=cells)
+    section = failures.section(results, standings.races(results))
+    reference = standings.label(cells[2])
+    assert section and reference != "a"
+    assert [(who.text, why.note) for _, who, _, why in section.tables[0].rows] == [
+        (reference, ""),
+        ("a", ""),
+        (reference, ""),
+    ]
+    assert [reference in fault.text for fault in summary.faults(results)] == [True]
 
 
 def test_the_overview_takes_geometric_means_where_both_sides_passed() -> None:
@@ -75,20 +92,24 @@ def test_the_overview_takes_geometric_means_where_both_sides_passed() -> None:
     cells = [cell(name, total, scenario=where) for where, own in totals.items() for name, total in own.items()]
     cells.append(cell("casadi", 0.1, scenario="t", status="unverified"))
     section = means(*cells, scenarios={"aside": {"ranked": False}})
-    assert section and texts(section.tables[0]) == [
-        ["rust", "2 of 2", f"{x(4)} (2)", f"{x(6)} (2)"],
-        ["c", "0 of 2", f"{x(1)} (2)", f"{x(1.5)} (2)"],
-        ["casadi", "0 of 1", f"{x(2 / 3)} (1)", f"{x(1)} (1)"],
-        ["torch", "0 of 2", f"{x(0.3849)} (2)", f"{x(0.577)} (2)"],
+    assert section
+    rows = section.tables[0].rows
+    assert [(name.text, c.text, library.text) for name, _, c, library in rows] == [
+        ("rust", x(4), x(6)),
+        ("c", x(1), x(1.5)),
+        ("casadi", x(2 / 3), x(1)),
+        ("torch", x(0.3849), x(0.577)),
     ]
+    for (_, won, c, library), wins, starts in zip(rows, (2, 0, 0, 0), (2, 2, 1, 2), strict=True):
+        assert says(won.text, wins, starts) and says(c.note, starts) and says(library.note, starts)
     assert means(*cells[:4]) is None  # it would repeat the only ranking
 
 
 def test_any_engine_that_is_not_ours_is_an_outside_library() -> None:
     totals = {"rust-new": 1, "c": 2, "numba": 3, "c-codegen": 4, "cool-grad": 6, "torch": 9}
     section = means(*(cell(name, total, size=size) for name, total in totals.items() for size in (10, 20)))
-    assert section and texts(section.tables[0])[0] == ["rust-new", "2 of 2", f"{x(2)} (2)", f"{x(6)} (2)"]
-    assert "This run has cool-grad and torch." in section.introduction[-1]
+    assert section and texts(section.tables[0])[0][2:] == [x(2), x(6)]
+    assert named_in(section.introduction[-1], *totals) == ["cool-grad", "torch"]
 
 
 def test_churn() -> None:
@@ -101,12 +122,17 @@ def test_churn() -> None:
     section = churn.section(Results(cells=cells))
     assert section and not standings.races(Results(cells=cells))
     steady, leaky, slow = texts(section.tables[0])
-    assert steady[:5] == ["steady", "20.0", "25.0 ms (50%)", "10.0 ms (20%)", "15.0 ms (30%)"]
-    assert (steady[-1], leaky[-1], slow[-1], slow[1]) == ("+4.9%", "+5.0% grows", NONE, "~0.50")
-    assert "No figures for liar: wrong, off" in section.tables[0].remarks
-    assert "steady gets through 20.0" in summary(*cells) and "grows in leaky (+5.0%)." in summary(*cells)
-    assert "Memory is steady in the 1 engine" in summary(*cells[1:])
-    assert "No stream was long enough" in summary(cells[2])
+    assert steady[:5] == ["steady", "20.0", "25.0 ms", "10.0 ms", "15.0 ms"]
+    assert [field.note for field in section.tables[0].rows[0][2:5]] == ["(50%)", "(20%)", "(30%)"]
+    assert (steady[-1], leaky[-1], slow[-1], slow[1]) == ("+4.9%", "+5.0%", NONE, "~0.50")
+    assert [row[-1].tone for row in section.tables[0].rows] == ["", "bad", ""]
+    assert named_in(section.tables[0].remarks[-1], "slow", "liar", "wrong") == ["liar", "wrong"]
+    assert says(finding(section), "20.0", "+5.0%") and named_in(finding(section), "steady", "leaky", "slow") == [
+        "steady",
+        "leaky",
+    ]
+    assert says(finding(churn.section(Results(cells=cells[1:]))), "20.0", 1)  # in how many memory is steady
+    assert says(finding(churn.section(Results(cells=cells[2:]))), "~0.50")  # too short to tell
 
 
 def test_training() -> None:
@@ -117,10 +143,11 @@ def test_training() -> None:
         ["rust-hogwild", "2", "20.0 ms", x(1.5), "0.870", "-0.030"],
         ["torch", "1", "500 ms", NONE, "0.900", NONE],
     ]
-    assert "user's own" in section.tables[0].remarks[0]
-    assert f"{x(1.5)} as fast as on one. Its held-out AUC is 0.870, and torch's is 0.900" in summary(*cells)
-    lone = summary(cells[1], trained("torch", status="crashed"))
-    assert "as on one" not in lone and "torch's" not in lone and "Crashed: torch as a trainer" in lone
+    generated = training.section(Results(cells=cells))
+    assert generated and generated.tables[0].remarks != section.tables[0].remarks
+    assert says(finding(section), "20.0 ms", 2, x(1.5), "0.870", "0.900")
+    lone = training.section(Results(cells=[cells[1], trained("torch", status="crashed")]))
+    assert lone and says(finding(lone), "20.0 ms", 2, "0.870") and "torch" in lone.tables[0].remarks[-1]
 
 
 TRIALS = [
@@ -136,14 +163,22 @@ def test_conformance() -> None:
     section = conformance.section(Results(conformance=TRIALS))
     assert section
     scores, marks, departures = section.tables
-    assert [row[:2] for row in texts(scores)] == [["c, rust", "3 of 3"], ["other", "1 of 2"], ["lib", "1 of 3"]]
-    assert scores.remarks == ["No cases from slow (float64 loop): timeout, too long"]
-    assert marks.heads == ["Case", "c", "rust", "other", "lib"]
+    engines = ("c", "rust", "other", "lib", "slow")
+    expected = [(["c", "rust"], 3, 3), (["other"], 1, 2), (["lib"], 1, 3)]
+    for (who, score, _), (names, followed, tried) in zip(texts(scores), expected, strict=True):
+        assert named_in(who, *engines) == names and says(score, followed, tried)
+    assert [named_in(remark, *engines, "timeout", "too long") for remark in scores.remarks] == [
+        ["slow", "timeout", "too long"]
+    ]
+    assert marks.heads[1:] == ["c", "rust", "other", "lib"]
     assert ["".join(row) for row in texts(marks)] == ["p✓✓✗✗", "q✓✓✓◐", f"r✓✓{NONE}✓"]
-    assert texts(departures) == [["p", "other, lib", "nan"], ["q", "in float32 loop: lib", "0"]]
-    assert "2 of 4 engines. Cases that depart: other in 1 and lib in 2. No cases from slow" in section.findings[0].text
-    merged = conformance.section(Results(conformance=TRIALS), merged=True)
-    assert merged and merged.tables[1].heads == ["Case", "c, rust", "other", "lib"]
+    assert [(case, named_in(who, *engines, "float32"), gave) for case, who, gave in texts(departures)] == [
+        ("p", ["other", "lib"], "nan"),
+        ("q", ["lib", "float32"], "0"),
+    ]
+    assert says(finding(section), 2, 4, 1, 2) and named_in(finding(section), *engines) == ["other", "lib", "slow"]
+    head, _, first, *_ = markdown.grid(marks).replace("*", "").splitlines()
+    assert head.endswith("| c, rust | other | lib |") and first == "| p | ✓ | ✗ | ✗ |"
 
 
 @pytest.mark.parametrize(
@@ -154,4 +189,4 @@ def test_conformance() -> None:
 def test_a_malformed_conformance_record_is_counted_and_left_out(bad: Any) -> None:
     usual, section = (conformance.section(Results(conformance=TRIALS + more)) for more in ([], [bad]))
     assert usual and section and section.tables[1:] == usual.tables[1:]
-    assert section.tables[0].remarks[-1] == "Left out as malformed: 1 of 7 records."
+    assert says(section.tables[0].remarks[-1], 1, 7)

@@ -1,13 +1,20 @@
 """What the report concludes from a run: rankings, extrapolations and the summary."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pytest
 from fake_results import cell, skipped, timeout
+from reading import named_in, says, texts
 
-from gradrace.report import standings, tables, units
-from gradrace.report.summary import summarise
+from gradrace.report import units
+from gradrace.report.analysis import failures, rankings, standings, summary
+from gradrace.report.analysis.outline import outline
+from gradrace.report.analysis.sections import Field, Finding
 from gradrace.runs.results import STATUSES, Cell, Results
+
+x = units.ratio
+NAMES = ("ant", "bee", "cow", "doe", "elk")
 
 
 def race(*cells: Cell) -> standings.Race:
@@ -15,9 +22,20 @@ def race(*cells: Cell) -> standings.Race:
     return only
 
 
-def summary(*cells: Cell, **rest: Any) -> str:
-    results = Results(cells=list(cells), **rest)
-    return "\n".join(f"{found.lead}: {found.text}" for found in summarise(results, standings.races(results)))
+def winners(*cells: Cell, **rest: Any) -> list[Finding]:
+    return list(summary.winners(standings.races(Results(cells=list(cells), **rest))))
+
+
+def lead(*cells: Cell) -> summary.Lead:
+    (found,) = standings.contests(standings.races(Results(cells=list(cells)))).values()
+    return summary.lead([ranking for ranking in found if len(ranking) > 1])
+
+
+def failed(*cells: Cell) -> Sequence[Sequence[Field]]:
+    """The rows of Failures."""
+    results = Results(cells=list(cells))
+    section = failures.section(results, standings.races(results))
+    return section.tables[0].rows if section else []
 
 
 def measured(size: int, compile_s: float, run_s: float = 0.0, **fields: Any) -> Cell:
@@ -37,17 +55,17 @@ def test_only_ok_cells_are_ranked_and_equal_totals_share_a_rank() -> None:
 
 
 def test_totals_within_noise_of_their_fastest_are_tied() -> None:
-    cells = [cell(name, total) for name, total in zip("abcde", (1, 1.11, 1.2, 1.3, 2), strict=True)]
+    cells = [cell(name, total) for name, total in zip(NAMES, (1, 1.11, 1.2, 1.3, 2), strict=True)]
     found = race(*cells)
-    assert [row.rank for row in tables.rows(found.rankings[100])] == ["=1", "=1", "=3", "=3", "5"]
-    assert "marks a tie" in tables.key([found])[0]
-    assert "a and b tie" in summary(*cells)
+    assert [row[0] for row in texts(rankings.tables(found, 100)[0])] == ["=1", "=1", "=3", "=3", "5"]
+    assert [line[0] for line in rankings.key([found])] == ["="]
+    assert lead(*cells) == (["ant", "bee"], 1) and named_in(winners(*cells)[0].text, *NAMES) == ["ant", "bee"]
 
 
 def test_a_ranking_that_the_winner_did_not_enter_is_no_defeat() -> None:
-    cells = [cell(name, total, size=size) for name, total in (("a", 1), ("b", 2)) for size in (10, 20)]
-    text = summary(*cells, cell("c", 1), cell("d", 2))
-    assert "first in 2 of 2" in text and "no ranked time in 1 other" in text and "loses" not in text
+    cells = [cell(name, total, size=size) for name, total in (("ant", 1), ("bee", 3)) for size in (10, 20)]
+    (found,) = winners(*cells, cell("cow", 1), cell("doe", 2))
+    assert named_in(found.text, *NAMES) == ["ant"] and says(found.text, x(3), 2, 2, 1)  # first in 2 of 2, absent from 1
 
 
 @pytest.mark.parametrize(
@@ -69,8 +87,8 @@ def test_different_work_is_never_in_one_ranking(difference: dict[str, Any]) -> N
 
 def test_a_row_has_every_figure() -> None:
     slow = cell("b", 5, estimated=True, spread=0.042, error=3.2e-15, peak_rss_bytes=123_456_789)
-    row = tables.rows(race(cell("a", 2), slow).rankings[100])[1]
-    assert row.figures == (
+    row = texts(rankings.tables(race(cell("a", 2), slow), 100)[0])[1]
+    assert row[:2] == ["2", "b"] and tuple(row[2:]) == (
         "~5.00 s",
         units.ratio(2.5),
         "500 ms",
@@ -97,14 +115,28 @@ def test_times_round_into_the_right_unit(value: float, text: str) -> None:
     assert units.seconds(value) == text
 
 
-def test_cells_with_one_story_share_a_note_and_faults_come_first() -> None:
-    cells = [cell(name, None, size=n, status="oom", reason="full") for name in "ab" for n in (1000, 100)]
-    notes = tables.notes(race(*cells, cell("c", None, status="crashed"), cell("d", None)))
-    assert [note[:4] for note in notes] == [
-        ("crashed", "c", "100", "no reason was recorded"),
-        ("ok", "d", "100", "no time was recorded"),
-        ("oom", "a, b", "100 and 1,000", "full"),
+def test_failures_with_one_story_share_a_row_and_faults_come_first() -> None:
+    where = [{"size": n, "scenario": name} for n in (1000, 100) for name in ("mlp", "gmm")]
+    cells = [cell(name, None, status="oom", reason="full", **each) for name in NAMES[:2] for each in where]
+    rows = failed(cell(), *cells, cell("cow", None, status="crashed", reason="boom"), cell("doe", None))
+    assert [(status.text, named_in(who.text, *NAMES)) for status, who, _, _ in rows] == [
+        ("crashed", ["cow"]),
+        ("ok", ["doe"]),  # it has no time
+        ("oom", ["ant", "bee"]),
     ]
+    _, _, graphs, why = rows[2]
+    assert says(graphs.text, 100, "1,000") and named_in(graphs.text, "mlp", "gmm") == ["mlp", "gmm"]
+    assert (rows[0][3].text, why.text) == ("boom", "full") and not failed(cell())
+
+
+@pytest.mark.parametrize("difference", [{"mode": "batch"}, {"threads": 2}, {"scenario": "t"}, {"engine": "b"}])
+def test_a_row_of_failures_names_no_cell_that_did_not_fail(difference: dict[str, Any]) -> None:
+    assert len(failed(timeout(10), timeout(20, **difference))) == 2
+
+
+def test_a_ranking_names_who_is_missing_from_it() -> None:
+    (remark,) = rankings.remarks(race(cell("ant"), timeout(100, engine="bee")))
+    assert named_in(remark, *NAMES, "timeout") == ["bee", "timeout"]
 
 
 @pytest.mark.parametrize(
@@ -122,16 +154,19 @@ def test_cells_with_one_story_share_a_note_and_faults_come_first() -> None:
     ],
 )
 def test_extrapolation(smaller: list[Cell], limit: float | None, expected: float) -> None:
-    found = race(*smaller, timeout(1000, limit), skipped(10_000))
+    cells = [*smaller, timeout(1000, limit), skipped(10_000)]
+    found = race(*cells)
     assert found.extrapolations["a"].total(10_000) == pytest.approx(expected)
-    assert tables.notes(found)[-1].extrapolation.startswith("Extrapolated total: about")
+    assert not found.extrapolations["a"].lower_bound and units.seconds(expected) in failed(*cells)[-1][3].note
     assert 10_000 not in found.rankings
 
 
 @pytest.mark.parametrize("smaller", [[], [measured(100, 50, status="wrong")], [cell("b", 50)]])
 def test_with_nothing_measured_the_extrapolation_is_a_lower_bound(smaller: list[Cell]) -> None:
-    found = race(*smaller, timeout(1000), skipped(10_000))
-    assert tables.notes(found)[-1].extrapolation == "Extrapolated total: at least 600 s"
+    cells = [*smaller, timeout(1000), skipped(10_000)]
+    bound, guess = (failed(*some)[-1][3].note for some in (cells, [measured(100, 0.1), *cells[-2:]]))
+    assert race(*cells).extrapolations["a"].lower_bound
+    assert says(bound, "600 s") and says(guess, "600 s") and bound != guess
 
 
 @pytest.mark.parametrize(
@@ -144,42 +179,57 @@ def test_with_nothing_measured_the_extrapolation_is_a_lower_bound(smaller: list[
     ],
 )
 def test_nothing_else_is_extrapolated(cells: list[Cell]) -> None:
-    assert not any(note.extrapolation for note in tables.notes(race(*cells)))
+    assert not any(reason.note for *_, reason in failed(*cells))
 
 
 def test_each_mode_has_its_own_winner() -> None:
-    loop, batch = summary(
-        cell("a", 2, mode="batch"), cell("b", 1, mode="batch"), cell("a", 1), cell("b", 4, estimated=True)
-    ).splitlines()
-    assert loop.startswith("Loop") and "a wins" in loop and "4.00" in loop and "estimated" in loop
-    assert batch.startswith("Batch") and "b wins" in batch and "estimated" not in batch
+    batch = [cell("ant", 2, mode="batch"), cell("bee", 1, mode="batch")]
+    found = winners(*batch, cell("ant", 1), cell("bee", 4))
+    assert [named_in(f"{one.lead.lower()} {one.text}", "loop", "batch", *NAMES) for one in found] == [
+        ["loop", "ant"],
+        ["batch", "bee"],
+    ]
+    assert says(found[0].text, x(4)) and says(found[1].text, x(2))
+    loop, same = winners(*batch, cell("ant", 1), cell("bee", 4, estimated=True))
+    assert loop != found[0] and same == found[1]  # an estimate is owned up to
 
 
 def test_the_winner_is_first_most_often_against_a_rival() -> None:
-    totals = {10: (1, 2), 20: (1, 8), 30: (2, 1)}
-    cells = [cell(name, t, size=n) for n, pair in totals.items() for name, t in zip("ab", pair, strict=True)]
-    text = summary(*cells, cell("b", size=40), cell("b", size=50))
-    assert f"a wins, {units.ratio(2)} as fast" in text and "2 of 3" in text  # the mean of 2, 8 and 1/2
-    assert f"It loses to b on s at 30 ops (by {units.ratio(2)})." in text
-    assert "a and b tie" in summary(*cells[2:])
+    totals = {10: (1, 4), 20: (1, 8), 30: (4, 1)}
+    cells = [cell(name, t, size=n) for n, pair in totals.items() for name, t in zip(NAMES, pair, strict=False)]
+    alone = [cell("bee", size=40), cell("bee", size=50)]
+    (found,) = winners(*cells, *alone)
+    assert lead(*cells, *alone) == (["ant"], 2) and found.text.index("ant") < found.text.index("bee")
+    assert says(found.text, x(2), 2, 3, 30, x(4))  # the mean of 4, 8 and 1/4; first in 2 of 3; and the defeat at 30
+    assert lead(*cells[2:]) == (["ant", "bee"], 1)
 
 
 def test_a_scenario_for_comparison_wins_nothing_but_its_faults_count() -> None:
-    aside = [cell("b", 1, scenario="t"), cell("a", 9, scenario="t"), cell("c", scenario="t", status="wrong")]
+    aside = [cell("bee", 1, scenario="t"), cell("ant", 9, scenario="t"), cell("cow", scenario="t", status="wrong")]
     scenarios = {"t": {"ranked": False}}
-    text = summary(*aside, cell("a", 1), cell("b", 2), cell("d", status="crashed"), scenarios=scenarios)
-    assert "a wins" in text and "loses" not in text
-    assert "Wrong answers: c in 1 cell" in text and "Crashed: d in 1 cell" in text
-    assert "No winner" in summary(*aside, scenarios=scenarios)
+    cells = [*aside, cell("ant", 1), cell("bee", 2), cell("doe", status="crashed")]
+    answer = outline(Results(cells=cells, scenarios=scenarios)).answer
+    assert named_in(answer[0].text, *NAMES) == ["ant"] and says(answer[0].text, x(2))
+    assert [(named_in(one.text, *NAMES), says(one.text, 1)) for one in answer if one.warning] == [
+        (["cow"], True),
+        (["doe"], True),
+    ]
+    (nobody,) = winners(*aside, scenarios=scenarios)
+    assert not named_in(nobody.text, *NAMES)
 
 
 def test_nobody_wins_without_a_contest() -> None:
-    assert "no cells" in summary()
-    assert "a took 2.00 s, with no rival" in summary(cell("a", 2))
-    assert "no winner" in summary(cell(status="unverified"), cell("b", status="oom"))
+    assert [finding.warning for finding in outline(Results()).answer] == [True]
+    assert says(winners(cell("ant", 2))[0].text, "2.00 s")  # its time, and no margin
+    (nobody,) = winners(cell("ant", status="unverified"), cell("bee", status="oom"))
+    assert says(nobody.text) and not named_in(nobody.text, *NAMES)
 
 
 @pytest.mark.parametrize("planned", [1, 0, None, True, "9", [9], 10**400])
-def test_only_a_run_with_cells_to_go_is_incomplete(planned: Any) -> None:
-    assert "Incomplete" not in summary(cell(), settings={"planned": planned})
-    assert summary(cell(), settings={"planned": 9}).startswith("Incomplete run: it has 1 of 9 planned cells")
+def test_a_run_with_no_cells_to_go_has_no_warning(planned: Any) -> None:
+    assert not list(summary.progress(Results(cells=[cell()], settings={"planned": planned})))
+
+
+def test_an_incomplete_run_says_so_first() -> None:
+    first = outline(Results(cells=[cell()], settings={"planned": 9})).answer[0]
+    assert first.warning and says(first.text, 1, 9)

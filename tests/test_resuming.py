@@ -18,7 +18,7 @@ from gradrace.race import folder as run_folder
 from gradrace.race.launch import Limits, launch
 from gradrace.race.protocol import Job
 from gradrace.race.runner import Race, identify
-from gradrace.report.command import reproduce
+from gradrace.report.analysis.command import reproduce
 from gradrace.runs import history, results
 
 OUT, HERE, LIMITS = Path("out"), Path(), Limits(120, 10**10)

@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from racing import COMMAND, QUICK, assert_refused, gradrace, refusal
 
 from gradrace.cli import bench, main
-from gradrace.report import history_file, seal
+from gradrace.report import seal
+from gradrace.report.plots import history_file
 from gradrace.runs import results
 from gradrace.runs.results import Results
 

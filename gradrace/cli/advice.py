@@ -11,7 +11,7 @@ from gradrace.runs.results import Cell, Results
 
 def lines(race: Race, record: Results) -> Iterator[str]:
     from gradrace.report import units
-    from gradrace.report.standings import Conditions, grouped
+    from gradrace.report.analysis.standings import Conditions, grouped
     from gradrace.report.text import plain
 
     for own in race.own.values():

@@ -20,7 +20,7 @@ from gradrace.race import kinds, machine_faults, resuming, suites
 from gradrace.race.options import Options
 from gradrace.race.resuming import Agenda
 from gradrace.race.runner import Race
-from gradrace.report import place
+from gradrace.report.render import saving
 from gradrace.runs import machine, results
 from gradrace.runs.privacy import file_names
 from gradrace.runs.results import FAULTS, Results
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
         record = _record(agenda, earlier, folder)
         run_folder.mark_pending(folder, agenda.requests)
         results.save(record, folder)
-        place.clear(folder)  # the report would show other results than the file's
+        saving.clear(folder)  # the report would show other results than the file's
         if not run_missing(races[-1], record, folder, owed=races[:-1]):
             return 130
         publish(record, folder)
@@ -92,9 +92,9 @@ def _inspect(folder: Path, args: argparse.Namespace) -> Results | None:
     resumed = args.resume and (folder / results.FILE_NAME).is_file()
     earlier = results.load(folder) if resumed else None
     run_folder.check(folder)
-    place.check(folder)
+    saving.check(folder)
     if not resumed and not args.overwrite:
-        run_folder.refuse_to_overwrite(folder, (results.FILE_NAME, *place.PAGES), "--resume or --overwrite")
+        run_folder.refuse_to_overwrite(folder, (results.FILE_NAME, *saving.PAGES), "--resume or --overwrite")
     return earlier
 
 

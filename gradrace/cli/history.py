@@ -33,8 +33,9 @@ def run(args: argparse.Namespace) -> int:
     if plot.resolve() == file.resolve():
         raise InputError(f"the plot would replace {file}: give --file a name that ends in .json")
 
-    from gradrace.report import history as picture  # matplotlib takes a second to load
-    from gradrace.report import history_file
+    from gradrace.report.analysis import trends
+    from gradrace.report.plots import history as picture  # matplotlib takes a second to load
+    from gradrace.report.plots import history_file
 
     if not plot.is_file() or plot.stat().st_size:  # an empty one is what `mktemp` makes
         refuse_foreign([plot], history_file.is_ours, "choose another --plot")
@@ -47,12 +48,12 @@ def run(args: argparse.Namespace) -> int:
     elif not (runs := history.load(file)):
         raise InputError(f"{file} has no runs: give a run's folder to add one")
 
-    lines = picture.lines(runs)
+    lines = trends.lines(runs)
     plot.parent.mkdir(parents=True, exist_ok=True)
     drawn = picture.render(runs, lines, plot.suffix[1:].lower())
     with replacing(plot.resolve()) as draft:
         draft.write(drawn)
-    for line in [*picture.latest(runs, lines), f"Plot: {plot}"]:
+    for line in [*trends.latest(runs, lines), f"Plot: {plot}"]:
         say(line)
     return 0
 

@@ -1,0 +1,78 @@
+"""What closes the report: the machine, the settings, the engines' versions and the method."""
+
+import json
+from typing import Any
+
+from gradrace.report import units
+from gradrace.report.analysis.sections import Field, Section, Table
+from gradrace.report.analysis.standings import NOISE, grouped, label
+from gradrace.report.text import plain
+from gradrace.runs.results import Results
+
+_METHOD = (
+    "The score is the total time: compiling, plus the stated number of evals, each a value and its gradient. "
+    "Compiling starts with cold caches, and includes whatever the first eval takes over a steady one, and any "
+    "stall that comes only once. Imports, one-off set-up and tracing are not counted.",
+    "Loop mode makes one Python call for each point. Batch mode has all the points up front. "
+    "A ranking never mixes graphs, modes, dtypes or thread counts, and its ratios are to its best total.",
+    "A tensor reference is the scenario's model rewritten by hand on whole arrays. It is timed and checked as an "
+    "engine is, and its ratio is to the best engine's total, but it is not ranked: it never sees the graph.",
+    "Each cell runs in a process of its own, under limits on time and memory. "
+    "The time per eval is the mean over all calls, pauses included, or their median in a results file whose samples "
+    "have no points. The spread is the samples' interquartile range over their median. "
+    "Memory is the peak resident size, libraries included.",
+    f"One cell's time varies by about {NOISE:.0%} from one process to the next, so engines within that of the "
+    "fastest among them share its rank. A total is estimated if it is scaled up from fewer evals. Totals for another "
+    "number of evals, as in the map of winners, follow from the compile time and the time per eval.",
+    "Values and gradients are checked against a reference computed to 30 digits. "
+    "The error is the gradient's, relative to the reference in the max norm. Only cells that pass are "
+    "ranked. Where the reference gradient underflows the dtype, the cell is unverified.",
+    "Where compiling timed out, larger sizes are skipped and their totals extrapolated. Compiling and "
+    "running each follow a power law, between linear and cubic, through the engine's largest measured sizes. "
+    "The law for compiling is raised if need be to reach the time limit at the size that timed out. With "
+    "nothing measured, the figure is a lower bound that assumes linear growth from that limit.",
+)
+BIAS = (
+    "We wrote rust-tuned, its yardstick c and the adapters of its rivals, and we chose the workloads. They are "
+    "scalar graphs, which tensor libraries are not built for. Race your own function before you choose."
+)
+
+
+def machine(results: Results) -> str:
+    """The processor, for a sentence."""
+    cpu = results.machine.get("cpu")
+    return plain(cpu, 120) if isinstance(cpu, str) and cpu.strip() else "an unrecorded processor"
+
+
+def sections(results: Results) -> list[Section]:
+    recorded = {"Machine": _pairs(results.machine), "Settings": _pairs(results.settings)}
+    facts = recorded | {"Engine versions": _versions(results)}
+    tables = [
+        Table(title, ("Name", "Value"), [list(map(Field, pair)) for pair in pairs], "prose")
+        for title, pairs in facts.items()
+        if pairs
+    ]
+    return [Section("Setup", (), tables)] * bool(tables) + [Section("Method", _METHOD, ())]
+
+
+def _pairs(record: dict[str, Any]) -> list[tuple[str, str]]:
+    return [_pair(name, value) for name, value in record.items() if value is not None]
+
+
+def _pair(name: str, value: Any) -> tuple[str, str]:
+    if name.endswith("_bytes") and type(value) in (int, float) and 0 <= value < 1e18:
+        return plain(name.removesuffix("_bytes")), units.memory(value)
+    if isinstance(value, list) and value and all(type(item) in (str, int) for item in value):
+        value = ", ".join(map(str, value))
+    try:
+        return plain(name), plain(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    except RecursionError:
+        return plain(name), "too deeply nested to show"
+
+
+def _versions(results: Results) -> list[tuple[str, str]]:
+    pairs = []
+    for engine, cells in sorted(grouped(results.cells, label).items()):
+        versions = dict.fromkeys(plain(cell.engine_version) for cell in cells if cell.engine_version)
+        pairs.append((engine, "; ".join(versions) or "not recorded"))
+    return pairs

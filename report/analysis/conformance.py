@@ -1,0 +1,129 @@
+"""The conformance table: each edge case on each engine, and what an engine gave where it departs from the rule."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from gradrace.report import units
+from gradrace.report.analysis.sections import Field, Finding, Section, Table, merged
+from gradrace.report.analysis.standings import grouped
+from gradrace.report.text import counted, plain, series
+from gradrace.runs.results import Results
+
+_FOLLOWS = Field("\N{CHECK MARK}", tone="quiet")
+_DEPARTS = Field("\N{BALLOT X}", tone="bad")
+_VARIES = Field("\N{CIRCLE WITH LEFT HALF BLACK}", tone="bad")
+_UNTRIED = Field(units.MISSING, tone="quiet")
+
+_INTRODUCTION = (
+    "Each edge case has a literal value and gradient, which gradrace's own engines are to give. Adapters use their "
+    "library's idiomatic ops, so a departure there is that library's convention, and does not affect its rank.",
+)
+_KEY = (
+    f"{_FOLLOWS.text} follows the rule. {_DEPARTS.text} departs from it. "
+    f"{_VARIES.text} departs in some dtypes or modes only. {_UNTRIED.text} was not tried."
+)
+
+
+class Trial(NamedTuple):
+    """One engine's run through the cases, in one dtype and mode."""
+
+    engine: str
+    dtype: str
+    mode: str
+    status: str
+    reason: str
+    cases: dict[str, str | None]
+
+
+def section(results: Results) -> Section | None:
+    if not results.conformance:
+        return None
+    trials = [trial for trial in map(_read, results.conformance) if trial]
+    engines = grouped((trial for trial in trials if trial.cases), lambda trial: trial.engine)
+    engines = dict(sorted(engines.items(), key=lambda item: (len(_departed(item[1])), item[0])))
+    cases = list(dict.fromkeys(case for trial in trials for case in trial.cases))
+
+    remarks = list(_unfinished(trials))
+    if unread := len(results.conformance) - len(trials):
+        remarks.append(f"Left out as malformed: {unread:,} of {counted(len(results.conformance), 'record')}.")
+    found = [_scores(engines, remarks)]
+    if engines:
+        marks = [[Field(plain(case)), *(_mark(case, own) for own in engines.values())] for case in cases]
+        found.append(Table("By case", ["Case", *(plain(engine, 40) for engine in engines)], marks, "marks", [_KEY]))
+    if departures := [row for case in cases for row in _departures(case, engines)]:
+        found.append(Table("Departures", ("Case", "Engines", "What they gave"), departures, "prose"))
+    return Section("Conformance", _INTRODUCTION, found, list(_findings(engines, trials)))
+
+
+def _read(record: Any) -> Trial | None:
+    if not isinstance(record, dict):
+        return None
+    names = [record.get(name) for name in ("engine", "dtype", "mode", "status")]
+    reason, cases = record.get("reason"), record.get("cases", {})
+    if not isinstance(cases, dict) or not all(isinstance(text, str | None) for text in (reason, *cases.values())):
+        return None
+    if not all(isinstance(name, str) for name in names):
+        return None
+    return Trial._make([*names, reason or "no reason was recorded", cases])
+
+
+def _tried(trials: Sequence[Trial]) -> set[str]:
+    return {case for trial in trials for case in trial.cases}
+
+
+def _departed(trials: Sequence[Trial]) -> set[str]:
+    return {case for trial in trials for case, gave in trial.cases.items() if gave is not None}
+
+
+def _settings(trials: Sequence[Trial]) -> str:
+    """Such as "float64 loop and batch; float32 loop"."""
+    return "; ".join(
+        f"{plain(dtype)} {series(list(dict.fromkeys(plain(trial.mode) for trial in same)))}"
+        for dtype, same in grouped(trials, lambda trial: trial.dtype).items()
+    )
+
+
+def _unfinished(trials: Sequence[Trial]) -> Iterator[str]:
+    failed = grouped((trial for trial in trials if not trial.cases), lambda trial: (trial.status, trial.reason))
+    for (status, reason), same in failed.items():
+        by_engine = grouped(same, lambda trial: trial.engine)
+        names = [f"{plain(engine)} ({_settings(own)})" for engine, own in by_engine.items()]
+        yield f"No cases from {series(names)}: {plain(status)}, {plain(reason)}"
+
+
+def _scores(engines: dict[str, list[Trial]], remarks: Sequence[str]) -> Table:
+    scores = [
+        (plain(engine), f"{len(_tried(own) - _departed(own)):,} of {len(_tried(own)):,}", _settings(own))
+        for engine, own in engines.items()
+    ]
+    rows = [list(map(Field, row)) for row in merged(scores, 0)]
+    return Table("By engine", ("Engines", "Cases followed", "Tried in"), rows, "prose", remarks)
+
+
+def _mark(case: str, trials: Sequence[Trial]) -> Field:
+    follows = [trial.cases[case] is None for trial in trials if case in trial.cases]
+    return _UNTRIED if not follows else _FOLLOWS if all(follows) else _VARIES if any(follows) else _DEPARTS
+
+
+def _departures(case: str, engines: dict[str, list[Trial]]) -> Iterator[list[Field]]:
+    """A row for each different answer. An engine's dtypes and modes are named if it did not give it in all."""
+    trials = [trial for own in engines.values() for trial in own if trial.cases.get(case) is not None]
+    for gave, same in grouped(trials, lambda trial: trial.cases[case] or "").items():
+        by_engine = grouped(same, lambda trial: trial.engine)
+        where = [
+            (plain(name), f"in {_settings(own)}: " * (len(own) < len(engines[name]))) for name, own in by_engine.items()
+        ]
+        names = [settings + alike for alike, settings in merged(where, 0)]
+        yield [Field(plain(case)), Field(" / ".join(names)), Field(plain(gave))]
+
+
+def _findings(engines: dict[str, list[Trial]], trials: Sequence[Trial]) -> Iterator[Finding]:
+    if not engines:
+        return
+    departing = [f"{plain(name)} in {len(cases):,}" for name, own in engines.items() if (cases := _departed(own))]
+    text = f"every rule is followed by {len(engines) - len(departing):,} of {counted(len(engines), 'engine')}."
+    if departing:
+        text += f" Cases that depart: {series(departing)}."
+    if untried := [plain(name) for name in dict.fromkeys(trial.engine for trial in trials) if name not in engines]:
+        text += f" No cases from {series(untried)}."
+    yield Finding("Edge cases", text)

@@ -1,0 +1,1 @@
+"""Lays out the sections and the plots. Each medium escapes users' text in its own way."""
