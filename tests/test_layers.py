@@ -48,6 +48,11 @@ def test_a_layer_imports_only_what_it_may(folder, allowed):
     assert parts_imported(folder) <= allowed
 
 
+@pytest.mark.parametrize(("part", "later"), [("analysis", ("plots", "render")), ("plots", ("render",))])
+def test_the_report_computes_then_draws_then_renders(part, later):
+    assert not any(name.startswith(f"gradrace.report.{each}") for name in imported(f"report/{part}") for each in later)
+
+
 def test_the_tensor_references_borrow_only_public_names_of_two_engines():
     outside = {name for name in imported(TENSOR) if name.split(".")[1] not in ("scenarios", "errors")}
     assert outside <= {"gradrace.engines.numpy_dynamic", "gradrace.engines.jax_jit.Jitted"}

@@ -183,7 +183,17 @@ def test_conformance() -> None:
 
 @pytest.mark.parametrize(
     "bad",
-    [None, 3, "c", [], {}, trial("c", {"p": False}), trial("c", {}, reason=[]), trial("c", {}, dtype=None)]
+    [
+        None,
+        3,
+        "c",
+        [],
+        {},
+        {"\ud800": 1},
+        trial("c", {"p": False}),
+        trial("c", {}, reason=[]),
+        trial("c", {}, dtype=None),
+    ]
     + [{**trial("c", {}), name: [1]} for name in ("engine", "cases", "status")],
 )
 def test_a_malformed_conformance_record_is_counted_and_left_out(bad: Any) -> None:

@@ -1,7 +1,9 @@
 """The conformance table: each edge case on each engine, and what an engine gave where it departs from the rule."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
+
+import msgspec
 
 from gradrace.report import units
 from gradrace.report.analysis.sections import Field, Finding, Section, Table, merged
@@ -24,21 +26,24 @@ _KEY = (
 )
 
 
-class Trial(NamedTuple):
+class Trial(msgspec.Struct):
     """One engine's run through the cases, in one dtype and mode."""
 
     engine: str
     dtype: str
     mode: str
     status: str
-    reason: str
-    cases: dict[str, str | None]
+    reason: str | None = None
+    cases: dict[str, str | None] = {}
 
 
 def section(results: Results) -> Section | None:
     if not results.conformance:
         return None
-    trials = [trial for trial in map(_read, results.conformance) if trial]
+    trials = []
+    for record in results.conformance:
+        with suppress(msgspec.ValidationError, UnicodeError):  # the second is for a lone surrogate in a key
+            trials.append(msgspec.convert(record, Trial))
     engines = grouped((trial for trial in trials if trial.cases), lambda trial: trial.engine)
     engines = dict(sorted(engines.items(), key=lambda item: (len(_departed(item[1])), item[0])))
     cases = list(dict.fromkeys(case for trial in trials for case in trial.cases))
@@ -53,18 +58,6 @@ def section(results: Results) -> Section | None:
     if departures := [row for case in cases for row in _departures(case, engines)]:
         found.append(Table("Departures", ("Case", "Engines", "What they gave"), departures, "prose"))
     return Section("Conformance", _INTRODUCTION, found, list(_findings(engines, trials)))
-
-
-def _read(record: Any) -> Trial | None:
-    if not isinstance(record, dict):
-        return None
-    names = [record.get(name) for name in ("engine", "dtype", "mode", "status")]
-    reason, cases = record.get("reason"), record.get("cases", {})
-    if not isinstance(cases, dict) or not all(isinstance(text, str | None) for text in (reason, *cases.values())):
-        return None
-    if not all(isinstance(name, str) for name in names):
-        return None
-    return Trial._make([*names, reason or "no reason was recorded", cases])
 
 
 def _tried(trials: Sequence[Trial]) -> set[str]:
@@ -88,7 +81,7 @@ def _unfinished(trials: Sequence[Trial]) -> Iterator[str]:
     for (status, reason), same in failed.items():
         by_engine = grouped(same, lambda trial: trial.engine)
         names = [f"{plain(engine)} ({_settings(own)})" for engine, own in by_engine.items()]
-        yield f"No cases from {series(names)}: {plain(status)}, {plain(reason)}"
+        yield f"No cases from {series(names)}: {plain(status)}, {plain(reason or 'no reason was recorded')}"
 
 
 def _scores(engines: dict[str, list[Trial]], remarks: Sequence[str]) -> Table:

@@ -57,7 +57,7 @@ def render(runs: Sequence[Results], drawn: Sequence[trends.Line], file_type: str
             axes.set_xlim(-0.5, len(runs) - 0.5)
         if not engines:
             figure.text(0.5, 0.5, "No cell has run", ha="center")
-        figure.legend(handles=key, loc="outside lower center", ncols=2, frameon=False)
+        figure.legend(handles=key, loc="outside lower center", ncols=2, frameon=False, fontsize=9)
         if file_type == "svg":
             return figures.svg(figure).encode()
         metadata = {"Title": TITLE} | ({"CreationDate": None} if file_type == "pdf" else {})
