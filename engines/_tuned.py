@@ -14,6 +14,7 @@ import numpy as np
 import gradrace._rust as native
 from gradrace import Graph
 from gradrace.compiled.backend import Floats
+from gradrace.graph.transforms import decompose, jvp
 
 #: The most numbers in one table of seeds.
 MOST_SEEDS = 2**21
@@ -21,6 +22,14 @@ MOST_SEEDS = 2**21
 FEW_SEEDS = 32
 #: A graph with more operands takes about a second to compile, or longer.
 LARGE = 2**21
+#: The ops that the careful second run knows.
+_WITHOUT_KERNELS = native.OPS.keys() - native.KERNELS.keys()
+
+
+def program(graph: Graph, dtype: str, threads: int, isa: str, off: list[str], goal: str) -> native.Program:
+    fast = decompose(jvp(graph) if goal == "tangents" else graph, dtype, native.OPS)
+    original = decompose(graph if goal == "tangents" else fast, dtype, _WITHOUT_KERNELS)
+    return native.tuned(fast, None if original is fast else original, dtype, threads, isa, off, goal)
 
 
 def interruptibly(work: Callable[..., Any], *args: Any) -> Any:
@@ -41,7 +50,7 @@ class LargeProgram:
     """A `native.Program` whose compiles, which each kind of call does first, Ctrl-C can cut short."""
 
     def __init__(self, *args: Any) -> None:
-        self.program: native.Program = interruptibly(native.tuned, *args)
+        self.program: native.Program = interruptibly(program, *args)
         self.prepare = cache(partial(interruptibly, self.program.prepare))
         self.has_run = False
 
@@ -67,7 +76,7 @@ class Tuned:
     def __init__(self, graph: Graph, dtype: str, threads: int, isa: str, off: list[str]) -> None:
         self.n_outputs = len(graph.outputs)
         large = len(graph.operands) > LARGE
-        self._compile = partial(LargeProgram if large else native.tuned, graph, dtype, threads, isa, off)
+        self._compile = partial(LargeProgram if large else program, graph, dtype, threads, isa, off)
         self._programs: dict[str, Any] = {}
         plain = None if graph.n_data or graph.output_shape else self.goal("gradient")
         self.direct = None if large else plain
@@ -117,11 +126,12 @@ class Tuned:
             columns[again] = np.where(np.isinf(columns[again]), unscaled, columns[again])
         return np.ascontiguousarray(columns.T)
 
-    def _seeded(self, goal: str, x: Floats, data: Floats, places: np.ndarray, sizes: Floats) -> Floats:
-        """The slopes for each row of seeds that has its size in one of these places, and 0 in the rest."""
-        step, slopes = max(64, MOST_SEEDS // len(sizes) // 64 * 64), []
-        for some in (places[start : start + step] for start in range(0, len(places), step)):
+    def _seeded(self, goal: str, x: Floats, data: Floats, positions: np.ndarray, sizes: Floats) -> Floats:
+        """The derivatives for each row of seeds that has its size at one of these positions, and 0 at the rest."""
+        step, rows = max(64, MOST_SEEDS // len(sizes) // 64 * 64), []
+        for some in (positions[start : start + step] for start in range(0, len(positions), step)):
             seeds = np.zeros((len(some), len(sizes)), x.dtype)
             seeds[np.arange(len(some)), some] = sizes[some]
-            slopes.append(self.goal(goal).many(len(seeds), x, data, seeds)[1])
-        return slopes[0] if len(slopes) == 1 else np.vstack(slopes)
+            values, slopes = self.goal(goal).many(len(seeds), x, data, seeds)
+            rows.append(values if goal == "tangents" else slopes)
+        return rows[0] if len(rows) == 1 else np.vstack(rows)

@@ -10,7 +10,7 @@ import numpy as np
 
 import gradrace._rust as native
 from gradrace import Graph, Unsupported, trace
-from gradrace.engines._tuned import Tuned
+from gradrace.engines._tuned import Tuned, program
 
 
 def chosen_isa() -> str:
@@ -30,7 +30,7 @@ def setup() -> None:
 
 
 def compile(graph: Graph, *, dtype: str, threads: int) -> native.Program:
-    return native.tuned(graph, dtype, threads, *_settings(), "gradient")
+    return program(graph, dtype, threads, *_settings(), "gradient")
 
 
 def compile_backend(graph: Graph, *, dtype: str, threads: int) -> Tuned:

@@ -11,8 +11,7 @@ from gradrace.compiled import Compiled, compile
 from gradrace.errors import Unavailable, Unsupported
 from gradrace.function import ValueAndGrad, value_and_grad
 from gradrace.function.gradcheck import gradcheck
-from gradrace.graph import Graph
-from gradrace.graph.file import load
+from gradrace.graph import Graph, load
 from gradrace.graph.ops import OPS
 from gradrace.tracing.functions import (
     cos,

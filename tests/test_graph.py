@@ -15,6 +15,7 @@ import gradrace as gr
 from gradrace import _rust
 from gradrace.compiled import loader
 from gradrace.conformance import drawn
+from gradrace.graph.ops import ARITY, CORE_OPS, OPCODE
 
 GRAPH = gr.trace(lambda x: gr.dot(x, [2.0, gr.exp(x[0])]), 2)  # values: x0 x1 2.0 exp dot
 
@@ -63,24 +64,38 @@ def test_native_engines_refuse_a_graph_that_went_round_the_checks(engine):
         module.compile(SimpleNamespace(n_inputs=2), dtype="float64", threads=1)
 
 
-@given(seed=st.integers(0, 99), field=st.sampled_from(["opcodes", "offsets", "operands"]), data=st.data())
-def test_python_and_rust_agree_on_what_is_malformed(seed, field, data):
-    graph = drawn.draw(Random(seed), max_ops=20).graph
-    numbers = getattr(graph, field).tolist() or [0]
-    numbers[data.draw(st.integers(0, len(numbers) - 1))] = data.draw(st.integers(0, 40))
-
-    def accepted(build):
-        try:
-            return bool(build()) or True
-        except ValueError:
+def is_well_formed(graph, opcodes, offsets, operands):
+    """The rules of docs/graph-file.md, stated again."""
+    n_values = graph.n_inputs + len(graph.constants)
+    if len(offsets) != len(opcodes) + 1 or (offsets[0], offsets[-1]) != (0, len(operands)):
+        return False
+    for code, start, end in zip(opcodes, offsets, offsets[1:], strict=False):
+        op, n = gr.OPS[code] if code < len(gr.OPS) else None, end - start
+        if not op or n < 1 or n != (ARITY[op] or n) or (op.endswith("dot") and n % 2) or end > len(operands):
             return False
+        if max(operands[start:end]) >= n_values:
+            return False
+        n_values += n if op == "softmax" else 1
+    return graph.outputs[0] < n_values
 
-    in_python = accepted(lambda: dataclasses.replace(graph, **{field: numbers}))
-    assert accepted(lambda: _rust.plain(tampered(graph, {field: numbers}), "float64", 1)) == in_python
+
+@given(seed=st.integers(0, 99), field=st.sampled_from(["opcodes", "offsets", "operands"]), data=st.data())
+def test_just_the_malformed_graphs_are_refused(seed, field, data):
+    graph = drawn.draw(Random(seed), max_ops=20).graph
+    arrays = {name: getattr(graph, name).tolist() for name in ("opcodes", "offsets", "operands")}
+    numbers = arrays[field] = arrays[field] or [0]
+    numbers[data.draw(st.integers(0, len(numbers) - 1))] = data.draw(st.integers(0, 40))
+    if is_well_formed(graph, **arrays):
+        assert len(dataclasses.replace(graph, **arrays)) == len(graph)
+        return
+    with pytest.raises(ValueError, match="bad graph"):
+        dataclasses.replace(graph, **arrays)
+    with pytest.raises(ValueError, match="bad graph"):
+        _rust.plain(tampered(graph, arrays), "float64", 1)
 
 
 def test_rust_numbers_the_ops_as_python_does():
-    assert tuple(_rust.OPS) == gr.OPS
+    assert _rust.OPS.items() <= OPCODE.items() and _rust.OPS.keys() >= set(CORE_OPS)
 
 
 @pytest.mark.parametrize("graph", [GRAPH, pickle.loads(pickle.dumps(GRAPH)), copy.deepcopy(GRAPH)])

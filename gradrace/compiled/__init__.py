@@ -11,6 +11,7 @@ from gradrace.compiled import loader, lowering
 from gradrace.compiled.backend import Backend, Floats, Kernel
 from gradrace.graph import Graph
 from gradrace.graph.ops import DTYPES
+from gradrace.graph.transforms import decompose
 
 MAX_THREADS = 1024
 
@@ -179,7 +180,7 @@ def compile_with(engine: Any, graph: Graph, dtype: Any, threads: int) -> Compile
         if hasattr(engine, "compile_backend"):
             backend = engine.compile_backend(graph, dtype=dtype, threads=threads)
         else:
-            plain = lowering.plain(graph)
+            plain = lowering.plain(decompose(graph, dtype, getattr(engine, "EXTRA_OPS", ())))
             kernel = Kernel(engine.compile(plain, dtype=dtype, threads=threads), plain.n_inputs, dtype)
             backend = lowering.Lowered(kernel, graph.n_inputs, len(graph.outputs) if graph.output_shape else 0)
     except ImportError as error:

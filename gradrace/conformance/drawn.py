@@ -43,7 +43,7 @@ def draw(rng: Random, max_ops: int, ops: Sequence[str] = gr.OPS) -> Drawn:
         nodes = list(zip(inputs, x, strict=True))  # each traced value, with what it is at x
         for _ in range(rng.randint(1, max_ops)):
             op = rng.choice(ops)
-            count = ARITY[op] or rng.randint(1, 10) * (2 if op == "dot" else 1)
+            count = ARITY[op] or rng.randint(1, 10) * (2 if op.endswith("dot") else 1)
             operands = [nodes[-rng.randint(1, len(nodes))] for _ in range(count)]
             if count > 1 and rng.randint(0, 3) == 3:
                 constant = float(rng.randint(-3, 3)) if rng.randint(0, 1) else number()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from math import inf, isnan, nan
+from math import inf, isnan, nan, pi
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 import gradrace as gr
 from gradrace.conformance.packing import Pack
 from gradrace.graph.ops import ARITY
+from gradrace.tracing.array import apply
 
 ULP = 8
 
@@ -46,26 +47,25 @@ def _nested_logsumexp(x: Any) -> Any:
 
 
 _FORMULAS: dict[str, Callable[[Any], Any]] = {
-    **{f"{op}(x)": lambda x, op=op: getattr(gr, op)(x[0]) for op in gr.__all__ if ARITY.get(op) == 1},
+    **{f"{op}({'x, y' if n == 2 else 'x'})": lambda x, op=op: apply(op, *x) for op, n in ARITY.items()},
     **{f"x**{p}": lambda x, p=p: x[0] ** p for p in (0, 0.5, 1, 2, -3)},
     "x**y": lambda x: x[0] ** x[1],
     "1/x": lambda x: 1 / x[0],
-    "abs(x)": lambda x: abs(x[0]),
     "x*x": lambda x: x[0] * x[0],
     "x*y": lambda x: x[0] * x[1],
     "b = x + x; b + b": _doubled_twice,
     "(x > 1) * x": lambda x: (x[0] > 1) * x[0],
     "sqrt(x > 1)": lambda x: gr.sqrt(x[0] > 1),
-    "maximum(x, y)": lambda x: gr.maximum(x[0], x[1]),
-    "minimum(x, y)": lambda x: gr.minimum(x[0], x[1]),
     "where(x > 0, sqrt(x), 0)": lambda x: gr.where(x[0] > 0, gr.sqrt(x[0]), 0),
     "sqrt(where(x > 0, x, 0))": lambda x: gr.sqrt(gr.where(x[0] > 0, x[0], 0)),
     "sqrt(maximum(x, 0))": lambda x: gr.sqrt(gr.maximum(x[0], 0)),
+    "sqrt(floor(x))": lambda x: gr.sqrt(apply("floor", x[0])),
+    "stop_gradient(sqrt(x)) + x": lambda x: apply("stop_gradient", gr.sqrt(x[0])) + x[0],
+    "amax(sqrt(x), 1, 2)": lambda x: apply("amax", gr.sqrt(x[0]), 1, 2),
     "0 * sqrt(x)": lambda x: 0 * gr.sqrt(x[0]),
     "log(x); 2 * x": _with_unused_log,
     "softmax(x)[0]": lambda x: gr.softmax(x)[0],
     "where(x > 0, softmax(log(x), x)[0], x)": _guarded_softmax,
-    "logsumexp(x)": gr.logsumexp,
     "logsumexp(x[0], logsumexp(x[1:]))": _nested_logsumexp,
     "a constant": lambda x: 2.5,
     "x": lambda x: x[0],
@@ -147,6 +147,46 @@ _TABLE: list[tuple[str, tuple[float, ...], float, tuple[float, ...] | None]] = [
     # Degenerate graphs work.
     ("a constant", (1,), 2.5, (0,)),
     ("x", (3, 4), 3, (1, 0)),
+    # Neither of these passes a slope, whatever is before or after it. `floor` is exact.
+    ("stop_gradient(sqrt(x)) + x", (0,), 0, (1,)),
+    ("sqrt(floor(x))", (0.5,), 0, (0,)),
+    ("floor(x)", (-1e-30,), -1, (0,)),
+    ("floor(x)", (8388607.5,), 8388607, (0,)),
+    ("floor(x)", (-3,), -3, (0,)),
+    ("floor(x)", (1e30,), 1e30, (0,)),
+    ("floor(x)", (-inf,), -inf, (0,)),
+    ("floor(x)", (nan,), nan, None),
+    # The ops with a decomposition.
+    ("safe_dot(x)", (0, 2, inf, 3), 6, None),
+    ("safe_dot(x)", (0, 2, 5, 3), 6, (5, 3, 0, 2)),
+    ("amax(x)", (7, 7, 7, 7), 7, (0.25, 0.25, 0.25, 0.25)),
+    ("amax(x)", (2, -inf, 1, 2), 2, (0.5, 0, 0, 0.5)),
+    ("amax(x)", (1, inf, 2), inf, (0, 1, 0)),
+    ("amax(x)", (1, nan, 2), nan, None),
+    ("amax(sqrt(x), 1, 2)", (0,), 2, (0,)),
+    ("amin(x)", (0, 0, 5, 0), 0, (1 / 3, 1 / 3, 0, 1 / 3)),
+    ("tan(x)", (0,), 0, (1,)),
+    ("tan(x)", (1.5703125,), 2066.8551897466036, (4271891.375382468,)),
+    ("tan(x)", (1e10,), -0.5583496378112418, (1.311754318043945,)),
+    ("tan(x)", (inf,), nan, None),
+    ("arcsinh(x)", (0,), 0, (1,)),
+    ("arcsinh(x)", (-1e-30,), -1e-30, (1,)),
+    ("arcsinh(x)", (-1e30,), -69.77069997038132, (1e-30,)),
+    ("arcsinh(x)", (inf,), inf, None),
+    ("arctan2(x, y)", (0, 2), 0, (0.5, 0)),
+    ("arctan2(x, y)", (2, 0), pi / 2, (0, -0.5)),
+    ("arctan2(x, y)", (0, -2), pi, (-0.5, 0)),
+    ("arctan2(x, y)", (-0.0, -2), -pi, (-0.5, 0)),
+    ("arctan2(x, y)", (-1, -1), -3 * pi / 4, (-0.5, 0.5)),
+    ("arctan2(x, y)", (1e30, 1e30), pi / 4, (5e-31, -5e-31)),
+    ("arctan2(x, y)", (0, 0), 0, None),
+    ("arctan2(x, y)", (inf, -inf), 3 * pi / 4, None),
+    ("gammaln(x)", (0,), inf, None),
+    ("gammaln(x)", (-3,), inf, None),
+    ("gammaln(x)", (1e-30,), 69.07755278982137, (-1e30,)),
+    ("gammaln(x)", (1e30,), 6.807755278982137e31, (69.07755278982137,)),
+    ("gammaln(x)", (-10.25,), -14.20399790093109, (5.516858419886273,)),
+    ("gammaln(x)", (inf,), inf, None),
 ]
 
 CASES = [Case(formula, _FORMULAS[formula], x, value, grad) for formula, x, value, grad in _TABLE]

@@ -44,8 +44,16 @@ def _dot(*terms: Any) -> tuple[Any, Sequence[Any]]:
     return mp.fdot(left, right), right + left
 
 
-def _select(a: Any, b: Any, first: bool) -> tuple[Any, Sequence[Any]]:
-    return (a, (0.5, 0.5)) if a == b else (a, (1, 0)) if first else (b, (0, 1))
+def _safe_dot(*terms: Any) -> tuple[Any, Sequence[Any]]:
+    left, right = terms[: len(terms) // 2], terms[len(terms) // 2 :]
+    return mp.fsum(a * b for a, b in zip(left, right, strict=True) if a and b), right + left
+
+
+def _selected(y: Any, terms: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+    if any(map(mp.isnan, terms)):
+        return mp.nan, [mp.nan] * len(terms)
+    share = mp.one / terms.count(y)
+    return y, [share if term == y else 0 for term in terms]
 
 
 #: For each op but softmax, its value and its partial derivatives.
@@ -55,8 +63,8 @@ RULES: dict[str, Callable[..., tuple[Any, Sequence[Any]]]] = {
     "mul": lambda a, b: (a * b, (b, a)),
     "div": lambda a, b: (a / b, (1 / b, -a / (b * b))),
     "pow": _pow,
-    "maximum": lambda a, b: _select(a, b, a > b),
-    "minimum": lambda a, b: _select(a, b, a < b),
+    "maximum": lambda a, b: _selected(max(a, b), (a, b)),
+    "minimum": lambda a, b: _selected(min(a, b), (a, b)),
     "lt": lambda a, b: (mp.mpf(a < b), (0, 0)),
     "le": lambda a, b: (mp.mpf(a <= b), (0, 0)),
     "neg": lambda a: (-a, (-1,)),
@@ -77,6 +85,15 @@ RULES: dict[str, Callable[..., tuple[Any, Sequence[Any]]]] = {
     "sum": lambda *terms: (mp.fsum(terms), (1,) * len(terms)),
     "dot": _dot,
     "logsumexp": _logsumexp,
+    "stop_gradient": lambda a: (a, (0,)),
+    "floor": lambda a: (mp.floor(a), (0,)),
+    "safe_dot": _safe_dot,
+    "amax": lambda *terms: _selected(max(terms), terms),
+    "amin": lambda *terms: _selected(min(terms), terms),
+    "tan": lambda a: (mp.tan(a), (mp.sec(a) ** 2,)),
+    "arcsinh": lambda a: (mp.asinh(a), (1 / mp.sqrt(1 + a * a),)),
+    "arctan2": lambda y, x: (mp.atan2(y, x), (x / (x * x + y * y), -y / (x * x + y * y))),
+    "gammaln": lambda a: (mp.loggamma(a).real, (mp.digamma(a),)),
 }
 
 
@@ -128,7 +145,7 @@ def _real(op: str, operands: list[Any]) -> tuple[Any, Sequence[Any]]:
         value, partials = RULES[op](*operands)
         if isinstance(value, mp.mpf):
             return value, partials
-    except ZeroDivisionError:
+    except (ZeroDivisionError, ValueError):
         if op in ("sqrt", "pow") and operands[0] == 0 and operands[-1] >= 0:
             return mp.zero, (mp.inf, 0)[: len(operands)]
     return mp.nan, [mp.nan] * len(operands)

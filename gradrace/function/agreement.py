@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gradrace._rust import Rerun
 from gradrace.compiled import floats, numbers
 from gradrace.compiled.backend import Floats
 from gradrace.function.arguments import Call, Place, Rows
+from gradrace.function.interpreted import rerun
 from gradrace.graph import Graph
 from gradrace.tracing.notes import Notes
 
@@ -22,7 +22,7 @@ class Comparison:
     """A graph and its function at one point of a call. `row` says which, if the call has many."""
 
     def __init__(self, graph: Graph, notes: Notes, call: Call, rows: Rows, row: int) -> None:
-        self._graph, self._call, self._rerun = graph, call, Rerun(graph)
+        self._graph, self._call, self._rerun = graph, call, rerun(graph)
         self._arrays = {place: call.untraced(place, rows, row) for place in call.arrays}
         dtypes = [numbers(array).dtype for array in self._arrays.values()]
         self._epsilon = max([notes.epsilon, *(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")])
@@ -62,7 +62,7 @@ class Comparison:
         constants = [np.unique(graph.constants + 0.0).tobytes() for graph in (self._graph, other)]
         if constants[0] != constants[1] or len(other) != len(self._graph) or not np.isfinite(self.traced).all():
             return False
-        return self._difference(Rerun(other)(self._point)) is None
+        return self._difference(rerun(other)(self._point)) is None
 
     @property
     def identical(self) -> bool:

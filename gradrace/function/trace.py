@@ -10,6 +10,7 @@ from gradrace.compiled import Compiled
 from gradrace.function.agreement import Comparison
 from gradrace.function.arguments import Call, Rows
 from gradrace.function.coverage import covering
+from gradrace.function.interpreted import ranges
 from gradrace.function.watch import Watch
 from gradrace.graph import Graph
 
@@ -71,7 +72,7 @@ class Trace:
             self.watch.narrow(coverage)
         self._drew = self.watch.random_states() != before
         notes, survey = self._notes, self.watch.survey
-        self._ranges = Ranges(self.graph, notes.limits) if notes.limits else None
+        self._ranges = ranges(self.graph, notes.limits) if notes.limits else None
         self._sorts = call.sorts if notes.sorts_matter else None
         #: The sorts for which it has been checked, if the function may ask for them.
         self._tried = [call.types()] if survey.tests_types else []

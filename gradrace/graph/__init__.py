@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gradrace._rust import MAX_VALUES, Signatures
 from gradrace.errors import no_rule
+from gradrace.graph import file, summary
+from gradrace.graph.file import MAX_AXES
 from gradrace.graph.ops import ARITY, OPCODE, OPS
 
-#: The most values, and the most operands, in a graph. Engines index both with 32 bits.
-MAX_VALUES = 100_000_000
-MAX_AXES = 32
-
-_ARITIES = np.array([arity or 0 for arity in ARITY.values()])
+#: Validates and transforms graphs of the table's ops.
+SIGNATURES = Signatures(list(ARITY.items()))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,32 +55,11 @@ class Graph:
         clean["output_shape"] = tuple(shape) or ((n,) if (n := len(self.outputs)) > 1 else ())
         for name, value in clean.items():
             object.__setattr__(self, name, value)
-        self._check_structure()
-
-    def _check_structure(self) -> None:
-        if not self.outputs:
-            raise ValueError("bad graph: it has no output")
+        SIGNATURES.check(self)
         if len(self.output_shape) > MAX_AXES:
             raise ValueError(f"bad graph: its output has {len(self.output_shape):,} axes, and the limit is {MAX_AXES}")
         if math.prod(self.output_shape) != len(self.outputs):
             raise ValueError(f"bad graph: {len(self.outputs):,} outputs cannot have shape {self.output_shape}")
-        if len(self.offsets) != len(self) + 1 or self.offsets[0] or self.offsets[-1] != len(self.operands):
-            raise ValueError("bad graph: offsets must run from 0 to len(operands), one more than the ops")
-        counts, arities = np.diff(self.offsets), _ARITIES[self.opcodes]
-        misfit = np.where(arities > 0, counts != arities, counts < 1)
-        misfit |= (self.opcodes == OPCODE["dot"]) & (counts % 2 == 1)
-        if misfit.any():
-            i = int(misfit.argmax())
-            raise ValueError(f"bad graph: op {i} ({OPS[self.opcodes[i]]}) cannot take {counts[i]} operands")
-        if self.n_values > MAX_VALUES:
-            raise ValueError(f"bad graph: it has {self.n_values:,} values, and the limit is {MAX_VALUES:,}")
-        early = self.operands >= np.repeat(self.results[:-1], counts)
-        if early.any():
-            k = int(early.argmax())
-            i = int(np.searchsorted(self.offsets, k, side="right")) - 1
-            raise ValueError(f"bad graph: op {i} reads value {self.operands[k]} before it is computed")
-        if max(self.outputs) >= self.n_values:
-            raise ValueError(f"bad graph: the output is value {max(self.outputs)} of only {self.n_values}")
 
     @cached_property
     def results(self) -> NDArray[np.int32]:
@@ -137,9 +116,7 @@ class Graph:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `gr.load` reads."""
-        from gradrace.graph.file import save
-
-        save(self, path)
+        file.write(path, self.__getstate__())
 
     @cached_property
     def _steps(self) -> tuple[tuple[str, tuple[int, ...]], ...]:
@@ -163,16 +140,22 @@ class Graph:
         return f"<Graph of {len(self):,} ops, {self.n_inputs:,} inputs and {len(self.constants):,} constants>"
 
     def __str__(self) -> str:
-        from gradrace.graph.summary import describe
-
-        return describe(self)
+        return summary.describe(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({field.name: state.get(field.name, field.default) for field in fields(self)})
+        self.__dict__.update(state)
         self.__post_init__()
+
+
+def load(path: str | os.PathLike[str]) -> Graph:
+    """Read what `graph.save` wrote. Loading runs no code from the file, and checks all of it.
+
+    A file that is missing, damaged, too large or no graph raises a ValueError that names the file and the fault.
+    """
+    return file.read(path, Graph)
 
 
 def checked_count(name: str, count: Any) -> int:

@@ -1,23 +1,25 @@
-"""A Graph as a file: counts and flat arrays, each part with a checksum. docs/graph-file.md gives the format."""
+"""A Graph's fields as a file: counts and flat arrays, each part with a checksum. See docs/graph-file.md."""
 
 import os
 import stat
 import struct
 import zlib
-from collections.abc import Sized
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
+from gradrace._rust import MAX_VALUES
 from gradrace.errors import InputError
 from gradrace.files import replacing
-from gradrace.graph import MAX_AXES, MAX_VALUES, Graph
 
 #: As in PNG, a high byte and a line end show up a transfer in text mode.
 MAGIC = b"\x89GRAPH\r\n"
 FORMAT = 1
+MAX_AXES = 32
 
+_Built = TypeVar("_Built")
 _WORD = struct.Struct("<I")
 _HEADER = struct.Struct("<8s8I")
 
@@ -44,12 +46,12 @@ class _Counts(NamedTuple):
         ]
 
 
-def save(graph: Graph, path: str | os.PathLike[str]) -> None:
-    """Write the graph. Whoever reads `path` meanwhile sees the old file or the new one, never a part."""
-    sized: tuple[Sized, ...] = (graph.constants, graph.opcodes, graph.operands, graph.outputs, graph.output_shape)
-    counts = _Counts(graph.n_inputs, graph.n_data, *map(len, sized))
+def write(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> None:
+    """Whoever reads `path` meanwhile sees the old file or the new one, never a part."""
+    sized = ("constants", "opcodes", "operands", "outputs", "output_shape")
+    counts = _Counts(fields["n_inputs"], fields["n_data"], *(len(fields[name]) for name in sized))
     parts = [_HEADER.pack(MAGIC, FORMAT, *counts)]
-    parts += [np.asarray(getattr(graph, name), dtype).tobytes() for name, dtype, _ in counts.sections()]
+    parts += [np.asarray(fields[name], dtype).tobytes() for name, dtype, _ in counts.sections()]
     try:
         with replacing(Path(os.path.realpath(path))) as file:
             for part in parts:
@@ -59,17 +61,14 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
-def load(path: str | os.PathLike[str]) -> Graph:
-    """Read what `graph.save` wrote. Loading runs no code from the file, and checks all of it.
-
-    A file that is missing, damaged, too large or no graph raises a ValueError that names the file and the place.
-    """
+def read(path: str | os.PathLike[str], build: Callable[..., _Built]) -> _Built:
+    """`build(**fields)`. Its ValueError too is given the file's name."""
     name = os.fspath(path)
     try:
         if not stat.S_ISREG(os.stat(name).st_mode):  # opening a pipe would wait for ever
             raise ValueError("not a regular file")
         with open(name, "rb") as file:
-            return _read(file, os.fstat(file.fileno()).st_size)
+            return build(**_read(file, os.fstat(file.fileno()).st_size))
     except OSError as error:
         raise InputError(f"{name}: cannot read it: {error.strerror}") from error
     except MemoryError:
@@ -78,14 +77,14 @@ def load(path: str | os.PathLike[str]) -> Graph:
         raise InputError(f"{name}: {error}") from None
 
 
-def _read(file: BinaryIO, length: int) -> Graph:
+def _read(file: BinaryIO, length: int) -> dict[str, Any]:
     counts = _read_header(file, length)
     _check_limits(counts)
     _check_length(counts, length)
     arrays: dict[str, Any] = {
         name: np.frombuffer(_read_part(file, name, dtype.itemsize * n), dtype) for name, dtype, n in counts.sections()
     }
-    return Graph(n_inputs=counts.n_inputs, n_data=counts.n_data, **arrays)
+    return {"n_inputs": counts.n_inputs, "n_data": counts.n_data, **arrays}
 
 
 def _read_header(file: BinaryIO, length: int) -> _Counts:

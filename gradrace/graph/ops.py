@@ -1,15 +1,17 @@
-"""The op set: names and numbers of operands. The calculus lives with the engines."""
+"""The op table, and the views of it that engines and the tracer use."""
 
-#: Operands per op, or None for one or more. An op's place here is its opcode, so new ops go at the end.
-ARITY: dict[str, int | None] = {
-    **dict.fromkeys(["add", "sub", "mul", "div", "pow", "maximum", "minimum", "lt", "le"], 2),
-    **dict.fromkeys(["neg", "abs", "exp", "log", "log1p", "expm1", "sqrt", "sin", "cos", "tanh"], 1),
-    **dict.fromkeys(["erf", "erfc", "sigmoid", "softplus"], 1),
-    "where": 3,
-    **dict.fromkeys(["sum", "dot", "logsumexp", "softmax"], None),
-}
+from gradrace.graph.core_ops import CORE
+from gradrace.graph.entry import Op
+from gradrace.graph.further_ops import FURTHER
 
-OPS: tuple[str, ...] = tuple(ARITY)
-OPCODE: dict[str, int] = {name: code for code, name in enumerate(OPS)}
+TABLE: dict[str, Op] = {op.name: op for op in sorted(CORE + FURTHER, key=lambda op: op.code)}
+
+#: Every op's name, by its opcode.
+OPS: tuple[str, ...] = tuple(TABLE)
+#: An engine gets these, and the others only if it names them in its `EXTRA_OPS`.
+CORE_OPS: tuple[str, ...] = tuple(op.name for op in CORE)
+OPCODE: dict[str, int] = {name: op.code for name, op in TABLE.items()}
+#: Operands per op, or None for one or more.
+ARITY: dict[str, int | None] = {name: op.arity for name, op in TABLE.items()}
 
 DTYPES = ("float64", "float32")

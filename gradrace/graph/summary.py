@@ -2,15 +2,15 @@
 
 from collections import Counter
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from gradrace.graph import Graph
 from gradrace.graph.ops import OPS
 
 
-def describe(graph: Graph) -> str:
-    """The graph's counts, depth, width and ops by kind. Time and memory are linear in the operands."""
+def describe(graph: Any) -> str:
+    """A Graph's counts, depth, width and ops by kind. Time and memory are linear in the operands."""
     per_level = Counter(_levels(graph))
     counts = np.bincount(graph.opcodes, minlength=len(OPS)).tolist()
     kinds = sorted(((op, n) for op, n in zip(OPS, counts, strict=True) if n), key=lambda kind: -kind[1])
@@ -24,13 +24,14 @@ def describe(graph: Graph) -> str:
     ]
     by_kind = [(op, n, f"{n / len(graph):6.1%}") for op, n in kinds]
     digits = max(len(f"{n:,}") for _, n, _ in rows + by_kind)
-    lines = [f"  {name:<10} {n:>{digits},}  {note}".rstrip() for name, n, note in rows + by_kind]
+    width = max(10, *(len(name) for name, _, _ in rows + by_kind))
+    lines = [f"  {name:<{width}} {n:>{digits},}  {note}".rstrip() for name, n, note in rows + by_kind]
     if by_kind:
         lines.insert(len(rows), "Ops by kind")
     return "\n".join([f"Graph of {len(graph):,} op{'' if len(graph) == 1 else 's'}", *lines])
 
 
-def _levels(graph: Graph) -> list[int]:
+def _levels(graph: Any) -> list[int]:
     """For each op, the length of the longest chain of ops that ends in it."""
     # The op behind each operand, counting from 1. All leaves are 0, so their number costs nothing.
     by_result = np.append([0], np.repeat(np.arange(1, len(graph) + 1), np.diff(graph.results)))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,13 @@ _RULES: dict[str, Callable[..., Any]] = {
     "erfc": np.vectorize(math.erfc, otypes=[float]),
     "sigmoid": _sigmoid,
     "softplus": lambda a: np.logaddexp(0, a),
+    "stop_gradient": lambda a: a,
+    "safe_dot": lambda *terms: sum(
+        (a * b for a, b in zip(terms, terms[len(terms) // 2 :], strict=False) if a and b), 0.0
+    ),
+    "amax": lambda *terms: np.max(terms),
+    "amin": lambda *terms: np.min(terms),
+    "gammaln": lambda a: resolve_name("scipy.special.gammaln")(a),
     "sum": lambda *terms: np.sum(terms, dtype=float),
     "dot": _dot,
     "logsumexp": _logsumexp,

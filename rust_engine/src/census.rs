@@ -22,8 +22,9 @@ macro_rules! events {
 events! {
     "simplify": Pruned Evaluated UnitDropped LoneTerm KnownBranch Squared CubedOrFourth Reciprocal Merged NormUnguarded
         FusedIntoSum FusedMinuend FusedSubtrahend;
-    "flow": SelfDifference ConstantAdjoint ConstantDivisor Held Probed GuardedSlope GuardedTangent NestedGate
-        JoinedGates;
+    "flow": SelfDifference ConstantAdjoint ConstantDivisor Held Probed GuardedSlope NestedGate JoinedGates
+        Extreme GuardedExtreme;
+    "zeros": LikelyZero LastingZero;
     "batch": Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat SquareTile RowTile ColumnTile ConstantSquareTile
         ConstantRowTile ConstantColumnTile;
     "wide": Broadcast HalfGather Gather Across SharedByTwo SharedByThree SharedByFour Along Products Sums LoneSoftmax
@@ -64,7 +65,7 @@ pub fn count_op(backend: Backend, kind: Kind) {
 /// Each count by its name, which starts with its stage.
 pub fn census() -> Vec<(String, u64)> {
     let events = EVENTS.iter().map(|&(stage, event)| (format!("{stage}: {event:?}"), &COUNTS[event as usize]));
-    let applied = Op::ALL.iter().filter(|op| !op.is_polynomial()).map(|&op| Kind::Apply(op));
+    let applied = Op::ALL.iter().filter(|op| op.is_applied()).map(|&op| Kind::Apply(op));
     let kinds: Vec<Kind> = applied.chain([Op::Pow, Op::Maximum, Op::Minimum].map(Kind::Pullback)).collect();
     let ops = BACKENDS.iter().enumerate().flat_map(|(backend, stage)| {
         kinds.iter().map(move |&kind| (format!("{stage}: {kind:?}"), counter(backend, kind)))

@@ -1,4 +1,5 @@
-//! The graph as native code holds it: the core ops, and a tape of them that has been checked.
+//! The graph as native code holds it: the ops that it knows, and a tape of them that has been checked.
 
+pub mod builder;
 pub mod op;
 pub mod tape;

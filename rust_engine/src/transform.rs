@@ -1,3 +1,6 @@
 //! Passes from a tape to a tape.
 
+pub mod derivatives;
+pub mod rules;
 pub mod simplify;
+pub mod zeros;

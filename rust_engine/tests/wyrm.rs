@@ -40,7 +40,7 @@ fn results(program: &dyn Program<f64>, threads: usize, x: &[f64]) -> Vec<f64> {
 #[test]
 fn designs_match_the_enum_tape_on_any_thread() {
     let x: Vec<f64> = (0..200).map(|k| 0.2 + (f64::from(k) * 0.618_033_988_7).fract()).collect();
-    for &op in Op::ALL {
+    for &op in Op::ALL.iter().filter(|op| op.is_core()) {
         let tape = tape(4, [(op, (0..op.arity().unwrap_or(4) as u32).collect()), (Op::Mul, vec![4, 3])]);
         let expected = results(&Plain::new(tape.clone()), 1, &x);
         for program in designs(tape) {

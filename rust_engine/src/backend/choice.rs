@@ -40,12 +40,12 @@ impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
         Fast { simd, tape: Arc::new(tape), goal, guards: Guards::Likely, on, batch, single }
     }
 
-    /// The same with every guard, if it has a branch or a seed for them to test.
-    pub fn with_all_guards(&self) -> Option<Self> {
-        let selects = || self.tape.ops().any(|(op, _)| matches!(op, Op::Where | Op::Maximum | Op::Minimum));
-        let helps = self.goal == Goal::Pullback || matches!(self.goal, Goal::Gradient | Goal::Weighted) && selects();
-        let (batch, single) = Default::default();
-        helps.then(|| Fast { tape: self.tape.clone(), guards: Guards::All, batch, single, ..*self })
+    /// The same with every guard, if it has a branch or a seed for them to test, or a `guarded` tape in place of its own.
+    pub fn with_all_guards(&self, guarded: Option<Tape>) -> Option<Self> {
+        let selects = || self.tape.ops().any(|(op, _)| op.selects());
+        let helps = guarded.is_some() || self.goal == Goal::Pullback || self.goal != Goal::Values && selects();
+        let (tape, (batch, single)) = (guarded.map_or_else(|| self.tape.clone(), Arc::new), Default::default());
+        helps.then(|| Fast { tape, guards: Guards::All, batch, single, ..*self })
     }
 
     fn flow(&self, style: Style) -> Flow {

@@ -14,6 +14,7 @@ use crate::ir::op::Op;
 use crate::ir::tape::Tape;
 use crate::maths::lanes::Real;
 use crate::runtime::program::Goal;
+pub use crate::transform::zeros::Guards;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -50,15 +51,6 @@ pub enum Style {
     Early,
     /// Early, but for those that come in a burst, and those of a matrix product, which then make another.
     Mixed,
-}
-
-/// Which slopes are set to 0 in a branch not taken.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Guards {
-    /// Those near a risky op.
-    Likely,
-    /// Every one, and those under a seed of 0 too.
-    All,
 }
 
 /// The index of the constant -0, which changes nothing that it is added to, not even a zero's sign.

@@ -73,6 +73,7 @@ impl Graph {
                 Op::Dot => Box::new(Dot { pairs: (0..n / 2).map(|k| (arg(k), arg(n / 2 + k))).collect() }),
                 Op::Logsumexp => Box::new(Logsumexp { terms: terms(), slopes: buffer() }),
                 Op::Softmax => Box::new(Softmax { terms: terms(), ys: buffer(), siblings }),
+                Op::SafeDot | Op::Amax | Op::Amin => unreachable!("they are decomposed for this engine"),
             );
             let node = Node::new(0.0, rule);
             order.push(Rc::clone(&node));
@@ -158,7 +159,7 @@ impl<const OP: u8> Rule for Unary<OP> {
     }
 
     fn backward(&self, _: f64, g: f64) {
-        if g != 0.0 {
+        if const { rules::has_gradient(Op::of(OP)) } && g != 0.0 {
             self.a.gain(g * self.slope.get());
         }
     }

@@ -79,6 +79,8 @@ impl<T: Real> Plain<T> {
                         rules::softmax(arg, std::slice::from_raw_parts_mut(y, n));
                         result += n - 1;
                     },
+                    Op::Amax | Op::Amin => *y = rules::extreme(op, (0..n).map(arg)),
+                    Op::SafeDot => unreachable!("it is decomposed for this engine"),
                 )
             }
             result += 1;
@@ -102,7 +104,7 @@ impl<T: Real> Plain<T> {
                 match_op!(op, OP,
                     unary => {
                         top -= 1;
-                        if !g.is_zero() {
+                        if const { rules::has_gradient(Op::of(OP)) } && !g.is_zero() {
                             gain(0, g * *slopes.add(top));
                         }
                     },
@@ -134,6 +136,12 @@ impl<T: Real> Plain<T> {
                             (0..n).for_each(|k| gain(k, ys[k] * (adjoint(k) - mean)));
                         }
                     },
+                    Op::Amax | Op::Amin => if !g.is_zero() {
+                        let tied = || (0..n).filter(|&k| arg(k) == *values.add(result));
+                        let share = g / T::from_f64(tied().count() as f64);
+                        tied().for_each(|k| gain(k, share));
+                    },
+                    Op::SafeDot => unreachable!("it is decomposed for this engine"),
                 )
             }
         }

@@ -112,6 +112,7 @@ fn node(Step { op, args, result: y }: Step, n_slopes: &mut u32) -> Box<dyn Node>
         },
         Op::Logsumexp => Box::new(Logsumexp { terms: args.into(), y, slopes: reserve(args.len()) }),
         Op::Softmax => Box::new(Softmax { terms: args.into(), ys: y }),
+        Op::SafeDot | Op::Amax | Op::Amin => unreachable!("they are decomposed for this engine"),
     )
 }
 
@@ -140,7 +141,7 @@ impl<const OP: u8> Node for Unary<OP> {
         // SAFETY: the trait's terms.
         unsafe {
             let g = adjoints.at(self.y).get();
-            if g != 0.0 {
+            if const { rules::has_gradient(Op::of(OP)) } && g != 0.0 {
                 gain(adjoints.at(self.a), g * slopes.at(self.slope).get());
             }
         }

@@ -1,15 +1,56 @@
-//! The op set, in the order of `gradrace.OPS`.
+//! The ops that native code knows: the core ops of gradrace's op table, and those further ones that `rust-tuned`
+//! takes whole. Each has the table's opcode.
+
+/// What a tape can hold: an [`Op`], or the opcode of any op in the table.
+pub trait Opcode: Copy {
+    fn code(self) -> u8;
+
+    /// How many values the op appends, given its number of operands.
+    #[inline(always)]
+    fn n_results(self, n_operands: usize) -> usize {
+        if self.code() == Op::Softmax as u8 { n_operands } else { 1 }
+    }
+}
+
+impl Opcode for u8 {
+    fn code(self) -> u8 {
+        self
+    }
+}
+
+impl Opcode for Op {
+    #[inline(always)]
+    fn code(self) -> u8 {
+        self as u8
+    }
+}
 
 macro_rules! op_set {
     // `$d` is a dollar sign, which the inner macro needs for its own variables.
-    ($d:tt opcodes: $($op:ident)*, binary: $($binary:ident)*, unary: $($unary:ident)*) => {
+    ($d:tt binary: $($binary:ident $b:literal)*, unary: $($unary:ident $u:literal)*, others: $($other:ident $o:literal)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[repr(u8)]
-        pub enum Op { $($op,)* }
+        pub enum Op { $($binary = $b,)* $($unary = $u,)* $($other = $o,)* }
 
         impl Op {
-            /// Indexed by opcode.
-            pub const ALL: &[Op] = &[$(Op::$op,)*];
+            pub const fn from_code(opcode: u8) -> Option<Op> {
+                match opcode {
+                    $($b => Some(Op::$binary),)* $($u => Some(Op::$unary),)* $($o => Some(Op::$other),)*
+                    _ => None,
+                }
+            }
+
+            /// In the order of their opcodes, which may have gaps.
+            pub const ALL: &[Op] = &{
+                let (mut all, mut n, mut code) = ([$(Op::$binary,)* $(Op::$unary,)* $(Op::$other,)*], 0, 0);
+                while n < all.len() {
+                    if let Some(op) = Op::from_code(code as u8) {
+                        (all[n], n) = (op, n + 1);
+                    }
+                    code += 1;
+                }
+                all
+            };
         }
 
         /// A `match` with one arm for each unary and binary op, in which `$name` is its opcode as a constant.
@@ -20,12 +61,12 @@ macro_rules! op_set {
                 match $d op {
                     $($crate::ir::op::Op::$unary => {
                         #[allow(dead_code)]
-                        const $d name: u8 = $crate::ir::op::Op::$unary as u8;
+                        const $d name: u8 = $u;
                         $d on_unary
                     })*
                     $($crate::ir::op::Op::$binary => {
                         #[allow(dead_code)]
-                        const $d name: u8 = $crate::ir::op::Op::$binary as u8;
+                        const $d name: u8 = $b;
                         $d on_binary
                     })*
                     $d($d pattern $d(if $d guard)? => $d arm,)*
@@ -36,18 +77,27 @@ macro_rules! op_set {
     };
 }
 
+// A vector kernel for a further op is its name and opcode here, and its rule in `maths::rules`.
 op_set! {
-    // Graph files store an op's place in the first list, so a new op goes at its end.
-    $ opcodes: Add Sub Mul Div Pow Maximum Minimum Lt Le
-        Neg Abs Exp Log Log1p Expm1 Sqrt Sin Cos Tanh Erf Erfc Sigmoid Softplus
-        Where Sum Dot Logsumexp Softmax,
-    binary: Add Sub Mul Div Pow Maximum Minimum Lt Le,
-    unary: Neg Abs Exp Log Log1p Expm1 Sqrt Sin Cos Tanh Erf Erfc Sigmoid Softplus
+    $ binary: Add 0 Sub 1 Mul 2 Div 3 Pow 4 Maximum 5 Minimum 6 Lt 7 Le 8,
+    unary: Neg 9 Abs 10 Exp 11 Log 12 Log1p 13 Expm1 14 Sqrt 15 Sin 16 Cos 17 Tanh 18 Erf 19 Erfc 20 Sigmoid 21
+        Softplus 22 StopGradient 28 Floor 29 Tan 33,
+    others: Where 23 Sum 24 Dot 25 Logsumexp 26 Softmax 27 SafeDot 30 Amax 31 Amin 32
 }
 
 impl Op {
     pub const fn of(opcode: u8) -> Op {
-        Op::ALL[opcode as usize]
+        Op::from_code(opcode).expect("an op that native code knows")
+    }
+
+    /// As in the table.
+    pub fn name(self) -> String {
+        let mut name = String::new();
+        for letter in format!("{self:?}").chars() {
+            name.extend((letter.is_uppercase() && !name.is_empty()).then_some('_'));
+            name.push(letter.to_ascii_lowercase());
+        }
+        name
     }
 
     /// The number of operands, or `None` for one or more.
@@ -55,13 +105,34 @@ impl Op {
         match_op!(self, OP, unary => Some(1), binary => Some(2), Op::Where => Some(3), _ => None)
     }
 
+    /// As `Opcode::n_results`, without the trait.
+    #[inline(always)]
+    pub fn n_results(self, n_operands: usize) -> usize {
+        Opcode::n_results(self, n_operands)
+    }
+
+    /// Whether every engine has it.
+    pub fn is_core(self) -> bool {
+        self as u8 <= Op::Floor as u8
+    }
+
+    /// Whether it is a further op with a rule in `maths::rules`. The careful second run gets its decomposition.
+    pub fn is_kernel(self) -> bool {
+        !self.is_core() && self.arity().is_some()
+    }
+
     /// Whether it is a sum of products of its operands.
     pub fn is_polynomial(self) -> bool {
         matches!(self, Op::Add | Op::Sub | Op::Neg | Op::Mul | Op::Sum | Op::Dot)
     }
 
-    /// How many values the op appends, given its number of operands.
-    pub fn n_results(self, n_operands: usize) -> usize {
-        if self == Op::Softmax { n_operands } else { 1 }
+    /// Whether the back ends apply it. The others become dot products or other ops before that.
+    pub fn is_applied(self) -> bool {
+        !self.is_polynomial() && !matches!(self, Op::StopGradient | Op::SafeDot | Op::Amax | Op::Amin)
+    }
+
+    /// Whether it is one of its operands, and passes no slope to the others.
+    pub fn selects(self) -> bool {
+        matches!(self, Op::Where | Op::Maximum | Op::Minimum | Op::Amax | Op::Amin)
     }
 }

@@ -1,19 +1,21 @@
 //! A graph that has been checked, which is the only kind that the engines accept.
 
-use crate::ir::op::Op;
+use std::ops::Range;
+
+use super::op::{Op, Opcode};
 
 /// The most values, and the most operands, in a tape.
 pub const MAX_VALUES: usize = 100_000_000;
 
 /// Values are numbered: inputs, constants, then results in order.
 ///
-/// Operands always precede their op, and their number fits it. `Tape::new` checks both and the fields are
+/// Operands always precede their op, and their number fits it. Every constructor checks both and the fields are
 /// private, so the passes may index unchecked.
 #[derive(Clone, Debug)]
-pub struct Tape {
+pub struct Tape<O = Op> {
     n_inputs: usize,
     constants: Vec<f64>,
-    ops: Vec<Op>,
+    ops: Vec<O>,
     offsets: Vec<u32>,
     operands: Vec<u32>,
     n_values: usize,
@@ -24,11 +26,36 @@ pub struct Tape {
 
 /// One op of a tape.
 #[derive(Clone, Copy, Debug)]
-pub struct Step<'a> {
-    pub op: Op,
+pub struct Step<'a, O = Op> {
+    pub op: O,
     pub args: &'a [u32],
     /// The number of its first result.
     pub result: u32,
+}
+
+impl<O: Opcode> Step<'_, O> {
+    pub fn results(self) -> Range<usize> {
+        self.result as usize..self.result as usize + self.op.n_results(self.args.len())
+    }
+}
+
+/// Whether an op can have `n` operands. Those of a dot product come in pairs.
+pub fn takes(opcode: u8, arity: Option<usize>, n: usize) -> bool {
+    let paired = opcode == Op::Dot as u8 || opcode == Op::SafeDot as u8;
+    arity.map_or(n > 0 && (n % 2 == 0 || !paired), |arity| n == arity)
+}
+
+impl Tape<u8> {
+    /// The same tape for an engine, if native code knows all its ops.
+    pub fn native(self) -> Result<Tape, String> {
+        let Tape { n_inputs, constants, ops, offsets, operands, n_data, outputs, .. } = self;
+        Tape::of_any_size(n_inputs, constants, &ops, offsets, operands, 0)?.with(n_data, outputs)
+    }
+
+    /// The constants, opcodes, offsets and operands.
+    pub fn into_arrays(self) -> (Vec<f64>, Vec<u8>, Vec<u32>, Vec<u32>) {
+        (self.constants, self.ops, self.offsets, self.operands)
+    }
 }
 
 impl Tape {
@@ -41,11 +68,7 @@ impl Tape {
         operands: Vec<u32>,
         output: u32,
     ) -> Result<Tape, String> {
-        let tape = Tape::of_any_size(n_inputs, constants, opcodes, offsets, operands, output)?;
-        if tape.n_values.max(tape.operands.len()) > MAX_VALUES {
-            return Err(format!("it has over {MAX_VALUES} values or operands"));
-        }
-        Ok(tape)
+        Tape::of_any_size(n_inputs, constants, opcodes, offsets, operands, output)?.within_limit()
     }
 
     /// `new` without the limit on size, for a tape made from one within it, which may be a few times longer.
@@ -57,34 +80,55 @@ impl Tape {
         operands: Vec<u32>,
         output: u32,
     ) -> Result<Tape, String> {
+        let op = |(i, &opcode)| Op::from_code(opcode).ok_or_else(|| format!("op {i} has no known opcode"));
+        let ops = opcodes.iter().enumerate().map(op).collect::<Result<_, _>>()?;
+        let fits = |op: Op, n| match takes(op as u8, op.arity(), n) {
+            true => Ok(()),
+            false => Err(format!("({}) cannot take {n} operands", op.name())),
+        };
+        Tape::checked(n_inputs, constants, ops, offsets, operands, fits)?.with(0, vec![output])
+    }
+}
+
+impl<O: Opcode> Tape<O> {
+    /// A tape with no output yet. `fits` says what is wrong with an op of so many operands.
+    pub(crate) fn checked(
+        n_inputs: usize,
+        constants: Vec<f64>,
+        ops: Vec<O>,
+        offsets: Vec<u32>,
+        operands: Vec<u32>,
+        fits: impl Fn(O, usize) -> Result<(), String>,
+    ) -> Result<Self, String> {
         let spans_all = offsets.first() == Some(&0) && offsets.last() == Some(&(operands.len() as u32));
-        if offsets.len() != opcodes.len() + 1 || !spans_all {
+        if offsets.len() != ops.len() + 1 || !spans_all {
             return Err("offsets must run from 0 to the number of operands, one more than the ops".into());
         }
         let mut n_values = n_inputs.saturating_add(constants.len());
-        let mut ops = Vec::with_capacity(opcodes.len());
-        for (i, (&opcode, span)) in opcodes.iter().zip(offsets.windows(2)).enumerate() {
-            let &op = Op::ALL.get(opcode as usize).ok_or_else(|| format!("op {i} has no known opcode"))?;
-            let args = operands.get(span[0] as usize..span[1] as usize).unwrap_or(&[]);
-            let n = args.len();
-            if n == 0 || op.arity().is_some_and(|arity| arity != n) || (op == Op::Dot && n % 2 == 1) {
-                return Err(format!("op {i} ({op:?}) cannot take {n} operands"));
-            }
+        for (i, (&op, span)) in ops.iter().zip(offsets.windows(2)).enumerate() {
+            let args = operands.get(span[0] as usize..span[1] as usize);
+            let args = args.ok_or_else(|| format!("the offsets of op {i} are out of order"))?;
+            fits(op, args.len()).map_err(|fault| format!("op {i} {fault}"))?;
             if let Some(arg) = args.iter().find(|&&arg| arg as usize >= n_values) {
                 return Err(format!("op {i} reads value {arg} before it is computed"));
             }
-            n_values = n_values.saturating_add(op.n_results(n));
-            ops.push(op);
+            n_values = n_values.saturating_add(op.n_results(args.len()));
         }
-        if output as usize >= n_values {
-            return Err(format!("the output is value {output} of only {n_values}"));
+        Ok(Tape { n_inputs, constants, ops, offsets, operands, n_values, n_data: 0, outputs: Vec::new() })
+    }
+
+    pub fn within_limit(self) -> Result<Self, String> {
+        match self.n_values.max(self.operands.len()) {
+            ..=MAX_VALUES => Ok(self),
+            n => Err(format!("it has {n} values or operands, and the limit is {} million", MAX_VALUES / 1_000_000)),
         }
-        Ok(Tape { n_inputs, constants, ops, offsets, operands, n_values, n_data: 0, outputs: vec![output] })
     }
 
     /// The same ops with other outputs, and with the last inputs as data.
-    pub fn with(self, n_data: usize, outputs: Vec<u32>) -> Result<Tape, String> {
-        if n_data > self.n_inputs || outputs.is_empty() || outputs.len() > MAX_VALUES {
+    pub fn with(self, n_data: usize, outputs: Vec<u32>) -> Result<Self, String> {
+        if outputs.is_empty() {
+            return Err("it has no output".into());
+        } else if n_data > self.n_inputs || outputs.len() > MAX_VALUES {
             return Err(format!("it cannot have {n_data} data and {} outputs", outputs.len()));
         }
         match outputs.iter().find(|&&output| output as usize >= self.n_values) {
@@ -134,14 +178,14 @@ impl Tape {
 
     /// Each op with its operands.
     #[inline(always)]
-    pub fn ops(&self) -> impl DoubleEndedIterator<Item = (Op, &[u32])> + ExactSizeIterator {
+    pub fn ops(&self) -> impl DoubleEndedIterator<Item = (O, &[u32])> + ExactSizeIterator {
         self.ops.iter().zip(self.offsets.windows(2)).map(|(&op, span)| {
-            // SAFETY: `new` took this very range of the operands.
+            // SAFETY: `checked` took this very range of the operands.
             (op, unsafe { self.operands.get_unchecked(span[0] as usize..span[1] as usize) })
         })
     }
 
-    pub fn steps(&self) -> impl Iterator<Item = Step<'_>> {
+    pub fn steps(&self) -> impl Iterator<Item = Step<'_, O>> {
         self.ops().scan(self.n_leaves() as u32, |next, (op, args)| {
             let result = *next;
             *next += op.n_results(args.len()) as u32;
@@ -149,7 +193,7 @@ impl Tape {
         })
     }
 
-    pub fn steps_reversed(&self) -> impl Iterator<Item = Step<'_>> {
+    pub fn steps_reversed(&self) -> impl Iterator<Item = Step<'_, O>> {
         self.ops().rev().scan(self.n_values as u32, |result, (op, args)| {
             *result -= op.n_results(args.len()) as u32;
             Some(Step { op, args, result: *result })

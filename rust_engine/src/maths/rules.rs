@@ -49,6 +49,18 @@ pub fn unary<const OP: u8, L: Maths>(a: L) -> (L, L) {
             let e = (-a.abs()).exp_of_negative();
             (a.at_least(zero) + e.ln_1p_of_fraction(), L::select(zero.less(a), one, e) / (one + e))
         }
+        Op::StopGradient => (a, zero),
+        Op::Floor => {
+            // From here on every float is whole, so adding it rounds to the nearest whole number.
+            let whole = a.constant(if L::Real::IS_DOUBLE { (1u64 << 52) as f64 } else { (1 << 23) as f64 });
+            let nearest = ((a.abs() + whole) - whole).copysign(a);
+            (L::select(a.abs().less(whole), nearest - one.unless(!a.less(nearest)), a), zero)
+        }
+        Op::Tan => {
+            let (sin, cos) = a.sin_cos();
+            let y = sin / cos;
+            (y, y.mul_add(y, one))
+        }
         _ => unreachable!("not a unary op"),
     }
 }
@@ -99,8 +111,8 @@ pub fn pullback<const OP: u8, L: Maths>(a: L, b: L, y: L, g: L) -> (L, L) {
 }
 
 /// Whether an op passes any gradient to its operands.
-pub fn has_gradient(op: Op) -> bool {
-    !matches!(op, Op::Lt | Op::Le)
+pub const fn has_gradient(op: Op) -> bool {
+    !matches!(op, Op::Lt | Op::Le | Op::StopGradient | Op::Floor)
 }
 
 /// Whether an op's value or slope is infinite or NaN for some ordinary operands.
@@ -113,8 +125,15 @@ pub fn is_risky(op: Op) -> bool {
     match op {
         Div | Pow | Exp | Expm1 | Log | Log1p | Sqrt => true,
         Add | Sub | Mul | Maximum | Minimum | Lt | Le | Where | Sum | Dot | Logsumexp | Softmax => false,
-        Neg | Abs | Sin | Cos | Tanh | Erf | Erfc | Sigmoid | Softplus => false,
+        Neg | Abs | Sin | Cos | Tanh | Erf | Erfc | Sigmoid | Softplus | StopGradient | Floor => false,
+        SafeDot | Amax | Amin | Tan => false,
     }
+}
+
+/// The value of `Amax` or `Amin`.
+pub fn extreme<L: Maths>(op: Op, terms: impl Iterator<Item = L>) -> L {
+    let of_two = if op == Op::Amax { binary::<{ Op::Maximum as u8 }, L> } else { binary::<{ Op::Minimum as u8 }, L> };
+    terms.reduce(of_two).expect("an op has an operand")
 }
 
 #[inline(always)]

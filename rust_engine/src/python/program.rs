@@ -9,8 +9,10 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 
-use super::{MAX_THREADS, any_tape, settings, tape};
+use super::graph::{any_tape, tape, tape_without};
+use super::{MAX_THREADS, settings};
 use crate::baselines::plain::Plain;
+use crate::ir::op::Op;
 use crate::ir::tape::Tape;
 use crate::maths::lanes::Real;
 use crate::runtime::program::{self, Goal, Rows, cut};
@@ -245,25 +247,33 @@ fn plain(graph: &Bound<'_, PyAny>, dtype: &str, threads: usize) -> PyResult<Prog
     Program::new(tape(graph)?, threads, |tape| of_dtype!(dtype, Box::new(Plain::new(tape))))
 }
 
+/// `original` is the graph for the careful second run, if that is another: it has no op with a kernel, and for the goal
+/// "tangents" it is the one whose `jvp` the first graph is.
 #[pyfunction]
 fn tuned(
     graph: &Bound<'_, PyAny>,
+    original: Option<&Bound<'_, PyAny>>,
     dtype: &str,
     threads: usize,
     isa: &str,
     off: Vec<String>,
     goal: &str,
 ) -> PyResult<Program> {
-    let (tape, (isa, on)) = (any_tape(graph)?, settings(isa, &off)?);
+    let tape = if original.is_some() { any_tape(graph)? } else { tape_without(graph, Op::is_kernel)? };
+    let original = original.map(|original| tape_without(original, Op::is_kernel)).transpose()?;
+    let (isa, on) = settings(isa, &off)?;
     let goal = match (goal, tape.outputs().len()) {
         ("gradient", 1) => Goal::Gradient,
         ("weighted", 1) => Goal::Weighted,
         ("values", _) => Goal::Values,
         ("pullback", _) => Goal::Pullback,
-        ("tangents", _) => Goal::Tangents,
+        ("tangents", _) if original.is_some() => Goal::Tangents,
         _ => return Err(PyValueError::new_err(format!("{goal:?} is no goal for this graph"))),
     };
-    let compile = |tape| of_dtype!(dtype, crate::runtime::tuned::compile(tape, goal, isa, on));
+    if original.as_ref().is_some_and(|original| goal.widths(original) != goal.in_back_ends().widths(&tape)) {
+        return Err(PyValueError::new_err("the two graphs differ in their inputs or outputs"));
+    }
+    let compile = |tape| of_dtype!(dtype, crate::runtime::tuned::compile_pair(tape, original, goal, isa, on));
     graph.py().detach(|| Program::new(tape, threads, compile))
 }
 

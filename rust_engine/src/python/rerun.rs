@@ -4,7 +4,8 @@ use numpy::{PyArray1, PyArrayDyn, PyArrayMethods, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use super::any_tape;
+use super::graph::tape_without;
+use crate::ir::op::Op;
 use crate::ir::tape::Tape;
 use crate::runtime::rerun::{self, Jitter, Limit};
 
@@ -16,7 +17,7 @@ struct Rerun(Tape);
 impl Rerun {
     #[new]
     fn new(graph: &Bound<'_, PyAny>) -> PyResult<Self> {
-        any_tape(graph).map(Rerun)
+        tape_without(graph, |op| op == Op::SafeDot).map(Rerun)
     }
 
     /// With a `jitter`, each result that is rounded moves by up to that share of itself.
@@ -47,7 +48,7 @@ struct Ranges {
 impl Ranges {
     #[new]
     fn new(graph: &Bound<'_, PyAny>, limits: Vec<(u32, f64, f64)>) -> PyResult<Self> {
-        let tape = any_tape(graph)?;
+        let tape = tape_without(graph, |op| op == Op::SafeDot)?;
         let limits = limits.into_iter().map(|(number, least, most)| Limit { number, least, most }).collect();
         Ok(Ranges { ranges: rerun::Ranges::new(&tape, limits).map_err(PyValueError::new_err)?, n_data: tape.n_data() })
     }

@@ -4,8 +4,9 @@ use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2, PyUntypedArray
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use super::graph::tape;
 use super::program::{Program, Typed};
-use super::{MAX_THREADS, isa_named, tape};
+use super::{MAX_THREADS, isa_named};
 use crate::baselines::counted_nodes::Graphs;
 use crate::baselines::hogwild::{self, Sgd, WIDTH};
 use crate::baselines::trait_objects::Dynamic;

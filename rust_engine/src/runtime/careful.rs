@@ -22,7 +22,8 @@ use crate::maths::lanes::{Real, all_finite};
 use crate::runtime::pool::Pool;
 use crate::runtime::program::Goal;
 use crate::techniques::Techniques;
-use crate::transform::simplify;
+use crate::transform::simplify::simplify;
+use crate::transform::zeros::{Guards, guard};
 use at_point::AtPoint;
 use limits::{Question, Rays};
 use nearby::Nearby;
@@ -38,7 +39,8 @@ impl<T: Real> Careful<T> {
     pub fn new(written: &Tape, goal: Goal) -> Self {
         // These two change no value, and `merge` shows that `sin(x) - sin(x)` is a zero that holds.
         let exact = Techniques { fold: false, fuse: false, ..Techniques::ALL };
-        Careful { plain: Plain::new(simplify::simplify::<T>(written, exact)), goal, workspaces: Pool::default() }
+        let tape = simplify::<T>(guard(written, Guards::All).as_ref().unwrap_or(written), exact);
+        Careful { plain: Plain::new(tape), goal, workspaces: Pool::default() }
     }
 
     /// Fills a row of `values` and of `slopes` for each of `n` points. Neighbours that differ only in their seeds, as
@@ -53,6 +55,7 @@ impl<T: Real> Careful<T> {
             let seeds: Vec<&[T]> = group.iter().map(|point| point.1).collect();
             let values = values.split_off_mut(..group.len() * widths.values).expect("a row for each point");
             let slopes = slopes.split_off_mut(..group.len() * widths.slopes).expect("a row for each point");
+            let (values, slopes) = if self.is_forward() { (slopes, values) } else { (values, slopes) };
             self.plain.with_forward_pass(group[0].0, |all, saved| {
                 for (k, value) in values.iter_mut().enumerate() {
                     *value = all[tape.outputs()[k % widths.values] as usize];
@@ -85,7 +88,7 @@ impl<T: Real> Careful<T> {
     fn differentiate(&self, at: &mut AtPoint, values: &[T], seeds: &[&[T]], slopes: &mut [T]) {
         let (tape, forward, width) = (self.plain.tape(), self.is_forward(), slopes.len() / seeds.len());
         // The slopes that need a limit, where each goes, and the seeds of their rows.
-        let (mut questions, mut places, mut rows, mut region) = (Vec::new(), Vec::new(), Vec::new(), None);
+        let (mut questions, mut positions, mut rows, mut region) = (Vec::new(), Vec::new(), Vec::new(), None);
         for (row, (&seeds, slopes)) in seeds.iter().zip(slopes.chunks_mut(width)).enumerate() {
             at.edges.sweep(self.seeded(seeds), forward);
             for (k, slope) in slopes.iter_mut().enumerate() {
@@ -99,7 +102,7 @@ impl<T: Real> Careful<T> {
             for (k, node) in (0..width).map(|k| (k, self.end(k, false))) {
                 if !slopes[k].to_f64().is_finite() && !undefined[node as usize] {
                     questions.push(Question { input: if forward { seeded } else { k } as u32, row: rows.len(), node });
-                    places.push(row * width + k);
+                    positions.push(row * width + k);
                 }
             }
             if questions.len() > n_before {
@@ -117,8 +120,8 @@ impl<T: Real> Careful<T> {
         };
         let rows: &Vec<_> = &rows.into_iter().map(inflow).collect();
         let follow = |rate: &dyn Fn(u32) -> f64| Nearby::new(tape, values, &at.edges.moves, &region, rate);
-        for (place, limit) in places.into_iter().zip(Rays { follow, rows, forward }.limits(&questions)) {
-            slopes[place] = T::from_f64(limit);
+        for (position, limit) in positions.into_iter().zip(Rays { follow, rows, forward }.limits(&questions)) {
+            slopes[position] = T::from_f64(limit);
         }
     }
 }

@@ -49,11 +49,16 @@ pub enum Goal {
     Values,
     /// The outputs, and the seeds times their Jacobian. There is a seed for each output.
     Pullback,
-    /// The Jacobian times the seeds. There is one for each input, and all but one are 0.
+    /// The Jacobian times the seeds, as values. There is a seed for each input, and all but one are 0.
     Tangents,
 }
 
 impl Goal {
+    /// The back ends have no forward mode. They compute the values of the tape's `jvp`.
+    pub fn in_back_ends(self) -> Goal {
+        if self == Goal::Tangents { Goal::Values } else { self }
+    }
+
     pub fn widths(self, tape: &Tape) -> Widths {
         let (inputs, outputs) = (tape.n_inputs() - tape.n_data(), tape.outputs().len());
         let (seeds, values, slopes) = match self {
@@ -61,14 +66,14 @@ impl Goal {
             Goal::Weighted => (1, 1, inputs),
             Goal::Values => (0, outputs, 0),
             Goal::Pullback => (outputs, outputs, inputs),
-            Goal::Tangents => (inputs, 0, outputs),
+            Goal::Tangents => (inputs, outputs, 0),
         };
         Widths { point: tape.n_inputs() + seeds, values, slopes }
     }
 }
 
 /// How many numbers a point has, and how many values and derivatives it gives.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Widths {
     pub point: usize,
     pub values: usize,

@@ -28,7 +28,7 @@ impl Jitter {
         let (n, first) = (args.len(), result as usize);
         let size = |k: usize| values[args[k] as usize].abs();
         let beside = match op {
-            Op::Lt | Op::Le | Op::Where | Op::Maximum | Op::Minimum | Op::Neg | Op::Abs => return,
+            _ if op.selects() || !rules::has_gradient(op) || matches!(op, Op::Neg | Op::Abs) => return,
             _ if op.is_polynomial() && (0..n).map(size).chain([values[first]]).all(|y| self.is_exact(y)) => return,
             Op::Sum => (0..n).map(size).sum(),
             Op::Dot => (0..n / 2).map(|k| size(k) * size(n / 2 + k)).sum(),
@@ -51,6 +51,8 @@ fn run(Step { op, args, result }: Step, values: &mut [f64]) {
         Op::Where => arg(if arg(0) == 0.0 { 2 } else { 1 }),
         Op::Sum => (0..n).map(arg).sum(),
         Op::Dot => (0..n / 2).map(|k| arg(k) * arg(n / 2 + k)).sum(),
+        Op::Amax | Op::Amin => rules::extreme(op, (0..n).map(arg)),
+        Op::SafeDot => unreachable!("it is decomposed for this run"),
         Op::Logsumexp => rules::logsumexp(arg, &mut vec![0.0; n]),
         Op::Softmax => return rules::softmax(arg, &mut results[..n]),
     );
@@ -97,8 +99,8 @@ impl Ranges {
         for limit in &limits {
             *needed.get_mut(limit.number as usize).ok_or("a limit is of no value")? = true;
         }
-        for Step { op, args, result } in whole.steps_reversed() {
-            let results = &mut needed[result as usize..][..op.n_results(args.len())];
+        for step in whole.steps_reversed() {
+            let (results, args) = (&mut needed[step.results()], step.args);
             if results.contains(&true) {
                 results.fill(true);
                 args.iter().for_each(|&arg| needed[arg as usize] = true);

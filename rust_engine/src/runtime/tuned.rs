@@ -19,27 +19,43 @@ use crate::maths::lanes::all_finite;
 use crate::maths::simd::{Element, Isa, Simd, WithSimd};
 use crate::runtime::program::{Goal, Program, Rows, Widths};
 use crate::techniques::Techniques;
-use crate::transform::simplify;
+use crate::transform::simplify::simplify;
+use crate::transform::zeros::{Guards, guard};
 
+/// The tape has no op with a kernel, and the goal is not `Tangents`.
 pub fn compile<T: Element>(tape: Tape, goal: Goal, isa: Isa, on: Techniques) -> Box<dyn Program<T>> {
-    struct Compile<T>(Tape, Goal, Techniques, PhantomData<T>);
+    compile_pair(tape, None, goal, isa, on)
+}
+
+/// The back ends run `tape`, and `careful` the `original` if there is one, which gives the same results.
+pub fn compile_pair<T: Element>(
+    tape: Tape,
+    original: Option<Tape>,
+    goal: Goal,
+    isa: Isa,
+    on: Techniques,
+) -> Box<dyn Program<T>> {
+    struct Compile<T>(Tape, Option<Tape>, Goal, Techniques, PhantomData<T>);
 
     impl<T: Element> WithSimd for Compile<T> {
         type Output = Box<dyn Program<T>>;
 
         fn call<S: Simd, const K: usize>(self, simd: S) -> Self::Output {
-            let Compile(written, goal, on, _) = self;
-            let fast = Fast::<S, T, K>::new(simd, simplify::simplify::<T>(&written, on), goal, on);
-            Box::new(Tuned { written, goal, fast, guarded: OnceBox::new(), careful: OnceBox::new() })
+            let Compile(written, original, goal, on, _) = self;
+            let tape = simplify::<T>(guard(&written, Guards::Likely).as_ref().unwrap_or(&written), on);
+            let fast = Fast::<S, T, K>::new(simd, tape, goal.in_back_ends(), on);
+            Box::new(Tuned { written, original, goal, on, fast, guarded: OnceBox::new(), careful: OnceBox::new() })
         }
     }
 
-    isa.with(Compile(tape, goal, on, PhantomData))
+    isa.with(Compile(tape, original, goal, on, PhantomData))
 }
 
 struct Tuned<S: Simd, T: Element, const K: usize> {
     written: Tape,
+    original: Option<Tape>,
     goal: Goal,
+    on: Techniques,
     fast: Fast<S, T, K>,
     /// Much faster than `careful`, and enough for a branch not taken, which most points of a graph may have.
     guarded: OnceBox<Option<Fast<S, T, K>>>,
@@ -48,7 +64,8 @@ struct Tuned<S: Simd, T: Element, const K: usize> {
 
 impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
     fn guarded(&self) -> Option<&Fast<S, T, K>> {
-        self.guarded.get_or_init(|| Box::new(self.fast.with_all_guards())).as_ref()
+        let tape = || guard(&self.written, Guards::All).map(|tape| simplify::<T>(&tape, self.on));
+        self.guarded.get_or_init(|| Box::new(self.fast.with_all_guards(tape()))).as_ref()
     }
 
     /// The column of a point that holds its weight.
@@ -57,7 +74,7 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
     }
 
     fn careful(&self) -> &Careful<T> {
-        self.careful.get_or_init(|| Box::new(Careful::new(&self.written, self.goal)))
+        self.careful.get_or_init(|| Box::new(Careful::new(self.original.as_ref().unwrap_or(&self.written), self.goal)))
     }
 
     #[cold]
@@ -121,7 +138,7 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
 
 impl<S: Simd, T: Element, const K: usize> Program<T> for Tuned<S, T, K> {
     fn widths(&self) -> Widths {
-        self.goal.widths(&self.written)
+        self.goal.in_back_ends().widths(&self.written)
     }
 
     fn block(&self) -> usize {

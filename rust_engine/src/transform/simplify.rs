@@ -38,6 +38,11 @@ pub fn simplify<T: Real>(tape: &Tape, on: Techniques) -> Tape {
     draft.finish(tape.n_data(), &outputs, &uses, &absorbed)
 }
 
+/// Whether a dot product of these operands is a sum of squares.
+pub fn are_squares(factors: &[u32]) -> bool {
+    factors[..factors.len() / 2] == factors[factors.len() / 2..]
+}
+
 #[derive(Clone, Copy)]
 enum Value {
     /// An input, a later result of a softmax, or a value that another stands for.
@@ -120,7 +125,7 @@ impl Draft {
         if let Some((Op::Where, &[condition, s, otherwise])) = self.op(number)
             && let Some((Op::Dot, factors)) = self.op(s)
             && (condition, self.constant(otherwise).map(f64::to_bits)) == (s, Some(0))
-            && factors[..factors.len() / 2] == factors[factors.len() / 2..]
+            && are_squares(factors)
         {
             count(Event::NormUnguarded);
             self.replace(number, s);
@@ -184,7 +189,7 @@ impl Draft {
         let hash = args.iter().fold(op as u64, |hash, &arg| crate::mix(hash, arg.into()));
         let earlier = match seen.entry((hash >> 32) as u32) {
             Entry::Occupied(earlier) => *earlier.get(),
-            Entry::Vacant(place) => *place.insert(number),
+            Entry::Vacant(entry) => *entry.insert(number),
         };
         if earlier != number && self.op(earlier) == Some((op, args)) {
             count(Event::Merged);

@@ -2,18 +2,19 @@
 //!
 //! An adjoint that only passes through a sum costs nothing, and what reaches no input gets none.
 
+mod extreme;
 mod gates;
 mod softmax;
-mod tangents;
 
 use super::{Flow, Guards, Kind, Style};
 use crate::backend::memory::filled;
 use crate::census::{Event, count};
-use crate::ir::op::Op;
+use crate::ir::op::{Op, match_op};
 use crate::ir::tape::{Step, Tape};
 use crate::maths::lanes::Real;
 use crate::maths::rules;
 use crate::runtime::program::Goal;
+use crate::transform::zeros::RISK_REACH;
 use gates::{Gate, Gates, OPEN, Test};
 
 /// The terms of a matrix product are added up this many at a time, so that their factors stay in the cache.
@@ -21,8 +22,6 @@ const MOST_HELD: u32 = 32;
 /// Terms that come within so many nodes of each other are a burst. One by one, each would wait for the last sum.
 const BURST_GAP: u32 = 16;
 const MOST_IN_BURST: u32 = 8;
-/// The length of a chain of ops, from a risky one on, whose values may be infinite or NaN because of it.
-const RISK_REACH: u8 = 3;
 /// The risk of a value that depends on a risky op, however far back.
 const EXPOSED: u8 = 1;
 
@@ -51,22 +50,13 @@ pub fn differentiate<T: Real>(mut flow: Flow, tape: &Tape, goal: Goal, style: St
     };
     tape.steps().for_each(|step| builder.forward(step));
     let mut results: Vec<u32> = tape.outputs().iter().map(|&output| builder.node(output)).collect();
-    if goal != Goal::Tangents {
-        results[0] = builder.probed(results[0]);
-    }
+    results[0] = builder.probed(results[0]);
     builder.flow.n_forward = u32::MAX;
-    match goal {
-        Goal::Values => {}
-        Goal::Tangents => {
-            results = builder.tangents(tape, seeds);
-            results[0] = builder.probed(results[0]);
-        }
-        _ => {
-            builder.seed(tape.outputs(), seeds.filter(|_| goal == Goal::Pullback).chain([builder.flow.one]));
-            tape.steps_reversed().for_each(|step| builder.backward(step));
-            results.extend((0..n_inputs as u32).rev().map(|input| builder.adjoint(input)));
-            results[tape.outputs().len()..].reverse();
-        }
+    if goal != Goal::Values {
+        builder.seed(tape.outputs(), seeds.filter(|_| goal == Goal::Pullback).chain([builder.flow.one]));
+        tape.steps_reversed().for_each(|step| builder.backward(step));
+        results.extend((0..n_inputs as u32).rev().map(|input| builder.adjoint(input)));
+        results[tape.outputs().len()..].reverse();
     }
     Flow { results, ..builder.flow }
 }
@@ -150,8 +140,12 @@ impl Builder {
         let first = if op.is_polynomial() {
             let pairs = factors(&self.flow, step).flat_map(|(a, b)| [node(a), b.map_or_else(|unit| unit, node)]);
             self.flow.push(Kind::Dot, pairs)
-        } else {
+        } else if op.is_applied() {
             self.flow.push(Kind::Apply(op), args.iter().map(|&arg| node(arg)))
+        } else if op == Op::StopGradient {
+            node(args[0])
+        } else {
+            self.extreme_forward(step)
         };
         for (node, value) in (first..).zip(&mut self.values[result as usize..][..op.n_results(args.len())]) {
             *value = Value { node, active, risk, ..Value::default() };
@@ -330,14 +324,19 @@ impl Builder {
                 };
                 share(self, args[0], g, slope, true);
             }
-            Op::Pow => {
-                // With 1 for the adjoint this gives slopes, which need not wait for it.
-                let slopes = self.flow.push(Kind::Pullback(op), [self.node(args[0]), self.node(args[1]), y, one]);
-                share(self, args[0], g, slopes, true);
-                share(self, args[1], g, slopes + 1, true);
-            }
+            Op::Amax | Op::Amin => self.extreme_backward(step, g, gate),
             Op::Exp => share(self, args[0], g, y, true),
-            _ => args.iter().zip(y + 1..).for_each(|(&arg, slope)| share(self, arg, g, slope, true)),
+            _ => {
+                // With 1 for the adjoint, a pullback gives slopes, which need not wait for it.
+                let slopes = match_op!(op, OP,
+                    unary => y + 1,
+                    binary => self.flow.push(Kind::Pullback(op), [self.node(args[0]), self.node(args[1]), y, one]),
+                    Op::Logsumexp => y + 1,
+                    Op::Where | Op::Sum | Op::Dot | Op::Softmax | Op::Amax | Op::Amin => unreachable!("see above"),
+                    Op::SafeDot => unreachable!("`guard` has made it a dot product"),
+                );
+                args.iter().zip(slopes..).for_each(|(&arg, slope)| share(self, arg, g, slope, true));
+            }
         }
     }
 }

@@ -144,7 +144,7 @@ impl Machine<'_> {
 
     fn call<T: Element>(&mut self) {
         let (callee, row) = (self.callee(), self.row.take());
-        let kinds = Op::ALL.iter().filter(|op| !op.is_polynomial()).flat_map(|&op| {
+        let kinds = Op::ALL.iter().filter(|op| op.is_applied()).flat_map(|&op| {
             [Kind::Apply(op), Kind::Pullback(op)].into_iter().take(if op.arity() == Some(2) { 2 } else { 1 })
         });
         let (kind, n) = kinds

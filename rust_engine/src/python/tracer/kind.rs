@@ -82,7 +82,7 @@ impl Sort {
 
 /// Whether numpy does the op on integers as integers.
 pub fn keeps_integers(op: Op) -> bool {
-    op.is_polynomial() || matches!(op, Op::Pow | Op::Abs | Op::Maximum | Op::Minimum | Op::Where | Op::Lt | Op::Le)
+    op.is_polynomial() || op.selects() || matches!(op, Op::Pow | Op::Abs | Op::Lt | Op::Le)
 }
 
 #[derive(Clone, Copy, PartialEq)]

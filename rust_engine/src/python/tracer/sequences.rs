@@ -1,7 +1,6 @@
 //! Ops whose operands come as a list, a tuple or an array.
 
 use numpy::{PyArray1, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
@@ -44,13 +43,16 @@ pub(super) fn gather<'py>(sequence: &Bound<'py, PyAny>, operands: &mut Vec<Opera
 }
 
 /// Records on the tape of the first traced operand, and declines if there is none.
-fn record_gathered<'py>(py: Python<'py>, op: Op, operands: &[Operand<'py>]) -> Recorded<'py> {
+fn record_gathered<'py>(py: Python<'py>, op: Op, opcode: u8, operands: &[Operand<'py>]) -> Recorded<'py> {
     let tape = operands.iter().find_map(|operand| match operand {
         Operand::Traced(var) => Some(&var.get().tape),
         Operand::Constant(..) => None,
     });
     let Some(tape) = tape else { return Ok(None) };
     let first = tape.record(py, if adds_conditions(op, operands) { Op::Maximum } else { op }, operands)?;
+    if op as u8 != opcode {
+        *tape.lock().opcodes.last_mut().expect("it was just recorded") = opcode;
+    }
     if op != Op::Softmax {
         return first.into_object(py).map(Some);
     }
@@ -63,9 +65,9 @@ fn record_gathered<'py>(py: Python<'py>, op: Op, operands: &[Operand<'py>]) -> R
 /// Records an op of a flat sequence of scalars, one of them traced. A softmax gives an object array.
 #[pyfunction]
 fn record<'py>(opcode: u8, terms: &Bound<'py, PyAny>) -> Recorded<'py> {
-    let op = *Op::ALL.get(usize::from(opcode)).ok_or_else(|| PyTypeError::new_err("no op has this opcode"))?;
+    let op = Op::from_code(opcode).unwrap_or(Op::Tan); // the sorts of any further op are as this one's
     let mut operands = Vec::new();
-    if gather(terms, &mut operands)? { record_gathered(terms.py(), op, &operands) } else { Ok(None) }
+    if gather(terms, &mut operands)? { record_gathered(terms.py(), op, opcode, &operands) } else { Ok(None) }
 }
 
 /// Records the dot product of two such sequences of one length.
@@ -77,7 +79,7 @@ fn record_dot<'py>(left: &Bound<'py, PyAny>, right: &Bound<'py, PyAny>) -> Recor
     }
     let n = operands.len();
     let fits = gather(right, &mut operands)? && operands.len() == 2 * n;
-    if fits { record_gathered(left.py(), Op::Dot, &operands) } else { Ok(None) }
+    if fits { record_gathered(left.py(), Op::Dot, Op::Dot as u8, &operands) } else { Ok(None) }
 }
 
 /// The kinds of dtype, out of "bif", that the elements of an object array would have untraced.

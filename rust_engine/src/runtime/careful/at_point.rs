@@ -58,13 +58,18 @@ impl AtPoint {
         let (a, b) = (args[0], args[args.len() - 1]);
         let stays = |edges: &Edges<f64>, number: u32, at: f64| !edges.moves(number) && value(number) == at;
         match op {
-            Op::Lt | Op::Le => {}
+            _ if !rules::has_gradient(op) => {}
             Op::Sub if a == b => {}
             Op::Div if a == b && value(result) == 1.0 => {}
             Op::Div if stays(edges, a, 0.0) || stays(edges, b, f64::INFINITY.copysign(value(b))) => {}
             Op::Pow if stays(edges, b, 0.0) || stays(edges, a, 1.0) || stays(edges, a, 0.0) && value(b) >= 0.0 => {}
             Op::Sum => args.iter().for_each(|&arg| edges.add(arg, result, 1.0)),
             Op::Where => edges.add(args[if value(a) == 0.0 { 2 } else { 1 }], result, 1.0),
+            Op::Amax | Op::Amin => {
+                let tied = || args.iter().filter(|&&arg| value(arg) == value(result) || value(result).is_nan());
+                let share = 1.0 / tied().count() as f64;
+                tied().for_each(|&arg| edges.add(arg, result, share));
+            }
             Op::Mul | Op::Dot => {
                 for (&a, &b) in args.iter().zip(&args[args.len() / 2..]) {
                     if !stays(edges, a, 0.0) && !stays(edges, b, 0.0) {
@@ -101,7 +106,8 @@ impl AtPoint {
                     }
                 },
                 Op::Logsumexp => args.iter().zip(saved).for_each(|(&arg, slope)| edges.add(arg, result, slope.to_f64())),
-                Op::Where | Op::Sum | Op::Dot | Op::Softmax => unreachable!("they have their arms"),
+                Op::Where | Op::Sum | Op::Dot | Op::Softmax | Op::Amax | Op::Amin => unreachable!("they have their arms"),
+                Op::SafeDot => unreachable!("`guard` has made it a dot product"),
             ),
         }
     }

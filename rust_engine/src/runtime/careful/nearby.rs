@@ -43,8 +43,8 @@ impl<'a, T: Real> Nearby<'a, T> {
                 if faithful { x + Series::power(direction(i), 1.0) } else { x * Series::of(direction(i).abs()) };
             nearby.learn(i, Known { series, faithful });
         }
-        for step @ Step { op, args, result } in tape.steps() {
-            let results = result as usize..result as usize + op.n_results(args.len());
+        for step @ Step { args, result, .. } in tape.steps() {
+            let results = step.results();
             let (sloped, needed) = (region.sloped[result as usize], region.needed[results.clone()].contains(&true));
             if !(sloped || needed) || !moves[result as usize] {
                 continue;
@@ -118,7 +118,7 @@ impl<'a, T: Real> Nearby<'a, T> {
             y
         };
         let y = match op {
-            Op::Lt | Op::Le => return,
+            Op::Lt | Op::Le | Op::StopGradient | Op::Floor => return,
             Op::Where => return self.select(args[if self.value(first) == 0.0 { 2 } else { 1 }], result),
             Op::Maximum | Op::Minimum if first == last => return self.select(first, result),
             Op::Maximum | Op::Minimum => {
@@ -130,6 +130,15 @@ impl<'a, T: Real> Nearby<'a, T> {
                 }
                 let shares = [Series::of(0.5) * (one + side), Series::of(0.5) * (one - side)];
                 sloped(self, shares[0] * a + shares[1] * b, &shares)
+            }
+            Op::Amax | Op::Amin => {
+                let reaches = |&arg: &u32| self.value(arg) == self.value(result);
+                let tied: Vec<u32> = args.iter().copied().filter(reaches).collect();
+                match tied[..] {
+                    [] => sloped(self, Series::UNKNOWN, &vec![Series::UNKNOWN; args.len()]),
+                    [only] => return self.select(only, result),
+                    _ => self.tie(&tied, result, op == Op::Amax),
+                }
             }
             Op::Abs => {
                 let side = self.side(self.value(first), a);
@@ -216,10 +225,33 @@ impl<'a, T: Real> Nearby<'a, T> {
                 }
                 sloped(self, (self.of(args[top]) + ln_1p(others)) * one, &shares)
             }
+            _ => unreachable!("{op:?} is decomposed for this run"),
         };
         let singular = self.value(result) == 0.0 || self.value(result).is_infinite();
         let ranked = singular && n_moving > 1 && !matches!(op, Op::Mul | Op::Div) && !y.is_one_term();
         self.settle(result, args, y.ranked_if(ranked));
+    }
+
+    /// The largest or the least of values that are equal at the point. Those that stay equal share the slope.
+    fn tie(&mut self, tied: &[u32], result: u32, largest: bool) -> Series {
+        let ranked = tied.iter().filter(|&&arg| self.edges.moves(arg)).count() > 1;
+        let (one, mut node, mut y, mut n_equal) = (Series::of(1.0), tied[0], self.of(tied[0]), 1.0);
+        for &arg in &tied[1..] {
+            let gap = y - self.of(arg);
+            let side = self.side(0.0, if largest { gap } else { -gap });
+            let mut share = Series::of(0.5) * (one - side.ranked_if(ranked));
+            match side.is_negative() {
+                Some(true) => n_equal = 1.0,
+                None if gap.is_constant() => (n_equal, share) = (n_equal + 1.0, Series::of(1.0 / (n_equal + 1.0))),
+                _ => {}
+            }
+            let next = self.edges.new_node();
+            self.edges.add(node, next, one - share);
+            self.edges.add(arg, next, share);
+            (node, y) = (next, (one - share) * y + share * self.of(arg));
+        }
+        self.edges.add(node, result, one);
+        y
     }
 
     fn select(&mut self, from: u32, to: u32) {

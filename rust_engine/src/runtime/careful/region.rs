@@ -3,7 +3,7 @@
 use super::at_point::AtPoint;
 use super::edges::Edge;
 use crate::ir::op::Op;
-use crate::ir::tape::{Step, Tape};
+use crate::ir::tape::Tape;
 use crate::maths::lanes::Real;
 
 /// No sum of terms under this size overflows.
@@ -17,10 +17,6 @@ pub struct Region {
     pub sloped: Vec<bool>,
     /// Whether such a slope depends on it.
     pub needed: Vec<bool>,
-}
-
-fn results(Step { op, args, result }: Step) -> std::ops::Range<usize> {
-    result as usize..result as usize + op.n_results(args.len())
 }
 
 /// The values that an op has edges from.
@@ -51,24 +47,27 @@ impl Region {
         let (n, mut before) = (tape.n_values(), vec![false; tape.n_values()]);
         for (k, step) in tape.steps().enumerate() {
             let after = self.poles[step.result as usize] || sources(at.edges_of(k), n).any(|from| self.sloped[from]);
-            self.sloped[results(step)].fill(after);
+            self.sloped[step.results()].fill(after);
             // Here the slope at the point is a convention, and its limit may differ. So all before it needs series too.
             let value = |k: usize| values[step.args[k] as usize];
             self.poles[step.result as usize] |= after
                 && match step.op {
                     Op::Abs | Op::Pow | Op::Sqrt => value(0).is_zero(),
                     Op::Maximum | Op::Minimum => value(0) == value(1),
+                    Op::Amax | Op::Amin => {
+                        (0..step.args.len()).filter(|&k| value(k) == values[step.result as usize]).count() > 1
+                    }
                     Op::Logsumexp => values[step.result as usize].to_f64().is_infinite(),
                     _ => false,
                 };
         }
         for (k, step) in (0..tape.ops().len()).rev().zip(tape.steps_reversed()) {
-            if self.poles[step.result as usize] || before[results(step)].contains(&true) {
-                self.sloped[results(step)].fill(true);
+            if self.poles[step.result as usize] || before[step.results()].contains(&true) {
+                self.sloped[step.results()].fill(true);
                 sources(at.edges_of(k), n).for_each(|from| before[from] = true);
             }
             let linear = matches!(step.op, Op::Add | Op::Sub | Op::Neg | Op::Sum | Op::Where);
-            if self.sloped[step.result as usize] && !linear || self.needed[results(step)].contains(&true) {
+            if self.sloped[step.result as usize] && !linear || self.needed[step.results()].contains(&true) {
                 sources(at.edges_of(k), n).for_each(|from| self.needed[from] = true);
             }
         }

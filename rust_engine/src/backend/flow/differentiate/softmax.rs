@@ -1,18 +1,17 @@
-//! A softmax's Jacobian is symmetric, so both modes do the same: derivative `k` becomes `y[k] * (g[k] - mean)`, where
-//! the mean of the `g` is weighted by the results `y`.
+//! A softmax's operand `k` gains `y[k] * (g[k] - mean)`, where the mean of the adjoints `g` is weighted by the results `y`.
 
 use super::{Builder, Flow, Guards, Kind, Step};
 
-/// Two nodes: a result, and the derivative that goes with it.
+/// Two nodes: a result, and its adjoint.
 #[derive(Clone, Copy)]
 pub struct Share {
-    pub y: u32,
-    pub g: u32,
+    y: u32,
+    g: u32,
 }
 
 /// Takes their mean off the `g`, twice. If one `y` is nearly 1, the mean rounds to its `g` and the small difference
 /// is lost. The mean of what is left is just what that rounding lost.
-pub fn centre(flow: &mut Flow, shares: &mut [Share]) {
+fn centre(flow: &mut Flow, shares: &mut [Share]) {
     let (zero, one, minus_one) = (flow.zero, flow.one, flow.minus_one);
     for _ in 0..2 {
         let mean = flow.push(Kind::Dot, shares.iter().filter(|share| share.g != zero).flat_map(|s| [s.y, s.g]));

@@ -1,0 +1,88 @@
+"""The ops that every engine of ours implements by hand. They are kept few: a new op goes in `further_ops.py`."""
+
+from math import inf, pi, sqrt
+from typing import Any
+
+from gradrace.graph.entry import POSITIVE, REALS, Op, Product
+
+_ONE, _TWO = (REALS,), (REALS, REALS)
+
+
+def _pow(m: Any, a: Any, b: Any, y: Any) -> tuple[Any, Any]:
+    # At a base of 0 the exponent has no slope. Up to an exponent of 1 that slope rises from 0 infinitely steeply.
+    at_zero = m.where(b <= 1, -m.sqrt(a), 0.0)
+    return m.safe_dot(b, a ** (b - 1)), m.where(m.where(a, 0.0, b >= 0), at_zero, y * m.log(a))
+
+
+def _shares(m: Any, first_wins: Any, second_wins: Any) -> tuple[Any, Any]:
+    first = m.where(first_wins, 1.0, m.where(second_wins, 0.0, 0.5))
+    return first, m.where(second_wins, 1.0, m.where(first_wins, 0.0, 0.5))
+
+
+def _sign(m: Any, a: Any) -> Any:
+    """At 0 it is a computed zero. The constant would claim that `abs` is flat all round its kink."""
+    return m.where(a, m.where(a < 0, -1.0, 1.0), a * a)
+
+
+def _sech_squared(m: Any, a: Any) -> Any:
+    """Not `1 - tanh(a)**2`, which cancels in the tails."""
+    e = m.exp(m.where(a < 0, 2.0, -2.0) * a)
+    return 4 * e / ((1 + e) * (1 + e))
+
+
+def _bell(m: Any, a: Any) -> Any:
+    return 2 / sqrt(pi) * m.exp(-(a * a))
+
+
+def other_factors(m: Any, terms: list[Any], y: Any) -> list[Any]:
+    return terms[len(terms) // 2 :] + terms[: len(terms) // 2]
+
+
+def _logsumexp(m: Any, terms: list[Any], y: Any) -> list[Any]:
+    some, zero = y > -inf, m.exp(y)
+    return [m.where(some, share, zero) for share in m.softmax(*terms)]
+
+
+def _softmax(m: Any, directions: list[Any], ys: list[Any]) -> list[Any]:
+    """Its n² partials are never listed. They are symmetric, and this is their product with tangents or adjoints.
+
+    The mean is taken off twice: where one result is nearly 1, the second mean is what rounding took from the first.
+    """
+    for _ in range(2):
+        mean = m.safe_dot(*directions, *ys)
+        directions = [direction - mean for direction in directions]
+    return list(map(m.safe_dot, directions, ys))
+
+
+CORE = [
+    Op(0, "add", "numpy.add", _TWO, lambda m, a, b, y: (1, 1)),
+    Op(1, "sub", "numpy.subtract", _TWO, lambda m, a, b, y: (1, -1)),
+    Op(2, "mul", "numpy.multiply", _TWO, lambda m, a, b, y: (b, a)),
+    Op(3, "div", "numpy.divide", _TWO, lambda m, a, b, y: (r := 1 / b, Product(r, -y))),
+    Op(4, "pow", "numpy.power", (POSITIVE, REALS), _pow),
+    Op(5, "maximum", "numpy.maximum", _TWO, lambda m, a, b, y: _shares(m, b < a, a < b)),
+    Op(6, "minimum", "numpy.minimum", _TWO, lambda m, a, b, y: _shares(m, a < b, b < a)),
+    Op(7, "lt", "numpy.less", _TWO, lambda m, a, b, y: (0, 0)),
+    Op(8, "le", "numpy.less_equal", _TWO, lambda m, a, b, y: (0, 0)),
+    Op(9, "neg", "numpy.negative", _ONE, lambda m, a, y: (-1,)),
+    Op(10, "abs", "numpy.absolute", _ONE, lambda m, a, y: (_sign(m, a),)),
+    Op(11, "exp", "numpy.exp", _ONE, lambda m, a, y: (y,)),
+    Op(12, "log", "numpy.log", (POSITIVE,), lambda m, a, y: (1 / a,)),
+    Op(13, "log1p", "numpy.log1p", ((-1.0, inf),), lambda m, a, y: (1 / (1 + a),)),
+    Op(14, "expm1", "numpy.expm1", _ONE, lambda m, a, y: (m.exp(a),)),
+    Op(15, "sqrt", "numpy.sqrt", (POSITIVE,), lambda m, a, y: (0.5 / y,)),
+    Op(16, "sin", "numpy.sin", _ONE, lambda m, a, y: (m.cos(a),)),
+    Op(17, "cos", "numpy.cos", _ONE, lambda m, a, y: (-m.sin(a),)),
+    Op(18, "tanh", "numpy.tanh", _ONE, lambda m, a, y: (_sech_squared(m, a),)),
+    Op(19, "erf", "scipy.special.erf", _ONE, lambda m, a, y: (_bell(m, a),)),
+    Op(20, "erfc", "scipy.special.erfc", _ONE, lambda m, a, y: (-_bell(m, a),)),
+    Op(21, "sigmoid", "scipy.special.expit", _ONE, lambda m, a, y: (y * m.sigmoid(-a),)),
+    Op(22, "softplus", "", _ONE, lambda m, a, y: (m.sigmoid(a),)),
+    Op(23, "where", "numpy.where", (REALS,) * 3, lambda m, c, a, b, y: (0, m.where(c, 1, 0), m.where(c, 0, 1))),
+    Op(24, "sum", "numpy.sum", (), lambda m, terms, y: [1] * len(terms)),
+    Op(25, "dot", "numpy.dot", (), other_factors),
+    Op(26, "logsumexp", "scipy.special.logsumexp", (), _logsumexp),
+    Op(27, "softmax", "scipy.special.softmax", (), _softmax),
+    Op(28, "stop_gradient", "", _ONE, lambda m, a, y: (0,)),
+    Op(29, "floor", "numpy.floor", _ONE, lambda m, a, y: (0,)),
+]

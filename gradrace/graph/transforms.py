@@ -1,0 +1,68 @@
+"""From a Graph to a Graph, in linear time: derivatives, and the decomposition of ops that an engine lacks.
+
+The op table's rules are traced to tiny graphs here, and the crate's `transform` module inlines them.
+"""
+
+from collections.abc import Callable, Collection
+from functools import lru_cache, partial
+from typing import Any
+
+from gradrace._rust import record
+from gradrace.graph import SIGNATURES, Graph
+from gradrace.graph.entry import Product
+from gradrace.graph.ops import CORE_OPS, OPCODE, OPS, TABLE
+from gradrace.tracing.tracer import trace
+
+
+def jvp(graph: Graph) -> Graph:
+    """The graph of the outputs' tangents, in their shape. A tangent for each input follows its data."""
+    return Graph(**SIGNATURES.jvp(graph, _partials), output_shape=graph.output_shape)
+
+
+def vjp(graph: Graph) -> Graph:
+    """The graph of the inputs' adjoints, as a flat array. An adjoint for each output follows its data."""
+    return Graph(**SIGNATURES.vjp(graph, _partials), output_shape=(graph.n_inputs,))
+
+
+def decompose(graph: Graph, dtype: str, keep: Collection[str] = ()) -> Graph:
+    """The graph with only core ops and those to `keep`. It is the same object if it has no other."""
+    codes = graph.opcodes.tobytes()
+    if not any(OPCODE[op] in codes for op in OPS[len(CORE_OPS) :] if op not in keep):
+        return graph
+    rules = partial(_decomposition, dtype, frozenset(keep))
+    return Graph(**SIGNATURES.inline(graph, rules), output_shape=graph.output_shape)
+
+
+class _Ops:
+    """The `m` of the table's rules."""
+
+    def __init__(self, dtype: str) -> None:
+        self.dtype = dtype
+
+    def __getattr__(self, op: str) -> Callable[..., Any]:
+        return lambda *operands: record(OPCODE[op], operands)
+
+
+@lru_cache(maxsize=512)
+def _partials(opcode: int, n: int) -> Graph:
+    """From an op's `n` operands and its result to the two factors of each partial derivative."""
+    op = TABLE[OPS[opcode]]
+
+    def factors(x: Any) -> list[Any]:
+        *operands, y = x
+        partials = op.partials(m, *operands, y) if op.arity else op.partials(m, operands, y)
+        return [factor for p in partials for factor in (p if isinstance(p, Product) else (p, 1))]
+
+    m = _Ops("float64")  # a derivative's graph serves both dtypes
+    if op.name == "softmax":
+        return trace(lambda x: op.partials(m, [*x[:n]], [*x[n:]]), 2 * n)
+    return trace(factors, n + 1)
+
+
+@lru_cache(maxsize=512)
+def _decomposition(dtype: str, keep: frozenset[str], opcode: int, n: int) -> Graph | None:
+    op = TABLE[OPS[opcode]]
+    if (rule := op.decomposition) is None or op.name in keep:
+        return None
+    graph = trace(lambda x: rule(_Ops(dtype), *x) if op.arity else rule(_Ops(dtype), [*x]), n)
+    return decompose(graph, dtype, keep)
