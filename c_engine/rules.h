@@ -2,7 +2,8 @@
  *
  * The build defines `real` as float or double, and <tgmath.h> picks the libm function to match.
  * A unary rule returns its value and slope. A binary op has a value and a pullback, which takes the operands,
- * the value `y` and its adjoint `g`, and returns what to add to each operand's adjoint. */
+ * the value `y` and its adjoint `g`, and returns what to add to each operand's adjoint. A flat op has a value
+ * alone, and the backward pass skips it: a slope of 0 would make NaN of an infinite adjoint. */
 #include <tgmath.h>
 
 typedef struct {
@@ -67,6 +68,9 @@ UNARY(softplus) {
     real e = exp(-fabs(a)), u = 1 + e, r = 1 / u;
     return (pair){(a > 0 ? a : 0) + (log(u) + (e - (u - 1)) * r), (a > 0 ? 1 : e) * r};
 }
+
+static inline real stop_gradient_rule(real a) { return a; }
+static inline real floor_rule(real a) { return floor(a); }
 
 BINARY(add, a + b, g, g)
 BINARY(sub, a - b, g, -g)

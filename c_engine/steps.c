@@ -17,7 +17,9 @@
         pair to = op##_pullback(values[a], values[b], values[y], adjoints[y]); \
         adjoints[a] += to.first, adjoints[b] += to.second;                  \
     }
+#define STEP_FLAT(op) real op##_step(real a) { return op##_rule(a); }
 UNARY_OPS(STEP_UNARY)
+FLAT_OPS(STEP_FLAT)
 BINARY_OPS(STEP_BINARY)
 
 /* Each of these takes a row of the generated table: its length, the result, the first slope, the operands. */

@@ -1,6 +1,6 @@
 /* The indexed tape as a C interpreter: one switch per op on the way forward, and one on the way back.
  *
- * The build defines `real`, the opcodes OP_add and so on, and the lists UNARY_OPS and BINARY_OPS. */
+ * The build defines `real`, the opcodes OP_add and so on, and the lists UNARY_OPS, BINARY_OPS and FLAT_OPS. */
 #include <string.h>
 
 #include "rules.h"
@@ -27,6 +27,7 @@ int tape_check(const tape *t) {
         switch (t->opcodes[i]) {
             UNARY_OPS(CASE) fits = n == 1, n_slopes++; break;
             BINARY_OPS(CASE) fits = n == 2; break;
+            FLAT_OPS(CASE) fits = n == 1; break;
             CASE(where) fits = n == 3; break;
             CASE(sum) break;
             CASE(dot) fits = n % 2 == 0; break;
@@ -55,8 +56,10 @@ static real *forward(const tape *t, real *values, real *slopes) {
         break;                                     \
     }
 #define FORWARD_BINARY(op) CASE(op) *y++ = op##_rule(values[args[0]], values[args[1]]); break;
+#define FORWARD_FLAT(op) CASE(op) *y++ = op##_rule(values[args[0]]); break;
             UNARY_OPS(FORWARD_UNARY)
             BINARY_OPS(FORWARD_BINARY)
+            FLAT_OPS(FORWARD_FLAT)
             CASE(where) *y++ = values[values[args[0]] != 0 ? args[1] : args[2]]; break;
             CASE(sum) *y++ = sum_rule(values, args, n); break;
             CASE(dot) *y++ = dot_rule(values, args, n); break;
@@ -90,6 +93,7 @@ static void backward(const tape *t, const real *values, const real *slopes, real
                 slopes--;
                 if (g != 0) adjoints[args[0]] += g * *slopes;
                 break;
+            FLAT_OPS(CASE) break;
             CASE(where) adjoints[values[args[0]] != 0 ? args[1] : args[2]] += g; break;
             CASE(sum) sum_pullback(adjoints, args, n, g); break;
             CASE(dot) if (g != 0) dot_pullback(values, adjoints, args, n, g); break;

@@ -7,13 +7,14 @@ import shlex
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
 import gradrace
 from gradrace import cache as user_cache
-from gradrace.graph.ops import ARITY, OPCODE
+from gradrace.engines import _rules as rules
+from gradrace.graph.ops import CORE_OPS, OPCODE
 
 SOURCES = Path(gradrace.__file__).parent / "c_engine"
 C_TYPES = {"float64": "double", "float32": "float"}
@@ -71,15 +72,12 @@ def _identity(_command: tuple[str, ...]) -> tuple[str, str]:
 
 
 def definitions(dtype: str) -> list[str]:
-    """The dtype and the op table as macros, so that the C sources repeat neither."""
-    lists = {
-        name: " ".join(f"X({op})" for op in ARITY if ARITY[op] == arity)
-        for name, arity in (("UNARY_OPS", 1), ("BINARY_OPS", 2))
-    }
+    """The dtype and the core ops as macros, so that the C sources repeat neither."""
+    lists: dict[str, Iterable[str]] = {"UNARY_OPS": rules.UNARY, "BINARY_OPS": rules.BINARY, "FLAT_OPS": rules.FLAT}
     return [
         f"-Dreal={C_TYPES[dtype]}",
-        *(f"-D{name}(X)={ops}" for name, ops in lists.items()),
-        *(f"-DOP_{op}={code}" for op, code in OPCODE.items()),
+        *(f"-D{name}(X)=" + " ".join(f"X({op})" for op in ops) for name, ops in lists.items()),
+        *(f"-DOP_{op}={OPCODE[op]}" for op in CORE_OPS),
     ]
 
 

@@ -36,8 +36,19 @@ def _dot(*args: Array) -> Array:
 
 
 # jax's own functions are each under jit. So are those composed here, so that any op is one dispatch.
+EXTRA_RULES: dict[str, Callable[..., Any]] = {
+    "tan": jnp.tan,
+    "arcsinh": jnp.arcsinh,
+    "arctan2": jnp.arctan2,
+    "gammaln": lax.lgamma,
+    "amax": jax.jit(lambda *args: jnp.stack(args).max()),
+    "amin": jax.jit(lambda *args: jnp.stack(args).min()),
+}
+
 RULES: dict[str, Callable[..., Any]] = {
     **namesakes(jnp),
+    **EXTRA_RULES,
+    "stop_gradient": lax.stop_gradient,
     "sub": jnp.subtract,
     "mul": jnp.multiply,
     "div": jnp.divide,

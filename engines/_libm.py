@@ -25,6 +25,7 @@ exp, expm1 = _ieee(math.exp, np.exp), _ieee(math.expm1, np.expm1)
 log, log1p = _ieee(math.log, np.log), _ieee(math.log1p, np.log1p)
 sin, cos = _ieee(math.sin, np.sin), _ieee(math.cos, np.cos)
 sqrt = _ieee(math.sqrt, np.sqrt)
+floor = _ieee(lambda a: math.copysign(math.floor(a), a), np.floor)  # `math` returns an int, which has no -0
 
 
 def divide(a: float, b: float) -> float:

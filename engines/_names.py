@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from gradrace.graph.ops import ARITY
+from gradrace.graph.ops import ARITY, CORE_OPS
 
 
 def namesakes(library: Any) -> dict[str, Callable[..., Any]]:
-    """The library's function for each op of fixed arity whose name it has. An adapter's own rules go after these."""
-    return {op: getattr(library, op) for op, arity in ARITY.items() if arity and hasattr(library, op)}
+    """The library's function for each core op of fixed arity whose name it has. An adapter's own rules follow."""
+    return {op: getattr(library, op) for op in CORE_OPS if ARITY[op] and hasattr(library, op)}

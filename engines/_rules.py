@@ -5,7 +5,8 @@ unary and binary ones keep to floats, conditionals and calls. `math` is called d
 
 A unary rule returns its value and slope. A binary op has a value and a pullback, which takes the operands,
 the value `y` and its adjoint `g`, and returns what to add to each operand's adjoint. Engines skip an op whose
-adjoint is 0, so a NaN or infinite slope in a branch not taken does no harm.
+adjoint is 0, so a NaN or infinite slope in a branch not taken does no harm. A flat op has a value alone, and
+the backward pass skips it: a slope of 0 would make NaN of an infinite adjoint.
 """
 
 import builtins
@@ -13,7 +14,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from gradrace.engines import _libm as libm
-from gradrace.graph.ops import ARITY
+from gradrace.graph.ops import ARITY, CORE_OPS
 
 Pair = tuple[float, float]
 
@@ -84,6 +85,14 @@ def softplus(a: float) -> Pair:
     e = math.exp(-abs(a))
     u = 1.0 + e  # libm's log is faster than its log1p, and as good once what this lost is put back
     return (a if a > 0.0 else 0.0) + (math.log(u) + (e - (u - 1.0)) / u), (1.0 if a > 0.0 else e) / u
+
+
+def stop_gradient(a: float) -> float:
+    return a
+
+
+def floor(a: float) -> float:
+    return libm.floor(a)
 
 
 def add(a: float, b: float) -> float:
@@ -189,7 +198,8 @@ def _rule(op: str) -> Callable:
     return globals()[f"{op}_" if hasattr(builtins, op) else op]
 
 
-UNARY: dict[str, Callable[[float], Pair]] = {op: _rule(op) for op, arity in ARITY.items() if arity == 1}
+FLAT: dict[str, Callable[[float], float]] = {"stop_gradient": stop_gradient, "floor": floor}
+UNARY: dict[str, Callable[[float], Pair]] = {op: _rule(op) for op in CORE_OPS if ARITY[op] == 1 and op not in FLAT}
 BINARY: dict[str, tuple[Callable[[float, float], float], Callable[[float, float, float, float], Pair]]] = {
-    op: (_rule(op), _rule(f"{op}_pullback")) for op, arity in ARITY.items() if arity == 2
+    op: (_rule(op), _rule(f"{op}_pullback")) for op in CORE_OPS if ARITY[op] == 2
 }

@@ -11,6 +11,7 @@ from gradrace import Graph
 
 _LEAST_INPUTS = 128
 _LEAST_LENGTH = 1024
+_NO_GRADIENT = ("stop_gradient", "floor", "lt", "le")
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Program:
     n_inputs: int
     #: For each value, the index of its kind and three operands. The zero stands for an operand that is not needed.
     steps: NDArray[np.int32]
+    #: Where each step's three shares of its adjoint go: to the operands, or to the zero if it passes no gradient.
+    targets: NDArray[np.int32]
     #: The values before `first`, with zeros for the inputs.
     leaves: NDArray[np.float64]
     first: int
@@ -75,4 +78,6 @@ def lower(graph: Graph, kinds: Sequence[str]) -> Program:
     length = _padded(end, _LEAST_LENGTH)
     steps = np.zeros((length, 4), np.int32)
     steps.reshape(-1)[: len(flat)] = flat
-    return Program(zero, steps, np.append(np.zeros(zero + 1), graph.constants), first, end, output)
+    stops = np.array([kind in _NO_GRADIENT for kind in kinds])[steps[:, :1]]
+    targets = np.where(stops, zero, steps[:, 1:])
+    return Program(zero, steps, targets, np.append(np.zeros(zero + 1), graph.constants), first, end, output)

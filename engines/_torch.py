@@ -28,8 +28,19 @@ def _dot(*args: Tensor) -> Tensor:
     return torch.linalg.vecdot(torch.stack(left), torch.stack(right), dim=0)
 
 
+EXTRA_RULES: dict[str, Callable[..., Any]] = {
+    "tan": torch.tan,
+    "arcsinh": torch.asinh,
+    "arctan2": torch.atan2,
+    "gammaln": torch.lgamma,
+    "amax": lambda *args: torch.stack(args).amax(0),
+    "amin": lambda *args: torch.stack(args).amin(0),
+}
+
 RULES: dict[str, Callable[..., Any]] = {
     **namesakes(torch),
+    **EXTRA_RULES,
+    "stop_gradient": Tensor.detach,
     "lt": lambda a, b: (a < b).to(a.dtype),
     "le": lambda a, b: (a <= b).to(a.dtype),
     # Above the threshold softplus returns its operand. At the default of 20, that is wrong by 2e-9.

@@ -81,8 +81,20 @@ defvjp_argnums(_logsumexp, _logsumexp_vjp)
 defvjp_argnums(_softmax, _softmax_vjp)
 defvjp(_softplus, lambda y, a: lambda g: g * -np.expm1(-y))
 
+_EXTRA_RULES: dict[str, Callable[..., Any]] = {
+    "tan": anp.tan,
+    "arcsinh": anp.arcsinh,
+    "arctan2": anp.arctan2,
+    "gammaln": special.gammaln,
+    "amax": lambda *args: anp.max(anp.array(args), 0),
+    "amin": lambda *args: anp.min(anp.array(args), 0),
+}
+EXTRA_OPS = tuple(_EXTRA_RULES)
+
 _RULES: dict[str, Callable[..., Any]] = {
     **namesakes(anp),
+    **_EXTRA_RULES,
+    "stop_gradient": notrace_primitive(lambda a: a),
     "sub": anp.subtract,
     "mul": anp.multiply,
     "div": anp.divide,

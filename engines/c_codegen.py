@@ -18,7 +18,8 @@ import cffi
 
 from gradrace import Graph
 from gradrace.engines import _cc, _native
-from gradrace.graph.ops import ARITY, DTYPES
+from gradrace.engines._rules import FLAT
+from gradrace.graph.ops import ARITY, CORE_OPS, DTYPES
 
 FLAGS = ["-O0", "-pipe"]
 VERSION = _cc.version(FLAGS)
@@ -116,6 +117,8 @@ class Writer:
     def step(self, op: str, args: tuple[int, ...], y: int) -> tuple[str, str]:
         """An op's line in the forward pass and in the backward pass."""
         values, slope = [f"v[{arg}]" for arg in args], self.work_size
+        if op in FLAT:
+            return f"v[{y}]={op}_step({values[0]});", ""
         if ARITY[op] == 1:
             self.work_size += 1
             return f"v[{y}]={op}_step({values[0]},v+{slope});", self.gains(y, args, [f"+=g*v[{slope}]"])
@@ -155,6 +158,7 @@ def _declarations(real: str) -> str:
             "#pragma GCC visibility push(hidden)",
             f"typedef {real} real; typedef void chunk(real *, real *); extern const int table[];",
             "void run_chunks(chunk *const *, const int *, real *, long long, const real *, real *, real *);",
-            *(signatures.get(arity, "").format(op=op) for op, arity in ARITY.items()),
+            *(signatures.get(ARITY[op], "").format(op=op) for op in CORE_OPS if op not in FLAT),
+            *(f"real {op}_step(real);" for op in FLAT),
         ]
     )

@@ -30,17 +30,27 @@ import gradrace as gr
 from gradrace.compiled.backend import Floats
 from gradrace.engines import _erfc
 from gradrace.engines._chunks import chunk
-from gradrace.graph.ops import ARITY
+from gradrace.graph.ops import ARITY, CORE_OPS
 
 VERSION = ca.__version__
 
 #: The most points in a block. More spread the cost of dispatch further, but lose as much to the cache.
 BLOCK = 512
 
-#: CasADi's code for each op of one or two operands whose name it has.
-_NAMESAKES = {
-    op: getattr(ca, f"OP_{op.upper()}") for op in ARITY if ARITY[op] in (1, 2) and hasattr(ca, f"OP_{op.upper()}")
+_EXTRA_CODES = {"tan": ca.OP_TAN, "arcsinh": ca.OP_ASINH, "arctan2": ca.OP_ATAN2}
+EXTRA_OPS = tuple(_EXTRA_CODES)
+
+#: CasADi's code for each op of one or two operands that it has.
+_CODES = _EXTRA_CODES | {
+    op: getattr(ca, f"OP_{op.upper()}") for op in CORE_OPS if ARITY[op] in (1, 2) and hasattr(ca, f"OP_{op.upper()}")
 }
+
+
+@cache
+def _barrier(n: int) -> Any:
+    """The identity on `n` numbers, with no derivative: what `ca.stop_diff` makes, which takes no SX."""
+    a = ca.SX.sym("a", n)
+    return ca.Function("stop_gradient", [a], [a], {"never_inline": True, "is_diff_in": [False], "is_diff_out": [False]})
 
 
 def _rules(kind: Any) -> dict[str, Callable[..., Any]]:
@@ -88,7 +98,8 @@ def _rules(kind: Any) -> dict[str, Callable[..., Any]]:
         return [mul(power, scale) for power in each]
 
     return {
-        **{op: partial(kind.unary if ARITY[op] == 1 else kind.binary, code) for op, code in _NAMESAKES.items()},
+        **{op: partial(kind.unary if ARITY[op] == 1 else kind.binary, code) for op, code in _CODES.items()},
+        "stop_gradient": lambda a: _barrier(a.numel())(a),
         "maximum": fmax,
         "minimum": fmin,
         "abs": fabs,

@@ -103,8 +103,13 @@ def _pow(a: Any, b: Any) -> Any:
     return dr.power(a, b[0] if b.state == dr.VarState.Literal and not dr.grad_enabled(b) else b)
 
 
+_EXTRA_RULES: dict[str, Callable[..., Any]] = {"tan": dr.tan, "arcsinh": dr.asinh, "arctan2": dr.atan2}
+EXTRA_OPS = tuple(_EXTRA_RULES)
+
 _RULES: dict[str, Callable[..., Any]] = {
     **namesakes(dr),
+    **_EXTRA_RULES,
+    "stop_gradient": dr.detach,
     **{op: getattr(operator, op) for op in ("add", "sub", "mul", "neg")},
     "div": operator.truediv,
     "pow": _pow,
@@ -136,12 +141,12 @@ class Frozen:
     def both_passes(self, rows: Any, n: int) -> Any:
         """From `n` padded rows of inputs, to rows of the gradient and then the value."""
 
-        def places(k: int) -> Any:
+        def offsets(k: int) -> Any:
             return dr.arange(dr.llvm.UInt32, n) * self.packets + dr.opaque(dr.llvm.UInt32, k)
 
         columns = []
         for k in range(self.packets):
-            packet = dr.gather(self.Packet, rows, places(k), shape=(PACKET, n))
+            packet = dr.gather(self.Packet, rows, offsets(k), shape=(PACKET, n))
             dr.eval(packet)
             columns.extend(packet)
 
@@ -151,7 +156,7 @@ class Frozen:
 
         results = dr.empty(self.Plain, n * self.packets * PACKET)
         for k in range(self.packets):
-            dr.scatter(results, self.Packet(columns[k * PACKET : (k + 1) * PACKET]), places(k))
+            dr.scatter(results, self.Packet(columns[k * PACKET : (k + 1) * PACKET]), offsets(k))
             dr.eval(results)
         return results
 

@@ -18,6 +18,7 @@ from gradrace.engines import _jax
 from gradrace.engines._chunks import chunk
 
 VERSION = jax.__version__
+EXTRA_OPS = tuple(_jax.EXTRA_RULES)
 
 
 class Eager:

@@ -11,6 +11,7 @@ The choices:
 - The loops are `fori_loop` with the bounds as data, where `lax.scan` would run the padding too.
 - XLA is told to compile each loop as one kernel. By default it does so only for the smallest loops.
 - The buffers are donated and come back for the next call, as fresh ones would have to be paged in each time.
+- Each op adds to the time to compile, so an interpreter has only those of `EXTRA_OPS` that its graph uses.
 - A value is a row of points, one long in loop mode. A batch goes through in blocks.
 
 As in `jax-jit`, fast-math is off, the persistent cache is not used, and `threads` has no effect of its own.
@@ -30,9 +31,10 @@ from jax.experimental.scheduling_groups import xla_metadata_call
 import gradrace as gr
 from gradrace.compiled.backend import Floats
 from gradrace.engines import _jax, _steps
-from gradrace.graph.ops import ARITY
+from gradrace.graph.ops import ARITY, OPCODE
 
 VERSION = jax.__version__
+EXTRA_OPS = tuple(op for op in _jax.EXTRA_RULES if ARITY[op])
 
 #: Points in a block of a batch.
 BLOCK = 16
@@ -55,7 +57,7 @@ _less_shift.defjvps(lambda slope, *_: slope, None)
 
 #: The ops of fixed arity, then those into which `_steps` breaks the others. `shift` is a maximum without a gradient.
 _RULES: dict[str, Callable[..., Array]] = {
-    **{op: _of_three(op) for op, arity in ARITY.items() if arity and op in _jax.RULES},
+    **{op: _of_three(op) for op in _jax.RULES if ARITY[op]},
     "add3": lambda a, b, c: a + b + c,
     "multiply_add": lambda a, b, c: a * b + c,
     "shift": lambda a, b, c: lax.stop_gradient(jnp.maximum(jnp.maximum(a, b), c)),
@@ -74,10 +76,10 @@ def _loop(start: Array, stop: Array, body: Callable[[Array, Any], Any], state: A
     return _one_kernel(lambda state: lax.fori_loop(start, stop, body, state))(state)
 
 
-def _interpret(tape: list[Array], adjoints: Array, steps: Array, bounds: Array, x: Array) -> tuple[Any, ...]:
+def _interpret(kinds: tuple[str, ...], tape: list[Array], adjoints: Array, data: list[Array], x: Array) -> Any:
     """The two buffers, then the values and gradients for the rows of `x`. `tape` is the values and three slopes."""
-    first, end, output = bounds
-    branches = [partial(_value_and_slopes, rule) for rule in _RULES.values()]
+    steps, targets, (first, end, output) = data
+    branches = [partial(_value_and_slopes, _RULES[kind]) for kind in kinds]
     row = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
     put = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
 
@@ -89,7 +91,7 @@ def _interpret(tape: list[Array], adjoints: Array, steps: Array, bounds: Array, 
     def backward(countdown: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         # The step's own adjoint comes from the step before. If it were read here, XLA would copy all the adjoints.
         i, (adjoints, g) = end - 1 - countdown, state
-        for k, slopes in zip(row(steps, i)[1:], tape[1:], strict=True):
+        for k, slopes in zip(row(targets, i), tape[1:], strict=True):
             adjoints = put(adjoints, row(adjoints, k) + jnp.where(g == 0, 0, g * row(slopes, i)), k)
         return adjoints, row(adjoints, i - 1)
 
@@ -101,12 +103,12 @@ def _interpret(tape: list[Array], adjoints: Array, steps: Array, bounds: Array, 
 
 
 @cache
-def _interpreter(length: int, n_inputs: int, n: int, dtype: str) -> Any:
-    shapes = [(length, n), (length, 4), (3,), (n, n_inputs)]
-    buffer, *rest = map(jax.ShapeDtypeStruct, shapes, [dtype, "int32", "int32", dtype])
+def _interpreter(kinds: tuple[str, ...], length: int, n_inputs: int, n: int, dtype: str) -> Any:
+    buffer, x = (jax.ShapeDtypeStruct(shape, dtype) for shape in [(length, n), (n, n_inputs)])
+    data = [jax.ShapeDtypeStruct(shape, "int32") for shape in [(length, 4), (length, 3), (3,)]]
     on_cpu = jax.sharding.SingleDeviceSharding(_jax.cpu())
-    function = jax.jit(_interpret, in_shardings=on_cpu, out_shardings=on_cpu, donate_argnums=(0, 1), keep_unused=True)
-    lowered = function.lower([buffer] * 4, buffer, *rest)
+    settings = {"in_shardings": on_cpu, "out_shardings": on_cpu, "donate_argnums": (0, 1), "keep_unused": True}
+    lowered = jax.jit(partial(_interpret, kinds), **settings).lower([buffer] * 4, buffer, data, x)
     with _jax.uncached():
         return lowered.compile(_jax.options())
 
@@ -114,9 +116,10 @@ def _interpreter(length: int, n_inputs: int, n: int, dtype: str) -> Any:
 class Interpreted:
     def __init__(self, graph: gr.Graph, dtype: str) -> None:
         self.n_inputs, self.dtype = graph.n_inputs, dtype
-        self.program = program = _steps.lower(graph, list(_RULES))
+        self.kinds = tuple(kind for kind in _RULES if kind not in EXTRA_OPS or OPCODE[kind] in graph.opcodes)
+        self.program = program = _steps.lower(graph, self.kinds)
         bounds = np.array([program.first, program.end, program.output], np.int32)
-        self.data = jax.device_put((program.steps, bounds), _jax.cpu())
+        self.data = jax.device_put([program.steps, program.targets, bounds], _jax.cpu())
         self.buffers: dict[int, list[Any]] = {}  # by the points in a block
         self.lock = Lock()  # a call takes the buffers
 
@@ -132,9 +135,9 @@ class Interpreted:
         padded = np.ones((n, self.program.n_inputs), self.dtype)
         padded[: len(X), : self.n_inputs] = X
         with self.lock, jax.enable_x64(self.dtype == "float64"):
-            interpreter = _interpreter(len(self.program.steps), self.program.n_inputs, n, self.dtype)
+            interpreter = _interpreter(self.kinds, len(self.program.steps), self.program.n_inputs, n, self.dtype)
             buffers = self.buffers.pop(n, None) or self.new_buffers(n)
-            *self.buffers[n], values, grads = interpreter(*buffers, *self.data, padded)
+            *self.buffers[n], values, grads = interpreter(*buffers, self.data, padded)
         return np.asarray(values)[: len(X)], np.asarray(grads)[: len(X), : self.n_inputs]
 
     def __call__(self, x: Floats) -> tuple[Any, Floats]:

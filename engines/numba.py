@@ -11,6 +11,7 @@ import math
 import sys
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from gradrace import Graph, trace
 from gradrace import cache as user_cache
 from gradrace.engines import _libm, _native
 from gradrace.engines import _rules as rules
-from gradrace.graph.ops import ARITY, DTYPES, OPCODE
+from gradrace.graph.ops import DTYPES, OPCODE
 
 VERSION = numba.__version__
 
@@ -41,9 +42,10 @@ def _use_natively(function: Callable[..., float], native: Callable[..., float]) 
 
 for _name in ("exp", "expm1", "log", "log1p", "sin", "cos", "sqrt"):
     _use_natively(getattr(_libm, _name), getattr(math, _name))
+_use_natively(_libm.floor, np.floor)
 _use_natively(_libm.divide, np.divide)
 _use_natively(_libm.power, math.pow)
-for _rule in {_libm.bell, *rules.UNARY.values(), *(rule for pair in rules.BINARY.values() for rule in pair)}:
+for _rule in {_libm.bell, *rules.UNARY.values(), *rules.FLAT.values(), *chain(*rules.BINARY.values())}:
     register_jitable(**IEEE)(_rule)
 
 
@@ -62,11 +64,18 @@ def _switch(table: dict[str, Any], parameters: str, convert: Any) -> Any:
 
 
 unary = _switch(rules.UNARY, "a", _widened)
+flat = _switch(rules.FLAT, "a", np.float64)
 binary = _switch({op: rule for op, (rule, _) in rules.BINARY.items()}, "a, b", np.float64)
 pullback = _switch({op: rule for op, (_, rule) in rules.BINARY.items()}, "a, b, y, g", _widened)
 
-#: Bit `op` is set for each op of that many operands.
-UNARY, BINARY = (sum(1 << OPCODE[op] for op in ARITY if ARITY[op] == arity) for arity in (1, 2))
+
+def _among(table: dict[str, Any]) -> Any:
+    """A function that says whether an opcode is in the table. LLVM makes a test of a range or a bit of it."""
+    test = eval("lambda op: " + " or ".join(f"op == {OPCODE[op]}" for op in table), {"__name__": __name__})
+    return register_jitable(test)
+
+
+is_unary, is_binary, is_flat = _among(rules.UNARY), _among(rules.BINARY), _among(rules.FLAT)
 
 
 @numba.njit(inline="always", **IEEE)
@@ -75,9 +84,9 @@ def forward(opcodes: Any, offsets: Any, operands: Any, results: Any, values: Any
     for i in range(np.uint64(len(opcodes))):
         op, start, end, result = opcodes[i], offsets[i], offsets[i + ONE], np.uint64(results[i])
         a = values[operands[start]]
-        if BINARY >> op & 1:
+        if is_binary(op):
             values[result] = binary(op, a, values[operands[start + ONE]])
-        elif UNARY >> op & 1:
+        elif is_unary(op):
             values[result], slopes[start] = unary(op, a)
         elif op == SUM:
             for k in range(start + ONE, end):
@@ -91,6 +100,8 @@ def forward(opcodes: Any, offsets: Any, operands: Any, results: Any, values: Any
             values[result] = a
         elif op == WHERE:
             values[result] = values[operands[start + ONE if a != 0 else end - ONE]]
+        elif is_flat(op):
+            values[result] = flat(op, a)
         else:
             top, total, ties = a, 0.0, -1
             for k in range(start + ONE, end):
@@ -133,12 +144,12 @@ def backward(opcodes: Any, offsets: Any, operands: Any, results: Any, values: An
                     adjoints[operands[start + k]] += values[result + k] * (adjoints[result + k] - mean)
         elif g == 0:
             continue
-        elif BINARY >> op & 1:
+        elif is_binary(op):
             a, b = operands[start], operands[start + ONE]
             to_a, to_b = pullback(op, values[a], values[b], values[result], g)
             adjoints[a] += to_a
             adjoints[b] += to_b
-        elif UNARY >> op & 1:
+        elif is_unary(op):
             adjoints[operands[start]] += g * slopes[start]
         elif op == SUM:
             for k in range(start, end):
@@ -151,7 +162,7 @@ def backward(opcodes: Any, offsets: Any, operands: Any, results: Any, values: An
                 adjoints[b] += g * values[a]
         elif op == WHERE:
             adjoints[operands[start + ONE if values[operands[start]] != 0 else end - ONE]] += g
-        else:
+        elif op == LOGSUMEXP:
             for k in range(start, end):
                 adjoints[operands[k]] += g * slopes[k]
 

@@ -47,10 +47,12 @@ class Tape:
                 values.append(sum(map(mul, terms, terms[len(terms) // 2 :])))
             elif kind == "where":
                 values.append(values[args[1] if values[args[0]] else args[2]])
-            else:
+            elif kind == "logsumexp":
                 value, weights = rules.logsumexp([values[arg] for arg in args])
                 values.append(value)
                 slopes.append(weights)
+            else:
+                values.append(rules.FLAT[kind](values[args[0]]))
         return values, slopes
 
     def backward(self, values: list[float], slopes: list[Any]) -> list[float]:
@@ -85,7 +87,7 @@ class Tape:
                 for a, b in zip(args, args[len(args) // 2 :], strict=False):
                     adjoints[a] += g * values[b]
                     adjoints[b] += g * values[a]
-            else:
+            elif kind == "where":
                 adjoints[args[1] if values[args[0]] else args[2]] += g
         return adjoints
 

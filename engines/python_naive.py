@@ -24,6 +24,10 @@ class Node:
         self.adjoint = 0.0
 
 
+#: These leave nothing on the tape.
+_FLAT = {op: lambda a, rule=rule: Node(rule(a.value)) for op, rule in rules.FLAT.items()}
+
+
 class Tape:
     """The ops as methods on Nodes. Each appends the step that undoes it."""
 
@@ -89,6 +93,7 @@ class Tape:
         return {
             **{op: partial(self.unary, rule) for op, rule in rules.UNARY.items()},
             **{op: partial(self.binary, *rule) for op, rule in rules.BINARY.items()},
+            **_FLAT,
             **{op: getattr(self, op) for op in ("where", "sum", "dot", "logsumexp", "softmax")},
         }
 

@@ -39,8 +39,20 @@ def _softmax(*terms: Any) -> Any:
     return tf.unstack(tf.nn.softmax(tf.stack(terms, -1)), axis=-1)
 
 
+_EXTRA_RULES: dict[str, Callable[..., Any]] = {
+    "tan": tf.tan,
+    "arcsinh": tf.asinh,
+    "arctan2": tf.atan2,
+    "gammaln": tf.math.lgamma,
+    "amax": lambda *terms: tf.reduce_max(tf.stack(terms), 0),
+    "amin": lambda *terms: tf.reduce_min(tf.stack(terms), 0),
+}
+EXTRA_OPS = tuple(_EXTRA_RULES)
+
 _RULES: dict[str, Callable[..., Any]] = {
     **namesakes(tf.math),
+    **_EXTRA_RULES,
+    "stop_gradient": tf.stop_gradient,
     "sub": tf.subtract,
     "mul": tf.multiply,
     "div": tf.divide,

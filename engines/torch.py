@@ -14,6 +14,7 @@ import gradrace as gr
 from gradrace.engines import _torch
 
 VERSION = str(torch.__version__)
+EXTRA_OPS = tuple(_torch.EXTRA_RULES)
 
 
 class Eager(_torch.Kernel):

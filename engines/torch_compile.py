@@ -33,6 +33,7 @@ from gradrace import cache
 from gradrace.engines import _torch
 
 VERSION = str(torch.__version__)
+EXTRA_OPS = tuple(_torch.EXTRA_RULES)
 
 _OPTIONS = {
     "force_disable_caches": True,  # a remote cache outlives an empty folder
@@ -80,8 +81,8 @@ def _cache_folder() -> Path:
 def _cold_inductor(module: Any, inputs: list[Tensor]) -> Any:
     # Inductor has no setting for where its header goes, and puts it in the temporary folder.
     headers = _cache_folder() / "headers"
-    places: dict[str, Any] = {"_HEADER_DIR": str(headers), "_HEADER_LOCK_DIR": str(headers / "locks")}
-    with fresh_cache(), config.patch(_OPTIONS), patch.multiple(codecache, create=True, **places):
+    folders: dict[str, Any] = {"_HEADER_DIR": str(headers), "_HEADER_LOCK_DIR": str(headers / "locks")}
+    with fresh_cache(), config.patch(_OPTIONS), patch.multiple(codecache, create=True, **folders):
         return torch._inductor.compile(module, inputs)
 
 

@@ -7,12 +7,14 @@ import autograd.numpy as np
 from autograd.scipy import special
 
 NAME = "my-autograd"
+EXTRA_OPS = ["tan"]  # the other further ops come decomposed
 
 RULES = {op: getattr(operator, op) for op in ("add", "sub", "mul", "pow", "neg", "abs")}
-RULES |= {op: getattr(np, op) for op in ("exp", "log", "log1p", "expm1", "sqrt", "sin", "cos", "tanh")}
-RULES |= {"div": np.divide, "maximum": np.maximum, "minimum": np.minimum}
+RULES |= {op: getattr(np, op) for op in ("exp", "log", "log1p", "expm1", "sqrt", "sin", "cos", "tanh", "floor")}
+RULES |= {"div": np.divide, "maximum": np.maximum, "minimum": np.minimum, "tan": np.tan}
 RULES |= {"erf": special.erf, "erfc": special.erfc, "sigmoid": special.expit}
 RULES |= {
+    "stop_gradient": autograd.tracer.getval,
     "lt": lambda a, b: np.float64(a < b),
     "le": lambda a, b: np.float64(a <= b),
     "where": lambda condition, a, b: a if condition != 0 else b,

@@ -12,7 +12,7 @@ from gradrace.engines._dynamic.table import Pullback
 from gradrace.engines._dynamic.variable import register
 
 __all__ = ["cos", "erf", "erfc", "exp", "expm1", "log", "log1p", "sigmoid", "sin", "softplus", "sqrt", "tanh"]
-__all__ += ["maximum", "minimum", "where"]
+__all__ += ["floor", "maximum", "minimum", "stop_gradient", "where"]
 
 _rule = partial(register, elementwise=True)
 
@@ -84,6 +84,8 @@ erf = _rule(_from_math(math.erf), lambda g, y, a: g * _bell(a))
 erfc = _rule(_from_math(math.erfc), lambda g, y, a: -g * _bell(a))
 sigmoid = _rule(_sigmoid, lambda g, y, a: g * _sigmoid_slope(a))
 softplus = _rule(_softplus, lambda g, y, a: g * _sigmoid(a))
+floor = _rule(np.floor, None)
+stop_gradient = _rule(lambda a: a, None)
 
 maximum = _rule(np.maximum, lambda g, y, a, b: _unless_less(g, a, b), lambda g, y, a, b: _unless_less(g, b, a))
 minimum = _rule(np.minimum, lambda g, y, a, b: _unless_less(g, b, a), lambda g, y, a, b: _unless_less(g, a, b))

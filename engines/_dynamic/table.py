@@ -37,8 +37,8 @@ class Patch:
             total[self.index] += self.share
         else:
             # An integer array may name an entry twice. `add.at` is fast only in one dimension.
-            places = np.arange(total.size).reshape(total.shape)[self.index]
-            np.add.at(total.reshape(-1), np.ravel(places), np.ravel(self.share))
+            offsets = np.arange(total.size).reshape(total.shape)[self.index]
+            np.add.at(total.reshape(-1), np.ravel(offsets), np.ravel(self.share))
 
 
 RULES: dict[Callable[..., Any], Rule] = {}

@@ -134,7 +134,7 @@ class _Passes:
     def generate(self) -> Function:
         """One function that runs both passes."""
         steps, forward, backward = [], _Chunks(self.real), _Chunks(self.real)
-        active, touched = self.active, self.touched
+        active, touched, flat = self.active, self.touched, self.rules.flat
         for (op, args), y in zip(self.graph, self.graph.results.tolist(), strict=False):
             table = slopes = 0
             if op in ("softmax", "logsumexp") or len(args) > MAX_INLINED:
@@ -143,7 +143,7 @@ class _Passes:
             if op in self.rules.unary or op == "logsumexp":
                 slopes = self.allocate(self.width * len(args))
             forward.append(self.forward(op, args, y, table, slopes))
-            if any(map(active.__getitem__, args)):
+            if op not in flat and any(map(active.__getitem__, args)):
                 end = y + (len(args) if op == "softmax" else 1)
                 active[y:end] = [True] * (end - y)
                 steps.append((op, args, y, end, table, slopes))
@@ -176,7 +176,7 @@ class _Passes:
         elif op == "dot":
             code = [self.total([a + b + self.mul for a, b in zip(operands, operands[n // 2 :], strict=False)])]
         else:
-            raise Unsupported(f"the wasm engine lacks the op {op}")
+            code = self.rules.flat[op](operands)
         return [_BASE, *code, self.stores + self.value_at[y]]
 
     def total(self, terms: Sequence[bytes]) -> bytes:

@@ -41,6 +41,7 @@ class Template:
 
 class Templates(NamedTuple):
     unary: dict[str, Template]
+    flat: dict[str, Template]
     binary: dict[str, Template]
     #: By op and by the operands that want a share, so that `x**2` takes no logarithm.
     pullbacks: dict[tuple[str, tuple[int, ...]], Template]
@@ -60,6 +61,7 @@ def templates(real: str) -> Templates:
             loops[kernel, n] = shared(kernel, real, width=WIDTH[real], n=n)
     return Templates(
         {op: Template(shared(rule, real), real) for op, rule in rules.UNARY.items()},
+        {op: Template(shared(rule, real), real) for op, rule in rules.FLAT.items()},
         {op: Template(shared(rule, real), real) for op, (rule, _) in rules.BINARY.items()},
         {
             (op, keep): Template(shared(pullback, real, keep), real)

@@ -38,6 +38,7 @@ _INSTRUCTIONS: dict[Any, str] = {
     math.copysign: "copysign",
     math.sqrt: "sqrt",
     _libm.sqrt: "sqrt",
+    _libm.floor: "floor",
     _libm.divide: "div",
 }
 _CONVERSIONS: dict[Any, tuple[str, str, str]] = {
