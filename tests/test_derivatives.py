@@ -20,7 +20,7 @@ from gradrace.tracing.array import apply
 
 mp = oracle.mp
 ENGINES = ["rust-tuned", "rust"]
-_RULES = {op: lambda *args, rule=rule: rule(*map(mp.mpf, args))[0] for op, rule in oracle.RULES.items()}
+_RULES = {op: lambda *args, op=op: oracle.real(op, [*map(mp.mpf, args)])[0] for op in oracle.RULES}
 _RULES["softmax"] = lambda *args: [1 / mp.fsum(mp.exp(mp.mpf(b) - a) for b in args) for a in args]
 #: mpmath's differences would see through `stop_gradient`.
 DIFFERENTIABLE = [op for op in OPS if op != "stop_gradient"]

@@ -16,6 +16,7 @@ import gradrace as gr
 from gradrace import _rust, compiled
 from gradrace.compiled import loader
 from gradrace.conformance import drawn, edge_cases
+from gradrace.engines._tuned import FEW_SEEDS
 from gradrace.function import cache
 
 both = pytest.mark.parametrize("engine", ["rust-tuned", "c"])
@@ -111,14 +112,12 @@ def test_jacobians_of_drawn_graphs_are_the_gradients_of_their_outputs(isa, rng, 
 
 
 @both
-@pytest.mark.parametrize("copies", [1, 9], ids=["backward", "forward"])
+@pytest.mark.parametrize("copies", [1, FEW_SEEDS], ids=["backward", "forward"])
 def test_a_jacobian_follows_the_edge_cases(engine, copies):
     for case in edge_cases.CASES:
-        f = gr.compile(gr.trace(lambda x, case=case: [case.fn(x)] * copies + [x[-1]], len(case.x) + 1), engine)
+        f = gr.compile(gr.trace(lambda x, case=case: [case.fn(x[:-1])] * copies + [x[-1]], len(case.x) + 1), engine)
         x = [*case.x, 1.0]
-        plain = gr.compile(gr.trace(case.fn, len(x)), engine)(x)[1]
-        if edge_cases.difference(case, f.value(x)[0], plain[:-1], "float64") is None:
-            assert edge_cases.difference(case, f.value(x)[0], f.jacobian(x)[0, :-1], "float64") is None, case.name
+        assert edge_cases.difference(case, f.value(x)[0], f.jacobian(x)[0, :-1], "float64") is None, case.name
         assert f.jacobian(x)[-1].tolist() == [0] * len(case.x) + [1], case.name
 
 

@@ -28,7 +28,7 @@ def lone(op):
 def points(op, dtype):
     """The sizes with both signs, within the op's domain. Several operands tie too."""
     rng, entry = np.random.default_rng(0), TABLE[op]
-    sizes = np.array([s for s in SIZES if not s or np.finfo(dtype).tiny < s < float(np.finfo(dtype).max)], dtype)
+    sizes = np.array([s for s in SIZES if not s or dtype == "float64" or 1e-37 < s < 1e38], dtype)
     values = np.concatenate([sizes, -sizes, rng.normal(0, 3, 20).astype(dtype)]).astype(float)
     if not entry.arity:
         return rng.choice([-2.5, 0, 0.5, 1, 40], (60, 4))
@@ -94,7 +94,7 @@ def test_partials_and_decomposition_have_the_slopes_of_the_oracle(op, dtype):
         for grad in (tangents, backward.value(x, [1])):
             assert_close(grad, answer.grad, dtype, x, loosely)
         for value, grad in (whole(x), parts(x)) if op in FURTHER else ():
-            assert_close(abs(value) if x[0] == 0 else value, answer.value, dtype, x, loosely)
+            assert_close(abs(value) if op == "arctan2" and x[0] == 0 else value, answer.value, dtype, x, loosely)
             assert_close(grad, answer.grad, dtype, x, loosely)
     assert count >= 10
 

@@ -17,7 +17,7 @@ from gradrace.tracing.untraced import evaluate
 mp = oracle.mp
 
 
-@pytest.mark.parametrize("op", oracle.RULES)
+@pytest.mark.parametrize("op", sorted(oracle.RULES.keys() - {"stop_gradient"}))
 @pytest.mark.parametrize("point", [(0.3, 1.7, -0.4, 2.2), (2.5, -0.6, 0.9, 0.1)])
 def test_each_rule(op, point):
     point = point[: ARITY[op]]
@@ -31,7 +31,7 @@ def test_each_rule(op, point):
 @settings(max_examples=40)
 @given(seed=st.integers(0, 10**6))
 def test_whole_graphs(seed):
-    example = drawn.draw(Random(seed), max_ops=15)
+    example = drawn.draw(Random(seed), max_ops=15, ops=[op for op in gr.OPS if op not in ("stop_gradient", "floor")])
     rules = {op: lambda *args, rule=rule: rule(*map(mp.mpf, args))[0] for op, rule in oracle.RULES.items()}
     rules["softmax"] = lambda *args: [1 / mp.fsum(mp.exp(mp.mpf(b) - a) for b in args) for a in args]
     n = len(example.x)

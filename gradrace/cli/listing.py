@@ -1,4 +1,4 @@
-"""Show the engines, scenarios, kinds of cell and suites."""
+"""Show the engines, scenarios, kinds of cell, suites and ops."""
 
 import argparse
 
@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table
 
 from gradrace.compiled import loader
+from gradrace.graph.ops import TABLE
 from gradrace.race import kinds, plan, suites
 from gradrace.race.options import Options
 from gradrace.scenarios import suite
@@ -22,6 +23,7 @@ def run(args: argparse.Namespace) -> int:
         "Scenarios": kinds.SCENARIOS,
         "Kinds": {name: _who_and_what(kind) for name, kind in kinds.KINDS.items()},
         "Suites": {name: f"{len(keys)} cells" for name, keys in planned.items()},
+        "Ops": {name: f"{'Further' if op.decomposition else 'Core':8}{op.function}" for name, op in TABLE.items()},
     }
     console = Console(markup=False, highlight=False)
     for title, rows in sections.items():

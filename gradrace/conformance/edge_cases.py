@@ -62,6 +62,7 @@ _FORMULAS: dict[str, Callable[[Any], Any]] = {
     "sqrt(floor(x))": lambda x: gr.sqrt(apply("floor", x[0])),
     "stop_gradient(sqrt(x)) + x": lambda x: apply("stop_gradient", gr.sqrt(x[0])) + x[0],
     "amax(sqrt(x), 1, 2)": lambda x: apply("amax", gr.sqrt(x[0]), 1, 2),
+    "safe_dot(x > 1, 2; y, 3)": lambda x: apply("safe_dot", x[0] > 1, 2, x[1], 3),
     "0 * sqrt(x)": lambda x: 0 * gr.sqrt(x[0]),
     "log(x); 2 * x": _with_unused_log,
     "softmax(x)[0]": lambda x: gr.softmax(x)[0],
@@ -157,7 +158,7 @@ _TABLE: list[tuple[str, tuple[float, ...], float, tuple[float, ...] | None]] = [
     ("floor(x)", (-inf,), -inf, (0,)),
     ("floor(x)", (nan,), nan, None),
     # The ops with a decomposition.
-    ("safe_dot(x)", (0, 2, inf, 3), 6, None),
+    ("safe_dot(x > 1, 2; y, 3)", (0, inf), 6, (0, 0)),
     ("safe_dot(x)", (0, 2, 5, 3), 6, (5, 3, 0, 2)),
     ("amax(x)", (7, 7, 7, 7), 7, (0.25, 0.25, 0.25, 0.25)),
     ("amax(x)", (2, -inf, 1, 2), 2, (0.5, 0, 0, 0.5)),

@@ -133,13 +133,13 @@ def _forward(graph: Graph, x: Sequence[float]) -> tuple[list[Any], list[Sequence
             saved: Sequence[Any] = [power * scale for power in powers]
             values += saved
         else:
-            value, saved = _real(op, operands)
+            value, saved = real(op, operands)
             values.append(value)
         partials.append(saved)
     return values, partials
 
 
-def _real(op: str, operands: list[Any]) -> tuple[Any, Sequence[Any]]:
+def real(op: str, operands: list[Any]) -> tuple[Any, Sequence[Any]]:
     """Apply a rule. Outside its real domain all is NaN, which only matters if the output uses it."""
     try:
         value, partials = RULES[op](*operands)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from gradrace.compiled import Compiled, checked_settings, compile, loader
 from gradrace.compiled.backend import Floats
-from gradrace.function.arguments import Call, Layout, Names, Place, Rows, places, refuse_two_meanings
+from gradrace.function.arguments import Call, Layout, Names, Param, Rows, params, refuse_two_meanings
 from gradrace.function.cache import Cache
 from gradrace.function.statics import Statics
 from gradrace.function.trace import Mismatch, Trace
@@ -27,8 +27,8 @@ class ValueAndGrad:
 
     def __init__(self, fn: Callable[..., Any], static: Names, engine: str, dtype: str, threads: int) -> None:
         update_wrapper(self, fn, updated=())
-        self._fn, self._statics, self._dtype = fn, Statics(places(fn, static, "static")), np.dtype(dtype)
-        if 0 in self._statics.places:
+        self._fn, self._statics, self._dtype = fn, Statics(params(fn, static, "static")), np.dtype(dtype)
+        if 0 in self._statics.params:
             raise ValueError("the first argument is the one that is differentiated, so it cannot be static")
         self._settings = (engine, dtype, threads)
         self._cache = Cache()
@@ -91,7 +91,7 @@ class ValueAndGrad:
         if inspect.isfunction(fn) and getattr(fn.__globals__.get(fn.__qualname__), "_fn", None) is fn:
             # pickle finds a function by its qualified name, and as a decorator such an object has taken that.
             fn.__qualname__ += ".__wrapped__"
-        return ValueAndGrad, (fn, tuple(self._statics.places), *self._settings)
+        return ValueAndGrad, (fn, tuple(self._statics.params), *self._settings)
 
     def _call(self, x: ArrayLike, args: tuple[Any, ...], named: dict[str, Any]) -> Call:
         return Call(self._dtype, self._statics, x, args, named)
@@ -126,31 +126,31 @@ class ValueAndGrad:
         if (trace := self._cache.find(layout, call, rows)) and (may_fail or trace.graph is not None):
             return layout, trace
         objects: list[Any] = []
-        for place in call.keys:
-            self._statics.key(place, call.given[place], objects)
+        for param in call.keys:
+            self._statics.key(param, call.given[param], objects)
         trace = Trace(self._fn, objects, call, rows, may_fail=may_fail, thorough=self._cache.traces_in_vain(layout))
-        if changed := {place for place, key in call.keys.items() if self._statics.key(place, call.given[place]) != key}:
+        if changed := {param for param, key in call.keys.items() if self._statics.key(param, call.given[param]) != key}:
             self._statics.changing |= changed
-            call.keys.update({place: self._statics.key(place, call.given[place]) for place in changed})
+            call.keys.update({param: self._statics.key(param, call.given[param]) for param in changed})
             return self._traced(call, rows, may_fail)
         self._cache.add(layout, trace)
         return layout, trace
 
-    def _rows(self, call: Call, rows: Names) -> set[Place]:
-        if not (by_row := {place for place in places(self._fn, rows, "rows") if place in call.arrays}):
+    def _rows(self, call: Call, rows: Names) -> set[Param]:
+        if not (by_row := {param for param in params(self._fn, rows, "rows") if param in call.arrays}):
             raise ValueError("rows= must name the first argument or some data")
         return by_row
 
-    def _reading(self, call: Call) -> set[Place]:
+    def _reading(self, call: Call) -> set[Param]:
         """Which arguments of a batch have a row for each point. Earlier calls have no say in it."""
-        data = {place for place, array in call.arrays.items() if place and array.ndim}
-        readings: list[set[Place]] = [{0}, {0, *data}, data] if data else [{0}]
+        data = {param for param, array in call.arrays.items() if param and array.ndim}
+        readings: list[set[Param]] = [{0}, {0, *data}, data] if data else [{0}]
         possible = [rows for rows in readings if len(lengths := call.lengths(rows)) == 1 and None not in lengths]
         if len(possible) < 2:
             return possible[0] if possible else {0}
         # Broadcasting lets many functions take all of X for one point. That counts only if X looks like a row of data.
-        like_a_row = any(call.shape(place, data) == call.arrays[0].shape for place in data)
-        scalar: list[set[Place]] = []
+        like_a_row = any(call.shape(param, data) == call.arrays[0].shape for param in data)
+        scalar: list[set[Param]] = []
         for rows in possible:
             if rows != data or like_a_row or not scalar:
                 graph = self._traced(call, rows, may_fail=True)[1].graph

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradrace.compiled import floats, numbers
 from gradrace.compiled.backend import Floats
-from gradrace.function.arguments import Call, Place, Rows
+from gradrace.function.arguments import Call, Param, Rows
 from gradrace.function.interpreted import rerun
 from gradrace.graph import Graph
 from gradrace.tracing.notes import Notes
@@ -23,22 +23,22 @@ class Comparison:
 
     def __init__(self, graph: Graph, notes: Notes, call: Call, rows: Rows, row: int) -> None:
         self._graph, self._call, self._rerun = graph, call, rerun(graph)
-        self._arrays = {place: call.untraced(place, rows, row) for place in call.arrays}
+        self._arrays = {param: call.untraced(param, rows, row) for param in call.arrays}
         dtypes = [numbers(array).dtype for array in self._arrays.values()]
         self._epsilon = max([notes.epsilon, *(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")])
         self._point = _flat(self._arrays)
         self.traced: Floats = self._rerun(self._point)
         self.untraced: Floats | None = None
         #: The arguments that were moved off the call's, as they were.
-        self.moved: dict[Place, Any] = {}
+        self.moved: dict[Param, Any] = {}
         if not notes.hashed and np.isfinite(self.traced).all():
             self._move([p for p, dtype in zip(self._arrays, dtypes, strict=True) if dtype.kind == "f"])
 
-    def _move(self, places: list[Place]) -> None:
-        places = [p for p in places if not self._call.foreign.get(p) and _hides_much(self._arrays[p], is_data=p != 0)]
-        arrays = self._arrays | {place: _moved(self._arrays[place]) for place in places}
-        if places and np.isfinite(traced := self._rerun(point := _flat(arrays))).all():
-            self.moved = {place: self._arrays[place] for place in places}
+    def _move(self, params: list[Param]) -> None:
+        params = [p for p in params if not self._call.foreign.get(p) and _hides_much(self._arrays[p], is_data=p != 0)]
+        arrays = self._arrays | {param: _moved(self._arrays[param]) for param in params}
+        if params and np.isfinite(traced := self._rerun(point := _flat(arrays))).all():
+            self.moved = {param: self._arrays[param] for param in params}
             self._arrays, self._point, self.traced = arrays, point, traced
 
     def run(self, fn: Callable[..., Any]) -> None:
@@ -51,8 +51,8 @@ class Comparison:
                 self.untraced = floats(result, np.dtype(float)).flatten()
         except Exception:
             pass
-        for place, true in self.moved.items():  # the function may have kept its argument, as in `self.w = w`
-            if isinstance(array := self._arrays[place], np.ndarray) and array.flags.writeable:
+        for param, true in self.moved.items():  # the function may have kept its argument, as in `self.w = w`
+            if isinstance(array := self._arrays[param], np.ndarray) and array.flags.writeable:
                 array.flat[:] = true.flat
 
     def is_rearranged(self, other: Graph) -> bool:
@@ -95,7 +95,7 @@ class Comparison:
         return f"{entry} {traced[k]:.15g} traced, and {untraced[k]:.15g} untraced"
 
 
-def _flat(arrays: dict[Place, Any]) -> Floats:
+def _flat(arrays: dict[Param, Any]) -> Floats:
     return np.concatenate([floats(array, np.dtype(float)).ravel() for array in arrays.values()])
 
 

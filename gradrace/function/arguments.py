@@ -18,18 +18,18 @@ from gradrace.tracing.notes import Notes
 from gradrace.tracing.tracer import Sort, trace_with_notes
 
 #: An argument's position, or its name if it was given by keyword.
-Place = int | str
+Param = int | str
 Shape = tuple[int, ...]
-Names = Place | Iterable[Place]
+Names = Param | Iterable[Param]
 #: The arguments that have a first axis which the function does not see.
-Rows = Collection[Place]
+Rows = Collection[Param]
 
 _DOUBLE = np.dtype(float)
 _PYTHON = {float: Sort("f", 8, True), int: Sort("i", 8, True), bool: Sort("b", 1, True)}
 
 
-def places(fn: Callable[..., Any], names: Names, what: str) -> frozenset[Place]:
-    """Every place in which the arguments of these names or positions can be given."""
+def params(fn: Callable[..., Any], names: Names, what: str) -> frozenset[Param]:
+    """Every position and keyword by which the arguments of these names or positions can be given."""
     try:
         parameters = list(inspect.signature(fn).parameters.values())
     except (TypeError, ValueError):
@@ -39,7 +39,7 @@ def places(fn: Callable[..., Any], names: Names, what: str) -> frozenset[Place]:
     kinds = {p.kind for p in parameters}
     any_name = not parameters or inspect.Parameter.VAR_KEYWORD in kinds
     any_position = not parameters or inspect.Parameter.VAR_POSITIONAL in kinds
-    found: set[Place] = set()
+    found: set[Param] = set()
     for name in [names] if isinstance(names, int | str) else names:
         if name in positional or name in range(len(positional)):
             position = positional.index(name) if isinstance(name, str) else name
@@ -70,8 +70,8 @@ class Layout(NamedTuple):
     """What a trace of any function depends on."""
 
     shape: Shape
-    #: For each later argument in order: its place, and its shape if it is data, else None and its key.
-    later: tuple[tuple[Place, Shape | None, Hashable], ...]
+    #: For each later argument in order: its position or keyword, and its shape if it is data, else None and its key.
+    later: tuple[tuple[Param, Shape | None, Hashable], ...]
     #: What tells arguments that are no plain arrays from those that are.
     foreign: tuple[Hashable, ...]
 
@@ -83,82 +83,82 @@ class Call:
         self, dtype: np.dtype[Any], statics: Statics, x: ArrayLike, args: tuple[Any, ...], named: dict[str, Any]
     ) -> None:
         self.dtype = dtype
-        self.given: dict[Place, Any] = {0: x}
+        self.given: dict[Param, Any] = {0: x}
         self.given.update(enumerate(args, 1))
         self.given.update(sorted(named.items()))
         #: The first argument and the data, in the dtype.
-        self.arrays: dict[Place, Floats] = {}
+        self.arrays: dict[Param, Floats] = {}
         #: The keys of the others.
-        self.keys: dict[Place, Hashable] = {}
+        self.keys: dict[Param, Hashable] = {}
         #: The sorts of the arrays that were not given as numpy's float64.
-        self.sorts: dict[Place, Sort] = {}
+        self.sorts: dict[Param, Sort] = {}
         #: The types in those that have ways of their own.
-        self.foreign: dict[Place, frozenset[type]] = {}
-        for place, value in self.given.items():
-            if place and (value is None or place in statics.places):
-                self.keys[place] = statics.key(place, value)
+        self.foreign: dict[Param, frozenset[type]] = {}
+        for param, value in self.given.items():
+            if param and (value is None or param in statics.params):
+                self.keys[param] = statics.key(param, value)
             elif type(value) is np.ndarray and value.dtype == _DOUBLE and value.ndim:
-                self.arrays[place] = floats(value, dtype)
+                self.arrays[param] = floats(value, dtype)
             elif type(value) in _PYTHON:
-                self.arrays[place] = floats(np.array(value, float), dtype)
-                self.sorts[place] = _PYTHON[type(value) if place else float]
+                self.arrays[param] = floats(np.array(value, float), dtype)
+                self.sorts[param] = _PYTHON[type(value) if param else float]
             else:
-                self._convert(place, value)
+                self._convert(param, value)
 
-    def _convert(self, place: Place, value: Any) -> None:
+    def _convert(self, param: Param, value: Any) -> None:
         try:
             array = numbers(value)
         except (TypeError, ValueError) as error:
-            if not place:
+            if not param:
                 raise
-            advice = f"if it is no array of numbers, name it in static=, as in static=[{place!r}]"
-            raise TypeError(f"argument {place!r} cannot be data ({error}): {advice}") from None
-        self.arrays[place] = floats(array, self.dtype)
-        if place and (array.dtype.kind != "f" or array.itemsize < 8):
-            self.sorts[place] = Sort(array.dtype.kind, array.itemsize)
+            advice = f"if it is no array of numbers, name it in static=, as in static=[{param!r}]"
+            raise TypeError(f"argument {param!r} cannot be data ({error}): {advice}") from None
+        self.arrays[param] = floats(array, self.dtype)
+        if param and (array.dtype.kind != "f" or array.itemsize < 8):
+            self.sorts[param] = Sort(array.dtype.kind, array.itemsize)
         kinds = frozenset(type(part) for part in strangers(value) if hasattr(part, "__array_ufunc__"))
         if kinds or (type(value) is np.ndarray and not value.ndim):
-            self.foreign[place] = kinds
+            self.foreign[param] = kinds
 
-    def types(self) -> tuple[dict[Place, Sort], list[bool]]:
+    def types(self) -> tuple[dict[Param, Sort], list[bool]]:
         """What `isinstance` and `is True` can tell of the arrays."""
-        return self.sorts, [self.given[place] for place in self.sorts if type(self.given[place]) is bool]
+        return self.sorts, [self.given[param] for param in self.sorts if type(self.given[param]) is bool]
 
-    def shape(self, place: Place, rows: Rows) -> Shape:
-        return self.arrays[place].shape[place in rows :]
+    def shape(self, param: Param, rows: Rows) -> Shape:
+        return self.arrays[param].shape[param in rows :]
 
     def layout(self, rows: Rows) -> Layout:
         later = [
-            (place, None, self.keys[place]) if place in self.keys else (place, self.shape(place, rows), None)
-            for place in self.given
-            if place
+            (param, None, self.keys[param]) if param in self.keys else (param, self.shape(param, rows), None)
+            for param in self.given
+            if param
         ]
         return Layout(self.shape(0, rows), tuple(later), self._foreign(rows) if self.foreign else ())
 
     def _foreign(self, rows: Rows) -> tuple[Hashable, ...]:
         """pandas skips NaNs, and aligns its operands, so this tells which have a NaN and which labels are equal."""
-        whole = [(place, kinds) for place, kinds in self.foreign.items() if place not in rows]
+        whole = [(param, kinds) for param, kinds in self.foreign.items() if param not in rows]
         labels = self.labels(rows)
         equal = [next(k for k, other in enumerate(labels) if other.equals(axis)) for axis in labels]
-        return *whole, *equal, *(bool(np.isnan(self.arrays[place]).any()) for place, kinds in whole if kinds)
+        return *whole, *equal, *(bool(np.isnan(self.arrays[param]).any()) for param, kinds in whole if kinds)
 
     def labels(self, rows: Rows) -> list[Any]:
         """The axes of the arguments that the function gets from pandas."""
-        parts = [part for place in self.foreign if place not in rows for part in strangers(self.given[place])]
+        parts = [part for param in self.foreign if param not in rows for part in strangers(self.given[param])]
         return [axis for part in parts if is_pandas(part) for axis in part.axes]
 
     def lengths(self, rows: Rows) -> set[int | None]:
-        return {array.shape[0] if array.ndim else None for place, array in self.arrays.items() if place in rows}
+        return {array.shape[0] if array.ndim else None for param, array in self.arrays.items() if param in rows}
 
     def flat(self, rows: Rows) -> tuple[Floats, Floats]:
         """The input and the data, as `Compiled` takes them."""
         lengths = self.lengths(rows) if rows else set()
         if len(lengths) > 1 or None in lengths:
-            shapes = ", ".join(str(array.shape) for place, array in self.arrays.items() if place in rows)
+            shapes = ", ".join(str(array.shape) for param, array in self.arrays.items() if param in rows)
             raise ValueError(f"arguments with a row for each point need first axes of one length, not shapes {shapes}")
         x, *data = (
-            array.reshape(len(array), math.prod(array.shape[1:])) if place in rows else array.reshape(-1)
-            for place, array in self.arrays.items()
+            array.reshape(len(array), math.prod(array.shape[1:])) if param in rows else array.reshape(-1)
+            for param, array in self.arrays.items()
         )
         if len(data) < 2:
             return x, data[0] if data else np.empty(0, self.dtype)
@@ -167,30 +167,30 @@ class Call:
         return x, np.concatenate(data, axis=-1)
 
     def trace(self, fn: Callable[..., Any], rows: Rows) -> tuple[Graph, Notes]:
-        shapes = {place: self.shape(place, rows) for place in self.arrays}
+        shapes = {param: self.shape(param, rows) for param in self.arrays}
 
         def of_flat(*parts: Any) -> Any:
             traced = {
-                place: dressed(part.reshape(shape), [] if place in rows else [self.given[place]]) if shape else part[0]
-                for (place, shape), part in zip(shapes.items(), parts, strict=True)
+                param: dressed(part.reshape(shape), [] if param in rows else [self.given[param]]) if shape else part[0]
+                for (param, shape), part in zip(shapes.items(), parts, strict=True)
             }
             return self.apply(fn, traced)
 
         return trace_with_notes(
-            of_flat, [(math.prod(shapes[place]), self.sorts.get(place, Sort())) for place in shapes]
+            of_flat, [(math.prod(shapes[param]), self.sorts.get(param, Sort())) for param in shapes]
         )
 
-    def apply(self, fn: Callable[..., Any], arrays: dict[Place, Any]) -> Any:
+    def apply(self, fn: Callable[..., Any], arrays: dict[Param, Any]) -> Any:
         """Call the function with these in place of the first argument and the data."""
         given = self.given | arrays
-        by_name = {place: value for place, value in given.items() if isinstance(place, str)}
-        return fn(*[given[place] for place in given if place not in by_name], **by_name)
+        by_name = {param: value for param, value in given.items() if isinstance(param, str)}
+        return fn(*[given[param] for param in given if param not in by_name], **by_name)
 
-    def untraced(self, place: Place, rows: Rows, row: int) -> Any:
+    def untraced(self, param: Param, rows: Rows, row: int) -> Any:
         """A copy of an array, or of its row, for the function to run on. The first argument is float64."""
-        value = self.given[place]
-        if place not in rows and (type(value) in _PYTHON or self.foreign.get(place)):
-            return deepcopy(value) if place or isinstance(value, list | tuple) else value * 1.0
-        array: NDArray[Any] = numbers(value)[(row, ...) if place in rows else ...]
-        array = array.astype(array.dtype if place in self.sorts else float)
-        return array if array.ndim or (place in self.foreign and place not in rows) else array[()]
+        value = self.given[param]
+        if param not in rows and (type(value) in _PYTHON or self.foreign.get(param)):
+            return deepcopy(value) if param or isinstance(value, list | tuple) else value * 1.0
+        array: NDArray[Any] = numbers(value)[(row, ...) if param in rows else ...]
+        array = array.astype(array.dtype if param in self.sorts else float)
+        return array if array.ndim or (param in self.foreign and param not in rows) else array[()]

@@ -1,4 +1,4 @@
-"""Which instructions a run executes. A place that only the others read cannot have changed its graph."""
+"""Which instructions a run executes. A location that only the others read cannot have changed its graph."""
 
 import sys
 from collections.abc import Iterator

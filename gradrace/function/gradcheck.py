@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gradrace.compiled import Compiled, numbers
 from gradrace.function import ValueAndGrad, examined, value_and_grad
-from gradrace.function.arguments import Place, refuse_two_meanings
+from gradrace.function.arguments import Param, refuse_two_meanings
 from gradrace.tracing.advice import KEY_ADVICE
 
 Array = NDArray[np.float64]
@@ -93,9 +93,9 @@ def _claims(fn: Any, x: Array, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if isinstance(result, tuple) and len(result) == 2:
         return _Claims([("", *result)], lambda point: bound(fn)(point)[0])
     # Arguments that cannot be data, such as labels that index, are what `static=` would have to name.
-    later: list[tuple[Place, Any]] = [*enumerate(args, 1), *kwargs.items()]
-    given = {place: _kind(value) for place, value in later}
-    choices = [[place for place, kind in given.items() if kind not in data] for data in ("biuf", "f", "")]
+    later: list[tuple[Param, Any]] = [*enumerate(args, 1), *kwargs.items()]
+    given = {param: _kind(value) for param, value in later}
+    choices = [[param for param, kind in given.items() if kind not in data] for data in ("biuf", "f", "")]
     for static in choices[:-1]:
         try:
             return _claims(value_and_grad(fn, static=static), x, args, kwargs)

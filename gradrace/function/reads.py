@@ -170,7 +170,7 @@ def _read(words: list[_Word], k: int, free: set[str], found: Reads) -> int:
 
 
 def _step(words: list[_Word], k: int) -> tuple[Step | None, int]:
-    """The step at word `k`, if any, and its number of words. To update a place with `+=` is only to write it."""
+    """The step at word `k`, if any, and its number of words. To update a location with `+=` is only to write it."""
     first, second, third, fourth = words[k : k + 4]
     if first.op == "attribute":
         return ("attribute", first.value), 1

@@ -25,16 +25,16 @@ class _Identity:
 
 
 class Statics:
-    """The places of a function's static arguments."""
+    """The positions and keywords of a function's static arguments."""
 
-    def __init__(self, places: frozenset[int | str]) -> None:
-        self.places = places
+    def __init__(self, params: frozenset[int | str]) -> None:
+        self.params = params
         #: Those that the function itself has changed, such as a list that it logs to. They count by identity.
         self.changing: set[int | str] = set()
 
-    def key(self, place: int | str, value: Any, objects: list[Any] | None = None) -> Hashable:
+    def key(self, param: int | str, value: Any, objects: list[Any] | None = None) -> Hashable:
         """`objects` gets the parts of the value that can change without changing its key."""
-        return _key(value, [] if objects is None else objects, 0 if place in self.changing else _DEPTH, set())
+        return _key(value, [] if objects is None else objects, 0 if param in self.changing else _DEPTH, set())
 
 
 def _key(value: Any, objects: list[Any], depth: int, outer: set[int]) -> Any:

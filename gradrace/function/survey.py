@@ -1,4 +1,4 @@
-"""The places outside its arguments from which a function may read, found by following its code into its objects.
+"""The locations outside its arguments from which a function may read, found by following its code into its objects.
 
 A chain such as `settings.rate` or `options["rate"]` is followed step by step, so its neighbours are free to change.
 An object that is used in any other way is *loose*. Any code may then read it: all of it if it is a container, an
@@ -28,7 +28,7 @@ from gradrace.libraries import is_installed, is_library, package
 
 
 class Spot(NamedTuple):
-    """A place, as `Guards` takes it."""
+    """A location, as `Guards` takes it."""
 
     kind: Literal["item", "attribute", "members", "numbers", "probe"]
     owner: Any
@@ -64,12 +64,12 @@ def survey(roots: Sequence[Any], changing: Iterable[Hashable], coverage: Coverag
 
 
 class Survey:
-    """`changing` has the places that the function is known to change itself. It gains the items of such dicts."""
+    """`changing` has the locations that the function is known to change itself. It gains the items of such dicts."""
 
     def __init__(
         self, roots: Sequence[Any], changing: Iterable[Hashable], coverage: Coverage, libraries: set[str]
     ) -> None:
-        #: Each place, under a key that is the same in every survey.
+        #: Each location, under a key that is the same in every survey.
         self.spots: dict[Hashable, Spot] = {}
         #: What must stay alive for those keys, and the addresses in object arrays, to keep their meaning.
         self.kept: dict[int, Any] = {}

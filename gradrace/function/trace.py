@@ -76,7 +76,7 @@ class Trace:
         self._sorts = call.sorts if notes.sorts_matter else None
         #: The sorts for which it has been checked, if the function may ask for them.
         self._tried = [call.types()] if survey.tests_types else []
-        self.foreign = survey.has_pandas or any(kinds for place, kinds in call.foreign.items() if place not in rows)
+        self.foreign = survey.has_pandas or any(kinds for param, kinds in call.foreign.items() if param not in rows)
         self._labels = call.labels(rows) if notes.labels_matter or survey.has_pandas else None
         notes.limits = []
 

@@ -14,25 +14,25 @@ from gradrace.function.coverage import Coverage
 from gradrace.function.survey import Spot
 from gradrace.function.survey import survey as make_survey
 
-#: The watches of functions that change some place themselves.
+#: The watches of functions that change some location themselves.
 _RESTLESS: weakref.WeakValueDictionary[int, "Watch"] = weakref.WeakValueDictionary()
 
 
 class Watch:
-    """Guards on every place that the function and its static values may read.
+    """Guards on every location that the function and its static values may read.
 
-    A function may change some of them itself: it counts its calls, logs, or fills a cache. Those *own* places are
+    A function may change some of them itself: it counts its calls, logs, or fills a cache. Those *own* locations are
     guarded apart. What any function does to them while it is being traced or checked is no change.
     """
 
     def __init__(self, roots: Sequence[Any]) -> None:
         self._roots = roots
         self._own: set[Hashable] = set()
-        #: The places that the last run changed. After a second run, those are the ones that every run changes.
+        #: The locations that the last run changed. After a second run, those are the ones that every run changes.
         self._restless: set[Hashable] = set()
         #: Those of them that may hold settings too.
         self._shared: set[Hashable] = set()
-        #: The owners of the own places, whose addresses are in their keys.
+        #: The owners of the own locations, whose addresses are in their keys.
         self._owners: list[Any] = []
         self._libraries: set[str] = set()
         self.coverage: Coverage = {}
@@ -80,7 +80,7 @@ class Watch:
                     watch._accept()
 
     def only_counters_moved(self) -> bool:
-        """Whether each own place that has changed is a counter, a log or a scratch value, which every run changes."""
+        """Whether each changed own location is a counter, a log or a scratch value, which every run changes."""
         return self._broken_own() <= self._restless - self._shared
 
     @property
@@ -99,7 +99,7 @@ def _is_a_list(spot: Spot) -> bool:
 
 
 def _is_shared(spot: Spot, length: int | None) -> bool:
-    """Whether a place that a run has changed is a list or an array of which it wrote only a part. A log grows."""
+    """Whether a location that a run has changed is a list or an array of which it wrote only a part. A log grows."""
     return spot.owner.size > 1 if spot.kind == "numbers" else _is_a_list(spot) and 1 < len(spot.owner) == length
 
 

@@ -12,7 +12,7 @@ use twox_hash::XxHash3_128;
 
 type Object = Py<PyAny>;
 
-/// A place, and what it held. `None` is the lack of that item or attribute.
+/// A location, and what it held. `None` is the lack of that item or attribute.
 enum Guard {
     Item(Py<PyDict>, Object, Option<Object>),
     Attribute(Object, Py<PyString>, Option<Object>),
@@ -164,15 +164,19 @@ fn each_element(start: *const u8, shape: &[usize], strides: &[isize], visit: &mu
     }
 }
 
-/// Takes (kind, owner, key) for each place, and remembers what they hold now.
+/// Takes (kind, owner, key) for each location, and remembers what they hold now.
 #[pyclass(frozen, module = "gradrace._rust")]
 struct Guards(Vec<Guard>);
 
 #[pymethods]
 impl Guards {
     #[new]
-    fn new(places: Vec<(String, Bound<'_, PyAny>, Bound<'_, PyAny>)>) -> PyResult<Self> {
-        places.into_iter().map(|(kind, owner, key)| Guard::new(&kind, owner, key)).collect::<PyResult<_>>().map(Guards)
+    fn new(locations: Vec<(String, Bound<'_, PyAny>, Bound<'_, PyAny>)>) -> PyResult<Self> {
+        locations
+            .into_iter()
+            .map(|(kind, owner, key)| Guard::new(&kind, owner, key))
+            .collect::<PyResult<_>>()
+            .map(Guards)
     }
 
     fn hold(&self, py: Python<'_>) -> bool {
@@ -184,7 +188,7 @@ impl Guards {
         self.0.iter().all(|guard| matches!(guard, Guard::Numbers(..)) || guard.holds(py))
     }
 
-    /// The positions of the places that have changed.
+    /// The positions of the locations that have changed.
     fn broken(&self, py: Python<'_>) -> Vec<usize> {
         (0..self.0.len()).filter(|&k| !self.0[k].holds(py)).collect()
     }

@@ -95,6 +95,8 @@ impl Pass {
         let number = |k: usize| self.numbers[args[k] as usize];
         match op {
             Op::Sub if args[0] == args[1] => ZERO,
+            // The guard round the squares of a norm, whose zero is a computed one.
+            Op::Where if args[0] == args[1] => self.any(masks),
             Op::Where => self.select(number(0), masks[1], masks[2]),
             Op::Add | Op::Sub | Op::Sum => self.any(masks),
             Op::Mul | Op::Dot | Op::SafeDot => {
