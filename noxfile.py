@@ -1,4 +1,10 @@
-"""Thin sessions over the command line. Most share one environment, as torch is a 3 GB download."""
+# /// script
+# dependencies = ["nox[uv]", "filelock>=3.30", "platformdirs>=4"]
+# ///
+"""Thin sessions over the command line. Most share one environment, as torch is a 3 GB download.
+
+If nox lacks what the lines above name, it installs that under .nox and starts again. revisions.py needs them too.
+"""
 
 import hashlib
 import os
@@ -13,6 +19,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import nox
+from uv import find_uv_bin
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "tests"]
@@ -59,19 +66,14 @@ def install(session: nox.Session) -> None:
         session.run(sys.executable, "-m", "venv", "--clear", ENVIRONMENT)
 
     wanted = ["-c", "constraints.txt", "-e", ".[all]", *GROUPS["test"], *GROUPS["lint"]]
-    for_uv = ["--compile-bytecode", "--reinstall-package", "gradrace"]
-    pip_install(session, PYTHON, *(for_uv if shutil.which("uv") else []), *wanted)
+    pip_install(session, PYTHON, "--compile-bytecode", "--reinstall-package", "gradrace", *wanted)
     stamp.write_text(digest)
 
 
 def pip_install(session: nox.Session, python: Path, *args: str) -> None:
-    """Install with uv if that is on the PATH, else with pip. Progress goes to stderr, as stdout is the command's."""
-    if shutil.which("uv"):
-        command = ["uv", "pip", "install", "--python", str(python)]
-    else:
-        command = [str(python), "-m", "pip", "install", "--disable-pip-version-check"]
-    with heartbeat(session):  # both are silent for minutes as they build, unpack and compile
-        session.run(*command, *args, stdout=sys.stderr)
+    """Progress goes to stderr, as stdout is the command's."""
+    with heartbeat(session):  # uv is silent for minutes as it builds, unpacks and compiles
+        session.run(find_uv_bin(), "pip", "install", "--python", python, *args, stdout=sys.stderr)
 
 
 @contextmanager
@@ -181,7 +183,7 @@ def newest(session: nox.Session) -> None:
     folder = ROOT / ".nox" / f"newest-3.{LAST_MINOR}"
     python = folder / "bin" / "python"
     if not python.exists():
-        from_conda_forge(session, folder, f"python=3.{LAST_MINOR}", "pip")
+        from_conda_forge(session, folder, f"python=3.{LAST_MINOR}")
     wanted = [*PROJECT["project"]["dependencies"], "numpy>=2.5", "hypothesis", "networkx", "pytest", "pytest-xdist"]
     pip_install(session, python, "--upgrade", *wanted)
     files = [f"tests/test_{name}.py" for name in ("tracer", "numpy_code", "library", "gradcheck")]

@@ -1,12 +1,11 @@
 """What `nox -s regress` runs: builds two revisions, each into its own environment, then becomes the gate.
 
-It needs only the standard library, and only reads the checkout. Every revision is built at one and the same path,
+It runs on nox's Python, and only reads the checkout. Every revision is built at one and the same path,
 with one cargo folder: the same source then gives the same binary, and unchanged Rust is not compiled again.
 """
 
 import argparse
 import contextlib
-import fcntl
 import filecmp
 import hashlib
 import os
@@ -22,6 +21,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NoReturn
+
+import filelock
+import platformdirs
+from uv import find_uv_bin
 
 ROOT = Path(__file__).parent.resolve()
 USAGE = "nox -s regress -- BASE [HEAD] [flags of gradrace regress]"
@@ -131,15 +134,14 @@ def extras(project: dict[str, Any], engines: Sequence[str]) -> list[str]:
 
 
 class Workshop:
-    """A folder of built environments, and the one place where they are built."""
+    """A folder of built environments, and the one path at which they are built."""
 
     def __init__(self, home: Path, pins: str, engines: Sequence[str]) -> None:
         self.home, self.engines = home, engines
         self.source, self.tools, self.pins = home / "source", home / "tools", home / "scratch" / "constraints.txt"
         self.pins.write_text(pins)
-        self.uv = shutil.which("uv")
         #: All but the source that decides what a build gives.
-        self.conditions = [pins, sys.version, sys.base_prefix, bool(self.uv), _rust_version(home)]
+        self.conditions = [pins, sys.version, sys.base_prefix, _rust_version(home)]
         self.conditions += sorted(item for item in os.environ.items() if _steers_rustc(item[0]))
 
     def environment(self, side: Side) -> Path:
@@ -151,29 +153,29 @@ class Workshop:
         wanted = extras(settings.get("project", {}), self.engines)
         # All keys are of one length, so the two sides' paths are too.
         key = hashlib.sha256(ascii([side.identity, wanted, self.conditions]).encode()).hexdigest()[:16]
-        place, log = self.home / "environments" / key, self.home / f"{side.role}.log"
-        if (place / "complete").exists() and (place / "bin" / "python").exists():
+        folder, log = self.home / "environments" / key, self.home / f"{side.role}.log"
+        if (folder / "complete").exists() and (folder / "bin" / "python").exists():
             say(f"the {side.role} ({side.name}) is already built")
         else:
             say(f"building the {side.role} ({side.name})")
             log.write_text("")
-            self._put_in_place(side.files)
+            self._make_source(side.files)
             try:
-                self._build(place, settings.get("build-system", {}).get("requires", []), wanted, log)
+                self._build(folder, settings.get("build-system", {}).get("requires", []), wanted, log)
             except subprocess.CalledProcessError:
-                shutil.rmtree(place, ignore_errors=True)
+                shutil.rmtree(folder, ignore_errors=True)
                 advice = "" if shutil.which("cargo") else "; cargo is not on the PATH"
                 raise Refusal(f"{failure}: see {log}{advice}") from None
-        (place / "complete").touch()
-        os.utime(place)
-        return place
+        (folder / "complete").touch()
+        os.utime(folder)
+        return folder
 
     def forget_old(self) -> None:
-        for place in sorted((self.home / "environments").iterdir(), key=os.path.getmtime)[:-KEPT]:
-            (place / "complete").unlink(missing_ok=True)
-            shutil.rmtree(place, ignore_errors=True)
+        for folder in sorted((self.home / "environments").iterdir(), key=os.path.getmtime)[:-KEPT]:
+            (folder / "complete").unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
 
-    def _put_in_place(self, files: Path) -> None:
+    def _make_source(self, files: Path) -> None:
         """cargo goes by modification times, so a file is new exactly if it differs from the last build's."""
         for path in _regular_files(files):
             last = self.source / path.relative_to(files)
@@ -185,8 +187,8 @@ class Workshop:
             shutil.rmtree(self.source)
         files.rename(self.source)
 
-    def _build(self, place: Path, requires: Sequence[str], wanted: Sequence[str], log: Path) -> None:
-        python, wheels = self.tools / "bin" / "python", self.home / "scratch" / place.name
+    def _build(self, folder: Path, requires: Sequence[str], wanted: Sequence[str], log: Path) -> None:
+        uv, python, wheels = find_uv_bin(), self.tools / "bin" / "python", self.home / "scratch" / folder.name
         path = os.pathsep.join([str(python.parent), *os.get_exec_path()])
         variables = os.environ | {"PATH": path, "CARGO_TARGET_DIR": str(self.home / "target")}
 
@@ -204,25 +206,17 @@ class Workshop:
                         if step.returncode is None:
                             os.killpg(step.pid, signal.SIGKILL)
 
-        def install(target: Path, *packages: str) -> None:
-            into = ["--python", str(target / "bin" / "python")]
-            pins = ["-c", os.path.relpath(self.pins, self.source)]  # uv would split a full path at its spaces
-            if self.uv:
-                run(self.uv, "pip", "install", *into, "--compile-bytecode", *pins, *packages)
-            else:
-                run(python, "-m", "pip", *into, "install", *pins, *packages)
+        def make(environment: Path, *packages: str) -> None:
+            run(sys.executable, "-m", "venv", "--clear", "--without-pip", environment)
+            pins = os.path.relpath(self.pins, self.source)  # uv would split a full path at its spaces
+            if packages:
+                run(uv, "pip", "install", "--python", environment, "--compile-bytecode", "-c", pins, *packages)
 
-        run(sys.executable, "-m", "venv", "--clear", *(["--without-pip"] if self.uv else []), self.tools)
-        if requires:
-            install(self.tools, *requires)
+        make(self.tools, *requires)
         # An isolated build would have a new path each time, upon which cargo compiles pyo3 again.
-        if self.uv:
-            run(self.uv, "build", "--wheel", "--no-build-isolation", "--python", python, "--out-dir", wheels)
-        else:
-            run(python, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", wheels, ".")
+        run(uv, "build", "--wheel", "--no-build-isolation", "--python", python, "--out-dir", wheels)
         (wheel,) = wheels.glob("*.whl")
-        run(sys.executable, "-m", "venv", "--clear", "--without-pip", place)
-        install(place, f"{wheel}[{','.join(wanted)}]" if wanted else str(wheel))
+        make(folder, f"{wheel}[{','.join(wanted)}]" if wanted else str(wheel))
 
 
 def _regular_files(folder: Path) -> Iterator[Path]:
@@ -249,19 +243,17 @@ def _cause(error: Exception) -> str:
 
 def cache_folder() -> Path:
     """Outside the checkout, whose .gitignore and cargo settings would otherwise reach into both builds."""
-    usual = os.environ.get("XDG_CACHE_HOME") or ("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
-    return Path(os.environ.get("GRADRACE_CACHE_DIR") or Path(usual, "gradrace")).expanduser().resolve() / "regress"
+    cache = os.environ.get("GRADRACE_CACHE_DIR") or platformdirs.user_cache_dir("gradrace")
+    return Path(cache).expanduser().resolve() / "regress"
 
 
 def lock(home: Path) -> None:
     """Held until the gate ends, so that no other run removes its environments or disturbs its timing."""
     descriptor = os.open(home / "lock", os.O_CREAT | os.O_RDWR, 0o644)
     os.set_inheritable(descriptor, True)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not filelock.lock_descriptor(descriptor, blocking=False):
         say(f"waiting for another run that uses {home}")
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        filelock.lock_descriptor(descriptor)
 
 
 def gate(words: Sequence[str]) -> NoReturn:

@@ -1,7 +1,6 @@
 """Writing files so that none of a user's is lost, and neither a crash nor another process leaves a part of one."""
 
 import errno
-import fcntl
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +15,7 @@ _LARGEST = 1 << 30  # in bytes; gradrace writes no larger file
 
 @contextmanager
 def replacing(target: Path) -> Iterator[BinaryIO]:
-    """A draft that takes the place and the permissions of `target` once it is whole and on disk.
+    """A draft that replaces `target`, and takes its permissions, once it is whole and on disk.
 
     An OSError names `target`.
     """
@@ -62,17 +61,16 @@ def contents(path: Path) -> bytes:
 
 @contextmanager
 def locked(folder: Path, *, wait: bool) -> Iterator[None]:
-    """If another process holds the folder, this waits its turn or raises an InputError."""
+    """If another process holds the folder, this waits its turn or raises an InputError. It leaves no lock file."""
+    import filelock  # slow to import, and the library alone seldom needs it
+
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another run is writing to {folder}") from None
-        except OSError:
-            pass  # some network file systems have no locks
+        with suppress(OSError):  # some network file systems have no locks
+            if not filelock.lock_descriptor(descriptor, blocking=wait):
+                raise InputError(f"another run is writing to {folder}")
         yield
     finally:
         with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # or a child that was forked meanwhile would keep it
+            filelock.unlock_descriptor(descriptor)  # or a child that was forked meanwhile would keep it
         os.close(descriptor)

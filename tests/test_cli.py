@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from racing import QUICK, assert_refused, bench, cells, engine_file, gradrace, statuses
+from racing import QUICK, assert_refused, bench, cells, engine_file, gradrace, refusal, statuses
 
 from gradrace.compiled import loader
 
@@ -49,8 +49,10 @@ def test_a_run_writes_its_results_and_both_reports(finished):
         (["--what"], ["--what"]),
     ],
 )
-def test_bad_usage_is_one_line_and_writes_nothing(tmp_path, flags, words):
-    assert_refused(gradrace("bench", *flags, cwd=tmp_path), *words)
+def test_bad_usage_is_one_line_and_writes_nothing(tmp_path, monkeypatch, capsys, flags, words):
+    monkeypatch.chdir(tmp_path)
+    line = refusal(capsys, "bench", *flags)
+    assert all(word in line for word in words), line
     assert not any(tmp_path.iterdir())
 
 

@@ -150,6 +150,18 @@ def test_each_side_runs_in_its_own_environment(tmp_path):
     assert (cell["base"]["status"], cell["head"]["status"]) == ("ok", "crashed")
 
 
+def test_a_side_that_cannot_load_the_graph_is_unsupported(tmp_path):
+    (older := tmp_path / "older").mkdir()
+    (older / "sitecustomize.py").write_text(
+        "import gradrace\ndef load(path): raise ValueError('no such op')\ngradrace.load = load"
+    )
+    (python := older / "python").write_text(f'#!/bin/sh\nPYTHONPATH="{older}" exec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    done, (cell,) = gate(tmp_path, "rust", "--base-python", python)
+    assert (done.returncode, cell["base"]["status"], cell["head"]["status"]) == (0, "unsupported", "ok")
+    assert "no such op" in cell["base"]["reason"]
+
+
 def test_two_environments_that_pythonpath_makes_one_are_refused(tmp_path, capsys, monkeypatch):
     (other := tmp_path / "python").write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
     other.chmod(0o755)

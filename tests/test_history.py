@@ -116,6 +116,11 @@ def test_odd_names_and_absurd_times_are_plotted(tmp_path):
     assert "<b>" not in Path("history.svg").read_text()
 
 
+def test_a_results_file_of_format_1_starts_a_history():
+    assert main(["history", str(DATA / "results-format-1.json")]) == 0
+    assert len(picture.lines(history.load(Path("history.json")))) == 3
+
+
 def test_a_history_of_format_1_opens_whole():
     shutil.copy(DATA / "history-format-1.json", "history.json")
     runs = history.load(Path("history.json"))
@@ -142,16 +147,15 @@ def test_a_bad_history_is_refused_and_left_alone(tmp_path, capsys, text, words):
 
 def test_bad_usage_adds_nothing(tmp_path, capsys):
     good = stored(tmp_path / "run", run(1, {"s": 1.0}))
-    assert "without the calibration loop" in refusal(capsys, "history", good, DATA / "results-format-1.json")
-    assert "no cells" in refusal(capsys, "history", stored(tmp_path / "empty", Results()))
+    assert "no cells" in refusal(capsys, "history", good, stored(tmp_path / "empty", Results()))
     assert "--plot must end" in refusal(capsys, "history", good, "--plot", "history.json")
     assert "would replace" in refusal(capsys, "history", good, "--file", "history.svg")
     assert "there is no history.json" in refusal(capsys, "history")
     assert not list(tmp_path.glob("history*"))
 
 
-def exported(capsys, place):
-    assert main(["export", str(place)]) == 0
+def exported(capsys, path):
+    assert main(["export", str(path)]) == 0
     return list(csv.DictReader(io.StringIO(capsys.readouterr().out, newline="")))
 
 

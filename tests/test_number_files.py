@@ -195,10 +195,13 @@ def test_what_looks_alike_is_told_apart(read, content, width, values):
         ("a b\n7 1.5 2\n3 3 4\n", None, "column 1 may be row numbers or data"),
         (npy(np.array([{}])), None, "pickled objects"),
         (npy(np.ones((4, 4)))[:-8], None, "truncated"),
+        (npy(np.ones((4, 4))).replace(b"(4, 4), }" + b" " * 12, b"(4, 4000000000000), }"), None, "truncated"),
+        (npy(np.ones((2, 2, 2))), None, "shape (2, 2, 2)"),
+        (npy(["a"]), None, "not real numbers"),
         (npy([[1, 2], [np.inf, 3]]), None, "row 2, column 1"),
     ],
 )
-def test_a_bad_table_gives_its_place(read, content, width, words):
+def test_a_bad_table_says_where(read, content, width, words):
     with pytest.raises(InputError) as caught:
         read(content, width)
     assert words in str(caught.value) and "\n" not in str(caught.value)

@@ -16,9 +16,7 @@ SAMPLE = Path(__file__).parent / "data" / "results-format-1.json"
 
 def test_a_file_of_format_1_opens_whole(tmp_path):
     results.save(results.load(SAMPLE), tmp_path)
-    before, after = json.loads(SAMPLE.read_text()), json.loads((tmp_path / "results.json").read_text())
-    assert all(after[part] == before[part] for part in ("machine", "settings", "scenarios"))
-    assert all(old.items() <= new.items() for old, new in zip(before["cells"], after["cells"], strict=True))
+    assert (tmp_path / "results.json").read_text().replace('"engines": {},\n', "") == SAMPLE.read_text()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -38,10 +36,15 @@ def test_a_file_that_an_editor_saved_reads_the_same(tmp_path, encoding):
         ('{"format": 1, "cells": [], "machine": {"cores": NaN}}', "NaN is not a finite"),
         ('{"format": 1, "cells": [], "machine": {"cores": 1e999}}', "1e999 is not a finite"),
         (SAMPLE.read_text().replace('"graph"', '"Graph"'), "unknown kind 'Graph'"),
+        (SAMPLE.read_text().replace('"evals": 10000', '"evals": 0'), 'cell 1 has a bad "evals": 0'),
+        (SAMPLE.read_text().replace('"timeout_s": 170', '"timeout_s": -0.5'), 'cell 1 has a bad "timeout_s": -0.5'),
+        (SAMPLE.read_text().replace('"estimated": false', '"estimated": 0'), 'cell 1 has a bad "estimated": 0'),
+        ('{"format": 1, "cells": [], "engines": {"\\ud800": {"spec": 3}}}', 'bad "engines"'),
+        ('{"format": 1, "cells": [], "conformance": [null]}', 'bad "conformance"'),
         ("[" * 100_000, "not JSON"),
         ('{"format": ' + "1" * 5000 + "}", "not JSON"),
     ],
-    ids=range(10),
+    ids=range(15),
 )
 def test_a_bad_file_is_refused(tmp_path, text, words):
     (tmp_path / "results.json").write_text(text)

@@ -47,7 +47,7 @@ def test_a_suite_as_people_save_it_with_files_beside_it(tmp_path, encoding):
         pytest.param("#" * 100_001, "limit of 100 kB", id="large"),
     ],
 )
-def test_a_mistake_gives_its_place(tmp_path, capsys, text, words):
+def test_a_mistake_says_where(tmp_path, capsys, text, words):
     (tmp_path / "my.toml").write_text(text)
     assert words in refusal(capsys, "bench", "--suite", tmp_path / "my.toml", "--out", tmp_path / "out")
 

@@ -58,15 +58,15 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _add(places: list[Path], file: Path, commit: str | None) -> list[Results]:
+def _add(paths: list[Path], file: Path, commit: str | None) -> list[Results]:
     """Adds all or none."""
-    entries = [history.entry(place) for place in places]
+    entries = [history.entry(path) for path in paths]
     folder = file.resolve().parent
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder, wait=True):  # or the later writer would drop what the earlier added
         runs = history.load(file) if file.exists() else []
         added = [history.add(runs, entry, commit) for entry in entries]
         history.save(runs, file)
-    for place, new in zip(places, added, strict=True):
-        say(f"Added {place} to {file}." if new else f"{place} is already in {file}.")
+    for path, new in zip(paths, added, strict=True):
+        say(f"Added {path} to {file}." if new else f"{path} is already in {file}.")
     return runs

@@ -24,7 +24,7 @@ def run_missing(latest: Race, record: Results, folder: Path, owed: Sequence[Race
     """Run the cells, then the edge cases, that the record lacks. Returns False if it was interrupted."""
     races = [*owed, latest]
     done = {cell.key for cell in record.cells}
-    conformed = [entry.get("engine") for entry in record.conformance if isinstance(entry, dict)]
+    conformed = [entry.get("engine") for entry in record.conformance]
     keys = {key: race for race in races for key in race.keys if key not in done}
     engines = {engine: race for race in races for engine in race.conforming if engine not in conformed}
     completed = len(done) + len(conformed)

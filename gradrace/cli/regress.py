@@ -62,7 +62,7 @@ def _home(python: str) -> str:
     """The folder from which an interpreter imports gradrace."""
     try:
         probe = [python, "-P", "-c", "import gradrace; gradrace.compile; print('\\nfrom', gradrace.__path__[0])"]
-        done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, errors="repath", timeout=60)
+        done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InputError(f"{python} does not run: {error}") from None
     _, answered, package = done.stdout.rpartition("\nfrom ")

@@ -1,16 +1,33 @@
 """The evidence in two finished runs. Their processes did not take turns, so it tells far less than a live gate."""
 
+import contextlib
 import statistics
-from typing import Any
+from typing import Annotated
+
+import msgspec
 
 from gradrace.errors import InputError
 from gradrace.gate.evidence import Evidence, Sample, Side
 from gradrace.runs import score
-from gradrace.runs.results import Cell, Results
+from gradrace.runs.results import Cell, Positive, Results
 
 FEWEST_PROCESSES = 5
 #: What may differ between two runs on one machine. A virtual machine's memory changes a little from boot to boot.
 _NOT_THE_MACHINE = {"python", "numpy", "gradrace", "commit", "memory_bytes"}
+
+Seconds = Annotated[float, msgspec.Meta(ge=0, lt=1e18)]
+
+
+class _Process(msgspec.Struct):
+    """What is read of an entry in a cell's `samples`, of any kind. An entry that does not fit is not judged."""
+
+    compile_s: Seconds
+    first_s: Seconds | None = None
+    evals: Positive | None = None
+    points: list[Positive] = []
+    eval_s: list[Seconds] = []
+    epoch_s: list[Seconds] = []
+    graphs_per_s: Annotated[float, msgspec.Meta(gt=1e-18, lt=1e18)] | None = None
 
 
 def evidence(base: Results, head: Results) -> list[Evidence]:
@@ -34,51 +51,36 @@ def evidence(base: Results, head: Results) -> list[Evidence]:
 
 
 def _workload(run: Results, cell: Cell) -> str:
-    entry = run.scenarios.get(cell.scenario)
-    return repr((cell.graph_hash, entry.get("data_hash") if isinstance(entry, dict) else None))
+    return repr((cell.graph_hash, run.scenarios.get(cell.scenario, {}).get("data_hash")))
 
 
 def _side(cell: Cell | None) -> Side:
     if cell is None:
         return Side("missing")
     samples = []
-    for process in cell.samples:
-        if isinstance(process, dict) and (found := _score(cell, process)) and found.eval_s > 0:
-            made = process["evals"] if _is_count(process.get("evals")) else None
-            samples.append(
-                Sample([found.compile_s], [found.eval_s], cell.peak_rss_bytes, found.total(cell.evals), made)
-            )
+    for entry in cell.samples:
+        with contextlib.suppress(msgspec.ValidationError, UnicodeError):
+            process = msgspec.convert(entry, _Process)
+            if (found := _score(cell, process)) and found.eval_s > 0:
+                total_s = found.total(cell.evals)
+                samples.append(Sample([found.compile_s], [found.eval_s], cell.peak_rss_bytes, total_s, process.evals))
     return Side(cell.status, cell.reason, samples or [Sample([], [], cell.peak_rss_bytes)])
 
 
-def _score(cell: Cell, process: dict[str, Any]) -> score.Score | None:
+def _score(cell: Cell, process: _Process) -> score.Score | None:
     """From the process's samples, so that runs whose figures were medians are judged by their real time too."""
-    compile_s, times = process.get("compile_s"), _times(process.get("epoch_s" if cell.epochs else "eval_s"))
-    if not (_times([compile_s]) and times):
+    if not (times := process.epoch_s if cell.epochs else process.eval_s):
         return None
     if cell.epochs:
-        return score.Score(process["compile_s"], statistics.fmean(times) * cell.epochs / cell.evals)
+        return score.Score(process.compile_s, statistics.fmean(times) * cell.epochs / cell.evals)
     if cell.evals_per_graph:  # a stream's compile is all but the calls, for all its graphs
-        rate = process.get("graphs_per_s", 0)
-        if not (_times([rate]) and rate > 1e-18):
+        if not (rate := process.graphs_per_s):
             return None
         eval_s = statistics.fmean(times)
         return score.Score(max(0.0, cell.evals * (1 / (rate * cell.evals_per_graph) - eval_s)), eval_s)
-    made = process["evals"] if _is_count(process.get("evals")) else 0
-    points = process.get("points")
-    if not (isinstance(points, list) and len(points) == len(times) and all(map(_is_count, points))):
-        # The first sample is one call or batch, and the others are of about equal size.
+    made, points = process.evals or 0, process.points
+    if len(points) != len(times):  # the first sample is one call or batch, and the others are of about equal size
         first = cell.chunk or 1
         points = [first] + [max(first, (made - first) // max(1, len(times) - 1))] * (len(times) - 1)
-    whole = made > sum(points) and _times([process.get("first_s")])
-    return score.of_process(process | {"points": points, "evals": made if whole else sum(points)})
-
-
-def _is_count(stored: Any) -> bool:
-    return type(stored) is int and 0 < stored < 1e18
-
-
-def _times(stored: Any) -> list[float]:
-    """Loading a results file does not look into its samples."""
-    good = isinstance(stored, list) and all(type(time) in (int, float) and 0 <= time < 1e18 for time in stored)
-    return stored if good else []
+    evals = sum(points) if process.first_s is None else max(made, sum(points))
+    return score.of_process(msgspec.structs.asdict(process) | {"points": points, "evals": evals})

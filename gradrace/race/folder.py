@@ -9,6 +9,8 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
+import msgspec
+
 from gradrace.errors import InputError
 from gradrace.files import contents, refuse_foreign, write_atomically
 from gradrace.race.options import Options
@@ -83,6 +85,6 @@ def pending(folder: Path) -> list[Options]:
     """The latest comes last."""
     try:
         latest = dict(json.loads(contents(folder / PENDING)))
-        return [Options(**request) for request in [*latest.pop("earlier", []), latest]]
+        return msgspec.convert([*latest.pop("earlier", []), latest], list[Options])
     except (ValueError, TypeError):
         return []

@@ -120,7 +120,7 @@ def carry_over(earlier: Results, record: Results, races: Sequence[Race], folder:
             )
     gone = {*changed, *_misnamed(earlier, races)}
     record.cells = [cell for cell in earlier.cells if cell.engine not in gone]
-    record.conformance = [entry for entry in earlier.conformance if _field(entry, "engine") not in list(gone)]
+    record.conformance = [entry for entry in earlier.conformance if entry.get("engine") not in list(gone)]
     record.engines = {name: entry for name, entry in earlier.engines.items() if name not in gone} | record.engines
     record.scenarios = earlier.scenarios | record.scenarios
     record.machine, record.settings["started"] = earlier.machine, earlier.settings.get("started")
@@ -137,7 +137,7 @@ def _refuse_another_workload(earlier: Results, record: Results, races: Sequence[
     for race in races:
         for name, entry in race.scenarios.items():
             known = scenarios.setdefault(name, entry)
-            if isinstance(known, dict) and known.get("data_hash") != entry.get("data_hash"):
+            if known is not None and known.get("data_hash") != entry.get("data_hash"):
                 if known.get("own"):
                     raise InputError(f"cannot resume {folder}: {name}, its --points or its --data have changed")
                 raise InputError(f"cannot resume {folder}: its {name} ran on other data; give --ratings as it was")
@@ -151,25 +151,25 @@ def _without_faults(record: Results) -> Results:
     return replace(
         record,
         cells=[cell for cell in record.cells if not retry(cell.status, cell.reason)],
-        conformance=[one for one in record.conformance if not retry(_field(one, "status"), _field(one, "reason"))],
+        conformance=[one for one in record.conformance if not retry(one.get("status"), one.get("reason"))],
     )
 
 
 def _changed_engines(earlier: Results, races: Sequence[Race]) -> Iterator[str]:
     raced = {name: (race.specs[name], sources) for race in races for name, sources in race.sources.items()}
     for name in dict.fromkeys(cell.engine for cell in earlier.cells):
-        entry = earlier.engines.get(name)
+        entry = earlier.engines.get(name, {})
         if name in raced:
             spec, sources = raced[name]
-            if entry is None and os.path.isabs(spec) and _is_newer(sources, earlier):
+            if not entry and os.path.isabs(spec) and _is_newer(sources, earlier):
                 yield name
-        elif isinstance(file := _field(entry, "spec"), str) and file.lower().endswith(".py") and os.path.isfile(file):
+        elif (file := entry.get("spec", "")).lower().endswith(".py") and os.path.isfile(file):
             told, sources = runner.identify(os.path.abspath(file), races[-1].limits)
             if told != name:
                 continue
         else:
             continue
-        if entry is not None and _field(entry, "source_hash") != sources.digest:
+        if entry and entry.get("source_hash") != sources.digest:
             yield name
 
 
@@ -185,11 +185,6 @@ def _misnamed(earlier: Results, races: Sequence[Race]) -> Iterator[str]:
     """Engines that went by their file's stem as they could not be imported, and now tell a NAME."""
     named = {name: entry["spec"] for race in races for name, entry in race.engines.items()}
     for name, entry in earlier.engines.items():
-        unimported = str(_field(entry, "source_hash")).startswith(UNIMPORTED)
-        if name not in named and unimported and _field(entry, "spec") in list(named.values()):
+        unimported = entry.get("source_hash", "").startswith(UNIMPORTED)
+        if name not in named and unimported and entry.get("spec") in named.values():
             yield name
-
-
-def _field(entry: object, name: str) -> Any:
-    """Loading a results file does not look into its entries."""
-    return entry.get(name) if isinstance(entry, dict) else None

@@ -8,9 +8,10 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
+
+import msgspec
 
 from gradrace.errors import InputError, unknown
 from gradrace.scenarios.suite import FOLDER, Group, Suite, names
@@ -22,7 +23,8 @@ MAX_ITEMS = 1000  # in a list, once it is expanded
 #: Takes a key and one of its values. Returns the value as the runner wants it, or raises an InputError.
 Settle = Callable[[str, Any], Any]
 
-_WHOLE = ("sizes", "threads", "inputs", "whole_under")
+_GROUP_KEYS: dict[str, Any] = Group.__annotations__
+_SECONDS = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 
 
 def builtin(name: str) -> Suite:
@@ -32,7 +34,7 @@ def builtin(name: str) -> Suite:
 
 
 def read(path: Path, settle: Settle) -> Suite:
-    """A suite's file. Whatever is wrong with it is an InputError that gives the place."""
+    """A suite's file. Whatever is wrong with it is an InputError that says where."""
     try:
         content = read_at_most(path, MAX_BYTES)
     except OSError as error:
@@ -68,18 +70,17 @@ class _Reader:
             with self.at(key):
                 if key == "conformance":
                     table[key] = value if isinstance(value, bool) else self.several("engines", value)
-                elif type(value) not in (int, float) or not 0 < value <= 1e9:
+                elif not _fits(value, _SECONDS):
                     raise InputError(f"{key} must be a number above 0 and up to 1e9, not {_shown(value)}")
         return Suite(tuple(self.group(group, k + 1) for k, group in enumerate(groups)), **table)
 
     def group(self, table: dict[str, Any], number: int) -> Group:
-        table = self.keyed(table, [field.name for field in fields(Group)], number)
+        table = self.keyed(table, list(_GROUP_KEYS), number)
         for key in dict.fromkeys(["engines", "scenarios", *table]):
             with self.at(key, number):
                 if key not in table:
                     raise InputError(f"it lacks {key}")
-                single = key in ("kind", "whole_under", "inputs", "points", "data")
-                table[key] = (self.one if single else self.several)(key, table[key])
+                table[key] = (self.several if get_origin(_GROUP_KEYS[key]) is tuple else self.one)(key, table[key])
                 if table[key] == ():
                     raise InputError(f"{key} is empty")
         return Group(**table)
@@ -91,7 +92,7 @@ class _Reader:
             with self.at(key, group):
                 if group and key.lower() in ("seconds", "timeout", "conformance"):
                     raise InputError(f"{key} is for the whole suite: move it above the first table")
-                if not group and key.lower() in (field.name for field in fields(Group)):
+                if not group and key.lower() in _GROUP_KEYS:
                     raise InputError(f"{key} belongs under a [[group]]")
                 if key.lower() not in known:
                     raise unknown("key", key, known)
@@ -121,16 +122,17 @@ class _Reader:
         return items
 
     def one(self, key: str, value: Any) -> Any:
-        if key in _WHOLE and type(value) is float and value.is_integer():
+        cls, *_ = get_args(_GROUP_KEYS[key]) or [_GROUP_KEYS[key]]
+        if cls is int and type(value) is float and value.is_integer():
             value = int(value)
-        if type(value) is not (int if key in _WHOLE else str):
-            wanted = "a whole number" if key in _WHOLE else "text in quotes"
+        if not _fits(value, cls):
+            wanted = "a whole number" if cls is int else "text in quotes"
             raise InputError(f"{key} has {_shown(value)} where it needs {wanted}")
         return self.settle(key, value)
 
     @contextmanager
     def at(self, key: str, group: int = 0) -> Iterator[None]:
-        """Gives an error its place. tomllib keeps no positions, so the key's line is sought in the text."""
+        """Gives an error its line. tomllib keeps no positions, so the key's line is sought in the text."""
         try:
             yield
         except InputError as error:
@@ -139,8 +141,16 @@ class _Reader:
             pattern = re.compile(rf"""[\s\["']*{re.escape(key)}["']?\s*[=\].]""", re.IGNORECASE)
             found = (k for k in range(len(self.lines))[start:stop] if pattern.match(self.lines[k]))
             line = next(found, start if group and heads else None)
-            place = [self.name, *[f"line {(line or 0) + 1}"] * (line is not None), *[f"group {group}"] * (group > 0)]
-            raise InputError(f"{', '.join(place)}: {error}") from None
+            where = [self.name, *[f"line {(line or 0) + 1}"] * (line is not None), *[f"group {group}"] * (group > 0)]
+            raise InputError(f"{', '.join(where)}: {error}") from None
+
+
+def _fits(value: Any, annotation: Any) -> bool:
+    try:
+        msgspec.convert(value, annotation)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 def _shown(value: Any) -> str:

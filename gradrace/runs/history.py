@@ -29,31 +29,21 @@ def save(runs: list[Results], path: Path) -> None:
     write_atomically(path.resolve(), f'{{"format": {FORMAT}, "runs": [\n{lines}\n]}}\n')
 
 
-def entry(place: Path) -> Results:
+def entry(run: Path) -> Results:
     """What a history keeps of the run in a folder or file."""
-    record = results.load(place)
-    passed = [cell for cell in record.cells if cell.status == "ok"]
+    record = results.load(run)
     if not record.cells:
-        raise InputError(f"{place} has no cells yet, so there is nothing to add")
-    if not any(cell.calibration_s for cell in passed or record.cells):
-        raise InputError(
-            f"{place} was measured without the calibration loop, so its times cannot be set against other runs': "
-            "run `gradrace bench` again"
-        )
+        raise InputError(f"{run} has no cells yet, so there is nothing to add")
     return Results(
         machine=record.machine,
         settings={"started": record.settings.get("started"), "commit": record.machine.get("commit")},
-        scenarios={
-            name: {"data_hash": about["data_hash"]}
-            for name, about in record.scenarios.items()
-            if isinstance(about, dict) and "data_hash" in about
-        },
+        scenarios={name: {"data_hash": s["data_hash"]} for name, s in record.scenarios.items() if "data_hash" in s},
         cells=[Cell(**_brief(cell)) for cell in record.cells],
     )
 
 
 def add(runs: list[Results], new: Results, commit: str | None = None) -> bool:
-    """Put a run in its place, and tell whether it is new. One that was resumed gets its latest cells."""
+    """Put a run among the others, and tell whether it is new. One that was resumed gets its latest cells."""
     known = next((run for run in runs if _same_run(run, new)), None)
     if known:
         known.cells = list({cell.key: cell for cell in [*known.cells, *new.cells]}.values())
@@ -71,7 +61,7 @@ def _same_run(one: Results, other: Results) -> bool:
     if one.machine != other.machine or one.settings.get("started") != other.settings.get("started"):
         return False
     cells = {cell.key: cell for cell in one.cells}
-    return any(cell.calibration_s and cells.get(cell.key) == cell for cell in other.cells)
+    return any(cells.get(cell.key) == cell for cell in other.cells)
 
 
 def _brief(cell: Cell) -> dict[str, Any]:

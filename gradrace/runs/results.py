@@ -2,9 +2,12 @@
 
 import json
 import math
-from dataclasses import MISSING, asdict, dataclass, field, fields
+import re
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import msgspec
 
 from gradrace.errors import InputError
 from gradrace.files import write_atomically
@@ -21,6 +24,13 @@ TIMED = ("ok", "unverified")  # a cell's times count
 FAULTS = ("wrong", "crashed")  # a cell fails its run
 KINDS = ("graph", "tensor", "stream", "training")
 MODES = ("loop", "batch")
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=10**18)]
+Positive = Annotated[int, msgspec.Meta(ge=1, lt=10**18)]
+#: One that was written as a whole number stays one, so that a file is saved again as it was.
+Figure = Count | Annotated[float, msgspec.Meta(ge=0)]
+
+_Record = TypeVar("_Record")
 
 
 class Key(NamedTuple):
@@ -41,43 +51,43 @@ class Cell:
 
     kind: str = "graph"
     scenario: str
-    size: int
+    size: Positive
     engine: str
     mode: str
     dtype: str
-    threads: int
+    threads: Positive
     status: str
     reason: str | None = None
     phase: str | None = None  # where a cell that did not finish stopped: import, setup, compile or run
-    compile_s: float | None = None
-    eval_s: float | None = None
-    total_s: float | None = None
-    evals: int = 10_000
+    compile_s: Figure | None = None
+    eval_s: Figure | None = None
+    total_s: Figure | None = None
+    evals: Positive = 10_000
     estimated: bool = False
-    spread: float | None = None  # the interquartile range of the samples over their median
-    error: float | None = None
-    value_error: float | None = None
-    tolerance: float | None = None
-    peak_rss_bytes: int | None = None
-    chunk: int | None = None
-    timeout_s: float | None = None
-    seed: int | None = None
+    spread: Figure | None = None  # the interquartile range of the samples over their median
+    error: Figure | None = None
+    value_error: Figure | None = None
+    tolerance: Figure | None = None
+    peak_rss_bytes: Count | None = None
+    chunk: Count | None = None
+    timeout_s: Figure | None = None
+    seed: Count | None = None
     graph_hash: str | None = None
-    n_ops: int | None = None
-    n_inputs: int | None = None
-    trace_s: float | None = None
+    n_ops: Count | None = None
+    n_inputs: Count | None = None
+    trace_s: Figure | None = None
     engine_version: str | None = None
-    calibration_s: float | None = None  # the calibration loop's time: the mean of just before the cell and just after
+    calibration_s: Figure | None = None  # the calibration loop's time: the mean of just before the cell and just after
     # Of kind `stream` only:
-    graphs: int | None = None
-    evals_per_graph: int | None = None
-    graphs_per_s: float | None = None
-    rss_early_bytes: int | None = None  # after the hundredth graph
-    rss_late_bytes: int | None = None  # after the last
+    graphs: Count | None = None
+    evals_per_graph: Count | None = None
+    graphs_per_s: Figure | None = None
+    rss_early_bytes: Count | None = None  # after the hundredth graph
+    rss_late_bytes: Count | None = None  # after the last
     # Of kind `training` only:
-    epochs: int | None = None
-    epoch_s: float | None = None
-    auc: float | None = None
+    epochs: Count | None = None
+    epoch_s: Figure | None = None
+    auc: Figure | None = None
     #: For each process: import_s, setup_s, and what its kind measures.
     samples: list[Any] = field(default_factory=list)
 
@@ -92,12 +102,12 @@ class Results:
     #: The run's flags, with `started` (a UTC time) and `planned` (how many cells a complete run has).
     settings: dict[str, Any] = field(default_factory=dict)
     #: By name: `about` (one line), and `ranked` (false where it is only there for comparison).
-    scenarios: dict[str, Any] = field(default_factory=dict)
+    scenarios: dict[str, dict[str, Any]] = field(default_factory=dict)
     #: By name: `spec` (what --engines takes for it, less any folder), and `source_hash` (of its files).
-    engines: dict[str, Any] = field(default_factory=dict)
+    engines: dict[str, dict[str, str]] = field(default_factory=dict)
     cells: list[Cell] = field(default_factory=list)
     #: For each engine: `engine`, `dtype`, `mode`, `status`, `reason`, and `cases`, from a name to a departure or None.
-    conformance: list[Any] = field(default_factory=list)
+    conformance: list[dict[str, Any]] = field(default_factory=list)
 
 
 def save(results: Results, folder: Path) -> None:
@@ -112,9 +122,9 @@ def save(results: Results, folder: Path) -> None:
     write_atomically(folder / FILE_NAME, "{" + ",\n".join(f'"{k}": {text(v)}' for k, v in document.items()) + "}\n")
 
 
-def load(place: Path) -> Results:
+def load(run: Path) -> Results:
     """Read a results file, or the one in a folder. Whatever is wrong with it is an InputError."""
-    path = place / FILE_NAME if place.is_dir() else place
+    path = run / FILE_NAME if run.is_dir() else run
     return parse(read_document(path, "results", "cells", FORMAT), str(path))
 
 
@@ -142,9 +152,9 @@ def read_document(path: Path, kind: str, needed: str, newest: int) -> dict[str, 
 
 def parse(record: Any, where: str) -> Results:
     """A run from its JSON object. `where` starts the message of an InputError."""
-    results: Results = _checked(Results, record, where)
-    results.cells = [_cell(cell, f"{where}: cell {i + 1}") for i, cell in enumerate(results.cells)]
-    return results
+    if isinstance(record, dict) and isinstance(cells := record.get("cells"), list):
+        record = record | {"cells": [_cell(cell, f"{where}: cell {i + 1}") for i, cell in enumerate(cells)]}
+    return _converted(record, Results, where)
 
 
 def _finite(text: str) -> float:
@@ -154,33 +164,22 @@ def _finite(text: str) -> float:
 
 
 def _cell(record: Any, where: str) -> Cell:
-    cell: Cell = _checked(Cell, record, where)
+    cell = _converted(record, Cell, where)
     for name, value, known in (("kind", cell.kind, KINDS), ("status", cell.status, STATUSES)):
         if value not in known:
             raise InputError(f"{where} has the unknown {name} {value[:40]!r}")
-    if min(cell.size, cell.threads, cell.evals) < 1:
-        raise InputError(f"{where} has a size, thread count or number of evals of 0")
     if cell.status == "ok" and (cell.compile_s is None or not cell.eval_s or not cell.total_s):
         raise InputError(f"{where} is ok, yet has no times")
     return cell
 
 
-def _checked(cls: Any, record: Any, where: str) -> Any:
-    """Build a dataclass from a JSON object, checking each field against its annotation."""
+def _converted(record: Any, cls: type[_Record], where: str) -> _Record:
+    """A dataclass from a JSON object. Keys that it does not know are a later release's, and are left out."""
     if not isinstance(record, dict):
         raise InputError(f"{where} is not a JSON object")
-    for spec in fields(cls):
-        if spec.name not in record:
-            if spec.default is MISSING and spec.default_factory is MISSING:
-                raise InputError(f'{where} lacks "{spec.name}"')
-        elif not _fits(record[spec.name], spec.type):
-            raise InputError(f'{where} has a bad "{spec.name}": {json.dumps(record[spec.name])[:40]}')
-    return cls(**{spec.name: record[spec.name] for spec in fields(cls) if spec.name in record})
-
-
-def _fits(value: Any, annotation: Any) -> bool:
-    origin = get_origin(annotation)
-    allowed = (origin,) if origin in (list, dict) else get_args(annotation) or (annotation,)
-    if type(value) in (int, float):  # every number in the file is a count, a size or a duration
-        return (float in allowed or type(value) in allowed) and 0 <= value < (1e18 if int in allowed else math.inf)
-    return type(value) in allowed
+    try:
+        return msgspec.convert({key: record[key] for key in cls.__annotations__ if key in record}, cls)
+    except msgspec.ValidationError as error:
+        key = re.findall(r"(?:field `|at `\$\.)(\w+)", str(error))[-1]
+        fault = f'has a bad "{key}": {json.dumps(record[key])[:40]}' if key in record else f'lacks "{key}"'
+        raise InputError(f"{where} {fault}") from None
