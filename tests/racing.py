@@ -8,16 +8,20 @@ import textwrap
 from pathlib import Path
 
 COMMAND = [sys.executable, "-P", "-m", "gradrace"]
+#: Drawing the report takes most of a quick race's time, so a test that reads only the results does without.
+WITHOUT_REPORT = "from gradrace import cli; cli.bench.publish = lambda *_: None; raise SystemExit(cli.main())"
 QUICK = ["--scenarios", "random", "--sizes", "100", "--modes", "loop", "--evals", "20", "--no-conformance"]
 
 
-def gradrace(*args, **options):
-    return subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, **options)
+def gradrace(*args, report=True, **options):
+    command = COMMAND if report else [sys.executable, "-P", "-c", WITHOUT_REPORT]
+    return subprocess.run([*command, *map(str, args)], capture_output=True, text=True, **options)
 
 
-def bench(folder, engines, *args, **options):
+def bench(folder, engines, *args, report=False, **options):
     """A quick race. Later arguments override those of QUICK."""
-    return gradrace("bench", *QUICK, "--out", folder, "--engines", ",".join(map(str, engines)), *args, **options)
+    flags = [*QUICK, "--out", folder, "--engines", ",".join(map(str, engines)), *args]
+    return gradrace("bench", *flags, report=report, **options)
 
 
 def cells(folder):

@@ -15,7 +15,7 @@ FAULTS = [*ARTICLE, "zeros", "nan", "first-answer", "slightly-scaled", "goes-wro
 
 def test_each_fault_is_wrong_and_unranked(tmp_path):
     engines = [mutant(tmp_path, name) for name in ["sound", *FAULTS]]
-    done = bench(tmp_path / "out", engines, "--scenarios", "chain,random")
+    done = bench(tmp_path / "out", engines, "--scenarios", "chain,random", report=True)
     assert done.returncode == 1
     found = {(cell["scenario"], cell["engine"]): cell["status"] for cell in cells(tmp_path / "out")}
     assert found == {
@@ -46,7 +46,7 @@ def test_a_batch_is_checked_in_its_own_right(tmp_path):
 
 
 def test_a_gradient_that_underflows_is_unverified(tmp_path):
-    done = bench(tmp_path, ["rust"], "--scenarios", "original", "--dtype", "float64,float32")
+    done = bench(tmp_path, ["rust"], "--scenarios", "original", "--dtype", "float64,float32", report=True)
     assert done.returncode == 0
     assert [(cell["status"], cell["eval_s"] > 0) for cell in cells(tmp_path)] == [("ok", True), ("unverified", True)]
 

@@ -12,7 +12,7 @@ from gradrace.compiled import loader
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
-    assert bench(folder, ["rust", "rust-tuned"], "--modes", "loop,batch", "--repeats", "2").returncode == 0
+    assert bench(folder, ["rust", "rust-tuned"], "--modes", "loop,batch", "--repeats", "2", report=True).returncode == 0
     return folder
 
 
@@ -73,13 +73,13 @@ def test_results_are_not_overwritten_unasked(tmp_path):
 
     assert gradrace("bench", "--resume", "--out", tmp_path, "--engines", "rust-tuned").returncode == 0
     assert list(statuses(tmp_path)) == ["rust", "rust-tuned"]
-    assert bench(tmp_path, ["rust-tuned"], "--overwrite").returncode == 0
+    assert bench(tmp_path, ["rust-tuned"], "--overwrite", report=True).returncode == 0
     assert list(statuses(tmp_path)) == ["rust-tuned"]
 
 
 def test_each_run_gets_a_new_folder(tmp_path):
     for _ in range(2):
-        gradrace("bench", *QUICK, "--engines", "rust", cwd=tmp_path)
+        gradrace("bench", *QUICK, "--engines", "rust", cwd=tmp_path, report=False)
     assert len(list(tmp_path.glob("results/*/results.json"))) == 2
 
 
@@ -102,7 +102,7 @@ def test_an_engine_is_named_by_its_name_and_names_must_differ(tmp_path):
 
 
 def test_a_missing_compiler_is_unavailable_with_the_cure(tmp_path):
-    done = bench(tmp_path, ["c", "c-codegen"], env=os.environ | {"CC": "no-such-compiler"})
+    done = bench(tmp_path, ["c", "c-codegen"], env=os.environ | {"CC": "no-such-compiler"}, report=True)
     assert done.returncode == 2
     assert all(cell["status"] == "unavailable" and "install" in cell["reason"] for cell in cells(tmp_path))
 

@@ -118,7 +118,7 @@ def test_odd_names_and_absurd_times_are_plotted(tmp_path):
 
 def test_a_results_file_of_format_1_starts_a_history():
     assert main(["history", str(DATA / "results-format-1.json")]) == 0
-    assert len(picture.lines(history.load(Path("history.json")))) == 3
+    assert len(trends.lines(history.load(Path("history.json")))) == 3
 
 
 def test_a_history_of_format_1_opens_whole():

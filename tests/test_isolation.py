@@ -68,7 +68,7 @@ def test_each_failure_has_its_status_and_reason(tmp_path):
         "chatters": ("print('{' * 10**6); print('x' * 10**6, file=sys.stderr)", "ok", None),
     }
     engines = [engine_file(tmp_path, name, notes_pids(pids) + body) for name, (body, _, _) in expected.items()]
-    done = bench(tmp_path / "out", [*engines, "rust"], "--memory", "0.5")
+    done = bench(tmp_path / "out", [*engines, "rust"], "--memory", "0.5", report=True)
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     *found, last = cells(tmp_path / "out")
@@ -85,7 +85,7 @@ def test_a_compile_that_hangs_skips_larger_sizes_and_is_a_result(tmp_path):
     pids = tmp_path / "pids"
     stubborn = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)\nif len(graph) > 150: time.sleep(600)"
     engine = engine_file(tmp_path, "hangs", notes_pids(pids) + stubborn)
-    done = bench(tmp_path / "out", [engine], "--sizes", "400,100,200", "--timeout", "5")
+    done = bench(tmp_path / "out", [engine], "--sizes", "400,100,200", "--timeout", "5", report=True)
     assert done.returncode == 0
     assert [(cell["size"], cell["status"]) for cell in cells(tmp_path / "out")] == [
         (100, "ok"),
@@ -133,7 +133,7 @@ def test_an_interrupted_run_is_rendered_and_resumed(tmp_path, how):
     assert "rust" in (out / "report.html").read_text()
 
     go.touch()
-    assert gradrace("bench", "--resume", "--out", out).returncode == 0
+    assert gradrace("bench", "--resume", "--out", out, report=False).returncode == 0
     assert statuses(out) == {"rust": "ok", "waits": "ok", "rust-tuned": "ok"}
     assert cells(out)[0] == finished
 

@@ -45,7 +45,9 @@ def in_this_process(kind, scenario, engine, **flags):
 
 
 def test_a_tensor_cell_follows_its_graph_and_has_the_same_check(tmp_path):
-    done = bench(tmp_path, ["numpy-hand", "rust"], "--kinds", "graph,tensor", "--scenarios", "quadratic,ode")
+    done = bench(
+        tmp_path, ["numpy-hand", "rust"], "--kinds", "graph,tensor", "--scenarios", "quadratic,ode", report=True
+    )
     assert done.returncode == 0, done.stderr
     scalar, as_tensors, ode = cells(tmp_path)
     assert (scalar["kind"], scalar["engine"], ode["scenario"]) == ("graph", "rust", "ode")
@@ -139,7 +141,7 @@ def test_own_ratings_leave_no_name_and_are_not_mixed_with_others(tmp_path):
     assert_refused(bench(out, ["rust"], "--ratings", path), "--scenarios bpr-training")
     assert not out.exists()
 
-    assert gradrace(*flags, "--ratings", path, "--threads", "1").returncode == 0
+    assert gradrace(*flags, "--ratings", path, "--threads", "1", report=False).returncode == 0
     assert document(out)["scenarios"]["bpr-training"]["own_data"] is True
     assert "private" not in (out / "results.json").read_text()
     assert_refused(gradrace("bench", "--resume", "--out", out, "--threads", "2"), "other data")
@@ -160,7 +162,7 @@ def test_the_edge_cases_run_once_for_each_engine_that_got_a_graph_right(tmp_path
     engines += [mutant(tmp_path, "sound"), "rust"]  # the mutant knows only four ops
     out = tmp_path / "out"
     assert bench(out, ["rust"], "--conformance").returncode == 0
-    done = bench(out, engines, "--resume", "--conformance")
+    done = bench(out, engines, "--resume", "--conformance", report=True)
     assert done.returncode == 0 and "[8/8]" in done.stderr
 
     ours, theirs, partial = document(out)["conformance"]

@@ -77,7 +77,7 @@ def test_a_race_ends_with_python_that_works_holds_no_path_and_resumes(tmp_path):
     assert "<i>.py" not in Path("out/report.html").read_text()
 
     before = cells(Path("out"))
-    assert gradrace("bench", "--resume", "--out", "out").returncode == 0
+    assert gradrace("bench", "--resume", "--out", "out", report=False).returncode == 0
     assert cells(Path("out")) == before
     Path("d.csv").write_text("1,2,3\n")
     assert "have changed" in gradrace("bench", "--resume", "--out", "out").stderr

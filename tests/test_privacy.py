@@ -90,7 +90,7 @@ def test_nothing_that_a_run_writes_names_a_folder(tmp_path):
     named = engine_file(folder, "named", "", top="NAME = __file__\nVERSION = 'built in ' + os.path.dirname(__file__)")
     raises = engine_file(folder, "raises", "open(os.path.relpath(__file__) + 'x')")
     dies = engine_file(folder, "dies", "print('in', __file__, flush=True); os.abort()")
-    bench("out", [named, raises, dies, "c"], env=os.environ | {"CC": f"cc '-I{folder}'"})
+    bench("out", [named, raises, dies, "c"], env=os.environ | {"CC": f"cc '-I{folder}'"}, report=True)
     found = cells(Path("out"))
     assert [cell["status"] for cell in found] == ["ok", "crashed", "crashed", "ok"]
     assert "raises.pyx" in found[1]["reason"] and "-I..." in found[3]["engine_version"]

@@ -42,7 +42,7 @@ def scored(monkeypatch, delay, mode="loop", chunk=None, evals=10_000, seconds=60
         def compile(self, engine):
             return f
 
-    plan = sampling.Timing(100, Inputs(np.zeros(1), 1.0), np.zeros((3, 1)), mode, "float64", evals, seconds)
+    plan = sampling.Timing(100, Inputs(np.zeros(1), 1.0), np.zeros((3, 1)), None, mode, "float64", evals, seconds)
     cell = new_cell(evals=evals, samples=[Task(1, plan).perform(None, lambda **_: None, math.inf)])
     GraphKind(Options()).measure(cell)
     assert cell.total_s == cell.compile_s + evals * cell.eval_s

@@ -52,10 +52,14 @@ def test_a_mistake_says_where(tmp_path, capsys, text, words):
     assert words in refusal(capsys, "bench", "--suite", tmp_path / "my.toml", "--out", tmp_path / "out")
 
 
+def race(suite_file, *flags):
+    return gradrace("bench", "--suite", suite_file, *flags, report=False).returncode
+
+
 def test_a_group_can_have_its_cells_measured_whole(tmp_path):
     group = GROUP + "sizes = 100\n"
     (tmp_path / "my.toml").write_text(f"seconds = 1e-9\n{group}whole_under = 100\n{group.replace('c', 'rust', 1)}")
-    assert gradrace("bench", "--suite", tmp_path / "my.toml", "--out", tmp_path / "out").returncode == 0
+    assert race(tmp_path / "my.toml", "--out", tmp_path / "out") == 0
     assert {cell["engine"]: cell["estimated"] for cell in cells(tmp_path / "out")} == {"c": False, "rust": True}
 
 
@@ -63,6 +67,6 @@ def test_a_group_can_have_its_cells_measured_whole(tmp_path):
 def test_a_resumed_run_measures_whole_what_the_first_would_have(tmp_path, flags, estimated):
     path, out = tmp_path / "my.toml", tmp_path / "out"
     path.write_text(f"seconds = 1e-9\n{GROUP}sizes = [100, 200]\nwhole_under = 100")
-    assert gradrace("bench", "--suite", path, "--sizes", 100, "--out", out, *flags).returncode == 0
-    assert gradrace("bench", "--suite", path, "--sizes", 200, "--out", out, "--resume").returncode == 0
+    assert race(path, "--sizes", 100, "--out", out, *flags) == 0
+    assert race(path, "--sizes", 200, "--out", out, "--resume") == 0
     assert [cell["estimated"] for cell in cells(out)] == [estimated] * 2

@@ -65,7 +65,7 @@ class OwnProblem:
     """Making one raises an InputError if the function is not finite at its points."""
 
     def __init__(self, own: Own, seed: int) -> None:
-        self.own, self.graph, self.plain = own, own.graph, lowering.plain(own.graph)
+        self.own, self.graph, self.trace_s, self.plain = own, own.graph, own.trace_s, lowering.plain(own.graph)
         #: The data, if one row serves all points.
         self.shared = own.data[0] if own.data is not None and len(own.data) == 1 else None
         each = own.data if self.shared is None else None

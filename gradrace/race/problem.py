@@ -4,6 +4,7 @@ import inspect
 import json
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
@@ -14,7 +15,10 @@ from numpy.typing import NDArray
 from gradrace import cache
 from gradrace.files import write_atomically
 from gradrace.graph import Graph
+from gradrace.race.gradient_check import WHEN, Result, record_accuracy
 from gradrace.race.protocol import N_CHECKS, Inputs
+from gradrace.runs.results import Cell
+from gradrace.runs.timing import Check
 from gradrace.scenarios import SCENARIOS, Workload
 
 if TYPE_CHECKING:
@@ -22,6 +26,8 @@ if TYPE_CHECKING:
 
 
 class Problem:
+    shared = None  # a built-in scenario takes no data
+
     def __init__(self, workload: Workload, seed: int) -> None:
         start = time.perf_counter()
         self.graph = workload.trace()
@@ -33,6 +39,9 @@ class Problem:
     @cached_property
     def answers(self) -> list["Answer"]:
         return answers(self.graph, self.checks)
+
+    def record_accuracy(self, cell: Cell, checks: Sequence[Check]) -> None:
+        record_accuracy(cell, [Result(WHEN[k], value, grad, self.answers[k]) for k, value, grad in checks])
 
 
 def answers(graph: Graph, checks: NDArray[np.float64]) -> list["Answer"]:

@@ -26,12 +26,12 @@ class Timing:
     size: int  # of the scalar graph
     inputs: Inputs
     checks: NDArray[np.float64]
+    shared: NDArray[np.float64] | None  # the graph's data, if one row serves all points
     mode: str
     dtype: str
     evals: int
     seconds: float
     whole_under: float = 0.0  # evals that take fewer seconds than this are all run
-    shared: NDArray[np.float64] | None = None  # the graph's data, if one row serves all points
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from gradrace.compiled import Compiled, compile_with
 from gradrace.graph import Graph
 from gradrace.race import own, problem
-from gradrace.race.gradient_check import WHEN, Result, record_accuracy
 from gradrace.race.kinds.kind import Kind, note_graph, spread
+from gradrace.race.own_problem import OwnProblem
 from gradrace.race.protocol import Outcome, Task
 from gradrace.race.sampling import TimedTask, Timing
 from gradrace.runs import score
@@ -42,16 +42,17 @@ class GraphKind(Kind):
         posed, seconds = self.problem(cell), self.options.seconds
         note_graph(cell, posed.graph, posed.trace_s)
         assert seconds
-        size = posed.graph.size
-        return Timing(size, posed.inputs, posed.checks, cell.mode, cell.dtype, cell.evals, seconds, whole_under)
+        # Data that all points share is part of each one's work, and an engine may be given a copy for each.
+        size = max(posed.graph.size, posed.graph.n_data)
+        return Timing(
+            size, posed.inputs, posed.checks, posed.shared, cell.mode, cell.dtype, cell.evals, seconds, whole_under
+        )
 
-    def problem(self, cell: Cell) -> problem.Problem:
+    def problem(self, cell: Cell) -> problem.Problem | OwnProblem:
         return problem.of(cell.scenario, cell.size, self.options.seed)
 
     def check(self, cell: Cell, outcomes: Sequence[Outcome]) -> None:
-        answers = self.problem(cell).answers
-        checks = [check for outcome in outcomes for check in outcome.checks]
-        record_accuracy(cell, [Result(WHEN[k], value, grad, answers[k]) for k, value, grad in checks])
+        self.problem(cell).record_accuracy(cell, [check for outcome in outcomes for check in outcome.checks])
 
     def measure(self, cell: Cell) -> None:
         scores = [score.of_process(sample) for sample in cell.samples]

@@ -1,15 +1,11 @@
 """`graph` cells on a user's own function or saved graph."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from gradrace.race.kinds.graph import GraphKind, GraphTask
-from gradrace.race.kinds.kind import note_graph
+from gradrace.race.kinds.graph import GraphKind
 from gradrace.race.options import Options
 from gradrace.race.own import Own
 from gradrace.race.own_problem import OwnProblem
-from gradrace.race.protocol import Outcome, Task
-from gradrace.race.sampling import Timing
 from gradrace.runs.results import Cell, Key
 
 
@@ -30,16 +26,5 @@ class OwnKind(GraphKind):
         about += {None: ", at drawn points.", 1: ", at your one point."}.get(n_points, f", at your {n_points} points.")
         return {"about": about, "ranked": True, "own": True, "points": n_points, "data_hash": own.digest}
 
-    def task(self, cell: Cell, whole_under: float = 0.0) -> Task:
-        posed, graph, seconds = self.posed, self.own.graph, self.options.seconds
-        note_graph(cell, graph, self.own.trace_s)
-        assert seconds
-        # Data that all points share is part of each one's work, and an engine may be given a copy for each.
-        size = max(graph.size, graph.n_data)
-        timing = Timing(
-            size, posed.inputs, posed.checks, cell.mode, cell.dtype, cell.evals, seconds, whole_under, posed.shared
-        )
-        return GraphTask(cell.threads, timing, graph)
-
-    def check(self, cell: Cell, outcomes: Sequence[Outcome]) -> None:
-        self.posed.record_accuracy(cell, [check for outcome in outcomes for check in outcome.checks])
+    def problem(self, cell: Cell) -> OwnProblem:
+        return self.posed
