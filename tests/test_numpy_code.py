@@ -1,11 +1,18 @@
 """Ordinary numpy code traces to what it computes, and the rest is refused by name."""
 
+import math
+import subprocess
+import sys
+from pkgutil import resolve_name
+
 import numpy as np
+import pandas as pd
 import pytest
 import scipy
 from scipy import special
 
 import gradrace as gr
+from gradrace.graph.ops import TABLE
 
 A = np.array([[1.0, -2.0, 0.5, 3.0, 0.25, -1.0], [0.0, 4.0, 1.0, -1.0, 2.0, 0.5]])
 X = np.array([0.5, 1.25, -0.75, 2.0, -0.3, 0.9])
@@ -15,7 +22,17 @@ MASK = np.array([True, False, True, True, False, False])
 
 def evaluated(code):
     """A line of code as a function of x, in which m is x as a 2 by 3 matrix, and s is its first element."""
-    names = {"np": np, "gr": gr, "scipy": scipy, "special": special, "A": A, "T": T, "MASK": MASK}
+    names = {
+        "np": np,
+        "gr": gr,
+        "math": math,
+        "pd": pd,
+        "scipy": scipy,
+        "special": special,
+        "A": A,
+        "T": T,
+        "MASK": MASK,
+    }
     *statements, result = code.split("; ")
     statements, result = compile("\n".join(statements), code, "exec"), compile(result, code, "eval")
 
@@ -73,6 +90,8 @@ TRACES = cases("""
     np.fill_diagonal(m, 0); x  ,  s.sum() + s.mean() + s.item() + s.T + s.max() + s.ndim  ,  s.reshape(1) + np.exp(s)
     x[:0].sum() + s  ,  np.prod(x[:0]) * s  ,  x[:0] @ x[:0] + s  ,  m[:, :0].sum(1) + s  ,  m[:, :0] @ m[:, :0].T + s
     np.linalg.norm(x[:0]) + s  ,  np.concatenate([np.exp(x[:0]), x])  ,  m[:0].mean(1).sum() + s  ,  x.sum().sum()
+    np.floor(x) * x  ,  math.floor(s + 1.2) * x  ,  np.floor(np.asarray(x)) * x  ,  np.floor(x > 0) * x  ,  (+x)[0] + s
+    np.not_equal.accumulate(x > 0) * x  ,  np.logaddexp.accumulate(m, 1)  ,  np.subtract.accumulate(m)  ,  np.cumsum(s)
 """)
 
 
@@ -94,6 +113,12 @@ def test_it_traces_to_what_numpy_computes(code):
         *[(code, "dot dot") for code in ("A @ x", "np.dot(A, x)", "np.inner(A, x)", "np.vecdot(A, x)")],
         *[(code, "sum div") for code in ("np.mean(x)", "m.mean()", "np.average(x)")],
         ("m.sum(axis=1)", "sum sum"),
+        *[(code, "amax") for code in ("np.max(x)", "np.maximum.reduce(x)", "x[:2].max(initial=0)")],
+        ("m.min(axis=1)", "amin amin"),
+        ("m.min(axis=0)", "minimum minimum minimum"),
+        ("x[:1].max()", ""),
+        ("np.linalg.norm(x[:3], np.inf)", "abs abs abs amax"),
+        ("(x[:3] > 0).max()", "lt lt lt maximum maximum"),
         ("np.linalg.norm(x)", "dot where sqrt"),
         ("np.average(x, weights=A[0])", "dot div"),
         ("np.var(x[:2])", "sum div sub sub dot div"),
@@ -101,6 +126,44 @@ def test_it_traces_to_what_numpy_computes(code):
 )
 def test_sums_and_dot_products_are_single_ops(code, ops):
     assert [op for op, _ in gr.trace(evaluated(code), 6)] == ops.split()
+
+
+@pytest.mark.parametrize(
+    ("code", "slopes"),
+    [
+        ("np.max(x)", [0.25, 0.25, 0, 0.25, 0.25, 0]),
+        ("-(-m).min(axis=1).sum()", [0.5, 0.5, 0, 0.5, 0.5, 0]),
+        ("x.max(initial=7)", [0.2, 0.2, 0, 0.2, 0.2, 0]),
+        ("np.linalg.norm(x, np.inf)", [0.2, 0.2, -0.2, 0.2, 0.2, 0]),
+        ("(x * pd.Series(np.ones(6))).max()", [0.25, 0.25, 0, 0.25, 0.25, 0]),
+    ],
+)
+def test_ties_share_the_slope_equally(code, slopes):
+    assert gr.value_and_grad(evaluated(code))([7, 7, -7, 7, 7, 1])[1] == pytest.approx(slopes)
+
+
+@pytest.mark.parametrize("held", ["x", "[*x]", "np.asarray(x)", "np.stack([gr.stop_gradient(v) for v in x])"])
+def test_no_slope_passes_a_stop(held):
+    fn = evaluated(f"np.sum(x * gr.stop_gradient({held}))")
+    value, grad = gr.value_and_grad(fn)(X)
+    assert value == pytest.approx(X @ X) and fn(X) == pytest.approx(X @ X) and grad.tolist() == X.tolist()
+
+
+@pytest.mark.parametrize("op", [op for op in TABLE.values() if op.function and op.arity], ids=lambda op: op.name)
+def test_an_op_of_the_table_traces_through_its_function(op):
+    function, point = resolve_name(op.function), np.array([0.3, 0.6, 0.9])[: op.arity]
+    ways = [lambda x: function(*x), lambda x: function(*x[:, None])[0]]
+    if op.function.startswith("numpy.") and op.name not in ("maximum", "minimum", "lt", "le", "where"):
+        ways.append(lambda x: function(*np.asarray(x)[:, None])[0])
+    for way in ways:
+        assert list(gr.trace(way, op.arity)) == [(op.name, tuple(range(op.arity)))]
+    untraced = gr.trace(lambda x: function(*np.full_like(x, point)[:, None])[0], op.arity)
+    assert len(untraced) == 0 and untraced.constants == pytest.approx([float(function(*point))], rel=1e-14)
+
+
+def test_importing_gradrace_does_not_import_scipy():
+    code = "import sys, gradrace as gr; gr.erf(gr.sigmoid(1.0)); sys.exit('scipy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-P", "-c", code]).returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -116,7 +179,9 @@ def test_sums_and_dot_products_are_single_ops(code, ops):
         ("np.fft.fft(x)", "np.fft.fft: .*gr.exp"),
         ("special.logsumexp(x)", "scipy.special.logsumexp: use gr.logsumexp"),
         ("special.softmax(x)", "scipy.special.softmax: use gr.softmax"),
-        ("special.gammaln(x)", "gammaln: .*gr.exp"),
+        ("special.j0(x)", "j0: .*gr.exp"),
+        ("np.ceil(x)", "ceil: .*np.floor"),
+        ("np.arctan2(1.0, np.asarray(x))", "plain object arrays"),
         ("x.astype(int)", "astype with dtype int64.*static="),
         ("s.astype(int)", "astype with dtype int64.*static="),
         ("np.sum(x, dtype=int)", "dtype int64"),

@@ -36,7 +36,7 @@ GIVEN = {
     "frame": pd.DataFrame(np.arange(16.0).reshape(4, 4) ** 1.5),
     "M": np.matrix(np.arange(16.0).reshape(4, 4)),
 }
-NAMES = {"np": np, "gr": gr, "special": special, "Pair": collections.namedtuple("Pair", "a b")}
+NAMES = {"np": np, "math": math, "gr": gr, "special": special, "Pair": collections.namedtuple("Pair", "a b")}
 
 
 def both_ways(code):
@@ -66,6 +66,8 @@ RIGHT = cases("""
     sum(v * ((v > 0) + (v > 2)) for v in x.tolist())  ,  v = x[0].item(); v * ((v > 0) + (v > 2))
     x * ~a  ,  x * ~k  ,  x * ~small  ,  x * (flags & a)  ,  x * (flags | b)  ,  x * ((1 - (x > 2)) & (x > 0))
     x * (1 - flags)  ,  x * (2 * k - n) ** 2  ,  x * (small.astype(float) - 100)  ,  x * np.log(small)
+    x * np.floor(k) + np.floor(x)  ,  x * (k.max() - k.min(initial=-2))  ,  x * (flags.max() & a)  ,  x * (a.max() + b)
+    x * (gr.stop_gradient(a) + b)  ,  x * (gr.stop_gradient(single) == 0.7)  ,  x * ~np.cumsum(np.pad(k, (2, 0)))[2:]
     x * stamps * 1e-18  ,  x * (k != 2) + (k == 1)  ,  x * np.logical_and.accumulate(x)
     y = np.ones_like(x); y = y * 10**12 * 10**12; x * y  ,  y = np.pad(x, 1) + 2**62; y * y * y
     np.full_like(x, 2) ** -1 * x  ,  x[0] * np.isscalar(x[0]) + x[1] * np.isscalar(x)
@@ -99,6 +101,10 @@ def test_it_gives_what_the_function_does(code):
         ("x * (np.sum(x > 0) & 1)", "bits"),
         ("x * (n >> 1)", "bits"),
         ("x * (small - 100)", "Integer data"),
+        ("x * (small.min() - small)", "Integer data"),
+        ("x * (small.max() + small.max(initial=1))", "Integer data"),
+        ("x * (gr.stop_gradient(small) - 100)", "Integer data"),
+        ("x[0] * (math.floor(x[0]) & 1)", "bits"),
         ("x * k**40", "Integer data"),
         ("x[1:] * np.diff(stamps)", r"2\*\*53"),
         ("y = np.zeros_like(k); y[:] = x * k; y", "round this value"),

@@ -88,18 +88,26 @@ def run(code):
     return subprocess.run([sys.executable, "-P", "-c", setup + code], capture_output=True, text=True, timeout=120)
 
 
-def test_ctrl_c_stops_a_loop_of_numpys():
-    """The loop runs no Python code, and its last operand fails if it gets that far."""
-    done = run("""
+def test_an_array_op_past_the_limit_is_refused_at_once():
+    with pytest.raises(ValueError, match="limit of 100 million"):
+        gr.trace(lambda x: x[:, None] * x, 10_000)
+
+
+@pytest.mark.parametrize("loop", ["np.asarray(terms) * 2", "np.exp(terms)"])
+def test_ctrl_c_stops_an_op_over_an_array(loop):
+    """The loop runs no Python code. The number of the next value tells how far it got."""
+    done = run(f"""
 def fn(x):
-    terms = np.asarray(x).repeat(3_000_000)
-    terms[-1] = type("Last", (), {"__class__": property(lambda self: __import__("os")._exit(7))})()
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.005)
-    gr.tracing.array._ufunc(gr.tracing.array.RULES["exp"], 1)(terms)
+    terms = x.repeat(3_000_000)
+    signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.002)
+    try:
+        {loop}
+    finally:
+        print(repr(-x[0]).strip("<Var >"))
 gr.trace(fn, 1)
 """)
-    assert done.returncode == -signal.SIGINT and "Panic" not in done.stderr
+    assert done.returncode == -signal.SIGINT and int(done.stdout) < 3_000_000
 
 
 def test_ctrl_c_ends_the_wait_for_a_compile():

@@ -14,8 +14,12 @@ INDEX_ADVICE = (
     "their argument in static= of gr.value_and_grad, or pass them one-hot"
 )
 ROUNDING_ADVICE = (
-    "a traced value cannot be rounded: build steps from gr.where(condition, a, b). For integer labels or counts, "
-    "name their argument in static= of gr.value_and_grad"
+    "a traced value can be rounded only by np.floor: build other steps from it or from gr.where(condition, a, b). For "
+    "integer labels or counts, name their argument in static= of gr.value_and_grad"
+)
+BITS_ADVICE = (
+    "the bits of an integer cannot be traced, and & | ^ ~ are for conditions: work on the integers before the call, "
+    "or name their argument in static= of gr.value_and_grad"
 )
 KEY_ADVICE = (
     "traced data or conditions cannot be keys of a dict or members of a set, as their numbers are not known yet: "
@@ -32,7 +36,7 @@ _REMEDIES = {
             "the order of traced values is not known, so use np.max, np.min, gr.softmax or gr.where(condition, a, b)"
         ),
         "argwhere bincount choose compress flatnonzero nonzero take take_along_axis where": INDEX_ADVICE,
-        "around astype ceil divmod floor floor_divide fmod remainder rint round trunc": ROUNDING_ADVICE,
+        "around astype ceil divmod floor_divide fmod remainder rint round trunc": ROUNDING_ADVICE,
         "cholesky det eig eigh inv lstsq pinv qr slogdet solve svd": (
             "factor or invert a constant matrix outside the function and use A @ x, or write the elimination as loops"
         ),
@@ -46,7 +50,6 @@ _REMEDIES = {
         "log_expit": "use -gr.softplus(-x)",
         "log2 log10": "use np.log(x) / np.log(base)",
         "sign heaviside": "use gr.where(x > 0, a, b)",
-        "tan": "use np.sin(x) / np.cos(x)",
         "sinh cosh": "write it with np.exp(x) and np.exp(-x)",
         "hypot": "use np.sqrt(a * a + b * b)",
     }.items()

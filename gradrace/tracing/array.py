@@ -1,146 +1,215 @@
-"""The traced array: an ndarray of Vars and numbers, and the ways to apply an op across one."""
+"""The traced array, and the primitives in which every function on it is written.
+
+Only this module knows that the array holds an object for each element, a Var or a number. The rest of the package
+takes views of `array(a)`, and records with `apply`, `across` and `running`, each of which is one native call. An op in
+which nothing is traced is computed instead.
+
+A graph holds only floats, so each element knows its sort: the kind of dtype, "b", "i" or "f", that it has untraced.
+"""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from gradrace._rust import Rule, record, sorts
-from gradrace.graph.ops import OPCODE
+from gradrace._rust import Contents, Recorder, Var, expect_bits, record
+from gradrace.graph.ops import OPCODE, OPS
 from gradrace.tracing.notes import notes, refused
-from gradrace.tracing.sorts import cast, cast_all, sort_of
-from gradrace.tracing.untraced import evaluate
-from gradrace.tracing.var import SCALARS, Var
+from gradrace.tracing.untraced import evaluate_rows
 
 Axis = int | tuple[int, ...] | None
 
-#: The ops that make a boolean of booleans.
-_LOGIC = {"add", "mul", "maximum", "minimum", "where"}
+SCALARS = (Var, float, int, Real, np.bool_)
+
+#: What each op makes of an empty row.
+_IDENTITIES = {"sum": 0.0, "dot": 0.0, "logsumexp": -math.inf}
 
 
 class TracedArray(np.ndarray):
     """What a traced function receives. Slicing and reshaping are numpy's own; `dispatch` makes the rest record ops."""
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        np.ndarray.__setitem__(self, key, stored(value, self))
+        np.ndarray.__setitem__(self, key, _stored(value, self))
+
+    def item(self, *args: Any) -> Any:
+        element = _objects(self).item(*args)
+        return element.item() if type(element) is Var else element
+
+    def tolist(self) -> Any:
+        return [array(part).tolist() for part in self] if self.ndim else self.item()
 
 
-def stored(value: Any, array: np.ndarray) -> Any:
+def _unboxed(element: Any) -> Any:
+    while isinstance(element, np.ndarray) and not element.ndim:
+        element = np.ndarray.item(element)
+    if not isinstance(element, SCALARS):
+        raise refused(f"cannot trace a {type(element).__name__}: use traced values and real numbers")
+    return element
+
+
+_RECORDER = Recorder(TracedArray, _unboxed, lambda opcode, terms: evaluate_rows(OPS[opcode], terms))
+
+#: The recorder takes these as they are.
+_NATIVE = {TracedArray, Var, float, int, bool, np.float64}
+
+
+def array(a: Any) -> np.ndarray:
+    """Anything like an array, as a TracedArray. A plain array of real numbers stays one."""
+    if type(a) is TracedArray:
+        return a
+    if type(a) is np.ndarray and a.dtype.kind in "fiub":
+        if a.itemsize < 8 and a.dtype.kind == "f":
+            notes().plain_epsilon = max(notes().plain_epsilon, float(np.finfo(a.dtype).eps))
+        return a
+    if type(a) is Var:  # numpy is slow to conclude that it is no sequence
+        box = np.empty((), object)
+        box[()] = a
+        return box.view(TracedArray)
+    if isinstance(a, np.ndarray) and hasattr(a, "mask"):
+        raise refused("cannot trace a masked array: use its .filled(0), or select with gr.where(condition, a, b)")
+    return np.asarray(list(a) if isinstance(a, Iterator) else a, object).view(TracedArray)
+
+
+def apply(op: str, *operands: Any) -> Any:
+    """An op on scalars, or on each element of broadcast arrays."""
+    if (result := record(OPCODE[op], operands)) is not None:
+        return result
+    return _RECORDER.over(OPCODE[op], tuple([a if type(a) in _NATIVE else array(a) for a in operands]), False)
+
+
+def across(op: str, *arrays: np.ndarray) -> Any:
+    """An op for each row along the last axis. Several arrays join their rows, and broadcast their other axes."""
+    if not arrays[0].shape[-1]:
+        arrays = tuple(prefixed(_IDENTITIES[op], a) for a in arrays)
+    return _RECORDER.over(OPCODE[op], arrays, True)
+
+
+def running(op: str, a: np.ndarray) -> Any:
+    """A binary op along the last axis, of the result so far and the next element."""
+    return _RECORDER.running(OPCODE[op], a)
+
+
+def rows(a: np.ndarray, axis: Axis) -> np.ndarray:
+    """The array with `axis`, or all its axes, merged into a last one."""
+    if axis is None:
+        return a.ravel()
+    if type(axis) is int and normalize_axis_index(axis, a.ndim) == a.ndim - 1:
+        return a
+    axes = normalize_axis_tuple(axis, a.ndim)
+    kept = [i for i in range(a.ndim) if i not in axes]
+    return a.transpose((*kept, *axes)).reshape(*(a.shape[i] for i in kept), math.prod(a.shape[i] for i in axes))
+
+
+def reduced(rule: Callable[[np.ndarray], Any], a: Any, axis: Axis = None, keepdims: bool = False) -> Any:
+    """Reduce `axis` with a rule that reduces the last axis."""
+    a = array(a)
+    result = rule(rows(a, axis))
+    if keepdims and a.ndim:
+        axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
+        return array(result).reshape([1 if i in axes else length for i, length in enumerate(a.shape)])
+    return result
+
+
+def along(rule: Callable[[np.ndarray], Any], a: Any, axis: int) -> Any:
+    """Change `axis` with a rule that changes the last axis."""
+    result = rule(lines := rows(a := array(a), axis))
+    return result if lines is a else np.moveaxis(result, -1, axis).copy()
+
+
+def prefixed(first: Any, a: np.ndarray) -> np.ndarray:
+    """The array with a scalar before each row."""
+    result = np.empty((*a.shape[:-1], a.shape[-1] + 1), object)
+    result[..., :1], result[..., 1:] = _objects(first), a
+    return result.view(TracedArray)
+
+
+def copied(a: Any) -> Any:
+    """A copy that can hold traced values. An array with no axes gives its element."""
+    return wrap(_objects(a).copy())
+
+
+def contents(a: Any) -> Contents:
+    return Contents(_boxed(a))
+
+
+def are_conditions(a: np.ndarray) -> bool:
+    return a.size > 0 and Contents(a.flat[0]).sorts == "b" and contents(a).sorts == "b"
+
+
+def are_bits(a: Any) -> bool:
+    """Whether its integers can be taken for conditions. Each call then checks that those of the data are 0 or 1."""
+    return expect_bits(_boxed(a))
+
+
+def cast(sort: str, a: Any) -> Any:
+    """The same numbers, as another sort."""
+    return _RECORDER.cast(sort, _boxed(a))
+
+
+def store(value: Any, out: Any) -> Any:
+    """`out[...] = value`, where `out` may be a plain object array."""
+    holder(out)[...] = _stored(value, out)
+    return out
+
+
+def holder(out: Any) -> np.ndarray:
+    if not isinstance(out, np.ndarray) or out.dtype != object:
+        raise refused(
+            "an array of floats cannot hold traced values: write `a = a + x` for `a += x`, "
+            "or start from np.zeros_like(x)"
+        )
+    return _objects(out)
+
+
+def _stored(value: Any, out: np.ndarray) -> Any:
     """A value as an array of traced values takes it in: as the array's own sort."""
-    if not array.size:
+    if not out.size:
         return value
-    first = array.flat[0]
-    if type(first) is Var and first._fixed:
+    first, given = Contents(out.flat[0]), contents(value)
+    if first.data:
         notes().sorts_matter = True
-    if type(first) is float or sort_of(first) == "f" or "f" in (sort := sorts(objects(array))):
-        if type(value) is Var or type(value) is float:
-            return value if sort_of(value) == "f" else cast("f", value)
-        return value if sorts(given := objects(value)) == "f" else cast_all("f", given)
-    if not all(sort_of(v) != "f" or (type(v) is not Var and v % 1 == 0) for v in objects(value).flat):
+    if first.sorts == "f" or "f" in (sort := contents(out).sorts):
+        return value if given.sorts == "f" else cast("f", value)
+    if "f" in given.sorts and (given.traced is not None or np.any(_objects(value) % 1)):
         raise refused(
             "numpy would round this value to store it, as the array holds integers or booleans: make the array with "
             "dtype=float or .astype(float)"
         )
-    return value if sort == "b" else cast_all("i", objects(value))
+    return value if sort == "b" else cast("i", value)
 
 
-def apply(op: str, *operands: Any) -> Any:
-    """One op on scalars: recorded if any of them is traced, else computed."""
-    return RULES[op](*operands)
+def moved(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """A function of numpy's that only moves elements about, which numpy does on plain object arrays."""
+    return wrap(function(*map(_unwrapped, args), **{key: _unwrapped(arg) for key, arg in options.items()}))
 
 
-def _declined(op: str, *operands: Any) -> Any:
-    scalars = [*map(_unboxed, operands)]
-    if Var not in map(type, scalars):
-        # An integer here is an element of an array of floats, and must not wrap round.
-        exact = (int,) if op in _LOGIC else (int, bool, np.bool_)
-        result = evaluate(op, *(float(operand) if type(operand) in exact else operand for operand in operands))
-        return result != 0 if op in ("lt", "le") else result
-    for operand in scalars:
-        if not isinstance(operand, SCALARS):
-            raise refused(f"cannot trace a {type(operand).__name__}: use traced values and real numbers")
-    return record(OPCODE[op], scalars)
-
-
-def _unboxed(operand: Any) -> Any:
-    return _unboxed(np.ndarray.item(operand)) if isinstance(operand, np.ndarray) and operand.ndim == 0 else operand
-
-
-#: `apply` for each op.
-RULES = {op: Rule(opcode, partial(_declined, op)) for op, opcode in OPCODE.items()}
-
-
-def elementwise(rule: Callable[..., Any], operands: Sequence[Any]) -> Any:
-    """A rule for scalars, broadcast over arrays."""
-    for operand in operands:
-        if isinstance(operand, np.ndarray) or not isinstance(operand, SCALARS):
-            result = _ufunc(rule, len(operands))(*map(objects, operands))
-            return result.view(TracedArray) if type(result) is np.ndarray else wrap(result)
-    return rule(*operands)
-
-
-@lru_cache(maxsize=256)
-def _ufunc(rule: Callable[..., Any], n_operands: int) -> np.ufunc:
-    return np.frompyfunc(rule, n_operands, 1)
-
-
-def along(rule: Callable[[list[Any]], Any], array: Any, axis: Axis = None, keepdims: bool = False) -> Any:
-    """Reduce `axis`, or the whole array, with a rule from a list of scalars to one."""
-    array = objects(array)
-    if axis is None and not keepdims:
-        return wrap(rule(array.ravel().tolist()))
-    axes = normalize_axis_tuple(range(array.ndim) if axis is None else axis, array.ndim)
-    kept = [i for i in range(array.ndim) if i not in axes]
-    shape = [array.shape[i] for i in kept]
-    rows = array.transpose(*kept, *axes).reshape(math.prod(shape), math.prod(array.shape[i] for i in axes))
-    result = np.fromiter(map(rule, rows.tolist()), object, len(rows)).reshape(shape)
-    return wrap(np.expand_dims(result, axes) if keepdims else result)
-
-
-def map_rows(rule: Rule, array: np.ndarray) -> np.ndarray:
-    """`rule(*row)` for each row along the last axis, which is not empty, as a flat object array."""
-    width, items = array.shape[-1], iter(array.ravel().tolist())
-    return np.fromiter(map(rule, *[items] * width), object, array.size // width)
-
-
-def objects(array: Any) -> np.ndarray:
-    """A plain object array, on which numpy does not call us back."""
-    if type(array) is TracedArray:
-        return np.asarray(array, object)
-    if type(array) is Var:  # numpy is slow to conclude that it is no sequence
-        box = np.empty((), object)
-        box[()] = array
-        return box
-    if type(array) is np.ndarray:
-        if array.itemsize < 8 and array.dtype.kind == "f":
-            notes().plain_epsilon = max(notes().plain_epsilon, float(np.finfo(array.dtype).eps))
-    elif type(array) not in (float, int):
-        if isinstance(array, Iterator):
-            array = list(array)
-        elif isinstance(array, np.ndarray) and hasattr(array, "mask"):
-            raise refused("cannot trace a masked array: use its .filled(0), or select with gr.where(condition, a, b)")
-    return np.asarray(array, object)
+def promote(a: Any, sort: str = "") -> Any:
+    """Give the elements of a TracedArray one sort. By default it is the widest, as when numpy joins arrays."""
+    if type(a) is TracedArray and len(found := Contents(a).sorts) > 1 and a.flags.writeable:
+        _objects(a)[...] = cast(sort or found[-1], a)
+    return a
 
 
 def wrap(result: Any) -> Any:
-    """Undo `objects` on a result."""
+    """A result with its object arrays as TracedArrays, or as scalars if they have no axes."""
     if isinstance(result, np.ndarray) and result.dtype.kind == "O":
         return result.view(TracedArray) if result.ndim else result[()]
     return type(result)(map(wrap, result)) if type(result) in (list, tuple) else result
 
 
-def total(terms: Sequence[Any]) -> Any:
-    return RULES["sum"](*terms) if terms else 0.0
+def _unwrapped(arg: Any) -> Any:
+    if isinstance(arg, list | tuple):
+        return (list if isinstance(arg, list) else tuple)(map(_unwrapped, arg))
+    return _objects(arg) if isinstance(arg, Var | TracedArray) else arg
 
 
-def log_total_exp(terms: Sequence[Any]) -> Any:
-    return RULES["logsumexp"](*terms) if terms else -math.inf
+def _objects(a: Any) -> np.ndarray:
+    """A plain object array, on which numpy does not call us back."""
+    return np.asarray(array(a), object)
 
 
-def inner(left: Sequence[Any], right: Sequence[Any]) -> Any:
-    if len(left) != len(right):
-        raise ValueError(f"a dot product needs equal lengths, not {len(left)} and {len(right)}")
-    return apply("dot", *left, *right) if left else 0.0
+def _boxed(a: Any) -> Any:
+    return a if type(a) in _NATIVE else _objects(a)

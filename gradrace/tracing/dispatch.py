@@ -1,114 +1,41 @@
-"""Which of numpy's ufuncs, functions and methods trace, and as what. Importing this hooks them up."""
+"""How numpy's calls reach their rules, and the methods of Var and TracedArray. Importing this hooks them up."""
 
 import inspect
-import sys
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial, reduce
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
 from typing import Any, NoReturn
 
 import numpy as np
 
-from gradrace._rust import record, sorts
+from gradrace._rust import record
 from gradrace.graph.ops import OPCODE
-from gradrace.tracing import composites
 from gradrace.tracing.advice import INDEX_ADVICE, refuse_if_hopeless, untraceable
 from gradrace.tracing.array import (
-    RULES,
     TracedArray,
     along,
     apply,
-    elementwise,
-    log_total_exp,
-    objects,
-    stored,
-    total,
+    are_conditions,
+    array,
+    contents,
+    holder,
+    moved,
+    prefixed,
+    promote,
+    reduced,
+    running,
+    store,
     wrap,
 )
-from gradrace.tracing.composites import truth
+from gradrace.tracing.composites import total
+from gradrace.tracing.elementwise import astype, check_dtype, truth
 from gradrace.tracing.foreign import check_product, dressed, has_its_own
-from gradrace.tracing.notes import notes, refused
-from gradrace.tracing.sorts import both, cast, counts, either, inverted, promote
+from gradrace.tracing.notes import refused
+from gradrace.tracing.registry import OP_OF, RULES, name_of
 from gradrace.tracing.var import Var, adopt
 
 #: Operands of these types need no look at what they are.
 _USUAL = {TracedArray, Var, np.ndarray, float, int, np.float64}
-
-
-def _fold(op: str, empty: float | None = None) -> Callable[[Sequence[Any]], Any]:
-    def rule(terms: Sequence[Any]) -> Any:
-        if not terms and empty is None:
-            raise ValueError(f"an empty array has no {op}")
-        return reduce(RULES[op], terms) if terms else empty
-
-    return rule
-
-
-def _equal(a: Any, b: Any) -> Any:
-    return apply("mul", apply("le", a, b), apply("le", b, a))
-
-
-def _unequal(a: Any, b: Any) -> Any:
-    return cast("b", 1.0 - equal) if type(equal := _equal(a, b)) is Var else not equal
-
-
-def _reciprocal(a: Any) -> Any:
-    notes().sorts_matter |= getattr(a, "_fixed", False)  # that of an integer is an integer
-    return apply("div", 1.0, a)
-
-
-#: numpy's and scipy's ufuncs, by name, which lets the latter in without importing scipy.
-_UFUNCS: dict[str, Callable[..., Any]] = {
-    **RULES,
-    "subtract": RULES["sub"],
-    "multiply": RULES["mul"],
-    "divide": RULES["div"],
-    "power": RULES["pow"],
-    "float_power": RULES["pow"],
-    "negative": RULES["neg"],
-    "absolute": RULES["abs"],
-    "fabs": RULES["abs"],
-    "expit": RULES["sigmoid"],
-    "logaddexp": RULES["logsumexp"],
-    "less": RULES["lt"],
-    "less_equal": RULES["le"],
-    "greater": lambda a, b: apply("lt", b, a),
-    "greater_equal": lambda a, b: apply("le", b, a),
-    "equal": _equal,
-    "not_equal": _unequal,
-    "bitwise_and": both,
-    "bitwise_or": either,
-    "invert": inverted,
-    "logical_and": lambda a, b: apply("where", a, truth(b), False),
-    "logical_or": lambda a, b: apply("where", a, True, truth(b)),
-    "logical_not": lambda a: apply("where", a, False, True),
-    "square": lambda a: a * a,
-    "reciprocal": _reciprocal,
-    "positive": lambda a: a,
-    "conjugate": lambda a: a,
-    "clip": composites.clip,
-}
-
-_REDUCTIONS: dict[str, Callable[[Sequence[Any]], Any]] = {
-    "add": total,
-    "logaddexp": log_total_exp,
-    "multiply": _fold("mul", 1.0),
-    "maximum": _fold("maximum"),
-    "minimum": _fold("minimum"),
-    "logical_and": lambda terms: _fold("minimum", True)([*map(truth, terms)]),
-    "logical_or": lambda terms: _fold("maximum", False)([*map(truth, terms)]),
-}
-
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    np.dot: composites.dot,
-    np.inner: composites.inner_product,
-    np.linalg.norm: composites.norm,
-    np.cumsum: partial(composites.running, np.cumsum),
-    np.cumprod: partial(composites.running, np.cumprod),
-    **{
-        getattr(np, name): getattr(composites, name)
-        for name in ("astype", "average", "clip", "diff", "mean", "std", "tensordot", "trace", "var", "vdot")
-    },
-}
 
 
 def _numpy(*lines: str) -> set[Any]:
@@ -135,92 +62,66 @@ _PADDING = _numpy("diag diagflat pad tril triu")
 
 _COMPARISONS = _numpy("equal greater greater_equal less less_equal not_equal")
 
-#: What each fills its array with.
-_LIKE = {np.empty_like: 0, np.zeros_like: 0, np.ones_like: 1, np.full_like: None}
-
-
-@lru_cache(maxsize=256)
-def _name(ufunc: np.ufunc) -> str:
-    """Anyone can make a ufunc that is called `exp`, so only numpy's and scipy's own go by their names."""
-    name, homes = ufunc.__name__, ("numpy", "numpy._core.umath", "scipy.special", "scipy.special._ufuncs")
-    known = any(getattr(sys.modules.get(home), name, None) is ufunc for home in homes)
-    return name if known else f"the ufunc {name!r}, which is neither numpy's nor scipy's"
-
 
 def _trace_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    name = _name(ufunc)
+    name = name_of(ufunc)
     (out,) = options.pop("out", (None,))[:1]
     dtype = options.pop("dtype", None)
     if not name.startswith("logical_"):  # np.any and np.all ask for bool
-        composites.check_dtype(f"np.{name}", dtype)
+        check_dtype(f"np.{name}", dtype)
         if dtype is not None:
-            inputs = tuple(composites.astype(operand, dtype, copy=False) for operand in inputs)
-        if method in ("reduce", "accumulate") and name in ("add", "multiply"):
-            inputs = (counts(objects(inputs[0])),)
+            inputs = tuple(astype(operand, dtype, copy=False) for operand in inputs)
     elif method == "accumulate":
-        inputs = (elementwise(truth, inputs),)
+        inputs = (truth(*inputs),)
     for option in ("casting", "subok", "order"):
         options.pop(option, None)
     if options.get("where") is True:
         del options["where"]
-    axis = options.pop("axis", -1 if method == "__call__" else 0)
-    keepdims, initial = False, []
-    if method == "reduce":
-        keepdims, initial = options.pop("keepdims", False), [options.pop("initial")] if "initial" in options else []
-    if options:
-        raise refused(f"cannot trace np.{name} with {', '.join(options)}=: leave it out, or use np.where")
+    if unknown := options.keys() - {"axis", *(("keepdims", "initial") if method == "reduce" else ())}:
+        raise refused(f"cannot trace np.{name} with {', '.join(sorted(unknown))}=: leave it out, or use np.where")
 
-    if method == "__call__" and name == "matmul":
-        result = composites.matmul(*inputs)
-    elif method == "__call__" and name == "vecdot":
-        result = composites.vecdot(inputs[0], inputs[1], axis)
-    elif method == "__call__" and name in _UFUNCS:
-        result = elementwise(_UFUNCS[name], inputs)
-    elif method == "reduce" and name in _REDUCTIONS:
-        rule = _REDUCTIONS[name]
-        result = along((lambda row: rule(initial + row)) if initial else rule, inputs[0], axis, keepdims)
-    elif method == "outer" and name in _UFUNCS:
-        left, right = map(objects, inputs)
-        result = elementwise(_UFUNCS[name], (left.reshape(left.shape + (1,) * right.ndim), right))
-    elif method == "accumulate" and name in _UFUNCS:
-        result = wrap(np.frompyfunc(_UFUNCS[name], 2, 1).accumulate(objects(inputs[0]), axis))
+    rule, axis = RULES.get(f"{name}.{method}"), options.get("axis", 0)
+    elementwise = None if ufunc.signature else RULES.get(name)
+    if method == "__call__" and name in RULES:
+        result = RULES[name](*inputs, **options)
+    elif method == "reduce" and rule:
+        result = reduced(
+            partial(_started, rule, options.get("initial")), inputs[0], axis, options.get("keepdims", False)
+        )
+    elif method == "accumulate" and elementwise:
+        rule = rule or (partial(running, OP_OF[name]) if name in OP_OF else partial(_stepwise, elementwise))
+        result = along(rule, inputs[0], axis)
+    elif method == "outer" and elementwise:
+        left, right = map(array, inputs)
+        result = elementwise(left.reshape(left.shape + (1,) * right.ndim), right)
     elif method == "at" and name in ("add", "subtract", "multiply"):
-        return ufunc.at(_holder(inputs[0]), _unwrap(inputs[1]), objects(inputs[2]))
+        return moved(ufunc.at, holder(inputs[0]), inputs[1], array(inputs[2]))
     else:
         raise untraceable(name if method == "__call__" else f"{name}.{method}")
-    return result if out is None else _store(result, out)
+    return result if out is None else store(result, out)
+
+
+def _started(rule: Callable[[np.ndarray], Any], initial: Any, a: np.ndarray) -> Any:
+    return rule(a if initial is None else prefixed(initial, a))
+
+
+def _stepwise(rule: Callable[[Any, Any], Any], a: np.ndarray) -> Any:
+    return np.stack([*map(array, accumulate(np.moveaxis(a, -1, 0), rule))], -1) if a.size else a.copy()
 
 
 def _as_compared(*operands: Any) -> tuple[Any, ...]:
     """A float of Python's is rounded to be compared with data of float32, so that `y == 0.1` finds its 0.1."""
-    data = [first for operand in operands for first in objects(operand).flat[:1] if type(first) is Var]
+    data = [first for operand in operands if (first := contents(operand).traced) is not None]
     return tuple(data[0]._comparand(one) if data and type(one) is float else one for one in operands)
-
-
-def _holder(out: Any) -> np.ndarray:
-    if not isinstance(out, np.ndarray) or out.dtype != object:
-        raise refused(
-            "an array of floats cannot hold traced values: write `a = a + x` for `a += x`, "
-            "or start from np.zeros_like(x)"
-        )
-    return objects(out)
-
-
-def _store(result: Any, out: Any) -> Any:
-    holder = _holder(out)
-    holder[...] = stored(result, holder)
-    return out
 
 
 def _trace_function(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if function is np.where and len(args) == 3:
-        return elementwise(RULES["where"], args)
+        return apply("where", *args)
+    if function in RULES:
+        return _composite(function, *args, **options)
     if function in _THROUGH_UFUNCS:
         return wrap(function._implementation(*args, **options))
-    if function in _FUNCTIONS:
-        return _composite(function, *args, **options)
-    if function in _LIKE:
-        return _like(function, *args, **options)
     if function is np.result_type:  # most of scipy's functions start with it
         refuse_if_hopeless()
     if function in _REARRANGING:
@@ -229,7 +130,7 @@ def _trace_function(function: Any, args: tuple[Any, ...], options: dict[str, Any
 
 
 def _composite(function: Any, /, *args: Any, out: Any = None, **options: Any) -> Any:
-    rule = _FUNCTIONS[function]
+    rule = RULES[function]
     try:
         result = rule(*args, **options)
     except TypeError:
@@ -239,43 +140,18 @@ def _composite(function: Any, /, *args: Any, out: Any = None, **options: Any) ->
             known = ", ".join(inspect.signature(rule).parameters)
             raise refused(f"cannot trace this call of {_dotted(function)} ({error}): use only {known}") from None
         raise
-    return result if out is None else _store(result, out)
-
-
-def _like(function: Any, a: Any, /, *args: Any, **options: Any) -> Any:
-    """An array that is asked to hold floats must hold traced ones too."""
-    if (fill := _LIKE[function]) is None:
-        fill, args = (args[0], args[1:]) if args else (options.pop("fill_value"), ())
-    dtype, args = (args[0], args[1:]) if args else (options.pop("dtype", None), ())
-    if dtype is not None and np.dtype(dtype).kind not in "fO":
-        return np.full_like(objects(a), fill, dtype, *args, **options)
-    composites.note_rounding(dtype)
-    like, sort = objects(a), "f"
-    if dtype is None and like.size:
-        notes().sorts_matter |= getattr(like.flat[0], "_fixed", False)
-        sort = sorts(like)[-1:] or "f"
-    result = np.full_like(like, cast(sort, 0), None, *args, **options)
-    result[...] = truth(fill) if sort == "b" else stored(objects(fill), result)
-    return wrap(result)
+    return result if out is None else store(result, out)
 
 
 def _rearranged(function: Any, /, *args: Any, **options: Any) -> Any:
     try:
-        result = function(*map(_unwrap, args), **{key: _unwrap(arg) for key, arg in options.items()})
-        if function not in _VIEWS and isinstance(result, np.ndarray) and result.dtype.kind == "O":
-            conditions = function in _PADDING and args and sorts(objects(args[0])) == "b"
-            promote(objects(result), "b" if conditions else "")
-        return wrap(result)
+        result = moved(function, *args, **options)
     except (IndexError, TypeError) as error:
         if "dtype('O') to dtype('int" in str(error) or "must be an integer array" in str(error):
             raise refused(f"cannot trace this call of {_dotted(function)}: {INDEX_ADVICE}") from error
         raise
-
-
-def _unwrap(arg: Any) -> Any:
-    if isinstance(arg, list | tuple):
-        return (list if isinstance(arg, list) else tuple)(map(_unwrap, arg))
-    return objects(arg) if isinstance(arg, Var | TracedArray) else arg
+    conditions = function in _PADDING and args and are_conditions(array(args[0]))
+    return result if function in _VIEWS else promote(result, "b" if conditions else "")
 
 
 def _dotted(function: Any) -> str:
@@ -301,8 +177,8 @@ class _Shared:
         usual = _USUAL.issuperset(map(type, inputs))
         if ufunc in _COMPARISONS and float in map(type, inputs):
             inputs = _as_compared(*inputs)
-        if usual and method == "__call__" and not options and (rule := _UFUNCS.get(_name(ufunc))):
-            return elementwise(rule, inputs)
+        if usual and method == "__call__" and not options and (rule := RULES.get(name_of(ufunc))):
+            return rule(*inputs)
         if has_its_own("__array_ufunc__", map(type, (*inputs, *options.get("out", ())))):
             return NotImplemented
         if usual or "out" in options:
@@ -339,20 +215,15 @@ class _OfArrays:
             check_product(other, self)
         return np.ndarray.__rmul__(self, other)
 
-    def item(self: Any, *args: Any) -> Any:
-        element = objects(self).item(*args)
-        return element.item() if type(element) is Var else element
-
-    def tolist(self: Any) -> Any:
-        return [*map(_OfArrays.tolist, self)] if isinstance(self, np.ndarray) and self.ndim else _OfArrays.item(self)
-
-    def sum(self: Any, *args: Any, **options: Any) -> Any:
-        result = None if args or options else record(OPCODE["sum"], self)
-        return np.ndarray.sum(self, *args, **options) if result is None else result
+    def sum(self: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, **more: Any) -> Any:
+        if more or dtype is not None or out is not None or type(self) is not TracedArray:
+            return np.add.reduce(self, axis, dtype, out, keepdims=keepdims, **more)
+        result = record(OPCODE["sum"], self) if axis is None and not keepdims else None
+        return reduced(total, self, axis, keepdims) if result is None else result
 
 
 def _as_array(name: str) -> Callable[..., Any]:
-    return lambda self, *args, **options: wrap(getattr(objects(self).view(TracedArray), name)(*args, **options))
+    return lambda self, *args, **options: wrap(getattr(array(self), name)(*args, **options))
 
 
 class _OfScalars:

@@ -1,28 +1,15 @@
 """The functions of the op set. Each takes traced values, plain numbers, or arrays of either."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from gradrace._rust import record, record_dot
 from gradrace.graph.ops import OPCODE
-from gradrace.tracing.array import (
-    RULES,
-    Axis,
-    TracedArray,
-    along,
-    apply,
-    elementwise,
-    inner,
-    log_total_exp,
-    map_rows,
-    objects,
-    total,
-    wrap,
-)
-from gradrace.tracing.untraced import evaluate
+from gradrace.tracing.array import Axis, TracedArray, across, along, apply, array, contents, reduced
+from gradrace.tracing.untraced import evaluate, evaluate_rows
 from gradrace.tracing.var import Var
 
 # Each function first offers its operands to `record`, which returns None for all but flat, traced scalars.
@@ -33,7 +20,7 @@ _SUM, _LOGSUMEXP, _SOFTMAX = OPCODE["sum"], OPCODE["logsumexp"], OPCODE["softmax
 def _broadcast(op: str, *operands: Any) -> Any:
     for operand in operands:
         if type(operand) is Var or (not isinstance(operand, float) and np.asarray(operand).dtype.kind == "O"):
-            return elementwise(RULES[op], operands)
+            return apply(op, *operands)
     return evaluate(op, *operands)
 
 
@@ -60,6 +47,7 @@ erf = _unary("erf", "The error function.")
 erfc = _unary("erfc", "1 - erf(x), accurate for large x.")
 sigmoid = _unary("sigmoid", "1 / (1 + exp(-x)), accurate in both tails.")
 softplus = _unary("softplus", "log(1 + exp(x)), without overflow.")
+stop_gradient = _unary("stop_gradient", "The same value, through which no gradient passes.")
 
 
 def maximum(a: Any, b: Any) -> Any:
@@ -83,19 +71,27 @@ def where(condition: Any, then: Any, otherwise: Any) -> Any:
 def sum(terms: Iterable[Any], axis: Axis = None) -> Any:
     """The sum of any number of terms, as one op."""
     result = record(_SUM, terms) if axis is None else None
-    return _reduce(total, terms, axis) if result is None else result
+    return reduced(partial(_across, "sum"), _terms(terms), axis) if result is None else result
 
 
 def logsumexp(terms: Iterable[Any], axis: Axis = None) -> Any:
     """log(sum(exp(terms))) as one op, without overflow. A term of -inf gets a gradient of 0."""
     result = record(_LOGSUMEXP, terms) if axis is None else None
-    return _reduce(log_total_exp, terms, axis) if result is None else result
+    return reduced(partial(_across, "logsumexp"), _terms(terms), axis) if result is None else result
 
 
 def dot(left: Iterable[Any], right: Iterable[Any]) -> Any:
     """The dot product of two sequences of one length, as one op."""
-    result = record_dot(left, right)
-    return inner(_vector(left), _vector(right)) if result is None else result
+    if (result := record_dot(left, right)) is not None:
+        return result
+    a, b = _terms(left), _terms(right)
+    if a.ndim != 1 or a.shape != b.shape:
+        raise ValueError(
+            f"gr.dot takes two flat sequences of one length, not shapes {a.shape} and {b.shape}; use a @ b for matrices"
+        )
+    if a.size and type(a) is type(b) is np.ndarray:
+        return _across("dot", np.concatenate([a, b]))
+    return across("dot", a, b)
 
 
 def softmax(terms: Iterable[Any], axis: int | None = None) -> Any:
@@ -103,39 +99,23 @@ def softmax(terms: Iterable[Any], axis: int | None = None) -> Any:
     results = record(_SOFTMAX, terms) if axis is None else None
     if results is not None:
         return results.view(TracedArray)
-    array = objects(terms)
-    result = np.empty(array.shape, object)
-    if axis is None and array.size:
-        result.reshape(-1)[:] = apply("softmax", *array.flat)
-    elif array.size:
-        rows = np.moveaxis(array, normalize_axis_index(axis or 0, array.ndim), -1)
-        results = np.array(map_rows(RULES["softmax"], rows).tolist(), object)
-        np.moveaxis(result, axis or 0, -1)[...] = results.reshape(rows.shape)
-    return _narrowed(wrap(result))
+    if not (a := _terms(terms)).size:
+        return np.empty(a.shape)
+    return (
+        _across("softmax", a.ravel()).reshape(a.shape)[()]
+        if axis is None
+        else along(partial(_across, "softmax"), a, axis)
+    )
 
 
-def _scalars(*operands: Any) -> bool:
-    return {Var, float, int}.issuperset(map(type, operands))
+def _terms(terms: Any) -> np.ndarray:
+    is_plain = type(terms) in (list, tuple) and {float, np.float64}.issuperset(map(type, terms))
+    return np.array(terms) if is_plain else array(terms)
 
 
-def _vector(terms: Iterable[Any]) -> list[Any]:
-    if isinstance(terms, list | tuple) and _scalars(*terms):
-        return list(terms)
-    array = objects(terms)
-    if array.ndim != 1:
-        raise ValueError(f"gr.dot takes two flat sequences, not shape {array.shape}; use a @ b for matrices")
-    return array.tolist()
-
-
-def _reduce(rule: Callable[[Any], Any], terms: Iterable[Any], axis: Axis) -> Any:
-    if axis is not None:
-        return _narrowed(along(rule, terms, axis))
-    flat = isinstance(terms, list | tuple) and _scalars(*terms)
-    return rule(terms if flat else objects(terms).ravel().tolist())
-
-
-def _narrowed(result: Any) -> Any:
-    """An array with nothing traced in it is an array of floats."""
-    if isinstance(result, np.ndarray) and Var not in map(type, result.flat):
-        return np.array(result, float)
-    return result
+def _across(op: str, a: np.ndarray) -> Any:
+    """With nothing traced, it gives floats."""
+    if a.size and type(a) is np.ndarray:
+        return evaluate_rows(op, np.ascontiguousarray(a, float))
+    result = across(op, a)
+    return np.array(result, float)[()] if contents(result).traced is None else result

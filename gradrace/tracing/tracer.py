@@ -8,9 +8,9 @@ import numpy as np
 from gradrace._rust import Tape
 from gradrace.graph import Graph, checked_count
 from gradrace.tracing.advice import INDEX_ADVICE, PLAIN_ARRAY_ADVICE
-from gradrace.tracing.array import TracedArray
+from gradrace.tracing.array import SCALARS, TracedArray
 from gradrace.tracing.notes import ACTIVE, Notes
-from gradrace.tracing.var import SCALARS
+from gradrace.tracing.registry import RULES
 
 #: numpy and scipy raise these without asking the traced value, so they are recognised by their words.
 _ADVICE = {
@@ -18,7 +18,7 @@ _ADVICE = {
     "arrays used as indices": INDEX_ADVICE,
     "loop of ufunc does not support": PLAIN_ARRAY_ADVICE,
     "not supported for the input types": PLAIN_ARRAY_ADVICE,
-    "object has no attribute 'logaddexp'": PLAIN_ARRAY_ADVICE,
+    **{f"{kind}' object has no attribute '{name}'": PLAIN_ARRAY_ADVICE for name in RULES for kind in ("Var", "float")},
     "dtype('O') to dtype('int": INDEX_ADVICE,
     "no supported conversion for types": "a sparse matrix cannot multiply traced values: use A.toarray() @ x",
     "> to numeric": "pandas cannot do this on traced values: convert its objects first, with .to_numpy()",

@@ -8,20 +8,19 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gradrace._rust import Var, record
-from gradrace.graph.ops import ARITY, OPCODE
-from gradrace.tracing.advice import INDEX_ADVICE, KEY_ADVICE, PLAIN_ARRAY_ADVICE, ROUNDING_ADVICE, refusal
+from gradrace._rust import Var
+from gradrace.graph.ops import ARITY, CORE_OPS
+from gradrace.tracing.advice import BITS_ADVICE, INDEX_ADVICE, KEY_ADVICE, PLAIN_ARRAY_ADVICE, ROUNDING_ADVICE, refusal
+from gradrace.tracing.array import SCALARS, apply
+from gradrace.tracing.elementwise import both, either, inverted
 from gradrace.tracing.notes import notes
-from gradrace.tracing.sorts import BITS_ADVICE, both, either, inverted
+from gradrace.tracing.registry import OP_OF
 
-__all__ = ["SCALARS", "Var", "adopt"]
-
-SCALARS = (Var, float, int, Real, np.bool_)
+__all__ = ["Var", "adopt"]
 
 
-def _unary(op: str) -> Callable[[Var], Any]:
-    opcode = OPCODE[op]
-    return lambda self: record(opcode, (self,))
+def _method(op: str) -> Callable[..., Any]:
+    return lambda *operands: apply(op, *operands)
 
 
 def _binary(rule: Callable[[Any, Any], Any]) -> Callable[[Var, Any], Any]:
@@ -66,6 +65,10 @@ class _Methods:
         notes().sorts_matter |= self._fixed
         return self._cast(self._sort, True)
 
+    def __floor__(self: Any) -> Any:
+        """For `math.floor`, and for `np.floor` of a plain object array. Both give integers."""
+        return apply("floor", self)._cast("i")
+
     def __pos__(self) -> Any:
         return self
 
@@ -84,7 +87,7 @@ class _Methods:
         "a traced value has no number yet: use gr.exp, gr.log and so on in place of the math module, drop "
         "float() and dtype=float, and collect values in a list or np.zeros_like(x), not in an array of floats"
     )
-    __int__ = __round__ = __floor__ = __ceil__ = __trunc__ = _refusal(ROUNDING_ADVICE)
+    __int__ = __round__ = __ceil__ = __trunc__ = _refusal(ROUNDING_ADVICE)
     __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __divmod__ = __rdivmod__ = _refusal(ROUNDING_ADVICE)
     __index__ = _refusal(INDEX_ADVICE)
     __xor__ = __rxor__ = __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _refusal(BITS_ADVICE)
@@ -94,8 +97,8 @@ class _Methods:
 
 
 adopt(_Methods)
-for _op in OPCODE:
-    if ARITY[_op] == 1 and getattr(getattr(np, _op, None), "__name__", "") == _op:
-        setattr(Var, _op, _unary(_op))  # numpy's ufunc calls this on the elements of a plain object array
+for _name, _op in OP_OF.items():
+    if isinstance(getattr(np, _name, None), np.ufunc) and (ARITY[_op] == 1 or _op not in CORE_OPS):
+        setattr(Var, _name, _method(_op))  # numpy's ufunc calls this on the elements of a plain object array
 Real.register(Var)  # so that np.isscalar knows it
 Var.__name__ = "Var"  # Python's own messages would spell out the module

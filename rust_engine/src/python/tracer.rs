@@ -1,32 +1,33 @@
-//! The tracer's hot path: the traced scalar, its arithmetic, and the tape on which it records.
+//! The tracer's hot path: the traced scalar, its arithmetic, ops over arrays, and the tape on which they record.
 //!
-//! `gradrace.tracing` does the rest: arrays, untraced values, and refusing what cannot be traced.
+//! `gradrace.tracing` does the rest: numpy's functions, untraced values, and refusing what cannot be traced.
 
+mod arrays;
 mod kind;
+mod operands;
 mod recording;
-mod sequences;
+mod strided;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use numpy::{PyArray1, PyUntypedArray};
+use numpy::PyArray1;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBool, PyFloat, PyInt, PyTuple, PyType};
+use pyo3::types::{PyFloat, PyInt, PyTuple};
 use pyo3::{ffi, intern};
 
 use crate::ir::op::Op;
 use crate::ir::tape::MAX_VALUES;
 use kind::{Kind, Sort};
+use operands::{Operand, Operands};
 use recording::{Full, Recording};
-use sequences::gather;
 
 /// numpy's loops run no Python code, so recording looks for Ctrl-C itself, once in this many values.
-const PATIENCE: i32 = 1 << 12;
+const PATIENCE: usize = 1 << 12;
 
 /// No Python code runs while the lock is held, so it cannot deadlock with the GIL.
 #[pyclass(frozen, module = "gradrace._rust")]
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Tape(Arc<Mutex<Recording>>);
 
 impl Tape {
@@ -38,20 +39,15 @@ impl Tape {
         Var { tape: self.clone(), number, kind }
     }
 
-    fn check(&self, operand: &Operand<'_>) -> PyResult<()> {
-        match operand {
-            Operand::Traced(var) if !Arc::ptr_eq(&var.get().tape.0, &self.0) => Err(PyTypeError::new_err(
-                "this value belongs to another trace: pass it in as an input, or compute it again here",
-            )),
-            _ => Ok(()),
-        }
+    fn check(&self, other: &Tape) -> PyResult<()> {
+        const ADVICE: &str = "this value belongs to another trace: pass it in as an input, or compute it again here";
+        if Arc::ptr_eq(&self.0, &other.0) { Ok(()) } else { Err(PyTypeError::new_err(ADVICE)) }
     }
 
     /// Appends an op, and returns its first result.
-    fn record(&self, py: Python<'_>, op: Op, operands: &[Operand<'_>]) -> PyResult<Var> {
-        operands.iter().try_for_each(|operand| self.check(operand))?;
-        let (number, kind) = self.lock().append(op, operands)?;
-        if number % PATIENCE == 0 || operands.len() > 64 {
+    fn record(&self, py: Python<'_>, opcode: u8, operands: &[Operand]) -> PyResult<Var> {
+        let (number, kind) = self.lock().append(opcode, operands)?;
+        if (number as usize).is_multiple_of(PATIENCE) || operands.len() > 64 {
             py.check_signals()?;
         }
         Ok(self.var(number, kind))
@@ -93,7 +89,7 @@ impl Tape {
         vars.try_reserve(count as usize).map_err(Full::from)?;
         for number in start..start + count {
             vars.push(self.var(number, kind).into_object(py)?.unbind());
-            if number % PATIENCE == 0 {
+            if (number as usize).is_multiple_of(PATIENCE) {
                 py.check_signals()?;
             }
         }
@@ -109,16 +105,16 @@ impl Tape {
 
     /// The constants, opcodes, offsets, operands and outputs, numbered as in a Graph.
     fn graph<'py>(&self, results: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
-        let (py, mut outputs) = (results.py(), Vec::new());
-        if !gather(results, &mut outputs)? {
+        let (py, mut outputs) = (results.py(), Operands::default());
+        if !outputs.gather(results)? {
             return Err(PyTypeError::new_err("each output must be a scalar"));
         }
-        outputs.iter().try_for_each(|output| self.check(output))?;
+        self.check(outputs.tape().unwrap_or(self))?;
         let mut recording = self.lock();
         if let Some(full) = recording.full {
             return Err(full.into());
         }
-        let outputs = outputs.iter().map(|output| recording.number(output)).collect::<Result<Vec<_>, _>>()?;
+        let outputs = outputs.items.iter().map(|output| recording.number(output)).collect::<Result<Vec<_>, _>>()?;
         let renumbered = |numbers: &[i32]| numbers.iter().map(|&k| recording.renumbered(k)).collect::<Vec<_>>();
         let (operands, outputs) = (renumbered(&recording.operands), renumbered(&outputs));
         let Recording { constants, opcodes, offsets, .. } = &*recording;
@@ -127,49 +123,6 @@ impl Tape {
         let (constants, opcodes) = (PyArray1::from_vec(py, constants), PyArray1::from_vec(py, opcodes));
         let (offsets, operands) = (PyArray1::from_vec(py, offsets), PyArray1::from_vec(py, operands));
         (constants, opcodes, offsets, operands, outputs).into_pyobject(py)
-    }
-}
-
-enum Operand<'py> {
-    Traced(Bound<'py, Var>),
-    Constant(Bound<'py, PyFloat>, Kind),
-}
-
-impl<'py> Operand<'py> {
-    /// `None` unless the object is a traced value or a real number.
-    #[inline]
-    fn of(object: &Bound<'py, PyAny>) -> PyResult<Option<Self>> {
-        static REAL: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-        static BOOL: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-        static INTEGER: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-        let py = object.py();
-        let (sort, python) = if let Ok(var) = object.cast_exact::<Var>() {
-            return Ok(Some(Operand::Traced(var.clone())));
-        } else if let Ok(constant) = object.cast_exact::<PyFloat>() {
-            return Ok(Some(Operand::Constant(constant.clone(), Kind::constant(Sort::Real, true))));
-        } else if object.is_instance_of::<PyInt>() {
-            (if object.is_instance_of::<PyBool>() { Sort::Truth } else { Sort::Weak }, true)
-        } else if object.is_instance_of::<PyUntypedArray>() {
-            return Ok(None); // as below, but sooner
-        } else if object.is_instance_of::<PyFloat>() {
-            (Sort::Real, false)
-        } else if object.is_instance(INTEGER.import(py, "numpy", "integer")?)? {
-            (Sort::Weak, false)
-        } else if object.is_instance(BOOL.import(py, "numpy", "bool_")?)? {
-            (Sort::Truth, false)
-        } else if object.is_instance(REAL.import(py, "numbers", "Real")?)? {
-            (Sort::Real, false)
-        } else {
-            return Ok(None);
-        };
-        Ok(Some(Operand::Constant(PyFloat::new(py, object.extract()?), Kind::constant(sort, python))))
-    }
-
-    fn kind(&self) -> Kind {
-        match self {
-            Operand::Traced(var) => var.get().kind,
-            Operand::Constant(_, kind) => *kind,
-        }
     }
 }
 
@@ -182,6 +135,10 @@ struct Var {
 }
 
 impl Var {
+    fn operand(&self) -> Operand {
+        Operand::Traced(self.number, self.kind)
+    }
+
     /// A Python object that the garbage collector need not visit: it holds only floats, so it is in no cycle.
     fn into_object(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
         let object = Bound::new(py, self)?.into_any();
@@ -203,38 +160,46 @@ fn binary(op: Op, var: &Bound<'_, Var>, other: &Bound<'_, PyAny>, swapped: bool)
     let py = var.py();
     let is_wide = || other.is_instance_of::<PyFloat>() || other.is_instance_of::<PyInt>();
     let narrows = var.get().kind.python && !is_wide();
+    if let Ok(other) = other.cast_exact::<Var>() {
+        var.get().tape.check(&other.get().tape)?;
+    }
     let Some(mut other) = Operand::of(other)? else { return Ok(py.NotImplemented()) };
     if let (Op::Lt | Op::Le, Operand::Constant(constant, Kind { python: true, sort: Sort::Real, .. })) =
         (op, &mut other)
     {
-        *constant = var.get().comparand(constant.clone());
+        *constant = var.get().comparand(*constant);
     }
     if narrows && matches!(other, Operand::Constant(_, Kind { sort: Sort::Real, .. })) {
         var.get().tape.lock().epsilon = f32::EPSILON.into(); // a number of Python's takes the type of an np.float32
     }
-    let own = Operand::Traced(var.clone());
+    let own = var.get().operand();
     let operands = if swapped { [other, own] } else { [own, other] };
     let (tape, python) = (&var.get().tape, operands.iter().all(|operand| operand.kind().python));
     let mut op = op;
-    if adds_conditions(op, &operands) {
+    if adds_conditions(op as u8, &operands) {
         tape.lock().sorts_matter = true;
         op =
             if !python && var.call_method0(intern!(py, "_meets_a_plus_sign"))?.is_truthy()? { Op::Maximum } else { op };
     }
-    let mut result = tape.record(py, op, &operands)?;
+    let mut result = tape.record(py, op as u8, &operands)?;
     result.kind.python = python;
     Ok(result.into_object(py)?.unbind())
 }
 
 fn unary(op: Op, var: &Bound<'_, Var>) -> Answer {
-    let mut result = var.get().tape.record(var.py(), op, &[Operand::Traced(var.clone())])?;
+    let mut result = var.get().tape.record(var.py(), op as u8, &[var.get().operand()])?;
     result.kind.python = var.get().kind.python;
     Ok(result.into_object(var.py())?.unbind())
 }
 
 /// To numpy that is "or", and to Python a count.
-fn adds_conditions(op: Op, operands: &[Operand<'_>]) -> bool {
-    op == Op::Add && operands.iter().all(|operand| operand.kind().sort == Sort::Truth)
+fn adds_conditions(opcode: u8, operands: &[Operand]) -> bool {
+    opcode == Op::Add as u8 && operands.iter().all(|operand| operand.kind().sort == Sort::Truth)
+}
+
+/// The op that numpy means, on these operands.
+fn as_in_numpy(opcode: u8, operands: &[Operand]) -> u8 {
+    if adds_conditions(opcode, operands) { Op::Maximum as u8 } else { opcode }
 }
 
 #[pymethods]
@@ -321,11 +286,6 @@ impl Var {
         self.kind.fixed
     }
 
-    #[getter(_binary)]
-    fn is_binary(&self) -> bool {
-        self.kind.binary
-    }
-
     #[getter(_single)]
     fn single(&self) -> bool {
         self.kind.single
@@ -333,13 +293,13 @@ impl Var {
 
     /// What numpy makes of a float of Python's to compare it with this.
     #[pyo3(name = "_comparand")]
-    fn comparand<'py>(&self, constant: Bound<'py, PyFloat>) -> Bound<'py, PyFloat> {
-        let rounded = f64::from(constant.value() as f32);
-        if !self.kind.given || rounded == constant.value() || rounded.is_nan() {
+    fn comparand(&self, constant: f64) -> f64 {
+        let rounded = f64::from(constant as f32);
+        if !self.kind.given || rounded == constant || rounded.is_nan() {
             return constant;
         }
         self.tape.lock().sorts_matter = true;
-        if self.kind.single { PyFloat::new(constant.py(), rounded) } else { constant }
+        if self.kind.single { rounded } else { constant }
     }
 
     #[getter(_python)]
@@ -357,19 +317,59 @@ impl Var {
             .into_object(py)
     }
 
-    /// Notes that the trace is right only while this value, which is `_fixed`, is within these limits.
-    #[pyo3(name = "_expect")]
-    fn expect(&self, least: f64, most: f64) {
-        self.tape.lock().limits.push((self.number, least, most));
-    }
-
     fn __repr__(&self) -> String {
         format!("<Var {}>", self.number)
     }
 }
 
+/// An op that only the table knows is checked with the rest of the graph.
+fn check_arity(opcode: u8, n: usize) -> PyResult<()> {
+    let fits = n > 0 && Op::from_code(opcode).and_then(Op::arity).is_none_or(|arity| arity == n);
+    if fits { Ok(()) } else { Err(PyTypeError::new_err(format!("opcode {opcode} cannot take {n} operands"))) }
+}
+
+/// An op's result, or `None` if it is declined and nothing is recorded.
+type Recorded<'py> = PyResult<Option<Bound<'py, PyAny>>>;
+
+/// Declines if no operand is traced.
+fn record_gathered<'py>(py: Python<'py>, opcode: u8, operands: &Operands<'py>) -> Recorded<'py> {
+    let (Some(tape), items) = (operands.tape(), &operands.items) else { return Ok(None) };
+    check_arity(opcode, items.len())?;
+    let first = tape.record(py, as_in_numpy(opcode, items), items)?;
+    if opcode != Op::Softmax as u8 {
+        return first.into_object(py).map(Some);
+    }
+    let results =
+        (first.number..).take(items.len()).map(|k| tape.var(k, first.kind).into_object(py).map(Bound::unbind));
+    Ok(Some(PyArray1::from_vec(py, results.collect::<PyResult<_>>()?).into_any()))
+}
+
+/// Records an op of a flat sequence of scalars, one of them traced. A softmax gives an object array.
+#[pyfunction]
+fn record<'py>(opcode: u8, terms: &Bound<'py, PyAny>) -> Recorded<'py> {
+    let mut operands = Operands::default();
+    if operands.gather(terms)? { record_gathered(terms.py(), opcode, &operands) } else { Ok(None) }
+}
+
+/// Records the dot product of two such sequences of one length.
+#[pyfunction]
+fn record_dot<'py>(left: &Bound<'py, PyAny>, right: &Bound<'py, PyAny>) -> Recorded<'py> {
+    let mut operands = Operands::default();
+    operands.items.reserve(8);
+    if !operands.gather(left)? {
+        return Ok(None);
+    }
+    let n = operands.items.len();
+    let fits = operands.gather(right)? && operands.items.len() == 2 * n;
+    if fits { record_gathered(left.py(), Op::Dot as u8, &operands) } else { Ok(None) }
+}
+
 pub(super) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Tape>()?;
     module.add_class::<Var>()?;
-    sequences::register(module)
+    module.add_class::<arrays::Recorder>()?;
+    module.add_class::<arrays::Contents>()?;
+    module.add_function(wrap_pyfunction!(arrays::expect_bits, module)?)?;
+    module.add_function(wrap_pyfunction!(record, module)?)?;
+    module.add_function(wrap_pyfunction!(record_dot, module)?)
 }

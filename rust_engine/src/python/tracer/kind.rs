@@ -80,9 +80,16 @@ impl Sort {
     }
 }
 
+/// The op whose sorts an opcode has. One that only the table knows takes everything as floats, as `exp` does.
+pub fn model(opcode: u8) -> Op {
+    Op::from_code(opcode).unwrap_or(Op::Exp)
+}
+
 /// Whether numpy does the op on integers as integers.
 pub fn keeps_integers(op: Op) -> bool {
-    op.is_polynomial() || op.selects() || matches!(op, Op::Pow | Op::Abs | Op::Lt | Op::Le)
+    op.is_polynomial()
+        || op.selects()
+        || matches!(op, Op::Pow | Op::Abs | Op::Floor | Op::StopGradient | Op::Lt | Op::Le)
 }
 
 #[derive(Clone, Copy, PartialEq)]

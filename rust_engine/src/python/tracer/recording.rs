@@ -4,20 +4,12 @@ use std::collections::TryReserveError;
 
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyFloat;
 use rustc_hash::FxHashMap;
 
-use super::Operand;
-use super::kind::{Kind, Sort, keeps_integers};
-use crate::ir::op::Op;
+use super::kind::{Kind, Sort, keeps_integers, model};
+use super::operands::Operand;
+use crate::ir::op::{Op, Opcode};
 use crate::ir::tape::MAX_VALUES;
-
-/// What makes two constants the same. By bits, 0.0 is not -0.0. A NaN equals nothing but the object itself.
-#[derive(PartialEq, Eq, Hash)]
-enum Key {
-    Bits(u64),
-    Address(usize),
-}
 
 /// Why a recording has stopped for good.
 #[derive(Clone, Copy)]
@@ -55,9 +47,8 @@ pub struct Recording {
     pub opcodes: Vec<u8>,
     pub offsets: Vec<i32>,
     pub operands: Vec<i32>,
-    constant_numbers: FxHashMap<Key, i32>,
-    /// Kept alive, so that no other NaN gets one of their addresses.
-    nans: Vec<Py<PyFloat>>,
+    /// By their bits, so 0.0 is not -0.0.
+    constant_numbers: FxHashMap<u64, i32>,
     pub full: Option<Full>,
     /// Whether the ops could mean something else if an argument were of another sort.
     pub sorts_matter: bool,
@@ -72,19 +63,14 @@ impl Recording {
         Recording { n_inputs, n_vars: n_inputs, offsets: vec![0], epsilon: f64::EPSILON, ..Default::default() }
     }
 
-    pub fn number(&mut self, operand: &Operand<'_>) -> Result<i32, Full> {
-        let constant = match operand {
-            Operand::Traced(var) => return Ok(var.get().number),
-            Operand::Constant(constant, _) => constant,
+    pub fn number(&mut self, operand: &Operand) -> Result<i32, Full> {
+        let value = match *operand {
+            Operand::Traced(number, _) => return Ok(number),
+            Operand::Constant(value, _) => value,
         };
-        let value = constant.value();
-        let key = if value.is_nan() { Key::Address(constant.as_ptr().addr()) } else { Key::Bits(value.to_bits()) };
         self.constant_numbers.try_reserve(1)?;
         self.constants.try_reserve(1)?;
-        Ok(*self.constant_numbers.entry(key).or_insert_with(|| {
-            if value.is_nan() {
-                self.nans.push(constant.clone().unbind());
-            }
+        Ok(*self.constant_numbers.entry(value.to_bits()).or_insert_with(|| {
             self.constants.push(value);
             !(self.constants.len() as i32 - 1)
         }))
@@ -100,19 +86,19 @@ impl Recording {
     }
 
     /// Appends an op, and returns the number and the kind of its first result.
-    pub fn append(&mut self, op: Op, operands: &[Operand<'_>]) -> Result<(i32, Kind), Full> {
+    pub fn append(&mut self, opcode: u8, operands: &[Operand]) -> Result<(i32, Kind), Full> {
         let first = self.n_vars;
-        match self.full.map_or_else(|| self.push(op, operands), Err) {
-            Ok(kind) => Ok((first, kind)),
-            Err(full) => {
-                // The error's traceback keeps the tape alive, so this frees its memory.
-                *self = Recording { full: Some(full), ..Recording::new(self.n_inputs) };
-                Err(full)
-            }
-        }
+        let kind = self.full.map_or_else(|| self.push(opcode, operands), Err).map_err(|full| self.stop(full))?;
+        Ok((first, kind))
     }
 
-    fn push(&mut self, op: Op, operands: &[Operand<'_>]) -> Result<Kind, Full> {
+    /// The error's traceback keeps the tape alive, so this frees its memory.
+    pub fn stop(&mut self, full: Full) -> Full {
+        *self = Recording { full: Some(full), ..Recording::new(self.n_inputs) };
+        full
+    }
+
+    fn push(&mut self, opcode: u8, operands: &[Operand]) -> Result<Kind, Full> {
         self.operands.try_reserve(operands.len())?;
         self.opcodes.try_reserve(1)?;
         self.offsets.try_reserve(1)?;
@@ -120,21 +106,24 @@ impl Recording {
             let number = self.number(operand)?;
             self.operands.push(number);
         }
-        let n_vars = self.n_vars as usize + op.n_results(operands.len());
+        let n_vars = self.n_vars as usize + opcode.n_results(operands.len());
         if self.operands.len().max(n_vars + self.constants.len()) > MAX_VALUES {
             return Err(Full::Limit);
         }
-        self.opcodes.push(op as u8);
+        self.opcodes.push(opcode);
         self.offsets.push(self.operands.len() as i32);
-        let kind = self.kind_of(op, operands)?;
+        let kind = self.kind_of(model(opcode), operands)?;
         self.n_vars = n_vars as i32;
         Ok(kind)
     }
 
-    fn kind_of(&mut self, op: Op, operands: &[Operand<'_>]) -> Result<Kind, Full> {
+    fn kind_of(&mut self, op: Op, operands: &[Operand]) -> Result<Kind, Full> {
         let kinds = || operands.iter().map(Operand::kind);
         if !matches!(op, Op::Lt | Op::Le | Op::Where) && kinds().any(|kind| kind == Kind::FLOAT) {
             return Ok(Kind::FLOAT);
+        }
+        if op == Op::StopGradient {
+            return Ok(Kind { python: false, ..operands[0].kind() });
         }
         let (sort, fixed) = (Sort::of(op, kinds().map(|kind| kind.sort)), kinds().all(|kind| kind.fixed));
         if keeps_integers(op) {
@@ -152,15 +141,13 @@ impl Recording {
     }
 }
 
-fn is_binary(op: Op, operands: &[Operand<'_>]) -> bool {
-    let is = |operand: &Operand<'_>, value: f64| matches!(operand, Operand::Constant(c, _) if c.value() == value);
-    let binary = |operand: &Operand<'_>| {
-        operand.kind().sort == Sort::Truth || operand.kind().binary || is(operand, 0.0) || is(operand, 1.0)
-    };
+fn is_binary(op: Op, operands: &[Operand]) -> bool {
     match op {
-        Op::Mul | Op::Maximum | Op::Minimum => operands.iter().all(binary),
-        Op::Where => operands[1..].iter().all(binary),
-        Op::Sub => matches!(operands, [one, other] if is(one, 1.0) && binary(other)),
+        Op::Mul | Op::Maximum | Op::Minimum | Op::Amax | Op::Amin | Op::Floor => {
+            operands.iter().all(Operand::is_binary)
+        }
+        Op::Where => operands[1..].iter().all(Operand::is_binary),
+        Op::Sub => matches!(operands, [one, other] if one.constant() == Some(1.0) && other.is_binary()),
         _ => false,
     }
 }

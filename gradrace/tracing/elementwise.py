@@ -1,0 +1,123 @@
+"""numpy's elementwise functions that are not one op of the table: comparisons, logic and changes of type."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gradrace.tracing.advice import BITS_ADVICE, refusal
+from gradrace.tracing.array import apply, are_bits, array, cast, contents, copied, moved, store, wrap
+from gradrace.tracing.notes import notes, refused
+from gradrace.tracing.registry import traces
+
+traces("float_power")(partial(apply, "pow"))
+traces("fabs")(partial(apply, "abs"))
+traces("logaddexp")(partial(apply, "logsumexp"))
+traces("positive", "conjugate")(copied)
+traces("square")(lambda a: apply("mul", a, a))
+traces("greater")(lambda a, b: apply("lt", b, a))
+traces("greater_equal")(lambda a, b: apply("le", b, a))
+traces("logical_and")(lambda a, b: apply("where", a, truth(b), False))
+traces("logical_or")(lambda a, b: apply("where", a, True, truth(b)))
+traces("logical_not")(lambda a: apply("where", a, False, True))
+
+
+def truth(a: Any) -> Any:
+    return apply("where", a, True, False)
+
+
+@traces("equal")
+def equal(a: Any, b: Any) -> Any:
+    return apply("mul", apply("le", a, b), apply("le", b, a))
+
+
+@traces("not_equal")
+def not_equal(a: Any, b: Any) -> Any:
+    return cast("b", 1.0 - equal(a, b))
+
+
+@traces("reciprocal")
+def reciprocal(a: Any) -> Any:
+    notes().sorts_matter |= contents(a).data  # that of an integer is an integer
+    return apply("div", 1.0, a)
+
+
+def _logic(op: str, bitwise: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """On 0 and 1, logic is arithmetic."""
+    if are_bits(a) and are_bits(b):
+        return apply(op, a, b)
+    if contents(a).traced is None and contents(b).traced is None:
+        return moved(bitwise, a, b)
+    raise refusal(BITS_ADVICE)
+
+
+both = traces("bitwise_and")(partial(_logic, "mul", np.bitwise_and))
+either = traces("bitwise_or")(partial(_logic, "maximum", np.bitwise_or))
+
+
+@traces("invert")
+def inverted(a: Any) -> Any:
+    """`~a`. A float counts as a condition."""
+    found = contents(a)
+    notes().sorts_matter |= found.data
+    if (sort := found.sorts[-1:] or "f") != "i":
+        return cast(sort, 1.0 - a)
+    least, most = getattr(found.traced, "_range", None) or (-1, 0)
+    return (-1 if least else int(most)) - a
+
+
+@traces(np.clip, "clip")
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    result = a
+    for op, bound in (("maximum", a_min), ("maximum", min), ("minimum", a_max), ("minimum", max)):
+        if bound is not None:
+            result = apply(op, result, bound)
+    return copied(a) if result is a else result
+
+
+def check_dtype(name: str, dtype: Any) -> None:
+    """The precision is chosen when compiling, so a request for floats changes nothing. Any other would."""
+    if dtype is not None and np.dtype(dtype).char not in "fdgO":
+        raise refused(
+            f"cannot trace {name} with dtype {np.dtype(dtype)}, as traced values are floats: leave it out, or round "
+            "with np.floor. For integer labels, name their argument in static= of gr.value_and_grad"
+        )
+    _note_rounding(dtype)
+
+
+def _note_rounding(dtype: Any) -> None:
+    if dtype is not None and np.dtype(dtype).kind == "f":
+        notes().epsilon = max(notes().epsilon, float(np.finfo(dtype).eps))
+
+
+@traces(np.astype)
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+    if np.dtype(dtype) == bool:
+        return truth(x)
+    found = contents(x)
+    if np.dtype(dtype) == np.int64 and "f" not in found.sorts:
+        notes().sorts_matter = True
+        return cast("i", x)
+    check_dtype("astype", dtype)
+    widens = np.dtype(dtype) == np.float64 and getattr(found.traced, "_single", False)
+    if (widens or found.sorts != "f") and np.dtype(dtype).kind == "f":
+        return cast("f", x)
+    return copied(x) if copy else x
+
+
+@traces(np.full_like)
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *args: Any, **options: Any) -> Any:
+    """An array that is asked to hold floats must hold traced ones too."""
+    if dtype is not None and np.dtype(dtype).kind not in "fO":
+        return moved(np.full_like, a, fill_value, dtype, *args, **options)
+    _note_rounding(dtype)
+    like = contents(a if dtype is None else 0.0)
+    notes().sorts_matter |= like.data
+    sort = like.sorts[-1:] or "f"
+    result = array(moved(np.full_like, a, cast(sort, 0), object, *args, **options))
+    return wrap(store(truth(fill_value) if sort == "b" else array(fill_value), result))
+
+
+traces(np.zeros_like, np.empty_like)(lambda a, *args, **options: full_like(a, 0, *args, **options))
+traces(np.ones_like)(lambda a, *args, **options: full_like(a, 1, *args, **options))

@@ -1,0 +1,39 @@
+"""What each function of numpy's or scipy's traces as. Those that stand for one op come from the op table."""
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gradrace.graph.ops import TABLE
+from gradrace.tracing.array import apply
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+#: The elementwise ops, by the names of their functions. A name lets scipy's in without importing scipy.
+OP_OF = {op.function.rpartition(".")[2]: op.name for op in TABLE.values() if op.function and op.arity}
+
+#: A key is a function that numpy hands over, the name of a ufunc, or that of its method, such as "add.reduce".
+RULES: dict[Any, Callable[..., Any]] = {name: partial(apply, op) for name, op in OP_OF.items()}
+
+_HOMES = ("numpy", "numpy._core.umath", "scipy.special", "scipy.special._ufuncs")
+
+
+def traces(*keys: Any) -> Callable[[Rule], Rule]:
+    """Register a rule, which has the function's own parameters. That of a `reduce` reduces the last axis."""
+
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(keys, rule))
+        return rule
+
+    return register
+
+
+@lru_cache(maxsize=256)
+def name_of(ufunc: np.ufunc) -> str:
+    """Anyone can make a ufunc that is called `exp`, so only numpy's and scipy's own go by their names."""
+    homes = [vars(sys.modules[home]) for home in _HOMES if home in sys.modules]
+    names = (name for name in (*RULES, ufunc.__name__) if any(home.get(name) is ufunc for home in homes))
+    return next(names, f"the ufunc {ufunc.__name__!r}, which is neither numpy's nor scipy's")
