@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -148,6 +149,12 @@ def test_each_side_runs_in_its_own_environment(tmp_path):
     picky = engine_file(tmp_path, "picky", "assert not sys.prefix.endswith('other')")
     _, (cell,) = gate(tmp_path, picky, "--head-python", tmp_path / "other" / "bin" / "python")
     assert (cell["base"]["status"], cell["head"]["status"]) == ("ok", "crashed")
+
+
+def test_the_player_needs_only_public_names_of_the_release_under_test():
+    for shared in (player.neighbours, player.process, player.timing):
+        assert not re.search(r"(from|import) gradrace", Path(shared.__file__).read_text())
+    assert set(re.findall(r"\bgr\.(\w+)", Path(player.__file__).read_text())) <= set(gr.__all__)
 
 
 def test_a_side_that_cannot_load_the_graph_is_unsupported(tmp_path):
