@@ -38,6 +38,13 @@ def compile_backend(graph: Graph, *, dtype: str, threads: int) -> Tuned:
     return Tuned(graph, dtype, threads, *_settings())
 
 
+def stages(graph: Graph, dtype: str = "float64") -> dict[str, str]:
+    """The text of each stage of a compile: "tape", "simplified", "flow", and the code for a "batch" and a "loop"."""
+    if not isinstance(graph, Graph):
+        raise TypeError(f"expected a Graph, not {type(graph).__name__}: make one with gr.trace(fn, n_inputs)")
+    return dict(program(graph, dtype, 1, *_settings(), "pullback" if graph.output_shape else "gradient").stages())
+
+
 def _settings() -> tuple[str, list[str]]:
     isa, off = chosen_isa(), _off()
     if isa not in native.ISAS:

@@ -1,4 +1,7 @@
 //! From a simplified tape to code that runs: the flow, its three back ends, and their verifier.
+//!
+//! Code runs on a *workspace*, which is a list of *slots* that starts with the point. A slot holds one value of the
+//! flow: a float, or in a batch a vector with a point in each of its *lanes*.
 
 pub mod batch;
 pub mod choice;
@@ -6,20 +9,27 @@ pub mod flow;
 mod memory;
 #[cfg(target_arch = "x86_64")]
 mod narrow;
+mod regions;
 mod stream;
 pub mod verify;
 mod wide;
 
-use crate::runtime::program::Rows;
-
-/// A way to run one point.
-trait Single<T>: Send + Sync {
-    fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]);
+/// The slots from `first` to `end`, which belong to one piece of code. It also reads earlier ones.
+struct Frame {
+    first: usize,
+    /// What its first slots hold from one run to the next. It writes only the others.
+    constants: Vec<f64>,
+    end: usize,
+    /// The slot of each result of its flow.
+    results: Vec<u32>,
 }
 
-/// Fills the values and the slopes, given their places.
-fn collect<T: Copy>(places: &[T], results: &[u32], values: &mut [T], slopes: &mut [T]) {
-    for (results, numbers) in [(&results[values.len()..], slopes), (results, values)] {
-        numbers.iter_mut().zip(results).for_each(|(number, &place)| *number = places[place as usize]);
+impl Frame {
+    /// Copies the results out of a workspace.
+    #[inline(always)]
+    fn collect<T: Copy>(&self, slots: &[T], values: &mut [T], slopes: &mut [T]) {
+        for (results, numbers) in [(&self.results[values.len()..], slopes), (&self.results, values)] {
+            numbers.iter_mut().zip(results).for_each(|(number, &slot)| *number = slots[slot as usize]);
+        }
     }
 }

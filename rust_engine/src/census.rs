@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::backend::flow::Kind;
 use crate::backend::verify;
-use crate::ir::op::Op;
 
 macro_rules! events {
     ($($stage:literal: $($event:ident)*;)*) => {
@@ -28,9 +27,9 @@ events! {
     "batch": Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat SquareTile RowTile ColumnTile ConstantSquareTile
         ConstantRowTile ConstantColumnTile;
     "wide": Broadcast HalfGather Gather Across SharedByTwo SharedByThree SharedByFour Along Products Sums LoneSoftmax
-        LoneLogsumexp Transposed Straddling Regathered;
+        LoneLogsumexp Transposed Straddling Regathered WideAfterWide;
     "narrow": Load Move Store Addition Subtraction Product FusedProduct WindowMoved FarOffset RowInRegisters
-        RowInMemory;
+        RowInMemory NarrowAfterNarrow NarrowAfterWide WideAfterNarrow;
     "again": WithGuards AsWritten NormAtOrigin OutOfRange AlongAnAxis AlongAllInputs;
 }
 
@@ -43,8 +42,8 @@ pub enum Backend {
 }
 
 const BACKENDS: [&str; 3] = ["batch", "wide", "narrow"];
-/// The events, and then for each back end and op its `Apply` and its `Pullback`.
-static COUNTS: [AtomicU64; EVENTS.len() + BACKENDS.len() * 2 * Op::ALL.len()] = [const { AtomicU64::new(0) }; _];
+/// The events, and then for each back end a count for each `Kind::code`.
+static COUNTS: [AtomicU64; EVENTS.len() + BACKENDS.len() * Kind::CODES] = [const { AtomicU64::new(0) }; _];
 
 #[inline(always)]
 pub fn count(event: Event) {
@@ -54,21 +53,20 @@ pub fn count(event: Event) {
 }
 
 fn counter(backend: usize, kind: Kind) -> &'static AtomicU64 {
-    let (Kind::Apply(op) | Kind::Pullback(op)) = kind else { unreachable!("only ops are counted by their kind") };
-    &COUNTS[EVENTS.len() + 2 * (backend * Op::ALL.len() + op as usize) + usize::from(kind == Kind::Pullback(op))]
+    &COUNTS[EVENTS.len() + backend * Kind::CODES + kind.code()]
 }
 
 pub fn count_op(backend: Backend, kind: Kind) {
-    counter(backend as usize, kind).fetch_add(1, Relaxed);
+    if verify::is_on() {
+        counter(backend as usize, kind).fetch_add(1, Relaxed);
+    }
 }
 
 /// Each count by its name, which starts with its stage.
 pub fn census() -> Vec<(String, u64)> {
     let events = EVENTS.iter().map(|&(stage, event)| (format!("{stage}: {event:?}"), &COUNTS[event as usize]));
-    let applied = Op::ALL.iter().filter(|op| op.is_applied()).map(|&op| Kind::Apply(op));
-    let kinds: Vec<Kind> = applied.chain([Op::Pow, Op::Maximum, Op::Minimum].map(Kind::Pullback)).collect();
     let ops = BACKENDS.iter().enumerate().flat_map(|(backend, stage)| {
-        kinds.iter().map(move |&kind| (format!("{stage}: {kind:?}"), counter(backend, kind)))
+        Kind::of_ops().map(move |kind| (format!("{stage}: {kind:?}"), counter(backend, kind)))
     });
     events.chain(ops).map(|(name, count)| (name, count.load(Relaxed))).collect()
 }

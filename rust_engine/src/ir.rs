@@ -2,4 +2,5 @@
 
 pub mod builder;
 pub mod op;
+pub mod print;
 pub mod tape;

@@ -42,4 +42,6 @@ techniques! {
     jit,
     /// Choose between `wide` and `jit` for each graph. If this is off, the first that is on runs.
     choose,
+    /// In loop mode, run a graph as one region. If this is off, it is cut into five, and `wide` and `jit` take turns.
+    whole,
 }

@@ -1,4 +1,4 @@
-//! Batch mode: one point in each place of a vector, so that every node is a few vector instructions.
+//! Batch mode: one point in each lane of a vector, so that every node is a few vector instructions.
 //!
 //! `lower` writes an instruction for each node, `tiles` finds the dot products that can share their loads, and
 //! `execute` runs the stream on a block of points.
@@ -10,8 +10,10 @@ mod verify;
 
 use std::ops::Range;
 
+use super::Frame;
 use super::flow::Flow;
 use super::memory::filled;
+use super::verify::Machine;
 use crate::ir::op::Op;
 use crate::maths::lanes::Lanes;
 use crate::maths::simd::{Element, Pack, Simd, Vector, columns_to_rows, rows_to_columns};
@@ -19,14 +21,37 @@ use crate::runtime::pool::Pool;
 use crate::runtime::program::{Rows, deposit};
 use crate::techniques::Techniques;
 
-/// An instruction is its kind, then the words shown. `c` is the index of a constant, `n` a count, and the rest
-/// are slots. An op that is not a polynomial is an instruction too, whose kind is its opcode: its words are `n` if
-/// it takes any number of operands, the operands, the first slot of its row if it has one, and its other results.
+/// The first word of an instruction. Its top byte is small, so a `Stream` does not take it for a register.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Head {
+    kind: Kind,
+    /// Of an `Apply` or a `Pullback`.
+    op: Op,
+    /// Of a `Tile`.
+    rows: u8,
+    constant: bool,
+}
+
+impl Head {
+    fn of(kind: Kind, op: Op) -> Head {
+        Head { kind, op, rows: 0, constant: false }
+    }
+
+    fn word(self) -> u32 {
+        u32::from_ne_bytes([self.kind as u8, self.op as u8, self.rows, self.constant.into()])
+    }
+}
+
+/// Each shows the words after its head. `c` is the index of a constant, `n` a count, and the rest are slots.
 #[derive(Clone, Copy, PartialEq)]
-#[repr(u32)]
+#[repr(u8)]
 enum Kind {
+    /// `n` if the op takes any number of operands, the operands, the start of its row if it has one, and its other
+    /// results.
+    Apply,
     /// `a b y`
-    Add = Op::ALL.len() as u32,
+    Add,
     /// `a b y`
     Sub,
     /// `a b y`
@@ -39,24 +64,21 @@ enum Kind {
     Affine,
     /// `c n n n a* (a c)* (a b)* y`: a constant, plus values, weighted values and products.
     Polynomial,
-    /// `rows constant n (a* b*)* y{4}`: the products of each `a` with each `b`, summed over `n` terms. There are
-    /// `rows` of the `a`, which are constants if `constant` is 1, and `4 / rows` of the `b`.
+    /// `n (a* b*)* y{4}`: the products of each `a` with each `b`, summed over `n` terms. There are
+    /// `rows` of the `a`, which may be `constant`, and `4 / rows` of the `b`.
     Tile,
     /// `c y`
     Splat,
-    /// `op a b y g share share`
+    /// `a b y g share share`
     Pullback,
     Stop,
 }
 
-/// Every slot in `words` is under `n_slots`, every constant exists, and the stream ends with `Stop`.
+/// Every slot in `words` is in the frame or the point, every constant exists, and the stream ends with `Stop`.
 struct Code<T> {
     words: Vec<u32>,
     constants: Vec<T>,
-    /// A point goes in the first slots, which no instruction writes.
-    n_slots: usize,
-    /// The slot of each of the flow's results.
-    results: Vec<u32>,
+    frame: Frame,
 }
 
 /// Each op works on `K` registers, which share one dispatch and hide each other's latency. `K` is even.
@@ -71,11 +93,19 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
     pub const BLOCK: usize = Pack::<S, T, K>::LANES;
 
     pub fn new(simd: S, flow: &Flow, on: Techniques) -> Self {
-        let code = lower::lower(flow, on);
+        let batch = Batch { simd, code: lower::lower(flow, on), blocks: Pool::default(), singles: Pool::default() };
         if super::verify::is_on() {
-            verify::verify(&code, flow);
+            batch.verify(flow, false);
         }
-        Batch { simd, code, blocks: Pool::default(), singles: Pool::default() }
+        batch
+    }
+
+    /// Panics unless the code computes the flow. Returns its listing, if that is wanted.
+    pub fn verify(&self, flow: &Flow, listed: bool) -> String {
+        let mut machine = Machine::new::<T>(flow, 1, listed);
+        machine.enter(&self.code.frame);
+        verify::verify(&self.code.words, &self.code.constants, &mut machine);
+        machine.finish()
     }
 
     /// Runs `n` points, and after each block calls `done` with its points and the slots.
@@ -96,12 +126,12 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
                 done(points, slots);
             }
         };
-        self.blocks.with(|| filled(Pack::zero(self.simd), self.code.n_slots), run)
+        self.blocks.with(|| filled(Pack::zero(self.simd), self.code.frame.end), run)
     }
 
     /// As `Program::run`. Returns whether all the results are finite.
     pub fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
-        let (of_values, of_slopes) = self.code.results.split_at(values.len() / n.max(1));
+        let (of_values, of_slopes) = self.code.frame.results.split_at(values.len() / n.max(1));
         let mut finite = true;
         self.each_block(n, parts, |points, slots| {
             let span = |columns: &[u32]| points.start * columns.len()..points.end * columns.len();
@@ -111,22 +141,22 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
         finite
     }
 
-    /// As `Program::total`, with the weights in that column if any. Each place keeps its own sums until the end.
+    /// As `Program::total`, with the weights in that column if any. Each lane keeps its own sums until the end.
     pub fn total(&self, n: usize, parts: &[Rows<T>], weights: Option<usize>) -> Vec<f64> {
-        let mut sums = vec![Pack::<S, T, K>::zero(self.simd); self.code.results.len()];
+        let mut sums = vec![Pack::<S, T, K>::zero(self.simd); self.code.frame.results.len()];
         self.each_block(n, parts, |points, slots| {
             self.simd.vectorize(
                 #[inline(always)]
                 || {
                     let weight = weights.map_or(sums[0].constant(1.0), |column| slots[column]);
                     let counts = weight.first(points.len()) & !weight.is_zero();
-                    for (sum, &slot) in sums.iter_mut().zip(&self.code.results) {
+                    for (sum, &slot) in sums.iter_mut().zip(&self.code.frame.results) {
                         *sum = Pack::select(counts, weight.mul_add(slots[slot as usize], *sum), *sum);
                     }
                 },
             )
         });
-        sums.iter().map(|sum| sum.places()[..n.min(Self::BLOCK)].iter().map(|place| place.to_f64()).sum()).collect()
+        sums.iter().map(|sum| sum.lanes()[..n.min(Self::BLOCK)].iter().map(|lane| lane.to_f64()).sum()).collect()
     }
 
     /// The same stream on scalars, with the system's libm.
@@ -134,8 +164,8 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
         let run = |slots: &mut Vec<T>| {
             deposit(parts, 0, slots);
             execute::execute::<T, T>(&self.code, slots);
-            super::collect(slots, &self.code.results, values, slopes)
+            self.code.frame.collect(slots, values, slopes)
         };
-        self.singles.with(|| vec![T::default(); self.code.n_slots], run)
+        self.singles.with(|| vec![T::default(); self.code.frame.end], run)
     }
 }

@@ -4,10 +4,16 @@
 //! readers of their adjoint times their slope. So one kind of node does most of the work.
 //!
 //! A branch not taken must add nothing even where its slopes are infinite, and guarding each would be slow. So only
-//! likely places are guarded. At any other, as at every true pole, the gradient gets a NaN or an infinity, upon which
+//! likely ones are guarded. At any other, as at every true pole, the gradient gets a NaN or an infinity, upon which
 //! the caller runs the point again.
 
+mod cut;
 mod differentiate;
+mod instruction;
+
+pub use instruction::Instruction;
+
+use std::ops::Range;
 
 use super::memory::with_room;
 use crate::ir::op::Op;
@@ -16,6 +22,10 @@ use crate::maths::lanes::Real;
 use crate::runtime::program::Goal;
 pub use crate::transform::zeros::Guards;
 
+/// How many opcodes there can be.
+const OPCODES: usize = 1 << (8 * size_of::<Op>());
+
+/// How a node is stored, beside its list of operands. The back ends read the two as an [`Instruction`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Input,
@@ -31,6 +41,25 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Every kind that applies an op, and that a back end must therefore run.
+    pub fn of_ops() -> impl Iterator<Item = Kind> {
+        let applied = || Op::ALL.iter().copied().filter(|op| op.is_applied());
+        let has_pullback = |op: &Op| op.arity() == Some(2) && !matches!(op, Op::Div | Op::Lt | Op::Le);
+        applied().map(Kind::Apply).chain(applied().filter(has_pullback).map(Kind::Pullback))
+    }
+
+    /// A number of its own for each kind that has operands. It is under `Kind::CODES`.
+    pub fn code(self) -> usize {
+        match self {
+            Kind::Apply(op) => op as usize,
+            Kind::Pullback(op) => OPCODES + op as usize,
+            Kind::Dot => 2 * OPCODES,
+            Kind::Input | Kind::Constant | Kind::Extra => unreachable!("it has no operands"),
+        }
+    }
+
+    pub const CODES: usize = 2 * OPCODES + 1;
+
     pub fn n_results(self, n_operands: usize) -> usize {
         match self {
             Kind::Apply(Op::Softmax) => n_operands,
@@ -82,10 +111,16 @@ pub struct Flow {
 
 impl Flow {
     pub fn new<T: Real>(tape: &Tape, goal: Goal, style: Style, guards: Guards) -> Flow {
-        let (n_inputs, n) = (goal.widths(tape).point, goal.widths(tape).point as u32);
+        let flow = Flow::of_inputs(goal.widths(tape).point, 3 * tape.n_values(), 5 * tape.n_operands());
+        differentiate::differentiate::<T>(flow, tape, goal, style, guards)
+    }
+
+    /// The inputs and the flow's own constants, with room for more.
+    fn of_inputs(n_inputs: usize, expected_nodes: usize, expected_operands: usize) -> Flow {
+        let n = n_inputs as u32;
         let mut flow = Flow {
-            nodes: with_room(3 * tape.n_values()),
-            operands: with_room(5 * tape.n_operands()),
+            nodes: with_room(expected_nodes),
+            operands: with_room(expected_operands),
             constants: Vec::new(),
             n_inputs,
             n_forward: 0,
@@ -96,7 +131,7 @@ impl Flow {
         };
         flow.nodes.resize(n_inputs, Node { kind: Kind::Input, start: 0, len: 0 });
         [0.0, 1.0, -1.0, -0.0].into_iter().for_each(|c| _ = flow.new_constant(c));
-        differentiate::differentiate::<T>(flow, tape, goal, style, guards)
+        flow
     }
 
     pub fn len(&self) -> usize {
@@ -136,7 +171,11 @@ impl Flow {
 
     /// The nodes that have operands, in order.
     pub fn computed(&self) -> impl DoubleEndedIterator<Item = u32> {
-        (0..self.len() as u32).filter(|&node| self.nodes[node as usize].len > 0)
+        self.computed_in(0..self.len() as u32)
+    }
+
+    fn computed_in(&self, span: Range<u32>) -> impl DoubleEndedIterator<Item = u32> {
+        span.filter(|&node| self.nodes[node as usize].len > 0)
     }
 
     fn constant_for(&mut self, c: f64) -> u32 {

@@ -1,19 +1,23 @@
 //! Proof that a back end's code is safe to run unchecked, and that it computes its flow.
 //!
-//! Each back end has a `verify` module, which runs its code once more in safe Rust, on tokens in place of floats.
-//! Tokens add and multiply exactly, so a sum is the same in any order, and any other op gives a hash of its operands.
-//! The results' tokens must equal those of the flow. So a slot or a constant that does not exist, one that is read
-//! before it is written, and one that holds something else by then, each end in a panic.
+//! Each back end has a `verify` module, which decodes its code and runs it once more in safe Rust, on tokens in place
+//! of floats. The results' tokens must equal those of the flow. So a slot or a constant that does not exist, one that
+//! is read before it is written, and one that holds something else by then, each end in a panic.
+//!
+//! What is decoded can be written down on the way, which is how code is printed.
 
-use std::iter::Sum;
-use std::ops::{Add, Mul, Range};
+mod token;
+
+use std::fmt::{Arguments, Write};
+use std::ops::Range;
 
 use once_cell::race::OnceBool;
 
+use super::Frame;
 use super::flow::{Flow, Kind};
-use crate::ir::op::Op;
+use crate::census::{Backend, Event, count, count_op};
 use crate::maths::lanes::Real;
-use crate::mix;
+pub use token::Token;
 
 /// Whether all code is verified as it is compiled: with debug assertions, or if `GRADRACE_VERIFY` is set.
 #[inline(always)]
@@ -22,158 +26,166 @@ pub fn is_on() -> bool {
     cfg!(debug_assertions) || ON.get_or_init(|| std::env::var_os("GRADRACE_VERIFY").is_some_and(|on| !on.is_empty()))
 }
 
-const PRIME: u64 = (1 << 61) - 1;
-
-/// A number modulo `PRIME`, or `JUNK`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Token(Option<u64>);
-
-impl Token {
-    /// What has not been written, and all that is computed from it.
-    pub const JUNK: Token = Token(None);
-    pub const MINUS_ONE: Token = Token(Some(PRIME - 1));
-
-    fn hash(words: [u64; 2]) -> Token {
-        Token(Some(mix(mix(mix(1, words[0]), words[1]), 0) % PRIME))
-    }
-
-    pub fn constant<T: Real>(c: T) -> Token {
-        match c.to_f64() {
-            1.0 => Token(Some(1)),
-            -1.0 => Token::MINUS_ONE,
-            c if c == 0.0 && c.is_sign_negative() => Token(Some(0)),
-            c => Token::hash([0, c.to_bits()]),
-        }
-    }
-
-    /// All the results of an op.
-    pub fn results(kind: Kind, args: &[Token]) -> Vec<Token> {
-        let (Kind::Apply(op) | Kind::Pullback(op)) = kind else { panic!("{kind:?} is no op") };
-        let start = Token::hash([1, 2 * op as u64 + u64::from(kind == Kind::Pullback(op))]);
-        let join = |a: Token, b: Token| a.0.zip(b.0).map_or(Token::JUNK, |(a, b)| Token::hash([a, b]));
-        let all = args.iter().copied().fold(start, join);
-        (0..kind.n_results(args.len())).map(|k| join(all, Token(Some(k as u64)))).collect()
-    }
-}
-
-impl Add for Token {
-    type Output = Token;
-    fn add(self, other: Token) -> Token {
-        Token(self.0.zip(other.0).map(|(a, b)| (a + b) % PRIME))
-    }
-}
-
-impl Mul for Token {
-    type Output = Token;
-    fn mul(self, other: Token) -> Token {
-        Token(self.0.zip(other.0).map(|(a, b)| (u128::from(a) * u128::from(b) % u128::from(PRIME)) as u64))
-    }
-}
-
-impl Sum for Token {
-    fn sum<I: Iterator<Item = Token>>(terms: I) -> Token {
-        terms.fold(Token(Some(0)), Add::add)
-    }
-}
-
 /// How many operands an op's instruction has, unless the instruction says so itself.
 pub fn arity(kind: Kind) -> Option<usize> {
     match kind {
-        Kind::Apply(op) if !op.is_polynomial() => op.arity(),
+        Kind::Apply(op) if op.is_applied() => op.arity(),
         Kind::Pullback(op) if op.arity() == Some(2) => Some(4),
         _ => panic!("{kind:?} has no instruction"),
     }
 }
 
-/// The slots or places that code runs on.
-pub struct Workspace {
+/// A workspace of tokens, on which one piece of code after another runs.
+pub(super) struct Machine<'a> {
     tokens: Vec<Token>,
-    /// The first so many hold the point and constants, and last from one run to the next.
-    n_leaves: usize,
+    /// The tokens of the flow's results.
+    expected: Vec<Token>,
+    token_of: fn(f64) -> Token,
+    frame: Option<&'a Frame>,
+    /// What is left of the stream at hand.
+    pub words: &'a [u32],
+    /// The slots in a vector.
+    pub width: usize,
+    listing: Option<String>,
 }
 
-impl Workspace {
-    /// `leaves` is what the first places hold, with room for the point. It may be empty.
-    pub fn new<T: Real>(flow: &Flow, leaves: &[T], size: usize) -> Workspace {
-        let constants = leaves.iter().skip(flow.n_inputs).map(|&c| Token::constant(c));
-        let mut tokens: Vec<Token> = inputs(flow).chain(constants).collect();
-        let n_leaves = tokens.len();
-        assert!(n_leaves <= size && size > 0, "{size} places cannot hold {n_leaves} leaves");
-        tokens.resize(size, Token::JUNK);
-        Workspace { tokens, n_leaves }
+impl<'a> Machine<'a> {
+    pub fn new<T: Real>(flow: &Flow, width: usize, listed: bool) -> Self {
+        let mut tokens = token::of_nodes::<T>(flow);
+        let expected = flow.results.iter().map(|&node| tokens[node as usize]).collect();
+        tokens.truncate(flow.n_inputs);
+        let (token_of, listing) = (Token::constant::<T>, listed.then(String::new));
+        Machine { tokens, expected, token_of, frame: None, words: &[], width, listing }
     }
 
-    /// The lanes of a vector, some of which may be junk.
-    pub fn lanes(&self, places: Range<usize>) -> &[Token] {
-        self.tokens.get(places.clone()).unwrap_or_else(|| panic!("places {places:?} are outside the workspace"))
+    /// Adds the frame of the code that runs next.
+    pub fn enter(&mut self, frame: &'a Frame) {
+        assert!(frame.first == self.tokens.len(), "a frame does not start where the last one ends");
+        assert!(frame.first + frame.constants.len() <= frame.end, "a frame cannot hold its constants");
+        self.tokens.extend(frame.constants.iter().copied().map(self.token_of));
+        self.tokens.resize(frame.end, Token::JUNK);
+        self.frame = Some(frame);
     }
 
-    pub fn read(&self, place: usize) -> Token {
-        let token = self.lanes(place..place + 1)[0];
-        assert!(token != Token::JUNK, "place {place} is read before it is written");
+    fn frame(&self) -> &'a Frame {
+        self.frame.expect("code runs in a frame")
+    }
+
+    /// Panics unless the last frame has the flow's results. Returns the listing.
+    pub fn finish(mut self) -> String {
+        assert_eq!(self.frame().results.len(), self.expected.len());
+        self.note(format_args!("\nreturn"));
+        self.words = &self.frame().results;
+        for k in 0..self.expected.len() {
+            assert!(self.scalar() == self.expected[k], "result {k} is not what the flow computes");
+        }
+        self.listing.unwrap_or_default().trim_start().into()
+    }
+
+    /// What the slots hold, some of which may be junk.
+    pub fn slots(&self, slots: Range<usize>) -> &[Token] {
+        self.tokens.get(slots.clone()).unwrap_or_else(|| panic!("slots {slots:?} are outside the workspace"))
+    }
+
+    pub fn read(&self, slot: usize) -> Token {
+        let token = self.slots(slot..slot + 1)[0];
+        assert!(token != Token::JUNK, "slot {slot} is read before it is written");
         token
     }
 
     pub fn write(&mut self, first: usize, tokens: &[Token]) {
-        self.lanes(first..first + tokens.len());
-        assert!(first >= self.n_leaves, "place {first} holds a leaf, and is written");
+        self.slots(first..first + tokens.len());
+        assert!(first >= self.frame().first + self.frame().constants.len(), "slot {first} is not this code's to write");
         self.tokens[first..][..tokens.len()].copy_from_slice(tokens);
     }
 
-    /// Panics unless these places hold the flow's results.
-    pub fn must_hold<T: Real>(&self, flow: &Flow, results: &[u32]) {
-        let constant = |node| flow.constant(node).map_or(Token::JUNK, |c| Token::constant(T::from_f64(c)));
-        let mut tokens: Vec<Token> =
-            inputs(flow).chain((flow.n_inputs..flow.len()).map(|n| constant(n as u32))).collect();
-        for node in flow.computed() {
-            let args: Vec<Token> = flow.args(node).iter().map(|&arg| tokens[arg as usize]).collect();
-            let made = match flow.kind(node) {
-                Kind::Dot => vec![args.chunks(2).map(|term| term[0] * term[1]).sum()],
-                kind => Token::results(kind, &args),
-            };
-            tokens[node as usize..][..made.len()].copy_from_slice(&made);
+    /// Adds to the listing, if there is one.
+    pub fn note(&mut self, text: Arguments) {
+        if let Some(listing) = &mut self.listing {
+            listing.write_fmt(text).expect("a string takes any text");
         }
-        assert_eq!(results.len(), flow.results.len());
-        for (k, (&place, &node)) in results.iter().zip(&flow.results).enumerate() {
-            assert!(self.read(place as usize) == tokens[node as usize], "result {k} is not what the flow computes");
+    }
+
+    /// Lists `n` slots from `first` on, as `s8` or `s8:12`, or by their values if they hold constants.
+    pub fn note_slots(&mut self, first: usize, n: usize) {
+        match self.frame().constants.get(first.wrapping_sub(self.frame().first)..).and_then(|rest| rest.get(..n)) {
+            Some([c]) => self.note(format_args!("{c:?}")),
+            Some(constants) => self.note(format_args!("{constants:?}")),
+            None if n == 1 => self.note(format_args!("s{first}")),
+            None => self.note(format_args!("s{first}:{}", first + n)),
         }
     }
 }
 
-fn inputs(flow: &Flow) -> impl Iterator<Item = Token> {
-    (0..flow.n_inputs as u64).map(|input| Token::hash([2, input]))
-}
-
-/// What is left of a stream.
-pub struct Words<'a>(pub &'a [u32]);
-
-impl<'a> Words<'a> {
-    pub fn take(&mut self, n: usize) -> &'a [u32] {
-        self.0.split_off(..n).expect("the stream ends inside an instruction")
+/// For the streams of `batch` and `wide`. Each method takes its words, and lists them.
+impl<'a> Machine<'a> {
+    pub fn begin(&mut self, instruction: Event) {
+        count(instruction);
+        self.note(format_args!("\n{instruction:?}"));
     }
 
     pub fn word(&mut self) -> usize {
-        self.take(1)[0] as usize
+        *self.words.split_off_first().expect("the stream ends inside an instruction") as usize
     }
 
-    pub fn op(&mut self) -> Op {
-        *Op::ALL.get(self.word()).expect("an instruction has no known op")
+    /// The `n` slots from the next word on. Only the first must have been written.
+    fn operand(&mut self, n: usize) -> &[Token] {
+        let first = self.word();
+        self.read(first);
+        self.note(format_args!(" "));
+        self.note_slots(first, n);
+        self.slots(first..first + n)
     }
-}
 
-/// A row is written while the operands, each of `width` places, are still being read.
-pub fn must_be_apart(row: Range<usize>, operands: &[u32], width: usize) {
-    let overlaps = |&first: &u32| (first as usize) < row.end && row.start < first as usize + width;
-    assert!(!operands.iter().any(overlaps), "the row {row:?} overlaps an operand");
+    pub fn scalar(&mut self) -> Token {
+        self.operand(1)[0]
+    }
+
+    pub fn vector(&mut self) -> Vec<Token> {
+        self.operand(self.width).to_vec()
+    }
+
+    /// Writes a scalar, a vector, or a row of vectors. A row is written while its `operands` are still being read.
+    pub fn store(&mut self, tokens: &[Token], operands: &[u32]) {
+        let (first, n) = (self.word(), tokens.len());
+        assert!(n == 1 || first.is_multiple_of(self.width), "a vector is stored at {first}, which is not aligned");
+        let overlaps = |&operand: &u32| (operand as usize) < first + n && first < operand as usize + self.width;
+        assert!(!operands.iter().any(overlaps), "the row at {first} overlaps an operand");
+        self.write(first, tokens);
+        let begun = self
+            .listing
+            .as_ref()
+            .and_then(|listing| listing.lines().next_back())
+            .is_some_and(|line| line.contains("->"));
+        self.note(format_args!("{}", if begun { " " } else { " -> " }));
+        self.note_slots(first, n);
+    }
+
+    /// An op of `n` operands in each lane. Its row comes first, if it has one, and then its other results.
+    pub fn apply(&mut self, backend: Backend, kind: Kind, n: usize) {
+        count_op(backend, kind);
+        self.note(format_args!("\n{kind}"));
+        assert!(n > 0 && arity(kind).is_none_or(|arity| arity == n), "{kind:?} cannot take {n} operands");
+        let (words, operands) = (self.words, Vec::from_iter((0..n).map(|_| self.vector())));
+        let in_lane = |lane: usize| Token::results(kind, &Vec::from_iter(operands.iter().map(|vector| vector[lane])));
+        let lanes = Vec::from_iter((0..self.width).map(in_lane));
+        let mut results: Vec<Vec<Token>> =
+            (0..kind.n_results(n)).map(|k| lanes.iter().map(|y| y[k]).collect()).collect();
+        if arity(kind).is_none() {
+            self.store(&results.split_off(results.len() - n).concat(), &words[..n]);
+        }
+        results.iter().for_each(|y| self.store(y, &[]));
+    }
 }
 
 /// For the tests of each verifier.
 #[cfg(test)]
-pub mod trial {
+pub(super) mod trial {
     use std::panic::{AssertUnwindSafe, catch_unwind};
 
     use super::*;
     use crate::backend::flow::{Guards, Style};
+    use crate::ir::op::Op;
     use crate::ir::tape::Tape;
     use crate::runtime::program::Goal;
 
@@ -192,6 +204,19 @@ pub mod trial {
         let output = push(Op::Logsumexp, terms);
         let tape = Tape::new(4, (2..22).map(f64::from).collect(), &opcodes, offsets, operands, output).unwrap();
         Flow::new::<f64>(&tape, Goal::Gradient, style, Guards::Likely)
+    }
+
+    /// Verifies code that has one frame.
+    pub(in crate::backend) fn verify<'a>(
+        flow: &Flow,
+        frame: &'a Frame,
+        width: usize,
+        run: impl FnOnce(&mut Machine<'a>),
+    ) {
+        let mut machine = Machine::new::<f64>(flow, width, false);
+        machine.enter(frame);
+        run(&mut machine);
+        machine.finish();
     }
 
     /// The positions in the code at which `verify` lets `spoil` pass. It must pass the code as it is.

@@ -13,7 +13,7 @@ use random::Random;
 use rows::{Row, SharedRow};
 pub use rows::{Sgd, WIDTH};
 
-/// A minibatch is one block of the program, with an example in each place of a vector, but no fewer than this.
+/// A minibatch is one block of the program, with an example in each lane of a vector, but no fewer than this.
 const SMALLEST_MINIBATCH: usize = 16;
 /// An example is ranked against an item of its own group, so a group must offer a choice.
 const SMALLEST_GROUP: usize = 32;
@@ -83,8 +83,8 @@ impl Trainer {
             shares.push(Share { loss, users, queue: examples.clone(), examples });
             first = end;
         }
-        let (rows, places) = (items.iter().map(SharedRow::new).collect(), (0..items.len() as u32).collect());
-        Ok(Trainer { items: Table { rows, places, n_groups: 1 }, shares, random: Random::new(seed) })
+        let (rows, row_of) = (items.iter().map(SharedRow::new).collect(), (0..items.len() as u32).collect());
+        Ok(Trainer { items: Table { rows, row_of, n_groups: 1 }, shares, random: Random::new(seed) })
     }
 
     /// Takes a step on each example, and returns their mean loss.
@@ -106,9 +106,9 @@ impl Trainer {
 
     /// The items' rows, one after another.
     pub fn items(&self) -> Vec<f32> {
-        let Table { rows, places, .. } = &self.items;
+        let Table { rows, row_of, .. } = &self.items;
         let mut all = vec![[0.0; WIDTH]; rows.len()];
-        places.iter().zip(&mut all).for_each(|(&place, numbers)| rows[place as usize].read(numbers));
+        row_of.iter().zip(&mut all).for_each(|(&row, numbers)| rows[row as usize].read(numbers));
         all.into_flattened()
     }
 }
@@ -117,7 +117,7 @@ impl Trainer {
 struct Table {
     rows: Vec<SharedRow>,
     /// Each item's row.
-    places: Vec<u32>,
+    row_of: Vec<u32>,
     n_groups: usize,
 }
 
@@ -132,8 +132,8 @@ impl Table {
         let mut items: Vec<u32> = (0..n as u32).collect();
         Random::new(seed).shuffle(&mut items);
         let mut numbers = [0.0; WIDTH];
-        let moved = items.iter().enumerate().map(|(place, &item)| {
-            self.rows[std::mem::replace(&mut self.places[item as usize], place as u32) as usize].read(&mut numbers);
+        let moved = items.iter().enumerate().map(|(row, &item)| {
+            self.rows[std::mem::replace(&mut self.row_of[item as usize], row as u32) as usize].read(&mut numbers);
             SharedRow::new(&numbers)
         });
         self.rows = moved.collect();
@@ -186,7 +186,7 @@ impl Share {
 
     /// A counting sort, which keeps the shuffled order within a group. Returns where each starts, and the last ends.
     fn queue_by_group(&mut self, table: &Table) -> Vec<usize> {
-        let groups: Vec<usize> = table.places.iter().map(|&row| table.group_of(row)).collect();
+        let groups: Vec<usize> = table.row_of.iter().map(|&row| table.group_of(row)).collect();
         let group = |example: &Example| groups[example.item as usize];
         let mut bounds = vec![0; table.n_groups + 1];
         self.examples.iter().for_each(|example| bounds[group(example)] += 1);
@@ -195,7 +195,7 @@ impl Share {
         }
         for example in &self.examples {
             bounds[group(example)] -= 1;
-            self.queue[bounds[group(example)]] = Example { item: table.places[example.item as usize], ..*example };
+            self.queue[bounds[group(example)]] = Example { item: table.row_of[example.item as usize], ..*example };
         }
         bounds
     }

@@ -42,7 +42,7 @@ impl<O: Opcode> Step<'_, O> {
 /// Whether an op can have `n` operands. Those of a dot product come in pairs.
 pub fn takes(opcode: u8, arity: Option<usize>, n: usize) -> bool {
     let paired = opcode == Op::Dot as u8 || opcode == Op::SafeDot as u8;
-    arity.map_or(n > 0 && (n % 2 == 0 || !paired), |arity| n == arity)
+    arity.map_or(n > 0 && (n.is_multiple_of(2) || !paired), |arity| n == arity)
 }
 
 impl Tape<u8> {

@@ -1,4 +1,4 @@
-//! What the rules need of a number. One float is a lane, and so is a pack of vectors with a point in each place.
+//! What the rules need of a number. It is one float, or a vector with a float in each of its lanes.
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
@@ -9,7 +9,7 @@ pub trait Lanes:
     type Real: Real;
     type Mask: Copy + BitAnd<Output = Self::Mask> + BitOr<Output = Self::Mask> + Not<Output = Self::Mask>;
 
-    /// `c` in every place. It takes `self` because holding a vector proves that the CPU has its instructions.
+    /// `c` in every lane. It takes `self` because holding a vector proves that the CPU has its instructions.
     fn splat(self, c: Self::Real) -> Self;
     /// `self * b + c`, fused only where that is fast.
     fn mul_add(self, b: Self, c: Self) -> Self;

@@ -1,4 +1,4 @@
-//! Lanes made of vector registers, with inline maths, and the choice of instruction set at run time.
+//! Vectors of floats, with inline maths, and the choice of instruction set at run time.
 
 #[cfg(target_arch = "x86_64")]
 mod avx512;
@@ -124,7 +124,7 @@ trait Numerics: Vector {
 
 impl<V: Vector> Numerics for V {}
 
-/// Replaces the rare places of `result` that the inline code does not cover by the scalar libm's `f(a, b)`.
+/// Replaces the rare lanes of `result` that the inline code does not cover by the scalar libm's `f(a, b)`.
 #[inline(always)]
 fn patched<V: Vector>(result: V, rare: V::Mask, a: V, b: V, f: fn(V::Real, V::Real) -> V::Real) -> V {
     #[cold]
@@ -138,6 +138,6 @@ fn patched<V: Vector>(result: V, rare: V::Mask, a: V, b: V, f: fn(V::Real, V::Re
         return result;
     }
     let (mut result, ordinary, a, b) = (result, a.constant(1.0).unless(rare), a, b);
-    patch(result.places_mut(), ordinary.places(), a.places(), b.places(), f);
+    patch(result.lanes_mut(), ordinary.lanes(), a.lanes(), b.lanes(), f);
     result
 }

@@ -86,6 +86,13 @@ impl Program {
         });
     }
 
+    fn stages(&self) -> Vec<(&'static str, String)> {
+        match &self.typed {
+            Typed::Double(program) => program.stages(),
+            Typed::Single(program) => program.stages(),
+        }
+    }
+
     /// The values and the slopes at one point.
     #[pyo3(signature = (*parts))]
     fn one<'py>(&self, parts: &Bound<'py, PyTuple>) -> Answer<'py> {

@@ -35,6 +35,11 @@ pub trait Program<T: Real>: Send + Sync {
     fn block(&self) -> usize {
         1
     }
+
+    /// The name and the text of each stage of its compile, in order.
+    fn stages(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
 }
 
 /// What is computed at a point. A point is the inputs, the data, and then the goal's seeds.

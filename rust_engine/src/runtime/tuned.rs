@@ -1,7 +1,7 @@
 //! The engine `rust-tuned`. docs/speed.md tells how it gets its speed.
 //!
-//! `simplify` shortens the tape, and `fast` runs it. A batch has a point in each place of a vector. One point runs
-//! `wide`, with an op in each place, or `narrow`, as machine code.
+//! `simplify` shortens the tape, and `fast` runs it. A batch has a point in each lane of a vector. One point runs
+//! `wide`, with an op in each lane, or `narrow`, as machine code.
 //!
 //! A point at which those give a NaN or an infinity runs again with all their guards, and failing that in `careful`.
 
@@ -144,6 +144,10 @@ impl<S: Simd, T: Element, const K: usize> Program<T> for Tuned<S, T, K> {
     fn block(&self) -> usize {
         self.fast.batch(); // compiles it now, before several threads would
         Batch::<S, T, K>::BLOCK
+    }
+
+    fn stages(&self) -> Vec<(&'static str, String)> {
+        [("tape", self.written.to_string())].into_iter().chain(self.fast.stages()).collect()
     }
 
     fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {

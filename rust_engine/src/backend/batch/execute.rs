@@ -1,6 +1,6 @@
-//! The interpreter of the batch stream, for any lane.
+//! The interpreter of the batch stream, for floats or vectors.
 
-use super::{Code, Kind};
+use super::{Code, Head, Kind};
 use crate::ir::op::{Op, match_op};
 use crate::maths::lanes::{Lanes, Maths};
 use crate::maths::rules;
@@ -10,7 +10,7 @@ use crate::maths::rules;
 #[inline(always)]
 pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slots: &mut [L]) {
     const { assert!(size_of::<L>().is_multiple_of(size_of::<Part>())) };
-    assert!(slots.len() >= code.n_slots);
+    assert!(slots.len() >= code.frame.end);
     let zero = slots[0].constant(0.0);
     let (slots, constants) = (slots.as_mut_ptr(), code.constants.as_ptr());
     let mut at = code.words.as_ptr();
@@ -24,14 +24,14 @@ pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slot
                 *at.sub(1) as usize
             }};
         }
-        macro_rules! place {
+        macro_rules! address {
             () => {
                 slots.add(word!())
             };
         }
         macro_rules! slot {
             () => {
-                *place!()
+                *address!()
             };
         }
         macro_rules! constant {
@@ -55,7 +55,7 @@ pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slot
         /// Arithmetic comes in runs of one kind, so each kind is tested for in turn, and repeats without a dispatch.
         macro_rules! runs {
             ($($kind:ident => $body:expr,)*) => {$(
-                while *at == Kind::$kind as u32 {
+                while (*at.cast::<Head>()).kind == Kind::$kind {
                     at = at.add(1);
                     $body;
                 }
@@ -84,15 +84,16 @@ pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slot
                     slot!() = sum;
                 },
             }
-            let kind = word!();
-            if let Some(&op) = Op::ALL.get(kind) {
-                match_op!(op, OP,
+            let Head { kind, op, rows, constant } = *at.cast();
+            at = at.add(1);
+            match kind {
+                Kind::Apply => match_op!(op, OP,
                     unary => {
-                        let (a, y, slope) = (place!(), place!(), place!());
+                        let (a, y, slope) = (address!(), address!(), address!());
                         zero.apart(#[inline(always)] move || (*y, *slope) = rules::unary::<OP, _>(*a));
                     },
                     binary => if const { OP == Op::Pow as u8 } {
-                        let (a, b, y) = (place!(), place!(), place!());
+                        let (a, b, y) = (address!(), address!(), address!());
                         zero.apart(#[inline(always)] move || *y = rules::binary::<OP, _>(*a, *b));
                     } else {
                         slot!() = rules::binary::<OP, _>(slot!(), slot!());
@@ -103,7 +104,7 @@ pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slot
                     },
                     Op::Logsumexp => {
                         let n = word!();
-                        let (terms, slopes, y) = (terms!(n), row!(n), place!());
+                        let (terms, slopes, y) = (terms!(n), row!(n), address!());
                         zero.apart(#[inline(always)] move || *y = rules::logsumexp(terms, slopes));
                     },
                     Op::Softmax => {
@@ -112,12 +113,9 @@ pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slot
                         zero.apart(#[inline(always)] move || rules::softmax(terms, ys));
                     },
                     _ => std::hint::unreachable_unchecked(),
-                );
-                continue;
-            }
-            match std::mem::transmute::<u32, Kind>(kind as u32) {
+                ),
                 Kind::Tile => {
-                    let (rows, constant, n, first) = (word!(), word!() == 1, word!(), at);
+                    let (rows, n, first) = (usize::from(rows), word!(), at);
                     at = at.add(n * (rows + 4 / rows) + 4);
                     zero.apart(
                         #[inline(always)]
@@ -133,19 +131,21 @@ pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slot
                 }
                 Kind::Splat => slot!() = constant!(),
                 Kind::Pullback => {
-                    let (op, first) = (*Op::ALL.get_unchecked(word!()), at);
+                    let first = at;
                     at = at.add(6);
-                    let place = move |k: usize| slots.add(*first.add(k) as usize);
+                    let address = move |k: usize| slots.add(*first.add(k) as usize);
                     match_op!(op, OP,
                         unary => std::hint::unreachable_unchecked(),
                         binary => zero.apart(#[inline(always)] move || {
-                            (*place(4), *place(5)) = rules::pullback::<OP, _>(*place(0), *place(1), *place(2), *place(3))
+                            (*address(4), *address(5)) = rules::pullback::<OP, _>(*address(0), *address(1), *address(2), *address(3))
                         }),
                         _ => std::hint::unreachable_unchecked(),
                     )
                 }
                 Kind::Stop => return,
-                _ => at = at.sub(1),
+                Kind::Add | Kind::Sub | Kind::Mul | Kind::MulAdd | Kind::ScaleAdd | Kind::Affine | Kind::Polynomial => {
+                    at = at.sub(1)
+                }
             }
         }
     }
@@ -163,7 +163,7 @@ unsafe fn tile<L, P: Lanes, const ROWS: usize, const COLUMNS: usize, const CONST
     for part in 0..size_of::<L>() / size_of::<P>() {
         // SAFETY: the caller's. A result may have a factor's slot, but each part is read before it is written.
         unsafe {
-            let place = |word: *const u32| slots.add(*word as usize).cast::<P>().add(part);
+            let address = |word: *const u32| slots.add(*word as usize).cast::<P>().add(part);
             let nothing = (*slots.cast::<P>()).constant(-0.0);
             let (mut sums, mut at) = ([[nothing; COLUMNS]; ROWS], words);
             for _ in 0..n {
@@ -171,16 +171,16 @@ unsafe fn tile<L, P: Lanes, const ROWS: usize, const COLUMNS: usize, const CONST
                     let a = if CONSTANT {
                         nothing.splat(*constants.add(*at.add(row) as usize))
                     } else {
-                        *place(at.add(row))
+                        *address(at.add(row))
                     };
                     for (column, sum) in sums.iter_mut().enumerate() {
-                        *sum = a.mul_add(*place(at.add(ROWS + column)), *sum);
+                        *sum = a.mul_add(*address(at.add(ROWS + column)), *sum);
                     }
                 }
                 at = at.add(ROWS + COLUMNS);
             }
             for (k, &sum) in sums.as_flattened().iter().enumerate() {
-                *place(at.add(k)) = sum;
+                *address(at.add(k)) = sum;
             }
         }
     }

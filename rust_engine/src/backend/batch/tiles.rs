@@ -27,7 +27,7 @@ struct Candidate {
     node: u32,
     /// Its last factor to be computed.
     ready: u32,
-    /// Where the first, and the second, factors start in `Tiles::factors`. Equal lists start at the same place.
+    /// Where the first, and the second, factors start in `Tiles::factors`. Equal lists have the same start.
     lists: [u32; 2],
     len: u32,
     /// The next candidate with the same list, and the same `constant`.
@@ -39,7 +39,7 @@ struct Candidate {
 pub struct Tiles {
     candidates: Vec<Candidate>,
     factors: Vec<u32>,
-    /// For each node, its place among the candidates.
+    /// For each node, its index among the candidates.
     index: Vec<u32>,
 }
 

@@ -1,110 +1,73 @@
 //! `execute` on tokens, with every access checked.
 
-use super::{Code, Kind};
-use crate::backend::flow::{self, Flow};
-use crate::backend::verify::{Token, Words, Workspace, arity, must_be_apart};
-use crate::census::{Backend, Event, count, count_op};
+use super::Kind;
+use crate::backend::flow;
+use crate::backend::verify::{Machine, Token, arity};
+use crate::census::{Backend, Event};
 use crate::ir::op::Op;
 use crate::maths::lanes::Real;
 
-const KINDS: [Kind; 11] = {
+const KINDS: [Kind; 12] = {
     use Kind::*;
-    [Add, Sub, Mul, MulAdd, ScaleAdd, Affine, Polynomial, Tile, Splat, Pullback, Stop]
+    [Apply, Add, Sub, Mul, MulAdd, ScaleAdd, Affine, Polynomial, Tile, Splat, Pullback, Stop]
 };
 
-struct Machine<'a, T> {
-    words: Words<'a>,
-    constants: &'a [T],
-    slots: Workspace,
-}
-
-pub fn verify<T: Real>(code: &Code<T>, flow: &Flow) {
-    let slots = Workspace::new::<T>(flow, &[], code.n_slots);
-    let mut m = Machine { words: Words(&code.words), constants: &code.constants, slots };
+pub fn verify<'a, T: Real>(words: &'a [u32], constants: &[T], m: &mut Machine<'a>) {
+    let constant = |m: &mut Machine| {
+        let c = constants.get(m.word()).expect("a constant does not exist").to_f64();
+        m.note(format_args!(" {c:?}"));
+        Token::constant::<T>(c)
+    };
+    let arithmetic = |m: &mut Machine, event: Event, compute: &dyn Fn(&mut Machine) -> Token| {
+        m.begin(event);
+        let y = compute(m);
+        m.store(&[y], &[]);
+    };
+    m.words = words;
     loop {
-        let word = m.words.word();
-        if let Some(&op) = Op::ALL.get(word) {
-            m.apply(flow::Kind::Apply(op));
-            continue;
-        }
-        let (event, y) = match KINDS.iter().find(|&&kind| kind as usize == word).expect("no known instruction") {
-            Kind::Add => (Event::Add, m.slot() + m.slot()),
-            Kind::Sub => (Event::Sub, m.slot() + m.slot() * Token::MINUS_ONE),
-            Kind::Mul => (Event::Mul, m.slot() * m.slot()),
-            Kind::MulAdd => (Event::MulAdd, m.slot() * m.slot() + m.slot()),
-            Kind::ScaleAdd => (Event::ScaleAdd, m.slot() * m.constant() + m.slot()),
-            Kind::Affine => (Event::Affine, m.slot() * m.constant() + m.constant()),
-            Kind::Splat => (Event::Splat, m.constant()),
-            Kind::Polynomial => {
-                let (constant, counts) = (m.constant(), [(); 3].map(|()| m.words.word()));
-                let values: Token = (0..counts[0]).map(|_| m.slot()).sum();
-                let weighted: Token = (0..counts[1]).map(|_| m.slot() * m.constant()).sum();
-                let products: Token = (0..counts[2]).map(|_| m.slot() * m.slot()).sum();
-                (Event::Polynomial, constant + values + weighted + products)
-            }
+        let [kind, op, rows, flag @ 0..2] = (m.word() as u32).to_ne_bytes() else { panic!("a flag is not 0 or 1") };
+        let op = Op::from_code(op).expect("an instruction has no known op");
+        match KINDS.iter().find(|&&known| known as u8 == kind).expect("no known instruction") {
+            Kind::Add => arithmetic(m, Event::Add, &|m| m.scalar() + m.scalar()),
+            Kind::Sub => arithmetic(m, Event::Sub, &|m| m.scalar() + m.scalar() * Token::MINUS_ONE),
+            Kind::Mul => arithmetic(m, Event::Mul, &|m| m.scalar() * m.scalar()),
+            Kind::MulAdd => arithmetic(m, Event::MulAdd, &|m| m.scalar() * m.scalar() + m.scalar()),
+            Kind::ScaleAdd => arithmetic(m, Event::ScaleAdd, &|m| m.scalar() * constant(m) + m.scalar()),
+            Kind::Affine => arithmetic(m, Event::Affine, &|m| m.scalar() * constant(m) + constant(m)),
+            Kind::Splat => arithmetic(m, Event::Splat, &constant),
+            Kind::Polynomial => arithmetic(m, Event::Polynomial, &|m| {
+                let (start, counts) = (constant(m), [(); 3].map(|()| m.word()));
+                m.note(format_args!(" {counts:?}"));
+                let values: Token = (0..counts[0]).map(|_| m.scalar()).sum();
+                let weighted: Token = (0..counts[1]).map(|_| m.scalar() * constant(m)).sum();
+                start + values + weighted + (0..counts[2]).map(|_| m.scalar() * m.scalar()).sum()
+            }),
             Kind::Tile => {
-                m.tile();
-                continue;
+                m.begin(match (rows, flag == 1) {
+                    (1, false) => Event::RowTile,
+                    (2, false) => Event::SquareTile,
+                    (4, false) => Event::ColumnTile,
+                    (1, true) => Event::ConstantRowTile,
+                    (2, true) => Event::ConstantSquareTile,
+                    (4, true) => Event::ConstantColumnTile,
+                    _ => panic!("no tile has {rows} rows"),
+                });
+                let (columns, mut sums) = (4 / usize::from(rows), [Token::ZERO; 4]);
+                for _ in 0..m.word() {
+                    let left: Vec<Token> =
+                        (0..rows).map(|_| if flag == 1 { constant(m) } else { m.scalar() }).collect();
+                    let right: Vec<Token> = (0..columns).map(|_| m.scalar()).collect();
+                    (0..4).for_each(|k| sums[k] = sums[k] + left[k / columns] * right[k % columns]);
+                }
+                sums.into_iter().for_each(|y| m.store(&[y], &[]));
             }
-            Kind::Pullback => {
-                let op = m.words.op();
-                m.apply(flow::Kind::Pullback(op));
-                continue;
+            Kind::Apply => {
+                let n = arity(flow::Kind::Apply(op)).unwrap_or_else(|| m.word());
+                m.apply(Backend::Batch, flow::Kind::Apply(op), n)
             }
-            Kind::Stop => return m.slots.must_hold::<T>(flow, &code.results),
-        };
-        count(event);
-        m.store(y);
-    }
-}
-
-impl<T: Real> Machine<'_, T> {
-    fn slot(&mut self) -> Token {
-        self.slots.read(self.words.word())
-    }
-
-    fn constant(&mut self) -> Token {
-        Token::constant(*self.constants.get(self.words.word()).expect("a constant does not exist"))
-    }
-
-    fn store(&mut self, y: Token) {
-        self.slots.write(self.words.word(), &[y]);
-    }
-
-    fn apply(&mut self, kind: flow::Kind) {
-        count_op(Backend::Batch, kind);
-        let n = arity(kind).unwrap_or_else(|| self.words.word());
-        assert!(n > 0, "an op has no operands");
-        let operands = self.words.take(n);
-        let args: Vec<Token> = operands.iter().map(|&slot| self.slots.read(slot as usize)).collect();
-        let mut results = Token::results(kind, &args);
-        if arity(kind).is_none() {
-            let row = self.words.word();
-            must_be_apart(row..row + n, operands, 1);
-            self.slots.write(row, &results.split_off(results.len() - n));
+            Kind::Pullback => m.apply(Backend::Batch, flow::Kind::Pullback(op), 4),
+            Kind::Stop => return,
         }
-        results.into_iter().for_each(|y| self.store(y));
-    }
-
-    fn tile(&mut self) {
-        let [rows, constant, n] = [(); 3].map(|()| self.words.word());
-        count(match (rows, constant) {
-            (1, 0) => Event::RowTile,
-            (2, 0) => Event::SquareTile,
-            (4, 0) => Event::ColumnTile,
-            (1, 1) => Event::ConstantRowTile,
-            (2, 1) => Event::ConstantSquareTile,
-            (4, 1) => Event::ConstantColumnTile,
-            _ => panic!("no tile has {rows} rows and the flag {constant}"),
-        });
-        let (columns, mut sums) = (4 / rows, [Token::constant(-0.0); 4]);
-        for _ in 0..n {
-            let left: Vec<Token> =
-                (0..rows).map(|_| if constant == 1 { self.constant() } else { self.slot() }).collect();
-            let right: Vec<Token> = (0..columns).map(|_| self.slot()).collect();
-            (0..4).for_each(|k| sums[k] = sums[k] + left[k / columns] * right[k % columns]);
-        }
-        sums.into_iter().for_each(|y| self.store(y));
     }
 }
 
@@ -112,13 +75,9 @@ impl<T: Real> Machine<'_, T> {
 fn any_wrong_word_is_noticed() {
     use crate::backend::verify::trial;
     let flow = trial::flow(flow::Style::Mixed);
-    let mut code = super::lower::lower::<f64>(&flow, crate::techniques::Techniques::ALL);
-    let words = code.words.clone();
+    let code = super::lower::lower::<f64>(&flow, crate::techniques::Techniques::ALL);
+    let check = |words: Vec<u32>| trial::verify(&flow, &code.frame, 1, |m| verify(&words, &code.constants, m));
     for step in [1, 1000] {
-        let check = |words| {
-            code.words = words;
-            verify(&code, &flow)
-        };
-        assert_eq!(trial::unnoticed(&words, |word| word + step, check), [0; 0]);
+        assert_eq!(trial::unnoticed(&code.words, |word| word + step, check), [0; 0]);
     }
 }

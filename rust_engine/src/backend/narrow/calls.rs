@@ -74,20 +74,20 @@ with_avx2! {
 
     fn unary(a: T) -> Pair<T> {
         let (y, slope) = rules::unary::<OP, _>(zero.splat(a));
-        pair((y.places()[0], slope.places()[0]))
+        pair((y.lanes()[0], slope.lanes()[0]))
     }
 
     fn binary(a: T, b: T) -> T {
-        rules::binary::<OP, _>(zero.splat(a), zero.splat(b)).places()[0]
+        rules::binary::<OP, _>(zero.splat(a), zero.splat(b)).lanes()[0]
     }
 
     fn pullback(a: T, b: T, y: T, g: T) -> Pair<T> {
         let (to_a, to_b) = rules::pullback::<OP, _>(zero.splat(a), zero.splat(b), zero.splat(y), zero.splat(g));
-        pair((to_a.places()[0], to_b.places()[0]))
+        pair((to_a.lanes()[0], to_b.lanes()[0]))
     }
 
     fn choice(condition: T, then: T, otherwise: T) -> T {
-        Ymm::select(zero.splat(condition).is_zero(), zero.splat(otherwise), zero.splat(then)).places()[0]
+        Ymm::select(zero.splat(condition).is_zero(), zero.splat(otherwise), zero.splat(then)).lanes()[0]
     }
 
     fn of_few(a: T, b: T, c: T, d: T, row: *mut Ymm<T>, n: usize) -> T {

@@ -4,37 +4,38 @@
 
 use super::calls::IN_REGISTERS;
 use super::x86::{Arithmetic, Emitter, Register, Source};
-use crate::backend::flow::{Flow, Kind};
+use crate::backend::Frame;
+use crate::backend::flow::{Flow, Instruction, Kind};
 use crate::ir::op::Op;
 
 const N_REGISTERS: usize = 16;
 const NOWHERE: u32 = u32::MAX;
 const NO_REGISTER: Register = u8::MAX;
 
-pub struct Translation {
-    pub bytes: Vec<u8>,
-    pub leaves: Vec<f64>,
-    pub n_places: usize,
-    pub results: Vec<u32>,
-}
-
-/// `size` is an element's bytes, `width` the places in a vector, and `address` is `calls::address`.
-pub fn translate(flow: &Flow, size: usize, width: usize, address: fn(Kind, usize) -> usize) -> Translation {
-    let mut values = vec![Value { place: NOWHERE, register: NO_REGISTER, reads: 0 }; flow.len()];
+/// `size` is an element's bytes, `width` the lanes in a vector, and `address` is `calls::address`.
+pub fn translate(
+    flow: &Flow,
+    inputs: &[u32],
+    first: usize,
+    size: usize,
+    width: usize,
+    address: fn(Kind, usize) -> usize,
+) -> (Vec<u8>, Frame) {
+    let mut values = vec![Value { slot: NOWHERE, register: NO_REGISTER, reads: 0 }; flow.len()];
     flow.computed().flat_map(|node| flow.args(node)).for_each(|&arg| values[arg as usize].reads += 1);
     flow.results.iter().for_each(|&node| values[node as usize].reads += 1);
 
     // For each value, the nodes that read it, last to first. So the count of reads left finds the next.
     let (mut starts, mut end) = (Vec::with_capacity(flow.len()), 0);
-    let mut leaves = vec![0.0; flow.n_inputs];
+    let mut constants = Vec::new();
     for (node, value) in (0..).zip(&mut values) {
         end += value.reads;
         starts.push(end);
         match (flow.kind(node), flow.constant(node)) {
-            (Kind::Input, _) => value.place = node,
+            (Kind::Input, _) => value.slot = inputs[node as usize],
             (_, Some(c)) if value.reads > 0 => {
-                value.place = leaves.len() as u32;
-                leaves.push(c);
+                value.slot = (first + constants.len()) as u32;
+                constants.push(c);
             }
             _ => {}
         }
@@ -57,27 +58,37 @@ pub fn translate(flow: &Flow, size: usize, width: usize, address: fn(Kind, usize
         next_read: [0; N_REGISTERS],
         free: u16::MAX,
         locked: 0,
-        n_places: leaves.len() as u32,
+        end: (first + constants.len()) as u32,
+        width,
+        address,
     };
-    for node in flow.computed() {
-        match (flow.kind(node), flow.args(node)) {
-            (Kind::Dot, args) => translator.dot(node, args),
-            (Kind::Apply(Op::Div), &[a, b]) => {
+    for instruction in flow.instructions() {
+        match instruction {
+            Instruction::Dot { terms, y } => translator.dot(terms, y),
+            Instruction::Unary { op, a, y, slope } => translator.call(Kind::Apply(op), &[a], None, &[y, slope]),
+            Instruction::Binary { op: Op::Div, a, b, y } => {
                 let to = translator.combine(Arithmetic::Div, a, b);
-                translator.define(node, to);
+                translator.define(y, to);
             }
-            (kind, args) => translator.call(node, address(kind, args.len()), width),
+            Instruction::Binary { op, a, b, y } => translator.call(Kind::Apply(op), &[a, b], None, &[y]),
+            Instruction::Select { condition, then, otherwise, y } => {
+                translator.call(Kind::Apply(Op::Where), &[condition, then, otherwise], None, &[y])
+            }
+            Instruction::Pullback { op, a, b, y, g, shares } => {
+                translator.call(Kind::Pullback(op), &[a, b, y, g], None, &shares)
+            }
+            Instruction::Row { op, terms, y, row } => translator.call(Kind::Apply(op), terms, Some(row), y.as_slice()),
         }
     }
     translator.spill_all();
-    let results = flow.results.iter().map(|&node| translator.values[node as usize].place).collect();
-    Translation { bytes: translator.out.finish(), leaves, n_places: translator.n_places as usize, results }
+    let results = flow.results.iter().map(|&node| translator.values[node as usize].slot).collect();
+    (translator.out.finish(), Frame { first, constants, end: translator.end as usize, results })
 }
 
-/// While it has reads left, it is in its place, or its register, or both.
+/// While it has reads left, it is in its slot, or its register, or both.
 #[derive(Clone, Copy)]
 struct Value {
-    place: u32,
+    slot: u32,
     reads: u32,
     register: Register,
 }
@@ -94,7 +105,10 @@ struct Translator<'a> {
     /// Sets of registers: those that hold nothing, and those that must not be taken now.
     free: u16,
     locked: u16,
-    n_places: u32,
+    /// The first slot that is not taken.
+    end: u32,
+    width: usize,
+    address: fn(Kind, usize) -> usize,
 }
 
 impl Translator<'_> {
@@ -143,10 +157,10 @@ impl Translator<'_> {
     /// Makes sure that a register's value is in memory.
     fn save(&mut self, register: Register) {
         let value = &mut self.values[self.holds[register as usize] as usize];
-        if value.place == NOWHERE {
-            (value.place, self.n_places) = (self.n_places, self.n_places + 1);
-            self.out.look_at(value.place);
-            self.out.store(value.place, register);
+        if value.slot == NOWHERE {
+            (value.slot, self.end) = (self.end, self.end + 1);
+            self.out.look_at(value.slot);
+            self.out.store(value.slot, register);
         }
     }
 
@@ -164,7 +178,7 @@ impl Translator<'_> {
 
     fn source(&self, node: u32) -> Source {
         match self.values[node as usize] {
-            Value { register: NO_REGISTER, place, .. } => Source::Memory(place),
+            Value { register: NO_REGISTER, slot, .. } => Source::Memory(slot),
             Value { register, .. } => Source::Register(register),
         }
     }
@@ -234,10 +248,9 @@ impl Translator<'_> {
         to
     }
 
-    fn dot(&mut self, node: u32, args: &[u32]) {
+    fn dot(&mut self, terms: &[[u32; 2]], node: u32) {
         const SHORT: usize = 8;
-        let (terms, flow) = (args.as_chunks::<2>().0, self.flow);
-        let mut sums = [None; 4];
+        let (flow, mut sums) = (self.flow, [None; 4]);
         if terms.len() <= SHORT {
             // The term whose factors were computed last goes last, so that the others do not wait for it.
             let sorted = &mut [[0; 2]; SHORT][..terms.len()];
@@ -263,19 +276,19 @@ impl Translator<'_> {
         self.define(node, sums[0].expect("a dot product has a term"));
     }
 
-    fn call(&mut self, node: u32, address: usize, width: usize) {
-        let (kind, args) = (self.flow.kind(node), self.flow.args(node));
-        let has_row = matches!(kind, Kind::Apply(Op::Softmax | Op::Logsumexp));
+    /// The `returned` nodes come back in registers, and those from `first_of_row` on in memory.
+    fn call(&mut self, kind: Kind, args: &[u32], first_of_row: Option<u32>, returned: &[u32]) {
+        let (has_row, width) = (first_of_row.is_some(), self.width);
         let length = args.len().next_multiple_of(width) as u32;
-        let row = self.n_places.next_multiple_of(width as u32);
+        let row = self.end.next_multiple_of(width as u32);
         if has_row {
-            self.n_places = row + if args.len() > IN_REGISTERS { 2 * length } else { length };
+            self.end = row + if args.len() > IN_REGISTERS { 2 * length } else { length };
         }
 
         if args.len() > IN_REGISTERS {
-            for (place, &arg) in (row + length..).zip(args) {
+            for (slot, &arg) in (row + length..).zip(args) {
                 let register = self.in_register(arg);
-                self.out.store(place, register);
+                self.out.store(slot, register);
                 self.done(arg);
             }
             self.spill_all();
@@ -289,13 +302,12 @@ impl Translator<'_> {
         if has_row {
             self.out.row_arguments(row, args.len());
         }
-        self.out.call(address);
+        self.out.call((self.address)(kind, args.len()));
 
-        let n_returned = kind.n_results(args.len()) - if has_row { args.len() } else { 0 };
-        (0..n_returned as u32).for_each(|k| self.define(node + k, k as Register));
-        if has_row {
-            let results = &mut self.values[node as usize + n_returned..][..args.len()];
-            results.iter_mut().zip(row..).for_each(|(value, place)| value.place = place);
+        returned.iter().zip(0..).for_each(|(&node, register)| self.define(node, register));
+        if let Some(first) = first_of_row {
+            let results = &mut self.values[first as usize..][..args.len()];
+            results.iter_mut().zip(row..).for_each(|(value, slot)| value.slot = slot);
         }
     }
 

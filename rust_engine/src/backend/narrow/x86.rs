@@ -6,7 +6,7 @@ pub type Register = u8;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
     Register(Register),
-    /// A place in the workspace.
+    /// A slot in the workspace.
     Memory(u32),
 }
 
@@ -20,7 +20,7 @@ pub enum Arithmetic {
 }
 
 /// Two registers that calls preserve point into the workspace. An offset from -128 to 127 takes one byte and any
-/// other four, so one stays at the leaves, and the other follows the stores.
+/// other four, so one stays at the first slots, and the other follows the stores.
 const RBX: u8 = 3;
 const RBP: u8 = 5;
 
@@ -68,10 +68,10 @@ impl Emitter {
         }
     }
 
-    /// The two whole arguments of a call: a place's address, and a count.
-    pub fn row_arguments(&mut self, place: u32, n: usize) {
-        self.bytes.extend([0x48, 0x8d]); // lea rdi, place
-        self.operand(7, Source::Memory(place));
+    /// The two whole arguments of a call: a slot's address, and a count.
+    pub fn row_arguments(&mut self, slot: u32, n: usize) {
+        self.bytes.extend([0x48, 0x8d]); // lea rdi, slot
+        self.operand(7, Source::Memory(slot));
         self.bytes.push(0xbe); // mov esi, n
         self.bytes.extend((n as u32).to_le_bytes());
     }
@@ -93,13 +93,13 @@ impl Emitter {
         }
     }
 
-    pub fn store(&mut self, place: u32, from: Register) {
-        self.vex(self.scalar_prefix(), false, 0x11, from, 0, Source::Memory(place));
+    pub fn store(&mut self, slot: u32, from: Register) {
+        self.vex(self.scalar_prefix(), false, 0x11, from, 0, Source::Memory(slot));
     }
 
-    /// Moves the window, unless it shows `place`, so that it shows that and the places after it.
-    pub fn look_at(&mut self, place: u32) {
-        let offset = place as i32 * self.size - self.window;
+    /// Moves the window, unless it shows `slot`, so that it shows that and the slots after it.
+    pub fn look_at(&mut self, slot: u32) {
+        let offset = slot as i32 * self.size - self.window;
         if i8::try_from(offset).is_err() {
             let step = offset + 64;
             self.bytes.extend([0x48, 0x81, 0xc5]); // add rbp, step
@@ -131,8 +131,8 @@ impl Emitter {
         let field = (register & 7) << 3;
         match source {
             Source::Register(other) => self.bytes.push(0xc0 | field | other & 7),
-            Source::Memory(place) => {
-                let byte = place as i32 * self.size;
+            Source::Memory(slot) => {
+                let byte = slot as i32 * self.size;
                 if let Ok(offset) = i8::try_from(byte - self.window) {
                     self.bytes.extend([0x40 | field | RBP, offset as u8]);
                 } else if let Ok(offset) = i8::try_from(byte - 128) {

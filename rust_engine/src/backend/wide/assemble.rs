@@ -3,11 +3,10 @@
 use std::ops::Range;
 
 use super::operands::{Lie, Nodes, Operand, Operands};
-use super::{Code, Kind, MOST_LANES, Shape};
-use crate::backend::flow;
+use super::{MOST_LANES, Shape};
+use crate::backend::flow::Instruction;
 use crate::backend::stream::first_write;
 use crate::ir::op::Op;
-use crate::maths::lanes::Real;
 
 /// Instructions wait until they have this many words, so that the gathers before them form one run too.
 const HELD_WORDS: usize = 256;
@@ -45,8 +44,7 @@ impl<'a> Assembler<'a> {
     }
 
     /// Ends the instruction in `head` and `tail`.
-    fn end(&mut self, kind: Kind, op: Op, n: usize, m: usize) {
-        let shape = Shape { kind, op, n: n as u32, m: m as u32 };
+    fn end(&mut self, shape: Shape) {
         if self.run.is_some_and(|(last, _)| last != shape) || self.held.len() > HELD_WORDS {
             self.flush();
         }
@@ -55,9 +53,9 @@ impl<'a> Assembler<'a> {
         self.held.append(&mut self.tail);
     }
 
-    /// Result `k` of the nodes goes in the places from `first` on.
-    fn place(&mut self, nodes: &[u32], k: usize, first: u32) {
-        nodes.iter().zip(first..).for_each(|(&node, place)| self.operands.places[node as usize + k] = place);
+    /// Result `k` of the nodes goes in the lanes from `first` on.
+    fn assign(&mut self, nodes: &[u32], k: usize, first: u32) {
+        nodes.iter().zip(first..).for_each(|(&node, slot)| self.operands.slots[node as usize + k] = slot);
     }
 
     /// A row of `n` vectors, after a gap: the spare lanes of an operand must not reach a row that is being written.
@@ -65,11 +63,11 @@ impl<'a> Assembler<'a> {
         self.operands.stream.row(1 + n) + self.operands.width as u32
     }
 
-    /// Groups of nodes that are alike, a node in each place. The results of one group follow those of the last.
+    /// Groups of nodes that are alike, a node in each lane. The results of one group follow those of the last.
     pub fn across(&mut self, nodes: &[u32], groups: &[Range<usize>]) {
         let Some(first) = groups.first() else { return };
         let (flow, width) = (self.operands.flow, self.operands.width);
-        let (kind, n) = (flow.kind(nodes[first.start]), flow.args(nodes[first.start]).len());
+        let (instruction, n) = (flow.instruction(nodes[first.start]), flow.args(nodes[first.start]).len());
         let results = [(); 2].map(|()| self.operands.stream.registers(groups.len()));
         for (i, group) in groups.iter().enumerate() {
             let (nodes, results) = (&nodes[group.clone()], results.map(|first| first + (i * width) as u32));
@@ -80,33 +78,36 @@ impl<'a> Assembler<'a> {
                 column.iter_mut().zip(&args[..nodes.len()]).for_each(|(node, args)| *node = args[k]);
                 column
             };
-            let (kind_here, op) = match kind {
-                flow::Kind::Apply(op) => (Kind::Apply, op),
-                flow::Kind::Pullback(op) => (Kind::Pullback, op),
-                _ => {
-                    (0..n / 2)
-                        .for_each(|k| self.term(&column(2 * k)[..nodes.len()], &column(2 * k + 1)[..nodes.len()]));
+            // Its shape, how many results it has before its row, and whether it has a row.
+            let (shape, own, has_row) = match instruction {
+                Instruction::Dot { terms, .. } => {
+                    for k in 0..terms.len() {
+                        self.term(&column(2 * k)[..nodes.len()], &column(2 * k + 1)[..nodes.len()]);
+                    }
                     self.tail.push(first_write(results[0]));
-                    self.place(nodes, 0, results[0]);
+                    self.assign(nodes, 0, results[0]);
                     self.end_dots();
                     continue;
                 }
+                Instruction::Unary { op, .. } => (Shape::Apply { op, n: 1 }, 2, false),
+                Instruction::Binary { op, .. } => (Shape::Apply { op, n: 2 }, 1, false),
+                Instruction::Select { .. } => (Shape::Apply { op: Op::Where, n: 3 }, 1, false),
+                Instruction::Pullback { op, .. } => (Shape::Pullback { op }, 2, false),
+                Instruction::Row { op, y, .. } => (Shape::Apply { op, n: n as u32 }, usize::from(y.is_some()), true),
             };
             for k in 0..n {
                 self.head.push(self.operands.vector(&column(k)[..nodes.len()]));
             }
-            let mut own = kind.n_results(n);
-            if op.arity().is_none() {
-                own -= n;
+            if has_row {
                 let row = self.row(n);
                 self.head.push(row);
-                (0..n).for_each(|k| self.place(nodes, own + k, row + (k * width) as u32));
+                (0..n).for_each(|k| self.assign(nodes, own + k, row + (k * width) as u32));
             }
             for (k, &first) in results[..own].iter().enumerate() {
                 self.head.push(first_write(first));
-                self.place(nodes, k, first);
+                self.assign(nodes, k, first);
             }
-            self.end(kind_here, op, n, 0);
+            self.end(shape);
         }
         self.end_sharing();
     }
@@ -125,7 +126,7 @@ impl<'a> Assembler<'a> {
             (self.head, self.tail) = parts;
         }
         if n > 0 || m < 3 {
-            return self.end(Kind::Across, Op::Dot, n, m);
+            return self.end(Shape::Across { products: n as u32, weighted: m as u32 });
         }
         self.sharing.0.append(&mut self.tail);
         self.sharing.1 += 1;
@@ -136,17 +137,17 @@ impl<'a> Assembler<'a> {
         let Some(length) = words.len().checked_div(count) else { return };
         if count == 1 {
             self.tail.append(words);
-            return self.end(Kind::Across, Op::Dot, 0, length / 2);
+            return self.end(Shape::Across { products: 0, weighted: length as u32 / 2 });
         }
         for k in (0..length).step_by(2) {
             self.head.extend(words[..length].get(k + 1));
             self.head.extend(words[k..].iter().step_by(length));
         }
         words.clear();
-        self.end(Kind::Shared, Op::Dot, count, length / 2);
+        self.end(Shape::Shared { sums: count as u32, terms: length as u32 / 2 });
     }
 
-    /// One term of a dot product in each place.
+    /// One term of a dot product in each lane.
     fn term(&mut self, left: &[u32], right: &[u32]) {
         match (self.operands.operand(left), self.operands.operand(right)) {
             (Operand::Vector(a), Operand::Vector(b)) => self.head.extend([a, b]),
@@ -177,11 +178,11 @@ impl<'a> Assembler<'a> {
     pub fn along(&mut self, nodes: &[u32]) {
         let (flow, width) = (self.operands.flow, self.operands.width);
         let first = self.operands.stream.registers(nodes.len().div_ceil(width));
-        self.place(nodes, 0, first);
+        self.assign(nodes, 0, first);
         for (i, &node) in nodes.iter().enumerate() {
             let mut args = flow.args(node);
             let sum = args.chunks(2).all(|pair| pair[1] == flow.one);
-            // A short sum ends sooner as scalars than the places of a vector are added up.
+            // A short sum ends sooner as scalars than the lanes of a vector are added up.
             let long = args.len() / 2 >= if sum { 10 } else { 6 };
             while !args.is_empty() {
                 let count = if long { self.chunk(args) } else { 0 };
@@ -203,10 +204,11 @@ impl<'a> Assembler<'a> {
                 self.tail.truncate(m);
             }
             self.tail.push(if i % width == 0 { first_write(first + i as u32) } else { first + i as u32 });
-            match n {
-                0 => self.end(if sum { Kind::Sums } else { Kind::Products }, Op::Dot, m, 0),
-                _ => self.end(Kind::Along, Op::Dot, n, m),
-            }
+            self.end(match (n as u32, m as u32) {
+                (0, terms) if sum => Shape::Sums { terms },
+                (0, terms) => Shape::Products { terms },
+                (chunks, terms) => Shape::Along { chunks, terms },
+            });
         }
     }
 
@@ -218,26 +220,9 @@ impl<'a> Assembler<'a> {
         }
         let (row, value) = (self.row(args.len().div_ceil(width)), self.operands.stream.registers(1));
         self.head.extend([row, first_write(value)]);
-        self.place(&[node], 0, value);
+        self.assign(&[node], 0, value);
         let skipped = usize::from(op == Op::Logsumexp);
-        (0..args.len()).for_each(|k| self.place(&[node], skipped + k, row + k as u32));
-        self.end(Kind::Lone, op, args.len(), 0);
-    }
-
-    pub fn finish<T: Real>(self) -> Code<T> {
-        let mut operands = self.operands;
-        operands.begin(Shape { kind: Kind::Stop, op: Op::Sum, n: 0, m: 0 }, 0);
-        let length = operands.stream.words.len();
-        for &node in &operands.flow.results {
-            let place = operands.scalar(node);
-            operands.stream.words.push(place);
-        }
-        let (mut words, n_places) = operands.stream.finish(operands.leaves.len());
-        Code {
-            results: words.split_off(length),
-            words,
-            leaves: operands.leaves.into_iter().map(T::from_f64).collect(),
-            n_places: n_places + operands.width,
-        }
+        (0..args.len()).for_each(|k| self.assign(&[node], skipped + k, row + k as u32));
+        self.end(Shape::Lone { op, terms: args.len() as u32 });
     }
 }

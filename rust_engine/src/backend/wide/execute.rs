@@ -1,31 +1,29 @@
 //! The interpreter of a wide graph's stream. It dispatches once for each run of like instructions.
 
-use super::{Code, Kind};
+use super::{Code, Run, Shape};
 use crate::ir::op::{Op, match_op};
 use crate::maths::lanes::{Lanes, Maths};
 use crate::maths::rules;
 use crate::maths::simd::{Vector, lone};
 
-/// Runs the code on a workspace that starts with its leaves.
+/// # Safety
+/// The code must be for vectors of this width, and the workspace must hold its frame.
 #[inline(always)]
-pub fn execute<V: Vector + Maths>(code: &Code<V::Real>, vectors: &mut [V]) {
-    assert!(vectors.len() * V::LANES >= code.n_places);
+pub unsafe fn execute<V: Vector + Maths>(code: &Code, vectors: &mut [V]) {
     let (zero, base) = (vectors[0].constant(0.0), vectors.as_mut_ptr().cast::<V::Real>());
     let mut at = code.words.as_ptr();
 
-    // SAFETY: each arm takes exactly the words that `assemble` gave that kind, and `Code` promises that their places
-    // exist and that the stream ends. A row is aligned, and apart from the op's operands.
+    // SAFETY: each arm takes exactly the words that `assemble` gave that shape, and `Code` promises that their slots
+    // exist. A row is aligned, and apart from the op's operands.
     unsafe {
-        let place = move |word: *const u32, k: usize| base.add(*word.add(k) as usize);
-        let scalar = move |word: *const u32, k: usize| *place(word, k);
-        let vector = move |word: *const u32, k: usize| place(word, k).cast::<V>().read_unaligned();
-        let store = move |word: *const u32, k: usize, y: V| place(word, k).cast::<V>().write(y);
-        let row = move |word: *const u32, k: usize, n: usize| std::slice::from_raw_parts_mut(place(word, k).cast(), n);
+        let slot = move |word: *const u32, k: usize| base.add(*word.add(k) as usize);
+        let scalar = move |word: *const u32, k: usize| *slot(word, k);
+        let vector = move |word: *const u32, k: usize| slot(word, k).cast::<V>().read_unaligned();
+        let store = move |word: *const u32, k: usize, y: V| slot(word, k).cast::<V>().write(y);
+        let row = move |word: *const u32, k: usize, n: usize| std::slice::from_raw_parts_mut(slot(word, k).cast(), n);
 
-        loop {
-            let kind = std::mem::transmute::<u32, Kind>(*at);
-            let [op, count, n, m] = at.add(1).cast::<[u32; 4]>().read().map(|word| word as usize);
-            let (op, first) = (*Op::ALL.get_unchecked(op), at.add(5));
+        for &Run { shape, count } in &code.runs {
+            let (count, first) = (count as usize, at);
 
             /// Runs `$body` on each instruction `$w` of `$length` words. With `apart`, in a function of its own.
             macro_rules! each {
@@ -56,12 +54,12 @@ pub fn execute<V: Vector + Maths>(code: &Code<V::Real>, vectors: &mut [V]) {
             /// Gives the compiler a copy of `$body` for each small `$n`, in which loops unroll.
             macro_rules! unrolled {
                 ($n:ident in $($value:literal)* => $body:expr) => {
-                    match $n {
+                    match $n as usize {
                         $($value => {
                             let $n = $value;
                             $body
                         })*
-                        _ => $body,
+                        $n => $body,
                     }
                 };
             }
@@ -92,14 +90,17 @@ pub fn execute<V: Vector + Maths>(code: &Code<V::Real>, vectors: &mut [V]) {
                 total!(nothing, n, |sum, k| V::scalar_mul_add(scalar(w, 2 * k), scalar(w, 2 * k + 1), sum))
             };
 
-            match kind {
-                Kind::Across => unrolled!(n in 0 1 => unrolled!(m in 0 1 2 => each!(w of 2 * (n + m) + 1 => {
-                    let (start, tail) = (zero.constant(-0.0), w.add(2 * n));
-                    let y = total!(start, n, |sum, k| vector(w, 2 * k).mul_add(vector(w, 2 * k + 1), sum));
-                    let y = total!(y, m, |sum, k| vector(tail, 2 * k).mul_add(zero.splat(scalar(tail, 2 * k + 1)), sum));
-                    store(tail, 2 * m, y)
-                }))),
-                Kind::Shared => {
+            match shape {
+                Shape::Across { products: n, weighted: m } => {
+                    unrolled!(n in 0 1 => unrolled!(m in 0 1 2 => each!(w of 2 * (n + m) + 1 => {
+                        let (start, tail) = (zero.constant(-0.0), w.add(2 * n));
+                        let y = total!(start, n, |sum, k| vector(w, 2 * k).mul_add(vector(w, 2 * k + 1), sum));
+                        let y = total!(y, m, |sum, k| vector(tail, 2 * k).mul_add(zero.splat(scalar(tail, 2 * k + 1)), sum));
+                        store(tail, 2 * m, y)
+                    })))
+                }
+                Shape::Shared { sums, terms } => {
+                    let m = terms as usize;
                     macro_rules! shared {
                         ($n:literal) => {
                             each!(w of ($n + 1) * m + $n => {
@@ -116,31 +117,34 @@ pub fn execute<V: Vector + Maths>(code: &Code<V::Real>, vectors: &mut [V]) {
                             })
                         };
                     }
-                    match n {
+                    match sums {
                         2 => shared!(2),
                         3 => shared!(3),
                         _ => shared!(4),
                     }
                 }
-                Kind::Products => unrolled!(n in 1 2 3 4 => each!(w of 2 * n + 1 => *place(w, 2 * n) = products(w, n))),
-                Kind::Sums => unrolled!(n in 2 3 4 => each!(w of n + 1 => {
-                    *place(w, n) = total!(nothing, n, |sum, k| sum + scalar(w, k))
+                Shape::Products { terms: n } => unrolled!(n in 1 2 3 4 => each!(w of 2 * n + 1 => {
+                    *slot(w, 2 * n) = products(w, n)
                 })),
-                Kind::Gather if n == 1 => each!(w of 2 => store(w, 1, zero.splat(scalar(w, 0)))),
-                Kind::Gather if n == V::LANES => each!(w of V::LANES + 1 => {
+                Shape::Sums { terms: n } => unrolled!(n in 2 3 4 => each!(w of n + 1 => {
+                    *slot(w, n) = total!(nothing, n, |sum, k| sum + scalar(w, k))
+                })),
+                Shape::Gather { n: 1 } => each!(w of 2 => store(w, 1, zero.splat(scalar(w, 0)))),
+                Shape::Gather { n } if n as usize == V::LANES => each!(w of V::LANES + 1 => {
                     store(w, V::LANES, zero.gather(V::LANES, |k| scalar(w, k)))
                 }),
-                Kind::Gather => each!(w of V::LANES / 2 + 1 => {
+                Shape::Gather { .. } => each!(w of V::LANES / 2 + 1 => {
                     store(w, V::LANES / 2, zero.gather(V::LANES / 2, |k| scalar(w, k)))
                 }),
-                Kind::Along => each!(w of 3 * n + 2 * m + 1 => {
-                    let places = total!(zero.constant(-0.0), n, |sum, k| {
+                Shape::Along { chunks, terms } => each!(w of 3 * chunks as usize + 2 * terms as usize + 1 => {
+                    let (n, m) = (chunks as usize, terms as usize);
+                    let lanes = total!(zero.constant(-0.0), n, |sum, k| {
                         let with = vector(w, 3 * k + 1).mul_add(vector(w, 3 * k + 2), sum);
                         V::select(zero.first(*w.add(3 * k) as usize), with, sum)
                     });
-                    *place(w, 3 * n + 2 * m) = places.total() + products(w.add(3 * n), m)
+                    *slot(w, 3 * n + 2 * m) = lanes.total() + products(w.add(3 * n), m)
                 }),
-                Kind::Apply => match_op!(op, OP,
+                Shape::Apply { op, n } => match_op!(op, OP,
                     unary => each!(apart w of 3 => {
                         let (y, slope) = rules::unary::<OP, _>(vector(w, 0));
                         store(w, 1, y);
@@ -148,13 +152,17 @@ pub fn execute<V: Vector + Maths>(code: &Code<V::Real>, vectors: &mut [V]) {
                     }),
                     binary => each!(apart w of 3 => store(w, 2, rules::binary::<OP, _>(vector(w, 0), vector(w, 1)))),
                     Op::Where => each!(w of 4 => store(w, 3, V::select(vector(w, 0).is_zero(), vector(w, 2), vector(w, 1)))),
-                    Op::Softmax => each!(apart w of n + 1 => rules::softmax(|k| vector(w, k), row(w, n, n))),
-                    Op::Logsumexp => each!(apart w of n + 2 => {
+                    Op::Softmax => each!(apart w of n as usize + 1 => {
+                        let n = n as usize;
+                        rules::softmax(|k| vector(w, k), row(w, n, n))
+                    }),
+                    Op::Logsumexp => each!(apart w of n as usize + 2 => {
+                        let n = n as usize;
                         store(w, n + 1, rules::logsumexp(|k| vector(w, k), row(w, n, n)))
                     }),
                     _ => std::hint::unreachable_unchecked(),
                 ),
-                Kind::Pullback => match_op!(op, OP,
+                Shape::Pullback { op } => match_op!(op, OP,
                     unary => std::hint::unreachable_unchecked(),
                     binary => each!(apart w of 6 => {
                         let (a, b) = rules::pullback::<OP, _>(vector(w, 0), vector(w, 1), vector(w, 2), vector(w, 3));
@@ -163,13 +171,12 @@ pub fn execute<V: Vector + Maths>(code: &Code<V::Real>, vectors: &mut [V]) {
                     }),
                     _ => std::hint::unreachable_unchecked(),
                 ),
-                Kind::Lone => {
-                    let length = n.div_ceil(V::LANES);
+                Shape::Lone { op, terms } => {
+                    let (n, length) = (terms as usize, (terms as usize).div_ceil(V::LANES));
                     each!(apart w of length + 2 => {
-                        *place(w, length + 1) = lone(op, n, |k| vector(w, k), row(w, length, length))
+                        *slot(w, length + 1) = lone(op, n, |k| vector(w, k), row(w, length, length))
                     })
                 }
-                Kind::Stop => return,
             }
         }
     }

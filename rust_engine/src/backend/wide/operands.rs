@@ -2,17 +2,17 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Kind, MOST_LANES, Shape};
+use super::{Code, MOST_LANES, Run, Shape};
+use crate::backend::Frame;
 use crate::backend::flow::Flow;
 use crate::backend::stream::{READ, Stream, first_write};
 use crate::census::{Event, count};
-use crate::ir::op::Op;
 use crate::mix;
 
-/// Room for a node in each place of a vector.
+/// Room for a node in each lane of a vector.
 pub type Nodes = [u32; MOST_LANES];
 
-/// Stands for the place of every constant, since each is copied to wherever it is wanted.
+/// Stands for the slot of every constant, since each is copied to wherever it is wanted.
 const CONSTANT: u32 = u32::MAX;
 
 /// How the values of two nodes lie. A vector costs one load if each of its nodes lies alike to the next.
@@ -26,7 +26,7 @@ pub enum Lie {
 
 pub enum Operand {
     Vector(u32),
-    /// The same in every place.
+    /// The same in every lane.
     Scalar(u32),
 }
 
@@ -34,52 +34,53 @@ pub struct Operands<'a> {
     pub flow: &'a Flow,
     pub width: usize,
     pub stream: Stream,
-    pub places: Vec<u32>,
-    /// The start of the workspace.
-    pub leaves: Vec<f64>,
+    pub slots: Vec<u32>,
+    /// The first slot of the frame, and the constants from there on.
+    first: usize,
+    constants: Vec<f64>,
     /// For each constant, where it is as a scalar, or 0.
     scalars: Vec<u32>,
-    /// Places of `leaves` that are set aside for scalars.
+    /// Slots among the constants that are set aside for scalars.
     spare: std::ops::Range<u32>,
     /// The vectors that were put together, for any later instruction that wants the same. The map goes from a hash
-    /// to where the list has a vector's place, how many nodes it holds, and the nodes.
+    /// to where the list has a vector's slot, how many nodes it holds, and the nodes.
     built: (FxHashMap<u32, u32>, Vec<u32>),
-    /// The last run's shape, and where its count is.
-    run: Option<(Shape, usize)>,
+    runs: Vec<Run>,
 }
 
 impl<'a> Operands<'a> {
-    pub fn new(flow: &'a Flow, width: usize, recycle: bool) -> Self {
-        let mut places = vec![CONSTANT; flow.len()];
-        places.iter_mut().take(flow.n_inputs).zip(0..).for_each(|(place, input)| *place = input);
+    pub fn new(flow: &'a Flow, inputs: &[u32], first: usize, width: usize, recycle: bool) -> Self {
+        let mut slots = vec![CONSTANT; flow.len()];
+        slots[..flow.n_inputs].copy_from_slice(inputs);
         Operands {
             flow,
             width,
             stream: Stream::new(width, 2 * flow.n_operands(), recycle),
-            places,
-            leaves: vec![0.0; (flow.n_inputs + 1).next_multiple_of(width)],
+            slots,
+            first,
+            constants: vec![0.0; (first + 1).next_multiple_of(width) - first],
             scalars: vec![0; flow.len()],
             spare: 0..0,
             built: Default::default(),
-            run: None,
+            runs: Vec::new(),
         }
     }
 
     /// Announces `count` instructions, whose words must follow.
     pub fn begin(&mut self, shape: Shape, count: u32) {
-        let words = &mut self.stream.words;
-        match self.run {
-            Some((last, at)) if last == shape => words[at] += count,
-            _ => {
-                self.run = Some((shape, words.len() + 2));
-                words.extend([shape.kind as u32, shape.op as u32, count, shape.n, shape.m]);
-            }
+        match self.runs.last_mut() {
+            Some(last) if last.shape == shape => last.count += count,
+            _ => self.runs.push(Run { shape, count }),
         }
+    }
+
+    fn constants_end(&self) -> usize {
+        self.first + self.constants.len()
     }
 
     #[inline(always)]
     pub fn lie(&self, a: u32, b: u32) -> Lie {
-        match (self.places[a as usize], self.places[b as usize]) {
+        match (self.slots[a as usize], self.slots[b as usize]) {
             (CONSTANT, CONSTANT) => Lie::Constants,
             (CONSTANT, _) => Lie::Apart,
             (a, b) if b == a => Lie::Same,
@@ -102,30 +103,30 @@ impl<'a> Operands<'a> {
 
     /// Whether the nodes are evenly spaced, like a column of a matrix.
     pub fn is_column(&self, nodes: &[u32]) -> bool {
-        let step = |pair: &[u32]| self.places[pair[1] as usize].wrapping_sub(self.places[pair[0] as usize]);
+        let step = |pair: &[u32]| self.slots[pair[1] as usize].wrapping_sub(self.slots[pair[0] as usize]);
         nodes.windows(2).all(|pair| step(pair) == step(nodes))
     }
 
     #[inline(always)]
     pub fn scalar(&mut self, node: u32) -> u32 {
-        match self.places[node as usize] {
-            CONSTANT if self.scalars[node as usize] == 0 => self.place_constant(node),
+        match self.slots[node as usize] {
+            CONSTANT if self.scalars[node as usize] == 0 => self.store_constant(node),
             CONSTANT => self.scalars[node as usize],
-            place => place,
+            slot => slot,
         }
     }
 
-    fn place_constant(&mut self, node: u32) -> u32 {
+    fn store_constant(&mut self, node: u32) -> u32 {
         if self.spare.is_empty() {
-            let start = self.leaves.len();
-            self.leaves.resize(start + MOST_LANES, 0.0);
-            self.spare = start as u32..self.leaves.len() as u32;
+            self.spare = self.constants_end() as u32..(self.constants_end() + MOST_LANES) as u32;
+            self.constants.extend([0.0; MOST_LANES]);
         }
-        let place = self.spare.start;
+        let slot = self.spare.start;
         self.spare.start += 1;
-        self.leaves[place as usize] = self.flow.constant(node).expect("operands are placed before their readers");
-        self.scalars[node as usize] = place;
-        place
+        self.constants[slot as usize - self.first] =
+            self.flow.constant(node).expect("operands have slots before their readers");
+        self.scalars[node as usize] = slot;
+        slot
     }
 
     pub fn operand(&mut self, nodes: &[u32]) -> Operand {
@@ -136,9 +137,9 @@ impl<'a> Operands<'a> {
         }
     }
 
-    /// Where a vector starts whose first places hold the nodes. The others hold anything.
+    /// Where a vector starts whose first lanes hold the nodes. The others hold anything.
     pub fn vector(&mut self, nodes: &[u32]) -> u32 {
-        let (lie, first) = (self.lie_of_all(nodes), self.places[nodes[0] as usize]);
+        let (lie, first) = (self.lie_of_all(nodes), self.slots[nodes[0] as usize]);
         if lie == Lie::Next {
             if (first % READ) as usize % self.width + nodes.len() > self.width {
                 count(Event::Straddling);
@@ -146,32 +147,44 @@ impl<'a> Operands<'a> {
             }
             return first;
         }
-        if let Some(place) = self.find(nodes) {
+        if let Some(slot) = self.find(nodes) {
             count(Event::Regathered);
-            return place;
+            return slot;
         }
         let padded = |n: usize| (0..n).map(|k| *nodes.get(k).unwrap_or(&nodes[0]));
-        let place = if first == CONSTANT && lie != Lie::Apart {
-            self.leaves.extend(padded(self.width).map(|node| self.flow.constant(node).unwrap_or_default()));
-            (self.leaves.len() - self.width) as u32
+        let slot = if first == CONSTANT && lie != Lie::Apart {
+            self.constants.extend(padded(self.width).map(|node| self.flow.constant(node).unwrap_or_default()));
+            (self.constants_end() - self.width) as u32
         } else {
             let n = if lie == Lie::Same { 1 } else { self.width / if 2 * nodes.len() <= self.width { 2 } else { 1 } };
             self.gather(padded(n))
         };
         self.built.0.insert(hash(nodes), self.built.1.len() as u32);
-        self.built.1.extend([place, nodes.len() as u32].iter().chain(nodes));
-        place
+        self.built.1.extend([slot, nodes.len() as u32].iter().chain(nodes));
+        slot
     }
 
     fn gather(&mut self, nodes: impl ExactSizeIterator<Item = u32>) -> u32 {
-        self.begin(Shape { kind: Kind::Gather, op: Op::Sum, n: nodes.len() as u32, m: 0 }, 1);
+        self.begin(Shape::Gather { n: nodes.len() as u32 }, 1);
         for node in nodes {
-            let place = self.scalar(node);
-            self.stream.words.push(place);
+            let slot = self.scalar(node);
+            self.stream.words.push(slot);
         }
-        let place = self.stream.registers(1);
-        self.stream.words.push(first_write(place));
-        place
+        let slot = self.stream.registers(1);
+        self.stream.words.push(first_write(slot));
+        slot
+    }
+
+    pub fn finish(mut self) -> (Code, Frame) {
+        let length = self.stream.words.len();
+        for &node in &self.flow.results {
+            let slot = self.scalar(node);
+            self.stream.words.push(slot);
+        }
+        let reserved = self.constants_end();
+        let (mut words, end) = self.stream.finish(reserved);
+        let (end, results) = (end + self.width, words.split_off(length));
+        (Code { runs: self.runs, words }, Frame { first: self.first, constants: self.constants, end, results })
     }
 }
 

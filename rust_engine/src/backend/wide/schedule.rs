@@ -10,15 +10,14 @@ use std::ops::Range;
 use super::MOST_LANES;
 use super::assemble::Assembler;
 use super::operands::{Lie, Operands};
-use crate::backend::flow::{Flow, Kind};
+use crate::backend::flow::{Flow, Instruction, Kind};
 use crate::census::{Event, count};
 use crate::ir::op::Op;
 use crate::mix;
-use crate::techniques::Techniques;
 
 /// Costs are in rough cycles. A term of a dot product costs 1, be it of scalars or of vectors.
-const GATHER_PER_PLACE: f32 = 0.8;
-const ADD_UP_PLACES: f32 = 5.0;
+const GATHER_PER_LANE: f32 = 0.8;
+const ADD_UP_LANES: f32 = 5.0;
 /// How many operands of a node are looked at, to judge how all of them lie.
 const SAMPLES: usize = 8;
 /// The longest row for which a role is tried as a table, to be run down its columns.
@@ -26,49 +25,57 @@ const LONGEST_ROW: usize = 128;
 
 type Lies = [Lie; SAMPLES];
 
-pub fn schedule(flow: &Flow, width: usize, on: Techniques) -> Assembler<'_> {
-    let (keys, ends, uses) = sorted(flow, on.layout);
-    let asm = Assembler::new(Operands::new(flow, width, on.recycle));
+/// Where the fields of a sort key start, from the top: the kind, the number of operands and the role. The node is last.
+const KIND: u32 = 54;
+const LENGTH: u32 = 45;
+const ROLE: u32 = 29;
+const NODE_MASK: u32 = (1 << ROLE) - 1;
+/// Sums are a kind of their own, after the other dot products.
+const SUM: u64 = Kind::CODES as u64;
+const _: () = assert!(SUM < 1 << (u64::BITS - KIND));
+
+pub fn schedule(operands: Operands, by_role: bool) -> Operands {
+    let (flow, width) = (operands.flow, operands.width);
+    let (asm, (keys, ends, uses)) = (Assembler::new(operands), sorted(flow, by_role));
     let mut scheduler = Scheduler { flow, width, asm, uses, groups: Vec::new(), rest: Vec::new() };
     let mut role = Vec::new();
-    let node = |key: u64| if key as u32 >> 31 == 1 { !key as u32 } else { key as u32 };
+    let node = |key: u64| (key as u32 & NODE_MASK).min(!key as u32 & NODE_MASK);
     for span in ends.windows(2) {
-        for of_kind in keys[span[0] as usize..span[1] as usize].chunk_by(|a, b| a >> 57 == b >> 57) {
-            let alike = |&a: &u64, &b: &u64| a >> 32 == b >> 32 && flow.args(node(a)).len() == flow.args(node(b)).len();
+        for of_kind in keys[span[0] as usize..span[1] as usize].chunk_by(|a, b| a >> KIND == b >> KIND) {
+            let alike =
+                |&a: &u64, &b: &u64| a >> ROLE == b >> ROLE && flow.args(node(a)).len() == flow.args(node(b)).len();
             for keys in of_kind.chunk_by(alike) {
                 role.clear();
                 role.extend(keys.iter().map(|&key| node(key)));
-                if on.layout { scheduler.role(&mut role) } else { scheduler.rest.extend(&role) }
+                if by_role { scheduler.role(&mut role) } else { scheduler.rest.extend(&role) }
             }
             scheduler.rest();
         }
         scheduler.asm.flush();
     }
-    scheduler.asm
+    scheduler.asm.operands
 }
 
 /// A key for each node that is computed, in the order in which they run; where each level's keys end; and how often
 /// each node is read, up to 255.
 ///
-/// From the top, a key holds the kind, the number of operands, the role and the node. The backward pass meets the
-/// elements of an array last to first, so its nodes are complemented to put them in order again.
+/// The backward pass meets the elements of an array last to first, so its nodes are complemented to put them in
+/// order again.
 fn sorted(flow: &Flow, by_role: bool) -> (Vec<u64>, Vec<u32>, Vec<u8>) {
     #[derive(Clone, Copy, Default)]
     struct Facts {
         level: u32,
         role: u32,
     }
+    assert!(flow.len() <= NODE_MASK as usize / 2, "callers limit the size of a graph");
     let (mut facts, mut uses) = (vec![Facts::default(); flow.len()], vec![0u8; flow.len()]);
     facts[..flow.n_inputs].fill(Facts { level: 0, role: 1 });
     (facts[flow.one as usize].role, facts[flow.minus_one as usize].role) = (2, 3);
     let (mut unsorted, mut ends) = (Vec::with_capacity(flow.len()), vec![0; 2]);
     for node in flow.computed() {
         let (kind, args) = (flow.kind(node), flow.args(node));
-        let code = match kind {
-            Kind::Apply(op) => op as u64,
-            Kind::Pullback(op) => 32 + op as u64,
-            _ => 64 + u64::from(args.chunks(2).all(|pair| pair[1] == flow.one)),
-        };
+        let is_sum = kind == Kind::Dot && args.chunks(2).all(|pair| pair[1] == flow.one);
+        let code = if is_sum { SUM } else { kind.code() as u64 };
         let (mut level, mut role) = (0, code);
         for &arg in args {
             let operand = facts[arg as usize];
@@ -78,10 +85,11 @@ fn sorted(flow: &Flow, by_role: bool) -> (Vec<u64>, Vec<u32>, Vec<u8>) {
         let role = if by_role { (role >> 32) as u32 } else { 0 };
         // The results of a softmax are one array, but a value and its slope are not.
         for (k, facts) in facts[node as usize..][..kind.n_results(args.len())].iter_mut().enumerate() {
-            *facts = Facts { level: level + 1, role: role ^ u32::from(k > 0 && code != Op::Softmax as u64) };
+            *facts = Facts { level: level + 1, role: role ^ u32::from(k > 0 && kind != Kind::Apply(Op::Softmax)) };
         }
-        let order = if node < flow.n_forward { node } else { !node };
-        let key = code << 57 | (args.len().min(511) as u64) << 48 | u64::from(role >> 16) << 32 | u64::from(order);
+        let order = if node < flow.n_forward { node } else { !node & NODE_MASK };
+        let key =
+            code << KIND | (args.len().min(511) as u64) << LENGTH | u64::from(role >> 16) << ROLE | u64::from(order);
         unsorted.push((level, key));
         ends.resize(ends.len().max(level as usize + 3), 0);
         ends[level as usize + 2] += 1;
@@ -147,7 +155,7 @@ impl Scheduler<'_> {
         let n = self.flow.args(nodes[0]).len().min(SAMPLES) as f32;
         let cost = |step: usize| {
             let (length, lies) = self.streak(nodes, step, 8 * self.width);
-            let gathers = n_apart(lies) as f32 * GATHER_PER_PLACE * self.width as f32;
+            let gathers = n_apart(lies) as f32 * GATHER_PER_LANE * self.width as f32;
             (n + gathers) * length.next_multiple_of(self.width) as f32 / length as f32
         };
         let (mut best, mut least) = (1, 0.8 * cost(1));
@@ -169,7 +177,7 @@ impl Scheduler<'_> {
         }
     }
 
-    /// What a group of dot products costs with one in each place.
+    /// What a group of dot products costs with one in each lane.
     fn cost_across(&self, nodes: &[u32]) -> f32 {
         let (n, operands) = (self.flow.args(nodes[0]).len(), &self.asm.operands);
         let gathers = samples(n).map(|k| {
@@ -178,7 +186,7 @@ impl Scheduler<'_> {
             if operands.lie_of_all(column) != Lie::Apart || operands.find(column).is_some() {
                 return 0.0;
             }
-            let whole = GATHER_PER_PLACE * nodes.len().next_multiple_of(self.width / 2) as f32 + 1.0;
+            let whole = GATHER_PER_LANE * nodes.len().next_multiple_of(self.width / 2) as f32 + 1.0;
             // The readers of a matrix's column, forward and backward, are likely to want the same vector.
             let sharers = if operands.is_column(column) { self.uses[column[0] as usize] / 2 } else { 1 };
             whole / f32::from(sharers.max(1))
@@ -192,7 +200,7 @@ impl Scheduler<'_> {
         let terms = (args.len() / 2) as f32;
         match self.asm.chunk(args).max(self.asm.chunk(&args[2..])) {
             0 => terms + 0.5,
-            count => (terms + 0.5).min(ADD_UP_PLACES + 1.5 * (terms / count as f32).ceil()),
+            count => (terms + 0.5).min(ADD_UP_LANES + 1.5 * (terms / count as f32).ceil()),
         }
     }
 
@@ -239,13 +247,13 @@ impl Scheduler<'_> {
     /// Dot products run one by one, as gathering costs more than they do. Other ops are gathered into vectors.
     fn rest(&mut self) {
         let flow = self.flow;
-        match self.rest.first().map(|&node| flow.kind(node)) {
+        match self.rest.first().map(|&node| flow.instruction(node)) {
             None => {}
-            Some(Kind::Dot) => self.asm.along(&self.rest),
-            Some(kind) => {
+            Some(Instruction::Dot { .. }) => self.asm.along(&self.rest),
+            Some(instruction) => {
                 for nodes in self.rest.chunk_by(|&a, &b| flow.args(a).len() == flow.args(b).len()) {
                     let (n, mut end) = (flow.args(nodes[0]).len(), nodes.len());
-                    if let Kind::Apply(op @ (Op::Softmax | Op::Logsumexp)) = kind
+                    if let Instruction::Row { op, .. } = instruction
                         && end % self.width * (n.div_ceil(self.width) + 1) < n
                     {
                         end -= end % self.width;

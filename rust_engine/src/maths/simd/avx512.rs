@@ -84,20 +84,20 @@ macro_rules! register {
                 fn simd(self) -> Avx512 { Avx512(()) }
                 fn mask(_: Avx512, bits: u64) -> $mask { bits as $mask }
                 fn any(mask: $mask) -> bool { mask != 0 }
-                fn from_fn(simd: Avx512, mut place: impl FnMut(usize) -> $real) -> Self {
-                    let mut places = [0.0; $len];
+                fn from_fn(simd: Avx512, mut lane: impl FnMut(usize) -> $real) -> Self {
+                    let mut lanes = [0.0; $len];
                     #[allow(clippy::needless_range_loop)]
                     for k in 0..$len {
-                        places[k] = place(k);
+                        lanes[k] = lane(k);
                     }
-                    Self::load(simd, &places)
+                    Self::load(simd, &lanes)
                 }
             }
 
             intrinsics! {
                 fn splat(_: Avx512, x: $real) -> Self { Self($splat(x)) }
-                fn load(_: Avx512, places: &[$real]) -> Self { places[..$len].as_ptr().cast::<Self>().read_unaligned() }
-                fn store(self, places: &mut [$real]) -> () { places[..$len].as_mut_ptr().cast::<Self>().write_unaligned(self) }
+                fn load(_: Avx512, lanes: &[$real]) -> Self { lanes[..$len].as_ptr().cast::<Self>().read_unaligned() }
+                fn store(self, lanes: &mut [$real]) -> () { lanes[..$len].as_mut_ptr().cast::<Self>().write_unaligned(self) }
                 fn mul_add(self, b: Self, c: Self) -> Self { Self($fma(self.0, b.0, c.0)) }
                 fn abs(self) -> Self { Self($and_not($splat(-0.0), self.0)) }
                 fn sqrt(self) -> Self { Self($sqrt(self.0)) }

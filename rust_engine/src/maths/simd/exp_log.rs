@@ -53,7 +53,7 @@ inlined! {
         (grown.mul_add(power, power), grown.mul_add(power, power - x.constant(1.0)))
     }
 
-    /// `extreme` has at least the places that are not moderate. If there is one, all go the long way, which gives
+    /// `extreme` has at least the lanes that are not moderate. If there is one, all go the long way, which gives
     /// the others the same bits.
     pub fn exp_and_m1<V: Vector>(x: V, extreme: V::Mask) -> (V, V) {
         if !V::any(extreme) {

@@ -1,10 +1,10 @@
-//! One softmax or logsumexp whose terms fill the places of vectors. `rules` has a whole op in each place instead.
+//! One softmax or logsumexp whose terms fill the lanes of vectors. `rules` has a whole op in each lane instead.
 
 use super::{Vector, exp_log};
 use crate::ir::op::Op;
 use crate::maths::lanes::Maths;
 
-/// The op of the first `n` places of the `terms`. Fills `ys` with the softmax, which is also the slopes of the
+/// The op of the first `n` lanes of the `terms`. Fills `ys` with the softmax, which is also the slopes of the
 /// logsumexp, and returns the logsumexp if that is the op.
 #[inline(always)]
 pub fn lone<V: Vector + Maths>(op: Op, n: usize, terms: impl Fn(usize) -> V, ys: &mut [V]) -> V::Real {
@@ -35,7 +35,7 @@ pub fn lone<V: Vector + Maths>(op: Op, n: usize, terms: impl Fn(usize) -> V, ys:
         (value, scale) = (top + rest.ln_1p(), (one / (one + rest)).unless(top.equals(lowest)));
     }
     ys.iter_mut().for_each(|y| *y = *y * scale);
-    value.places()[0]
+    value.lanes()[0]
 }
 
 /// `lone` for terms that fit one vector. A moderate softmax need not wait for its largest term.

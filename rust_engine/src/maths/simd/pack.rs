@@ -1,11 +1,11 @@
-//! Several vector registers as one lane. Their instructions interleave, which hides each other's latency.
+//! Several vector registers as one longer vector. Their instructions interleave, which hides each other's latency.
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
 use super::register::{Element, Register, Simd};
 use crate::maths::lanes::{Lanes, inlined};
 
-/// A lane of many places, with the bit tricks that inline maths needs.
+/// `Lanes` in vector registers, with the bit tricks that inline maths needs.
 pub trait Vector: Lanes {
     const LANES: usize;
     const REGISTERS: usize;
@@ -20,18 +20,18 @@ pub trait Vector: Lanes {
     fn exponent(self) -> Self;
     /// `a * b + c` on scalars, fused if `mul_add` is.
     fn scalar_mul_add(a: Self::Real, b: Self::Real, c: Self::Real) -> Self::Real;
-    /// `scalar(k % n)` in each place `k`.
+    /// `scalar(k % n)` in each lane `k`.
     fn gather(self, n: usize, scalar: impl Fn(usize) -> Self::Real) -> Self;
-    /// The mask of the first `n` places.
+    /// The mask of the first `n` lanes.
     fn first(self, n: usize) -> Self::Mask;
-    /// The sum of the places.
+    /// The sum of the lanes.
     fn total(self) -> Self::Real;
-    /// The largest of the places, none of which is NaN.
+    /// The largest of the lanes, none of which is NaN.
     fn largest(self) -> Self::Real;
-    /// The places of all the vectors.
+    /// The lanes of all the vectors.
     fn flatten(vectors: &mut [Self]) -> &mut [Self::Real];
-    fn places(&self) -> &[Self::Real];
-    fn places_mut(&mut self) -> &mut [Self::Real];
+    fn lanes(&self) -> &[Self::Real];
+    fn lanes_mut(&mut self) -> &mut [Self::Real];
 }
 
 /// `K` of the instruction set's widest registers.
@@ -196,17 +196,17 @@ impl<S: Simd, T: Element, const K: usize> Vector for Pack<S, T, K> {
         }
 
         fn flatten(vectors: &mut [Self]) -> &mut [T] {
-            // SAFETY: as in `places`.
+            // SAFETY: as in `lanes`.
             unsafe { std::slice::from_raw_parts_mut(vectors.as_mut_ptr().cast(), vectors.len() * Self::LANES) }
         }
 
-        fn places(&self) -> &[T] {
+        fn lanes(&self) -> &[T] {
             // SAFETY: a register is an array of elements, with no padding.
             unsafe { std::slice::from_raw_parts((&raw const *self).cast(), Self::LANES) }
         }
 
-        fn places_mut(&mut self) -> &mut [T] {
-            // SAFETY: as in `places`.
+        fn lanes_mut(&mut self) -> &mut [T] {
+            // SAFETY: as in `lanes`.
             unsafe { std::slice::from_raw_parts_mut((&raw mut *self).cast(), Self::LANES) }
         }
     }

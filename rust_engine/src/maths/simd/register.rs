@@ -44,10 +44,10 @@ pub trait Register<S, T>:
 
     fn simd(self) -> S;
     fn splat(simd: S, x: T) -> Self;
-    fn from_fn(simd: S, place: impl FnMut(usize) -> T) -> Self;
-    fn load(simd: S, places: &[T]) -> Self;
-    fn store(self, places: &mut [T]);
-    /// Bit `k` is place `k`.
+    fn from_fn(simd: S, lane: impl FnMut(usize) -> T) -> Self;
+    fn load(simd: S, lanes: &[T]) -> Self;
+    fn store(self, lanes: &mut [T]);
+    /// Bit `k` is lane `k`.
     fn mask(simd: S, bits: u64) -> Self::Mask;
 
     fn mul_add(self, b: Self, c: Self) -> Self;
@@ -60,13 +60,13 @@ pub trait Register<S, T>:
     fn select(mask: Self::Mask, then: Self, otherwise: Self) -> Self;
     fn any(mask: Self::Mask) -> bool;
 
-    /// The bits of each place, shifted left.
+    /// The bits of each lane, shifted left.
     fn shifted_left(self, by: u32) -> Self;
-    /// The bits of each place, shifted right, and then or-ed with those of `high`.
+    /// The bits of each lane, shifted right, and then or-ed with those of `high`.
     fn shifted_right_under(self, by: u32, high: Self) -> Self;
     fn total(self) -> T;
     fn largest(self) -> T;
-    /// The places of the two in turn.
+    /// The lanes of the two in turn.
     fn interleave(self, other: Self) -> (Self, Self);
 }
 
@@ -87,9 +87,9 @@ impl<S: fearless::Simd, T: Element, V: SimdFloat<S, Element = T>> Register<S, T>
     inlined! {
         fn simd(self) -> S { self.token() }
         fn splat(simd: S, x: T) -> V { SimdBase::splat(simd, x) }
-        fn from_fn(simd: S, place: impl FnMut(usize) -> T) -> V { SimdBase::from_fn(simd, place) }
-        fn load(simd: S, places: &[T]) -> V { V::from_slice(simd, places) }
-        fn store(self, places: &mut [T]) { self.store_slice(places) }
+        fn from_fn(simd: S, lane: impl FnMut(usize) -> T) -> V { SimdBase::from_fn(simd, lane) }
+        fn load(simd: S, lanes: &[T]) -> V { V::from_slice(simd, lanes) }
+        fn store(self, lanes: &mut [T]) { self.store_slice(lanes) }
         fn mask(simd: S, bits: u64) -> Self::Mask { SimdMask::from_bitmask(simd, bits) }
         fn mul_add(self, b: V, c: V) -> V { SimdFloat::mul_add(self, b, c) }
         fn abs(self) -> V { SimdBase::abs(self) }

@@ -1,4 +1,4 @@
-//! Between the rows of a batch, a point in each, and vectors that have a point in each place.
+//! Between the rows of a batch, a point in each, and vectors that have a point in each lane.
 
 use super::register::Register;
 use super::{Element, Pack, Simd, Vector};
@@ -7,7 +7,7 @@ use crate::maths::lanes::all_finite;
 /// Columns are taken this many at a time, so that their vectors stay in the first-level cache.
 const STRIP: usize = 64;
 
-/// Calls `$function` with the places in a register as its last constant parameter.
+/// Calls `$function` with the lanes in a register as its last constant parameter.
 macro_rules! by_width {
     ($simd:ident, $function:ident($($argument:expr),*)) => {
         $simd.vectorize(
@@ -22,7 +22,7 @@ macro_rules! by_width {
     };
 }
 
-/// Places past the last row repeat it, so that they raise no rare case of their own.
+/// Lanes past the last row repeat it, so that they raise no rare case of their own.
 pub fn rows_to_columns<S: Simd, T: Element, const K: usize>(simd: S, rows: &[T], columns: &mut [Pack<S, T, K>]) {
     let n = columns.len();
     if n >= S::Register::<T>::LEN {
@@ -30,7 +30,7 @@ pub fn rows_to_columns<S: Simd, T: Element, const K: usize>(simd: S, rows: &[T],
     }
     for (i, column) in columns.iter_mut().enumerate() {
         let last = rows.len() / n - 1;
-        column.places_mut().iter_mut().enumerate().for_each(|(point, x)| *x = rows[point.min(last) * n + i]);
+        column.lanes_mut().iter_mut().enumerate().for_each(|(point, x)| *x = rows[point.min(last) * n + i]);
     }
 }
 
@@ -45,7 +45,7 @@ pub fn columns_to_rows<S: Simd, T: Element, const K: usize>(
         return by_width!(simd, squares_to_rows(slots, columns, rows));
     }
     for (point, row) in rows.chunks_mut(columns.len().max(1)).enumerate() {
-        row.iter_mut().zip(columns).for_each(|(g, &slot)| *g = slots[slot as usize].places()[point]);
+        row.iter_mut().zip(columns).for_each(|(g, &slot)| *g = slots[slot as usize].lanes()[point]);
     }
     all_finite(rows)
 }
@@ -91,7 +91,7 @@ fn squares_to_columns<S: Simd, T: Element, const K: usize, const W: usize>(
                 }
                 let (square, columns) = (transposed::<S, T, _, W>(square), &mut columns[i..][..W]);
                 for k in 0..W {
-                    square[k].store(&mut columns[k].places_mut()[register * W..][..W]);
+                    square[k].store(&mut columns[k].lanes_mut()[register * W..][..W]);
                 }
             }
         }
@@ -112,7 +112,7 @@ fn squares_to_rows<S: Simd, T: Element, const K: usize, const W: usize>(
             for i in corners::<W>(strip, n) {
                 let (mut square, columns) = ([zero; W], &columns[i..][..W]);
                 for k in 0..W {
-                    square[k] = Register::load(simd, &slots[columns[k] as usize].places()[register * W..][..W]);
+                    square[k] = Register::load(simd, &slots[columns[k] as usize].lanes()[register * W..][..W]);
                 }
                 // A number times 0 is 0 unless it is not finite.
                 let mut probe = zero;
@@ -122,8 +122,8 @@ fn squares_to_rows<S: Simd, T: Element, const K: usize, const W: usize>(
                 finite = finite & probe.equals(zero);
                 let square = transposed::<S, T, _, W>(square);
                 for (k, row) in square.iter().enumerate() {
-                    if let Some(places) = rows.get_mut(k * n + i..k * n + i + W) {
-                        row.store(places);
+                    if let Some(lanes) = rows.get_mut(k * n + i..k * n + i + W) {
+                        row.store(lanes);
                     }
                 }
             }
