@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 import gradrace as gr
-from gradrace._rust import TECHNIQUES
+from gradrace import _rust
 from gradrace.scenarios import SCENARIOS
 
 SIZE, EVALS, TURNS = 10_000, 10_000, 9
+#: `whole` is a switch for the tests, and no optimisation.
+TECHNIQUES = [name for name in _rust.TECHNIQUES if name != "whole"]
 POINTS = {"loop": 20, "batch": 640}
 
 
