@@ -23,6 +23,16 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+      # The gate needs no torch, so it has a small cache of its own. Both sides are always built afresh.
+      - name: Cache downloads
+        uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache/pip
+            ~/.cache/uv
+            ~/.cargo/registry/index
+            ~/.cargo/registry/cache
+          key: gate-${{ runner.os }}-${{ hashFiles('constraints.txt', 'rust_engine/Cargo.lock') }}
       - run: pip install -c constraints.txt nox uv
       - name: Build both sides and race them
         shell: bash # with pipefail, so that the gate's exit code is the step's

@@ -41,6 +41,20 @@ jobs:
           python-version: "3.11"
       - name: Make room for torch
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - name: Cache Python packages
+        uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache/pip
+            ~/.cache/uv
+          key: python-${{ runner.os }}-${{ hashFiles('constraints.txt') }}
+      - name: Cache crates
+        uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cargo/registry/index
+            ~/.cargo/registry/cache
+          key: crates-${{ runner.os }}-${{ hashFiles('rust_engine/Cargo.lock') }}
       - run: pip install -c constraints.txt nox uv
       # A run with a wrong or crashed cell is published too, and fails the workflow afterwards.
       - id: bench

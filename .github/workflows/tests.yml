@@ -30,4 +30,27 @@ jobs:
         run: |
           rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt
           rustup default 1.95.0
+      - name: Cache Python packages
+        uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache/pip
+            ~/.cache/uv
+          key: python-${{ runner.os }}-${{ hashFiles('constraints.txt') }}
+      # This file is in the key because it names Rust's version.
+      - name: Cache crates and their builds
+        uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cargo/registry/index
+            ~/.cargo/registry/cache
+            rust_engine/target
+          key: cargo-tests-${{ runner.os }}-${{ hashFiles('rust_engine/Cargo.lock', '.github/workflows/tests.yml') }}
+      - name: Cache tools from conda-forge
+        uses: actions/cache@v4
+        with:
+          path: |
+            .ci/tools-*
+            .nox/newest-*
+          key: conda-${{ runner.os }}-${{ hashFiles('.ci/run', 'noxfile.py', 'constraints.txt') }}
       - run: .ci/run
