@@ -47,12 +47,13 @@ def python(*args, cwd, **environment):
 def test_an_example(tmp_path, name, answer):
     (tmp_path / "sitecustomize.py").write_text(GUARD)
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    run = python(
-        ROOT / "examples" / f"{name}.py", cwd=tmp_path, PYTHONPATH=path, DASK_TEMPORARY_DIRECTORY=str(tmp_path)
-    )
-    assert [file.read_text() for file in tmp_path.glob("strayed")] == []
-    assert run.returncode == 0, run.stderr
-    assert re.search(answer, run.stdout, re.MULTILINE), run.stdout
+    # The last release's copy runs too, once the two differ.
+    copies = [folder / f"{name}.py" for folder in (ROOT / "tests/data/release-0.1.0/examples", ROOT / "examples")]
+    for program in {copy.read_bytes(): copy for copy in copies}.values():
+        run = python(program, cwd=tmp_path, PYTHONPATH=path, DASK_TEMPORARY_DIRECTORY=str(tmp_path))
+        assert [file.read_text() for file in tmp_path.glob("strayed")] == []
+        assert run.returncode == 0, run.stderr
+        assert re.search(answer, run.stdout, re.MULTILINE), run.stdout
 
 
 @pytest.mark.parametrize("page", ["tracing", "graph-file"])
