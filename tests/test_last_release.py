@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import gradrace as gr
-from gradrace import cli
+from gradrace import cli, training
 from gradrace.compiled import loader
 from gradrace.engines import numpy_dynamic
 from gradrace.race import kinds, plan, suites
@@ -25,14 +25,23 @@ ANSWERS = json.loads((RELEASE / "answers.json").read_text())
 
 @pytest.fixture(autouse=True)
 def in_a_folder(tmp_path, monkeypatch):
+    """Other tests have modules of these names too."""
     monkeypatch.chdir(tmp_path)
+    for name in ("mine", "model"):
+        monkeypatch.setitem(sys.modules, name, None)  # so that the end of the test puts back what was there
+        del sys.modules[name]
 
 
 def test_every_name_is_there_and_every_op_has_its_code():
     assert set(ANSWERS["public"]) <= set(gr.__all__) <= set(dir(gr))
     assert list(gr.OPS[:28]) == ANSWERS["ops"]
-    assert set(ANSWERS["numpy_dynamic"]) <= set(dir(numpy_dynamic))
+    assert set(ANSWERS["numpy_dynamic"]) <= set(dir(numpy_dynamic)) and callable(training.read)
     assert set(ANSWERS["engines"]) <= set(loader.builtin_names()) and set(ANSWERS["scenarios"]) <= set(kinds.SCENARIOS)
+
+
+def test_every_technique_can_still_be_switched_off(monkeypatch):
+    monkeypatch.setenv("GRADRACE_OFF", ",".join(ANSWERS["techniques"]))
+    assert gr.value_and_grad(lambda x: x[0] * x[1])([2.0, 3.0])[1].tolist() == [3, 2]
 
 
 @pytest.mark.parametrize("page", ANSWERS["programs"])
