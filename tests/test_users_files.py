@@ -104,7 +104,8 @@ def test_a_run_that_was_slow_to_start_keeps_what_another_wrote_meanwhile(out, ca
     assert results.load(out) == results.load(Path("other"))
 
 
-def test_a_failed_write_names_its_file_and_leaves_the_old_one(out):
+def test_a_failed_write_names_its_file_and_leaves_the_old_one(out, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # the limit would leave truncated .pyc files behind
     before = everything()
     done = gradrace("report", out, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)))
     assert_refused(done, "out/plots/headline.svg: File too large")
