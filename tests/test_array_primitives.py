@@ -105,6 +105,16 @@ def test_a_running_op_and_a_softmax(data, shape):
         check(lambda x: special.softmax(a(x) * 1.0, axis) if x is X else gr.softmax(a(x), axis))
 
 
+@pytest.mark.parametrize("dtype", [float, np.float32, int])
+def test_a_traced_array_that_has_become_one_of_numbers(dtype):
+    def fn(x):
+        y = np.asanyarray(np.ones_like(x), dtype)
+        y[0] = 3
+        return x * y + y.tolist()
+
+    assert gr.value_and_grad(fn).value([2.0, 5.0]).tolist() == [9, 6]
+
+
 def test_an_op_with_no_function_is_computed_by_its_decomposition():
     assert evaluate("safe_dot", 0.0, 2.0, np.inf, 3.0) == 6
     assert across("safe_dot", np.array([[0.0, 2.0], [1.0, 1.0]]), np.array([np.inf, 3.0])).tolist() == [6, np.inf]
@@ -117,11 +127,10 @@ def test_an_op_with_no_function_is_computed_by_its_decomposition():
         lambda x: apply("where", x[0]),
         lambda x: apply("sum"),
         lambda x: _rust.record(OPCODE["add"], x),
-        lambda x: _rust.Contents(X),
         lambda x: x * np.array(["a", "b", "c"]),
         lambda x: x * np.array([1j, 2, 3]),
     ],
 )
 def test_operands_that_do_not_fit_are_refused(call):
-    with pytest.raises(TypeError, match=r"operands|objects|real numbers"):
+    with pytest.raises(TypeError, match=r"operands|real numbers"):
         gr.trace(call, 3)

@@ -68,6 +68,7 @@ RIGHT = cases("""
     x * (1 - flags)  ,  x * (2 * k - n) ** 2  ,  x * (small.astype(float) - 100)  ,  x * np.log(small)
     x * np.floor(k) + np.floor(x)  ,  x * (k.max() - k.min(initial=-2))  ,  x * (flags.max() & a)  ,  x * (a.max() + b)
     x * (gr.stop_gradient(a) + b)  ,  x * (gr.stop_gradient(single) == 0.7)  ,  x * ~np.cumsum(np.pad(k, (2, 0)))[2:]
+    x * ~np.pad(small, 1)[:4]  ,  x * ~np.stack([small, k])  ,  x * np.stack(x.reshape(2, 2).tolist()).ravel()
     x * stamps * 1e-18  ,  x * (k != 2) + (k == 1)  ,  x * np.logical_and.accumulate(x)
     y = np.ones_like(x); y = y * 10**12 * 10**12; x * y  ,  y = np.pad(x, 1) + 2**62; y * y * y
     np.full_like(x, 2) ** -1 * x  ,  x[0] * np.isscalar(x[0]) + x[1] * np.isscalar(x)

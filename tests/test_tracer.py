@@ -102,6 +102,7 @@ def test_untraced_functions_give_floats_and_ieee_results():
     assert gr.softmax([-1e30, -1e30]).tolist() == [0.5, 0.5] and gr.softmax(X).dtype == float
     assert (gr.softplus(1000), gr.exp(1000), gr.log(0), gr.sigmoid(-1000.0)) == (1000, math.inf, -math.inf, 0)
     assert (gr.logsumexp([]), gr.logsumexp([-math.inf] * 2), gr.dot([], [])) == (-math.inf, -math.inf, 0)
+    assert {type(gr.sum([1, 2])), type(gr.dot([1, 2], np.arange(2))), type(gr.stop_gradient(1.0))} == {np.float64}
     assert math.isnan(gr.sqrt(-1)) and math.isnan(gr.maximum(1, math.nan)) and math.isnan(gr.logsumexp([1, math.nan]))
 
 

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from gradrace._rust import Contents, Recorder, Var, expect_bits, record
+from gradrace import _rust
+from gradrace._rust import Recorder, Var, record
 from gradrace.graph.ops import OPCODE, OPS
 from gradrace.tracing.notes import notes, refused
 from gradrace.tracing.untraced import evaluate_rows
@@ -35,11 +36,10 @@ class TracedArray(np.ndarray):
         np.ndarray.__setitem__(self, key, _stored(value, self))
 
     def item(self, *args: Any) -> Any:
-        element = _objects(self).item(*args)
-        return element.item() if type(element) is Var else element
+        return listed(_objects(self).item(*args))
 
     def tolist(self) -> Any:
-        return [array(part).tolist() for part in self] if self.ndim else self.item()
+        return listed(self)
 
 
 def _unboxed(element: Any) -> Any:
@@ -131,22 +131,30 @@ def copied(a: Any) -> Any:
     return wrap(_objects(a).copy())
 
 
-def contents(a: Any) -> Contents:
-    return Contents(_boxed(a))
+def contents(a: Any) -> _rust.Contents:
+    return _rust.contents(a if type(a) in _NATIVE else _objects(a))
 
 
 def are_conditions(a: np.ndarray) -> bool:
-    return a.size > 0 and Contents(a.flat[0]).sorts == "b" and contents(a).sorts == "b"
+    return a.size > 0 and _rust.contents(a.flat[0]).sorts == "b" and contents(a).sorts == "b"
 
 
 def are_bits(a: Any) -> bool:
     """Whether its integers can be taken for conditions. Each call then checks that those of the data are 0 or 1."""
-    return expect_bits(_boxed(a))
+    return _rust.expect_bits(a if type(a) in _NATIVE else _objects(a))
 
 
 def cast(sort: str, a: Any) -> Any:
     """The same numbers, as another sort."""
-    return _RECORDER.cast(sort, _boxed(a))
+    return _RECORDER.cast(sort, a if type(a) in _NATIVE else _objects(a))
+
+
+def listed(a: Any) -> Any:
+    """A scalar, or nested lists for a TracedArray, in which traced values act as numbers of Python's."""
+    found, result = _rust.contents(a), _RECORDER.cast(None, a)
+    notes().python |= found.traced is not None
+    notes().sorts_matter |= found.data
+    return np.ndarray.tolist(result) if type(result) is TracedArray else result
 
 
 def store(value: Any, out: Any) -> Any:
@@ -168,10 +176,14 @@ def _stored(value: Any, out: np.ndarray) -> Any:
     """A value as an array of traced values takes it in: as the array's own sort."""
     if not out.size:
         return value
-    first, given = Contents(out.flat[0]), contents(value)
-    if first.data:
+    first = out.flat[0]
+    if type(first) is Var and first._fixed:
         notes().sorts_matter = True
-    if first.sorts == "f" or "f" in (sort := contents(out).sorts):
+    holds_floats = isinstance(first, float) or (type(first) is Var and first._sort == "f")
+    if holds_floats and type(value) is Var and value._sort == "f":
+        return value
+    given = contents(value)
+    if holds_floats or "f" in (sort := contents(out).sorts):
         return value if given.sorts == "f" else cast("f", value)
     if "f" in given.sorts and (given.traced is not None or np.any(_objects(value) % 1)):
         raise refused(
@@ -188,7 +200,7 @@ def moved(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
 
 def promote(a: Any, sort: str = "") -> Any:
     """Give the elements of a TracedArray one sort. By default it is the widest, as when numpy joins arrays."""
-    if type(a) is TracedArray and len(found := Contents(a).sorts) > 1 and a.flags.writeable:
+    if type(a) is TracedArray and len(found := contents(a).sorts) > 1 and a.flags.writeable:
         _objects(a)[...] = cast(sort or found[-1], a)
     return a
 
@@ -209,7 +221,3 @@ def _unwrapped(arg: Any) -> Any:
 def _objects(a: Any) -> np.ndarray:
     """A plain object array, on which numpy does not call us back."""
     return np.asarray(array(a), object)
-
-
-def _boxed(a: Any) -> Any:
-    return a if type(a) in _NATIVE else _objects(a)

@@ -31,7 +31,7 @@ from gradrace.tracing.composites import total
 from gradrace.tracing.elementwise import astype, check_dtype, truth
 from gradrace.tracing.foreign import check_product, dressed, has_its_own
 from gradrace.tracing.notes import refused
-from gradrace.tracing.registry import OP_OF, RULES, name_of
+from gradrace.tracing.registry import NUMPY_OPS, OP_OF, RULES, name_of
 from gradrace.tracing.var import Var, adopt
 
 #: Operands of these types need no look at what they are.
@@ -116,8 +116,8 @@ def _as_compared(*operands: Any) -> tuple[Any, ...]:
 
 
 def _trace_function(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    if function is np.where and len(args) == 3:
-        return apply("where", *args)
+    if (op := NUMPY_OPS.get(function)) and len(args) == op.arity and not options:
+        return apply(op.name, *args)
     if function in RULES:
         return _composite(function, *args, **options)
     if function in _THROUGH_UFUNCS:

@@ -63,7 +63,7 @@ def inverted(a: Any) -> Any:
     notes().sorts_matter |= found.data
     if (sort := found.sorts[-1:] or "f") != "i":
         return cast(sort, 1.0 - a)
-    least, most = getattr(found.traced, "_range", None) or (-1, 0)
+    least, most = found.range or (-1, 0)
     return (-1 if least else int(most)) - a
 
 

@@ -89,9 +89,7 @@ def dot(left: Iterable[Any], right: Iterable[Any]) -> Any:
         raise ValueError(
             f"gr.dot takes two flat sequences of one length, not shapes {a.shape} and {b.shape}; use a @ b for matrices"
         )
-    if a.size and type(a) is type(b) is np.ndarray:
-        return _across("dot", np.concatenate([a, b]))
-    return across("dot", a, b)
+    return _across("dot", a, b)
 
 
 def softmax(terms: Iterable[Any], axis: int | None = None) -> Any:
@@ -113,9 +111,9 @@ def _terms(terms: Any) -> np.ndarray:
     return np.array(terms) if is_plain else array(terms)
 
 
-def _across(op: str, a: np.ndarray) -> Any:
+def _across(op: str, *arrays: np.ndarray) -> Any:
     """With nothing traced, it gives floats."""
-    if a.size and type(a) is np.ndarray:
-        return evaluate_rows(op, np.ascontiguousarray(a, float))
-    result = across(op, a)
+    if arrays[0].size and TracedArray not in map(type, arrays):
+        return evaluate_rows(op, np.ascontiguousarray(np.concatenate(arrays, -1), float))
+    result = across(op, *arrays)
     return np.array(result, float)[()] if contents(result).traced is None else result

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
+from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,9 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 #: The elementwise ops, by the names of their functions. A name lets scipy's in without importing scipy.
 OP_OF = {op.function.rpartition(".")[2]: op.name for op in TABLE.values() if op.function and op.arity}
+
+#: Those of numpy's, by the functions themselves.
+NUMPY_OPS = {resolve_name(op.function): op for op in TABLE.values() if op.function.startswith("numpy.") and op.arity}
 
 #: A key is a function that numpy hands over, the name of a ufunc, or that of its method, such as "add.reduce".
 RULES: dict[Any, Callable[..., Any]] = {name: partial(apply, op) for name, op in OP_OF.items()}

@@ -6,15 +6,12 @@ from dis import opmap
 from numbers import Real
 from typing import Any, NoReturn
 
-import numpy as np
-
 from gradrace._rust import Var
-from gradrace.graph.ops import ARITY, CORE_OPS
 from gradrace.tracing.advice import BITS_ADVICE, INDEX_ADVICE, KEY_ADVICE, PLAIN_ARRAY_ADVICE, ROUNDING_ADVICE, refusal
-from gradrace.tracing.array import SCALARS, apply
+from gradrace.tracing.array import SCALARS, apply, listed
 from gradrace.tracing.elementwise import both, either, inverted
 from gradrace.tracing.notes import notes
-from gradrace.tracing.registry import OP_OF
+from gradrace.tracing.registry import NUMPY_OPS
 
 __all__ = ["Var", "adopt"]
 
@@ -44,9 +41,11 @@ def adopt(methods: type, heir: type = Var) -> None:
 class _Methods:
     __and__ = __rand__ = _binary(both)
     __or__ = __ror__ = _binary(either)
-    __invert__ = inverted
     __eq__ = _binary(lambda a, b: (a <= b) * (a >= b))
     __ne__ = _binary(lambda a, b: (1.0 - (equal := a == b))._cast("b", equal._python))
+
+    def __invert__(self: Any) -> Any:
+        return (1.0 - self)._cast("b") if self._sort == "b" and not self._fixed else inverted(self)
 
     def __hash__(self: Any) -> int:
         """By identity, which is enough for a memo. Data and conditions are used as keys for their numbers."""
@@ -60,10 +59,7 @@ class _Methods:
         frame = sys._getframe(1)
         return frame.f_code.co_code[frame.f_lasti] == opmap["BINARY_OP"]
 
-    def item(self: Any) -> Any:
-        notes().python = True
-        notes().sorts_matter |= self._fixed
-        return self._cast(self._sort, True)
+    item = listed
 
     def __floor__(self: Any) -> Any:
         """For `math.floor`, and for `np.floor` of a plain object array. Both give integers."""
@@ -97,8 +93,8 @@ class _Methods:
 
 
 adopt(_Methods)
-for _name, _op in OP_OF.items():
-    if isinstance(getattr(np, _name, None), np.ufunc) and (ARITY[_op] == 1 or _op not in CORE_OPS):
-        setattr(Var, _name, _method(_op))  # numpy's ufunc calls this on the elements of a plain object array
+for _ufunc, _op in NUMPY_OPS.items():
+    if _op.arity == 1 or _op.decomposition:
+        setattr(Var, _ufunc.__name__, _method(_op.name))  # numpy calls this on the elements of a plain object array
 Real.register(Var)  # so that np.isscalar knows it
 Var.__name__ = "Var"  # Python's own messages would spell out the module

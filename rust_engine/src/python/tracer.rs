@@ -39,6 +39,7 @@ impl Tape {
         Var { tape: self.clone(), number, kind }
     }
 
+    #[inline]
     fn check(&self, other: &Tape) -> PyResult<()> {
         const ADVICE: &str = "this value belongs to another trace: pass it in as an input, or compute it again here";
         if Arc::ptr_eq(&self.0, &other.0) { Ok(()) } else { Err(PyTypeError::new_err(ADVICE)) }
@@ -135,6 +136,7 @@ struct Var {
 }
 
 impl Var {
+    #[inline]
     fn operand(&self) -> Operand {
         Operand::Traced(self.number, self.kind)
     }
@@ -160,10 +162,11 @@ fn binary(op: Op, var: &Bound<'_, Var>, other: &Bound<'_, PyAny>, swapped: bool)
     let py = var.py();
     let is_wide = || other.is_instance_of::<PyFloat>() || other.is_instance_of::<PyInt>();
     let narrows = var.get().kind.python && !is_wide();
-    if let Ok(other) = other.cast_exact::<Var>() {
-        var.get().tape.check(&other.get().tape)?;
-    }
-    let Some(mut other) = Operand::of(other)? else { return Ok(py.NotImplemented()) };
+    let other = match other.cast_exact::<Var>().map(Bound::get) {
+        Ok(other) => var.get().tape.check(&other.tape).map(|()| Some(other.operand()))?,
+        Err(_) => Operand::of_number(other)?,
+    };
+    let Some(mut other) = other else { return Ok(py.NotImplemented()) };
     if let (Op::Lt | Op::Le, Operand::Constant(constant, Kind { python: true, sort: Sort::Real, .. })) =
         (op, &mut other)
     {
@@ -274,12 +277,6 @@ impl Var {
         self.kind.sort.letter()
     }
 
-    /// The least and the most of that dtype, if it is an integer.
-    #[getter(_range)]
-    fn range(&self) -> Option<(f64, f64)> {
-        self.kind.sort.range()
-    }
-
     /// Whether it comes from the data alone.
     #[getter(_fixed)]
     fn fixed(&self) -> bool {
@@ -369,6 +366,7 @@ pub(super) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Var>()?;
     module.add_class::<arrays::Recorder>()?;
     module.add_class::<arrays::Contents>()?;
+    module.add_function(wrap_pyfunction!(arrays::contents, module)?)?;
     module.add_function(wrap_pyfunction!(arrays::expect_bits, module)?)?;
     module.add_function(wrap_pyfunction!(record, module)?)?;
     module.add_function(wrap_pyfunction!(record_dot, module)?)

@@ -108,10 +108,9 @@ impl Recorder {
     }
 
     fn compute(&self, py: Python<'_>, opcode: u8, terms: Vec<f64>, width: usize) -> PyResult<Vec<f64>> {
-        let (shape, mut values) = ([terms.len() / width, width], Vec::new());
+        let shape = [terms.len() / width, width];
         let found = self.computed.bind(py).call1((opcode, PyArray1::from_vec(py, terms).reshape(shape)?))?;
-        strided::numbers(found.cast()?, |value| values.push(value))?;
-        Ok(values)
+        Ok(strided::numbers(found.cast()?)?.collect())
     }
 
     /// An array of the results, or the one result if the shape is empty.
@@ -204,14 +203,16 @@ impl Recorder {
         self.made((&shape, &order), py, || items.next().ok_or_else(no_scalar)?.into_object(py, &tape))
     }
 
-    /// A scalar or an object array, as the widest dtype of a kind. It records nothing, and rounds nothing.
-    fn cast<'py>(&self, letter: char, value: &Object<'py>) -> PyResult<Object<'py>> {
+    /// A scalar or an array, as the widest dtype of a kind. It records nothing, and rounds nothing. With no
+    /// kind, each traced value becomes a number of Python's.
+    fn cast<'py>(&self, letter: Option<char>, value: &Object<'py>) -> PyResult<Object<'py>> {
         let py = value.py();
-        let cast = |object: Object<'py>| match object.cast_exact::<Var>() {
-            Ok(var) => var.get().cast(py, letter, false),
-            _ if letter == 'b' => py.get_type::<PyBool>().call1((object,)),
+        let cast = |object: Object<'py>| match object.cast_exact::<Var>().map(Bound::get) {
+            Ok(var) => var.cast(py, letter.unwrap_or(var.sort()), letter.is_none()),
+            _ if letter.is_none() => Ok(object),
+            _ if letter == Some('b') => py.get_type::<PyBool>().call1((object,)),
             _ if Operand::of(&object)?.is_none_or(|operand| operand.kind().sort == Sort::Real) => Ok(object),
-            _ if letter == 'f' => py.get_type::<PyFloat>().call1((object,)),
+            _ if letter == Some('f') => py.get_type::<PyFloat>().call1((object,)),
             _ => py.get_type::<PyInt>().call1((object,)),
         };
         let Ok(array) = value.cast::<PyUntypedArray>() else { return cast(value.clone()) };
@@ -221,7 +222,7 @@ impl Recorder {
     }
 }
 
-/// Calls `visit` with a scalar, or with each element of an object array.
+/// Calls `visit` with a scalar, or with each element of an array.
 fn each<'py>(value: &Object<'py>, mut visit: impl FnMut(Object<'py>) -> PyResult<()>) -> PyResult<()> {
     match value.cast::<PyUntypedArray>() {
         Ok(array) => strided::objects(array)?.try_for_each(visit),
@@ -229,39 +230,41 @@ fn each<'py>(value: &Object<'py>, mut visit: impl FnMut(Object<'py>) -> PyResult
     }
 }
 
-/// What a scalar or an object array holds.
+/// What a scalar or an array holds.
 #[pyclass(frozen, get_all, module = "gradrace._rust")]
 pub struct Contents {
     /// The kinds of dtype, out of "bif", that its elements would have untraced.
     sorts: &'static str,
     /// Its first traced element.
-    traced: Option<Py<Var>>,
+    traced: Option<Py<PyAny>>,
     /// Whether a traced element comes from the data alone.
     data: bool,
+    /// The least and the most of its dtype, if that is an integer and something is traced.
+    range: Option<(f64, f64)>,
 }
 
-#[pymethods]
-impl Contents {
-    #[new]
-    fn new(value: &Object<'_>) -> PyResult<Self> {
-        let (mut seen, mut traced, mut data) = (0, None, false);
-        each(value, |object| {
-            seen |= Operand::of(&object)?.map_or(0, |operand| match operand.kind().sort {
-                Sort::Truth => 1,
-                Sort::Weak | Sort::Whole { .. } => 2,
-                Sort::Real => 4,
-            });
-            if let Ok(var) = object.cast_exact::<Var>() {
-                traced.get_or_insert_with(|| var.clone().unbind());
-                data |= var.get().kind.fixed;
-            }
-            Ok(())
-        })?;
-        Ok(Contents { sorts: ["", "b", "i", "bi", "f", "bf", "if", "bif"][seen], traced, data })
-    }
+#[pyfunction]
+pub fn contents(value: &Object<'_>) -> PyResult<Contents> {
+    let (mut seen, mut widest, mut traced, mut data) = (0, Sort::Truth, None, false);
+    each(value, |object| {
+        let Some(operand) = Operand::of(&object)? else { return Ok(()) };
+        let Kind { sort, fixed, .. } = operand.kind();
+        widest = widest.join(sort);
+        seen |= match sort {
+            Sort::Truth => 1,
+            Sort::Weak | Sort::Whole { .. } => 2,
+            Sort::Real => 4,
+        };
+        if operand.constant().is_none() {
+            traced.get_or_insert_with(|| object.clone().unbind());
+            data |= fixed;
+        }
+        Ok(())
+    })?;
+    Ok(Contents { sorts: ["", "b", "i", "bi", "f", "bf", "if", "bif"][seen], traced, data, range: widest.range() })
 }
 
-/// Whether the integers in a scalar or an object array can be taken for 0 or 1. Those of the data get these limits.
+/// Whether the integers in a scalar or an array can be taken for 0 or 1. Those of the data get these limits.
 #[pyfunction]
 pub fn expect_bits(value: &Object<'_>) -> PyResult<bool> {
     let mut fits = true;

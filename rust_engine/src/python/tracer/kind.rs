@@ -52,7 +52,7 @@ impl Sort {
         }
     }
 
-    fn join(self, other: Sort) -> Sort {
+    pub fn join(self, other: Sort) -> Sort {
         match (self, other) {
             (Sort::Real, _) | (_, Sort::Real) => Sort::Real,
             (Sort::Whole { bits: a, signed }, Sort::Whole { bits: b, signed: also }) => {

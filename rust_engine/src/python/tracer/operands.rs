@@ -26,11 +26,14 @@ impl Operand {
     /// `None` unless the object is a traced value or a real number.
     #[inline]
     pub fn of(object: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
+        object.cast_exact::<Var>().map_or_else(|_| Operand::of_number(object), |var| Ok(Some(var.get().operand())))
+    }
+
+    /// `None` unless the object is a real number.
+    pub fn of_number(object: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
         let py = object.py();
-        let (sort, python) = if let Ok(var) = object.cast_exact::<Var>() {
-            return Ok(Some(var.get().operand()));
-        } else if object.is_exact_instance_of::<PyFloat>() {
-            (Sort::Real, true)
+        let (sort, python) = if let Ok(number) = object.cast_exact::<PyFloat>() {
+            return Ok(Some(Operand::Constant(number.value(), Kind::constant(Sort::Real, true))));
         } else if object.is_instance_of::<PyInt>() {
             (if object.is_instance_of::<PyBool>() { Sort::Truth } else { Sort::Weak }, true)
         } else if object.is_instance_of::<PyUntypedArray>() {
@@ -91,10 +94,12 @@ impl<'py> Operands<'py> {
     /// False if the object is no scalar.
     #[inline]
     pub fn push(&mut self, object: &Bound<'py, PyAny>) -> PyResult<bool> {
-        if let Ok(var) = object.cast_exact::<Var>() {
-            self.first.get_or_insert_with(|| var.clone()).get().tape.check(&var.get().tape)?;
-        }
-        Ok(Operand::of(object)?.map(|operand| self.items.push(operand)).is_some())
+        let Ok(var) = object.cast_exact::<Var>() else {
+            return Ok(Operand::of_number(object)?.map(|operand| self.items.push(operand)).is_some());
+        };
+        self.first.get_or_insert_with(|| var.clone()).get().tape.check(&var.get().tape)?;
+        self.items.push(var.get().operand());
+        Ok(true)
     }
 
     /// Appends an array's elements in C order. `unboxed` gives a scalar for an element that is none, or else raises.
@@ -114,7 +119,7 @@ impl<'py> Operands<'py> {
             }
             _ => return Ok(false),
         };
-        strided::numbers(array, |value| self.items.push(Operand::Constant(value, Kind::constant(sort, false))))?;
+        self.items.extend(strided::numbers(array)?.map(|value| Operand::Constant(value, Kind::constant(sort, false))));
         Ok(true)
     }
 

@@ -3,11 +3,11 @@
 use std::ptr::null_mut;
 
 use numpy::npyffi::{_PyArray_GET_ITEM_DATA, PY_ARRAY_API};
-use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::PyTypeError;
+use numpy::{Element, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::ffi::PyObject;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
-use pyo3::{ffi, intern};
 
 use super::PATIENCE;
 
@@ -37,37 +37,37 @@ impl Walk {
     }
 }
 
-/// The bytes of each element in C order, as a `T`. The caller keeps the array alive, and has checked its dtype.
-unsafe fn elements<T>(array: &Bound<'_, PyUntypedArray>) -> impl Iterator<Item = T> + use<T> {
+/// The address of each element in C order, of the array or of its copy in the dtype of `T`. The iterator owns that.
+fn addresses<'py, T: Element>(array: &Bound<'py, PyUntypedArray>) -> PyResult<impl Iterator<Item = *const T>> {
+    let (py, dtype, mut array) = (array.py(), T::get_dtype(array.py()), array.clone());
+    if !array.dtype().is_equiv_to(&dtype) {
+        // A traced array's own `astype` means something else.
+        array = py.get_type::<PyUntypedArray>().call_method1(intern!(py, "astype"), (array, dtype))?.cast_into()?;
+    }
     let mut walk = Walk::new(0, array.shape().iter().copied().zip(array.strides().iter().copied()));
-    // SAFETY: the array's own shape and strides lead only to its elements.
-    unsafe {
-        let data = (*_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data;
-        (0..array.len()).map(move |_| data.offset(walk.step()).cast::<T>().read_unaligned())
-    }
+    Ok((0..array.len()).map(move |_| data(&array).wrapping_offset(walk.step()).cast_const().cast()))
 }
 
-/// The elements of an object array, in C order.
+#[inline]
+fn data(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {
+    // SAFETY: it is a live array.
+    unsafe { (*_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast() }
+}
+
+/// The elements in C order, as objects.
 pub fn objects<'py>(array: &Bound<'py, PyUntypedArray>) -> PyResult<impl Iterator<Item = Bound<'py, PyAny>>> {
-    if array.dtype().kind() != b'O' {
-        return Err(PyTypeError::new_err("this is no array of objects"));
-    }
     let py = array.py();
-    // SAFETY: the iterator borrows the array, each of whose elements is a live object, or null for None.
-    let found = unsafe { elements::<*mut ffi::PyObject>(array).map(move |at| Bound::from_borrowed_ptr_or_opt(py, at)) };
-    Ok(found.map(move |object| object.unwrap_or_else(|| py.None().into_bound(py))))
+    Ok(addresses::<Py<PyAny>>(array)?.map(move |address| {
+        // SAFETY: each element of an object array is a live object, or null for None.
+        let object = unsafe { Bound::from_borrowed_ptr_or_opt(py, address.cast::<*mut PyObject>().read_unaligned()) };
+        object.unwrap_or_else(|| py.None().into_bound(py))
+    }))
 }
 
-/// Calls `visit` with the elements of an array of real numbers, in C order.
-pub fn numbers(array: &Bound<'_, PyUntypedArray>, visit: impl FnMut(f64)) -> PyResult<()> {
-    let double = numpy::dtype::<f64>(array.py());
-    if !array.dtype().is_equiv_to(&double) {
-        let astype = intern!(array.py(), "astype");
-        return numbers(array.call_method1(astype, (double,))?.cast()?, visit);
-    }
-    // SAFETY: its elements are float64 in this machine's byte order.
-    unsafe { elements(array) }.for_each(visit);
-    Ok(())
+/// The elements in C order, as floats.
+pub fn numbers(array: &Bound<'_, PyUntypedArray>) -> PyResult<impl Iterator<Item = f64>> {
+    // SAFETY: each address is that of a float64 in this machine's byte order.
+    Ok(addresses::<f64>(array)?.map(|address| unsafe { address.read_unaligned() }))
 }
 
 /// An object array of a subclass. `order` has each axis once, and `next` fills them with the last of those fastest.
@@ -89,9 +89,8 @@ pub fn filled<'py>(
         let (class, ndim, strides) = (class.as_type_ptr(), shape.len() as i32, strides.as_mut_ptr());
         let array = PY_ARRAY_API.PyArray_NewFromDescr(py, class, dtype, ndim, dims, strides, null_mut(), 0, null_mut());
         let array = Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked::<PyUntypedArray>();
-        let data = (*_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast::<*mut ffi::PyObject>();
         for k in 0..array.len() {
-            data.add(k).write(next()?.into_ptr());
+            data(&array).cast::<*mut PyObject>().add(k).write(next()?.into_ptr());
             if (k + 1) % PATIENCE == 0 {
                 py.check_signals()?;
             }
