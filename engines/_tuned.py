@@ -93,6 +93,8 @@ class Tuned:
         return values.item(), grad
 
     def gradients(self, n: int, x: Floats, data: Floats) -> tuple[Floats, Floats]:
+        if self.direct and x.ndim == 2:
+            return self.direct.batch(x)
         values, grads = self.goal("gradient").many(n, x, data)
         return values.reshape(n), grads
 

@@ -138,8 +138,9 @@ impl Flow {
         self.nodes.len()
     }
 
-    pub fn n_operands(&self) -> usize {
-        self.operands.len()
+    /// Those of all the nodes.
+    pub fn operands(&self) -> &[u32] {
+        &self.operands
     }
 
     pub fn kind(&self, node: u32) -> Kind {
@@ -192,6 +193,7 @@ impl Flow {
         self.len() as u32 - 1
     }
 
+    #[inline(always)]
     fn push(&mut self, kind: Kind, args: impl IntoIterator<Item = u32>) -> u32 {
         let (node, start) = (self.len(), self.operands.len());
         self.operands.extend(args);

@@ -24,23 +24,47 @@ const MOST_LANES: usize = 16;
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {
     /// `s{n} y`, where `n` is 1, or half or all of the lanes. The scalars repeat to fill the vector.
-    Gather { n: u32 },
+    Gather {
+        n: u32,
+    },
     /// `(a b){products} (a s){weighted} y`: a dot product in each lane.
-    Across { products: u32, weighted: u32 },
+    Across {
+        products: u32,
+        weighted: u32,
+    },
     /// `(s a{sums}){terms} y{sums}`: 2 to 4 of the last, which have the same scalars and no other terms.
-    Shared { sums: u32, terms: u32 },
+    Shared {
+        sums: u32,
+        terms: u32,
+    },
     /// `(count a b){chunks} (s s){terms} s`: one dot product, of the first `count` lanes of vectors and of scalars.
-    Along { chunks: u32, terms: u32 },
+    Along {
+        chunks: u32,
+        terms: u32,
+    },
     /// `(s s){terms} s`
-    Products { terms: u32 },
+    Products {
+        terms: u32,
+    },
     /// `s{terms} s`
-    Sums { terms: u32 },
+    Sums {
+        terms: u32,
+    },
     /// `a{n} y*`: the op in each lane. The `n` results of a softmax, or slopes of a logsumexp, are one row.
-    Apply { op: Op, n: u32 },
+    Apply {
+        op: Op,
+        n: u32,
+    },
     /// `a b y g share share`
-    Pullback { op: Op },
+    Pullback {
+        op: Op,
+    },
     /// `a* row s`: one softmax or logsumexp, with its value at `s`.
-    Lone { op: Op, terms: u32 },
+    Lone {
+        op: Op,
+        terms: u32,
+    },
+    Stop,
 }
 
 /// One or more instructions of one shape, which follow each other after one dispatch.
@@ -50,7 +74,8 @@ struct Run {
     count: u32,
 }
 
-/// `words` has the words of each run in turn. A vector that starts at any slot among them ends within the frame.
+/// `words` has the words of each run in turn, and the last run is `Stop`. A vector that starts at any slot among the
+/// words ends within the frame.
 pub struct Code {
     runs: Vec<Run>,
     words: Vec<u32>,

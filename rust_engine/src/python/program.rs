@@ -102,7 +102,7 @@ impl Program {
     /// The same with a row for each point.
     #[pyo3(signature = (n, *parts))]
     fn many<'py>(&self, n: usize, parts: &Bound<'py, PyTuple>) -> Answer<'py> {
-        typed!(self.typed_many(n, parts))?.into_pyobject(parts.py())
+        typed!(self.typed_many(n, parts))
     }
 
     /// Their sums over the points, as one array of float64.
@@ -139,6 +139,27 @@ impl Program {
         Ok(array)
     }
 
+    /// The same for `n` points.
+    fn run<'py, T: Real + Element>(
+        &self,
+        py: Python<'py>,
+        program: &dyn program::Program<T>,
+        n: usize,
+        parts: &[Rows<T>],
+        values: &mut [T],
+    ) -> PyResult<Bound<'py, PyArray2<T>>> {
+        let widths = program.widths();
+        let array = unfilled::<T>(py, n, widths.slopes)?;
+        // SAFETY: the array is new, so nothing else refers to it.
+        let slopes = unsafe { array.as_slice_mut()? };
+        in_slabs(py, n, self.threads * program.block(), self.work, |points| {
+            let span = |width: usize| points.start * width..points.end * width;
+            let rows = (&mut values[span(widths.values)], &mut slopes[span(widths.slopes)]);
+            run_on_threads(program, self.threads, points.len(), &cut(parts, points), rows);
+        })?;
+        Ok(array)
+    }
+
     fn typed_call<'py, T: Real + Element>(
         &self,
         program: &dyn program::Program<T>,
@@ -159,8 +180,15 @@ impl Program {
         program: &dyn program::Program<T>,
         x: &Bound<'py, PyArray2<T>>,
     ) -> Answer<'py> {
-        let (values, grads) = self.typed_many(program, x.shape()[0], &PyTuple::new(x.py(), [x])?)?;
-        (values.cast::<PyArray2<T>>()?.reshape([x.shape()[0]])?, grads).into_pyobject(x.py())
+        let (py, n, widths) = (x.py(), x.shape()[0], program.widths());
+        if (x.shape()[1], 1) != (widths.point, widths.values) || !x.is_c_contiguous() {
+            return Err(PyValueError::new_err(format!("X must have shape (n, {}), in C order", widths.point)));
+        }
+        let values = PyArray1::<T>::zeros(py, n, false);
+        // SAFETY: no Rust code writes to a caller's array, and the other is new, so nothing else refers to it.
+        let (numbers, ys) = unsafe { (x.as_slice()?, values.as_slice_mut()?) };
+        let grads = self.run(py, program, n, &[Rows { numbers, width: widths.point }], ys)?;
+        (values, grads).into_pyobject(py)
     }
 
     fn typed_one<'py, T: Real + Element>(
@@ -180,18 +208,12 @@ impl Program {
         program: &dyn program::Program<T>,
         n: usize,
         parts: &Bound<'py, PyTuple>,
-    ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
+    ) -> Answer<'py> {
         let (py, widths) = (parts.py(), program.widths());
-        let parts = rows(parts, n, widths.point)?;
-        let results = (unfilled::<T>(py, n, widths.values)?, unfilled::<T>(py, n, widths.slopes)?);
-        // SAFETY: the arrays are new, so nothing else refers to them.
-        let (values, slopes) = unsafe { (results.0.as_slice_mut()?, results.1.as_slice_mut()?) };
-        in_slabs(py, n, self.threads * program.block(), self.work, |points| {
-            let span = |width: usize| points.start * width..points.end * width;
-            let rows = (&mut values[span(widths.values)], &mut slopes[span(widths.slopes)]);
-            run_on_threads(program, self.threads, points.len(), &cut(&parts, points), rows);
-        })?;
-        Ok((results.0.into_any(), results.1.into_any()))
+        let (parts, values) = (rows(parts, n, widths.point)?, unfilled::<T>(py, n, widths.values)?);
+        // SAFETY: the array is new, so nothing else refers to it.
+        let slopes = self.run(py, program, n, &parts, unsafe { values.as_slice_mut()? })?;
+        (values, slopes).into_pyobject(py)
     }
 
     fn typed_total<T: Real + Element>(

@@ -19,7 +19,7 @@ fn head(kind: Kind) -> u32 {
 pub fn lower<T: Real>(flow: &Flow, on: Techniques) -> Code<T> {
     let mut slots = vec![NOWHERE; flow.len()];
     slots.iter_mut().take(flow.n_inputs).zip(0..).for_each(|(slot, input)| *slot = input);
-    let stream = Stream::new(1, 2 * flow.n_operands(), on.recycle);
+    let stream = Stream::new(1, 2 * flow.operands().len(), on.recycle);
     let mut lowering = Lowering { flow, stream, slots, values: Vec::new(), weighted: Vec::new(), products: Vec::new() };
     let mut tiles = Tiles::new(flow, on.tiles);
     let apply = |op: Op| Head::of(Kind::Apply, op);

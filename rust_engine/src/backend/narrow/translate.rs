@@ -22,8 +22,7 @@ pub fn translate(
     address: fn(Kind, usize) -> usize,
 ) -> (Vec<u8>, Frame) {
     let mut values = vec![Value { slot: NOWHERE, register: NO_REGISTER, reads: 0 }; flow.len()];
-    flow.computed().flat_map(|node| flow.args(node)).for_each(|&arg| values[arg as usize].reads += 1);
-    flow.results.iter().for_each(|&node| values[node as usize].reads += 1);
+    flow.operands().iter().chain(&flow.results).for_each(|&node| values[node as usize].reads += 1);
 
     // For each value, the nodes that read it, last to first. So the count of reads left finds the next.
     let (mut starts, mut end) = (Vec::with_capacity(flow.len()), 0);
@@ -45,12 +44,14 @@ pub fn translate(
         starts[node as usize] -= 1;
         readers[starts[node as usize] as usize] = reader;
     };
-    flow.computed().for_each(|node| flow.args(node).iter().for_each(|&arg| read(arg, node)));
+    for node in flow.computed() {
+        flow.args(node).iter().for_each(|&arg| read(arg, node));
+    }
     flow.results.iter().for_each(|&node| read(node, NOWHERE));
 
     let mut translator = Translator {
         flow,
-        out: Emitter::new(size, 8 * flow.n_operands()),
+        out: Emitter::new(size, 8 * flow.operands().len()),
         values,
         starts,
         readers,
@@ -251,7 +252,9 @@ impl Translator<'_> {
     fn dot(&mut self, terms: &[[u32; 2]], node: u32) {
         const SHORT: usize = 8;
         let (flow, mut sums) = (self.flow, [None; 4]);
-        if terms.len() <= SHORT {
+        if let &[term] = terms {
+            sums[0] = Some(self.add_term(None, term));
+        } else if terms.len() <= SHORT {
             // The term whose factors were computed last goes last, so that the others do not wait for it.
             let sorted = &mut [[0; 2]; SHORT][..terms.len()];
             sorted.copy_from_slice(terms);
@@ -277,6 +280,7 @@ impl Translator<'_> {
     }
 
     /// The `returned` nodes come back in registers, and those from `first_of_row` on in memory.
+    #[inline(always)]
     fn call(&mut self, kind: Kind, args: &[u32], first_of_row: Option<u32>, returned: &[u32]) {
         let (has_row, width) = (first_of_row.is_some(), self.width);
         let length = args.len().next_multiple_of(width) as u32;

@@ -181,7 +181,7 @@ impl<'a> Assembler<'a> {
         self.assign(nodes, 0, first);
         for (i, &node) in nodes.iter().enumerate() {
             let mut args = flow.args(node);
-            let sum = args.chunks(2).all(|pair| pair[1] == flow.one);
+            let sum = args.as_chunks().0.iter().all(|&[_, b]| b == flow.one);
             // A short sum ends sooner as scalars than the lanes of a vector are added up.
             let long = args.len() / 2 >= if sum { 10 } else { 6 };
             while !args.is_empty() {

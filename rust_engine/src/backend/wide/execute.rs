@@ -1,6 +1,6 @@
 //! The interpreter of a wide graph's stream. It dispatches once for each run of like instructions.
 
-use super::{Code, Run, Shape};
+use super::{Code, Shape};
 use crate::ir::op::{Op, match_op};
 use crate::maths::lanes::{Lanes, Maths};
 use crate::maths::rules;
@@ -11,10 +11,10 @@ use crate::maths::simd::{Vector, lone};
 #[inline(always)]
 pub unsafe fn execute<V: Vector + Maths>(code: &Code, vectors: &mut [V]) {
     let (zero, base) = (vectors[0].constant(0.0), vectors.as_mut_ptr().cast::<V::Real>());
-    let mut at = code.words.as_ptr();
+    let (mut run, mut at) = (code.runs.as_ptr(), code.words.as_ptr());
 
     // SAFETY: each arm takes exactly the words that `assemble` gave that shape, and `Code` promises that their slots
-    // exist. A row is aligned, and apart from the op's operands.
+    // exist and that the runs end. A row is aligned, and apart from the op's operands.
     unsafe {
         let slot = move |word: *const u32, k: usize| base.add(*word.add(k) as usize);
         let scalar = move |word: *const u32, k: usize| *slot(word, k);
@@ -22,8 +22,9 @@ pub unsafe fn execute<V: Vector + Maths>(code: &Code, vectors: &mut [V]) {
         let store = move |word: *const u32, k: usize, y: V| slot(word, k).cast::<V>().write(y);
         let row = move |word: *const u32, k: usize, n: usize| std::slice::from_raw_parts_mut(slot(word, k).cast(), n);
 
-        for &Run { shape, count } in &code.runs {
-            let (count, first) = (count as usize, at);
+        loop {
+            let (shape, count, first) = (&(*run).shape, (*run).count as usize, at);
+            run = run.add(1);
 
             /// Runs `$body` on each instruction `$w` of `$length` words. With `apart`, in a function of its own.
             macro_rules! each {
@@ -90,7 +91,7 @@ pub unsafe fn execute<V: Vector + Maths>(code: &Code, vectors: &mut [V]) {
                 total!(nothing, n, |sum, k| V::scalar_mul_add(scalar(w, 2 * k), scalar(w, 2 * k + 1), sum))
             };
 
-            match shape {
+            match *shape {
                 Shape::Across { products: n, weighted: m } => {
                     unrolled!(n in 0 1 => unrolled!(m in 0 1 2 => each!(w of 2 * (n + m) + 1 => {
                         let (start, tail) = (zero.constant(-0.0), w.add(2 * n));
@@ -177,6 +178,7 @@ pub unsafe fn execute<V: Vector + Maths>(code: &Code, vectors: &mut [V]) {
                         *slot(w, length + 1) = lone(op, n, |k| vector(w, k), row(w, length, length))
                     })
                 }
+                Shape::Stop => return,
             }
         }
     }

@@ -55,7 +55,7 @@ impl<'a> Operands<'a> {
         Operands {
             flow,
             width,
-            stream: Stream::new(width, 2 * flow.n_operands(), recycle),
+            stream: Stream::new(width, 2 * flow.operands().len(), recycle),
             slots,
             first,
             constants: vec![0.0; (first + 1).next_multiple_of(width) - first],
@@ -129,6 +129,7 @@ impl<'a> Operands<'a> {
         slot
     }
 
+    #[inline(always)]
     pub fn operand(&mut self, nodes: &[u32]) -> Operand {
         if nodes.iter().all(|&node| node == nodes[0]) {
             Operand::Scalar(self.scalar(nodes[0]))
@@ -176,6 +177,7 @@ impl<'a> Operands<'a> {
     }
 
     pub fn finish(mut self) -> (Code, Frame) {
+        self.begin(Shape::Stop, 0);
         let length = self.stream.words.len();
         for &node in &self.flow.results {
             let slot = self.scalar(node);

@@ -29,6 +29,8 @@ type Lies = [Lie; SAMPLES];
 const KIND: u32 = 54;
 const LENGTH: u32 = 45;
 const ROLE: u32 = 29;
+/// Stands for any number of operands that does not fit its field.
+const LONG: u64 = (1 << (KIND - LENGTH)) - 1;
 const NODE_MASK: u32 = (1 << ROLE) - 1;
 /// Sums are a kind of their own, after the other dot products.
 const SUM: u64 = Kind::CODES as u64;
@@ -42,8 +44,9 @@ pub fn schedule(operands: Operands, by_role: bool) -> Operands {
     let node = |key: u64| (key as u32 & NODE_MASK).min(!key as u32 & NODE_MASK);
     for span in ends.windows(2) {
         for of_kind in keys[span[0] as usize..span[1] as usize].chunk_by(|a, b| a >> KIND == b >> KIND) {
+            let length = |key: u64| flow.args(node(key)).len();
             let alike =
-                |&a: &u64, &b: &u64| a >> ROLE == b >> ROLE && flow.args(node(a)).len() == flow.args(node(b)).len();
+                |&a: &u64, &b: &u64| a >> ROLE == b >> ROLE && (a >> LENGTH & LONG < LONG || length(a) == length(b));
             for keys in of_kind.chunk_by(alike) {
                 role.clear();
                 role.extend(keys.iter().map(|&key| node(key)));
@@ -74,7 +77,7 @@ fn sorted(flow: &Flow, by_role: bool) -> (Vec<u64>, Vec<u32>, Vec<u8>) {
     let (mut unsorted, mut ends) = (Vec::with_capacity(flow.len()), vec![0; 2]);
     for node in flow.computed() {
         let (kind, args) = (flow.kind(node), flow.args(node));
-        let is_sum = kind == Kind::Dot && args.chunks(2).all(|pair| pair[1] == flow.one);
+        let is_sum = kind == Kind::Dot && args.as_chunks().0.iter().all(|&[_, b]| b == flow.one);
         let code = if is_sum { SUM } else { kind.code() as u64 };
         let (mut level, mut role) = (0, code);
         for &arg in args {
@@ -84,12 +87,14 @@ fn sorted(flow: &Flow, by_role: bool) -> (Vec<u64>, Vec<u32>, Vec<u8>) {
         }
         let role = if by_role { (role >> 32) as u32 } else { 0 };
         // The results of a softmax are one array, but a value and its slope are not.
-        for (k, facts) in facts[node as usize..][..kind.n_results(args.len())].iter_mut().enumerate() {
-            *facts = Facts { level: level + 1, role: role ^ u32::from(k > 0 && kind != Kind::Apply(Op::Softmax)) };
+        facts[node as usize] = Facts { level: level + 1, role };
+        if kind != Kind::Dot {
+            let role = role ^ u32::from(kind != Kind::Apply(Op::Softmax));
+            facts[node as usize..][1..kind.n_results(args.len())].fill(Facts { level: level + 1, role });
         }
         let order = if node < flow.n_forward { node } else { !node & NODE_MASK };
         let key =
-            code << KIND | (args.len().min(511) as u64) << LENGTH | u64::from(role >> 16) << ROLE | u64::from(order);
+            code << KIND | LONG.min(args.len() as u64) << LENGTH | u64::from(role >> 16) << ROLE | u64::from(order);
         unsorted.push((level, key));
         ends.resize(ends.len().max(level as usize + 3), 0);
         ends[level as usize + 2] += 1;

@@ -9,7 +9,8 @@ use crate::ir::op::Op;
 pub fn verify<'a>(code: &'a Code, m: &mut Machine<'a>) {
     m.note(format_args!("\nwide:"));
     m.words = &code.words;
-    for &Run { shape, count } in &code.runs {
+    let [runs @ .., Run { shape: Shape::Stop, .. }] = &code.runs[..] else { panic!("the runs have no end") };
+    for &Run { shape, count } in runs {
         assert!(count > 0, "a run is empty");
         (0..count).for_each(|_| instruction(m, shape));
     }
@@ -71,6 +72,7 @@ fn instruction(m: &mut Machine, shape: Shape) {
         }
         Shape::Apply { op, n } => m.apply(Backend::Wide, Kind::Apply(op), n as usize),
         Shape::Pullback { op } => m.apply(Backend::Wide, Kind::Pullback(op), 4),
+        Shape::Stop => panic!("the runs stop before their end"),
         Shape::Lone { op, terms } => {
             let (n, words) = (terms as usize, m.words);
             assert!(n > 0 && matches!(op, Op::Softmax | Op::Logsumexp), "{op:?} of {n} terms cannot run alone");
