@@ -29,7 +29,7 @@ int tape_check(const tape *t) {
             BINARY_OPS(CASE) fits = n == 2; break;
             FLAT_OPS(CASE) fits = n == 1; break;
             CASE(where) fits = n == 3; break;
-            CASE(sum) break;
+            CASE(sum) CASE(amax) CASE(amin) break;
             CASE(dot) fits = n % 2 == 0; break;
             CASE(logsumexp) n_slopes += n; break;
             CASE(softmax) result += n - 1; break;
@@ -64,6 +64,8 @@ static real *forward(const tape *t, real *values, real *slopes) {
             CASE(sum) *y++ = sum_rule(values, args, n); break;
             CASE(dot) *y++ = dot_rule(values, args, n); break;
             CASE(logsumexp) *y++ = logsumexp_rule(values, args, n, slopes), slopes += n; break;
+            CASE(amax) *y++ = fold_rule(maximum_rule, values, args, n); break;
+            CASE(amin) *y++ = fold_rule(minimum_rule, values, args, n); break;
             CASE(softmax) softmax_rule(values, args, n, y), y += n; break;
             default: __builtin_unreachable();
         }
@@ -101,6 +103,7 @@ static void backward(const tape *t, const real *values, const real *slopes, real
                 slopes -= n;
                 if (g != 0) logsumexp_pullback(slopes, adjoints, args, n, g);
                 break;
+            CASE(amax) CASE(amin) if (g != 0) ties_pullback(values, adjoints, args, n, values[result], g); break;
             CASE(softmax)
                 result -= n - 1;
                 softmax_pullback(values + result, adjoints + result, adjoints, args, n);

@@ -14,7 +14,7 @@ from pathlib import Path
 import gradrace
 from gradrace import cache as user_cache
 from gradrace.engines import _rules as rules
-from gradrace.graph.ops import CORE_OPS, OPCODE
+from gradrace.graph.ops import OPCODE
 
 SOURCES = Path(gradrace.__file__).parent / "c_engine"
 C_TYPES = {"float64": "double", "float32": "float"}
@@ -77,7 +77,7 @@ def definitions(dtype: str) -> list[str]:
     return [
         f"-Dreal={C_TYPES[dtype]}",
         *(f"-D{name}(X)=" + " ".join(f"X({op})" for op in ops) for name, ops in lists.items()),
-        *(f"-DOP_{op}={OPCODE[op]}" for op in CORE_OPS),
+        *(f"-DOP_{op}={OPCODE[op]}" for op in OPCODE),
     ]
 
 

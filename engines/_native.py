@@ -1,6 +1,6 @@
 """The Python side of a plain native interpreter: workspaces, results, and a batch's rows shared among threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -8,17 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradrace import Graph
+from gradrace.graph.ops import further_ops
 
 Array = NDArray[Any]
 
 
-def validated(graph: Graph) -> Graph:
+def validated(graph: Graph, extra_ops: Collection[str] = ()) -> Graph:
     """A copy that has just passed the Graph's checks, as native code indexes unchecked."""
     if not isinstance(graph, Graph):
         raise ValueError(f"bad graph: expected a Graph, not {type(graph).__name__}")
     if graph.n_data or graph.output_shape:
         raise ValueError("bad graph: it must have one output and no data")
-    return Graph(**graph.__getstate__())
+    graph = Graph(**graph.__getstate__())
+    if lacking := further_ops(graph.opcodes, but=extra_ops):
+        raise ValueError(f"bad graph: {lacking[0]} must be decomposed first")
+    return graph
 
 
 class Kernel:

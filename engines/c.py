@@ -14,6 +14,8 @@ from gradrace.engines import _cc, _native
 from gradrace.graph.ops import DTYPES
 
 VERSION = _cc.version(_cc.FLAGS)
+#: Decomposed they would take four ops a term, which would flatter whatever is measured against this engine.
+EXTRA_OPS = ("amax", "amin")
 
 ffi: Any = cffi.FFI()
 ffi.cdef("""
@@ -42,7 +44,7 @@ def setup() -> None:
 
 
 def compile(graph: Graph, *, dtype: str, threads: int) -> _native.Kernel:
-    graph = _native.validated(graph)
+    graph = _native.validated(graph, EXTRA_OPS)
     library, buffer = _library(dtype), ffi.from_buffer
     arrays = [buffer(array) for array in (graph.opcodes, graph.offsets, graph.operands)]
     counts = [graph.n_inputs, int(graph.results[0]), graph.n_values, len(graph), len(graph.operands)]

@@ -26,9 +26,11 @@ from gradrace.engines import _rules as rules
 from gradrace.graph.ops import DTYPES, OPCODE
 
 VERSION = numba.__version__
+EXTRA_OPS = ("amax", "amin")
 
 IEEE = {"error_model": "numpy"}  # division by zero gives infinity and does not raise
 WHERE, SUM, DOT, LOGSUMEXP, SOFTMAX = (OPCODE[op] for op in ("where", "sum", "dot", "logsumexp", "softmax"))
+AMAX, AMIN = (OPCODE[op] for op in EXTRA_OPS)
 ONE = np.uint64(1)
 
 
@@ -102,6 +104,11 @@ def forward(opcodes: Any, offsets: Any, operands: Any, results: Any, values: Any
             values[result] = values[operands[start + ONE if a != 0 else end - ONE]]
         elif is_flat(op):
             values[result] = flat(op, a)
+        elif op in (AMAX, AMIN):
+            for k in range(start + ONE, end):
+                b = values[operands[k]]
+                a = a if (a > b if op == AMAX else a < b) or a != a else b
+            values[result] = a
         else:
             top, total, ties = a, 0.0, -1
             for k in range(start + ONE, end):
@@ -165,6 +172,13 @@ def backward(opcodes: Any, offsets: Any, operands: Any, results: Any, values: An
         elif op == LOGSUMEXP:
             for k in range(start, end):
                 adjoints[operands[k]] += g * slopes[k]
+        elif op in (AMAX, AMIN):
+            ties = 0
+            for k in range(start, end):
+                ties += values[operands[k]] == values[result]
+            for k in range(start, end):
+                if values[operands[k]] == values[result]:
+                    adjoints[operands[k]] += g / ties
 
 
 def run(tape: Any, n_inputs: int, output: int, work: Any, n_points: int, x: Any, ys: Any, grads: Any) -> None:
@@ -207,7 +221,7 @@ def setup() -> None:
 
 
 def compile(graph: Graph, *, dtype: str, threads: int) -> _native.Kernel:
-    graph = _native.validated(graph)
+    graph = _native.validated(graph, EXTRA_OPS)
     tape = (
         graph.opcodes,
         *(array.view(np.uint32) for array in (graph.offsets, graph.operands, graph.results)),

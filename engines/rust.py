@@ -8,7 +8,9 @@ import numpy as np
 from gradrace import Graph, trace
 from gradrace._rust import VERSION, Program, plain
 
-__all__ = ["VERSION", "compile", "setup"]
+__all__ = ["EXTRA_OPS", "VERSION", "compile", "setup"]
+
+EXTRA_OPS = ("amax", "amin")
 
 
 def setup() -> None:

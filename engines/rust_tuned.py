@@ -9,7 +9,8 @@ import os
 import numpy as np
 
 import gradrace._rust as native
-from gradrace import Graph, Unsupported, trace
+from gradrace import OPS, Graph, Unsupported, trace
+from gradrace.engines._native import validated
 from gradrace.engines._tuned import Tuned, program
 
 
@@ -30,7 +31,7 @@ def setup() -> None:
 
 
 def compile(graph: Graph, *, dtype: str, threads: int) -> native.Program:
-    return program(graph, dtype, threads, *_settings(), "gradient")
+    return program(validated(graph, OPS), dtype, threads, *_settings(), "gradient")
 
 
 def compile_backend(graph: Graph, *, dtype: str, threads: int) -> Tuned:

@@ -64,6 +64,13 @@ def test_native_engines_refuse_a_graph_that_went_round_the_checks(engine):
         module.compile(SimpleNamespace(n_inputs=2), dtype="float64", threads=1)
 
 
+@pytest.mark.parametrize("engine", ["c", "c-codegen", "numba", "rust", "rust-dyn", "rust-graph", "wasm"])
+def test_native_engines_refuse_an_op_that_was_not_decomposed_for_them(engine):
+    for op in (np.tan, np.arcsinh):
+        with pytest.raises(ValueError, match="bad graph"):
+            loader.load(engine).compile(gr.trace(lambda x, op=op: op(x[0]), 1), dtype="float64", threads=1)
+
+
 def is_well_formed(graph, opcodes, offsets, operands):
     """The rules of docs/graph-file.md, stated again."""
     n_values = graph.n_inputs + len(graph.constants)

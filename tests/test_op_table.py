@@ -84,8 +84,9 @@ def test_the_oracle_agrees_with_the_function_that_an_op_stands_for(op):
 @pytest.mark.parametrize("op", OPS)
 def test_partials_and_decomposition_have_the_slopes_of_the_oracle(op, dtype):
     graph = lone(op)
-    whole, parts = (gr.compile(graph, engine, dtype) for engine in ("rust-tuned", "rust"))
+    whole, plain = (gr.compile(graph, engine, dtype) for engine in ("rust-tuned", "rust"))
     forward, backward = (gr.compile(transform(graph), "rust", dtype) for transform in (jvp, vjp))
+    pieces = gr.compile(decompose(graph, dtype), "rust", dtype)
     assert set(dict(decompose(graph, dtype))) <= set(CORE_OPS)
     count = 0
     for x, answer in exact(op, dtype):
@@ -93,7 +94,7 @@ def test_partials_and_decomposition_have_the_slopes_of_the_oracle(op, dtype):
         tangents = [forward.value(x, seed) for seed in np.eye(len(x))]
         for grad in (tangents, backward.value(x, [1])):
             assert_close(grad, answer.grad, dtype, x, loosely)
-        for value, grad in (whole(x), parts(x)) if op in FURTHER else ():
+        for value, grad in (whole(x), plain(x), pieces(x)) if op in FURTHER else ():
             assert_close(abs(value) if op == "arctan2" and x[0] == 0 else value, answer.value, dtype, x, loosely)
             assert_close(grad, answer.grad, dtype, x, loosely)
     assert count >= 10

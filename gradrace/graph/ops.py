@@ -1,5 +1,10 @@
 """The op table, and the views of it that engines and the tracer use."""
 
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
 from gradrace.graph.core_ops import CORE
 from gradrace.graph.entry import Op
 from gradrace.graph.further_ops import FURTHER
@@ -15,3 +20,9 @@ OPCODE: dict[str, int] = {name: op.code for name, op in TABLE.items()}
 ARITY: dict[str, int | None] = {name: op.arity for name, op in TABLE.items()}
 
 DTYPES = ("float64", "float32")
+
+
+def further_ops(opcodes: NDArray[np.uint8], but: Collection[str] = ()) -> list[str]:
+    """Those among the opcodes that are no core ops."""
+    codes = opcodes.tobytes()
+    return [op.name for op in FURTHER if op.name not in but and op.code in codes]

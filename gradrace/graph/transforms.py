@@ -10,7 +10,7 @@ from typing import Any
 from gradrace._rust import record
 from gradrace.graph import SIGNATURES, Graph
 from gradrace.graph.entry import Product
-from gradrace.graph.ops import CORE_OPS, OPCODE, OPS, TABLE
+from gradrace.graph.ops import OPCODE, OPS, TABLE, further_ops
 from gradrace.tracing.tracer import trace
 
 
@@ -26,8 +26,7 @@ def vjp(graph: Graph) -> Graph:
 
 def decompose(graph: Graph, dtype: str, keep: Collection[str] = ()) -> Graph:
     """The graph with only core ops and those to `keep`. It is the same object if it has no other."""
-    codes = graph.opcodes.tobytes()
-    if not any(OPCODE[op] in codes for op in OPS[len(CORE_OPS) :] if op not in keep):
+    if not further_ops(graph.opcodes, but=keep):
         return graph
     rules = partial(_decomposition, dtype, frozenset(keep))
     return Graph(**SIGNATURES.inline(graph, rules), output_shape=graph.output_shape)

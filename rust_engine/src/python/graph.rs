@@ -49,9 +49,9 @@ pub fn tape_without(graph: &Bound<'_, PyAny>, lacks: impl Fn(Op) -> bool) -> PyR
     lacking.map_or(Ok(tape), |op| Err(bad_graph(format!("{} must be decomposed first", op.name()))))
 }
 
-/// A graph as the engine contract has it.
-pub fn tape(graph: &Bound<'_, PyAny>) -> PyResult<Tape> {
-    let tape = Some(tape_without(graph, |op| !op.is_core())?);
+/// A graph as the engine contract has it, for an engine with these further ops.
+pub fn tape(graph: &Bound<'_, PyAny>, extra: &[Op]) -> PyResult<Tape> {
+    let tape = Some(tape_without(graph, |op| !op.is_core() && !extra.contains(&op))?);
     let plain = tape.filter(|tape| tape.n_data() == 0 && tape.outputs().len() == 1);
     plain.ok_or_else(|| bad_graph("it must have one output and no data"))
 }

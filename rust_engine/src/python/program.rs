@@ -273,7 +273,7 @@ fn in_slabs(
 
 #[pyfunction]
 fn plain(graph: &Bound<'_, PyAny>, dtype: &str, threads: usize) -> PyResult<Program> {
-    Program::new(tape(graph)?, threads, |tape| of_dtype!(dtype, Box::new(Plain::new(tape))))
+    Program::new(tape(graph, &[Op::Amax, Op::Amin])?, threads, |tape| of_dtype!(dtype, Box::new(Plain::new(tape))))
 }
 
 /// `original` is the graph for the careful second run, if that is another: it has no op with a kernel, and for the goal

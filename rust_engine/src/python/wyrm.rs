@@ -15,12 +15,12 @@ use crate::techniques::Techniques;
 
 #[pyfunction]
 fn trait_objects(graph: &Bound<'_, PyAny>, threads: usize) -> PyResult<Program> {
-    Program::new(tape(graph)?, threads, |tape| Ok(Typed::Double(Box::new(Dynamic::new(tape)))))
+    Program::new(tape(graph, &[])?, threads, |tape| Ok(Typed::Double(Box::new(Dynamic::new(tape)))))
 }
 
 #[pyfunction]
 fn counted_nodes(graph: &Bound<'_, PyAny>, threads: usize) -> PyResult<Program> {
-    Program::new(tape(graph)?, threads, |tape| Ok(Typed::Double(Box::new(Graphs::new(tape)))))
+    Program::new(tape(graph, &[])?, threads, |tape| Ok(Typed::Double(Box::new(Graphs::new(tape)))))
 }
 
 #[pyclass(module = "gradrace._rust")]
@@ -40,7 +40,7 @@ impl Trainer {
         seed: u64,
         isa: &str,
     ) -> PyResult<Self> {
-        let (isa, loss) = (isa_named(isa)?, tape(loss)?);
+        let (isa, loss) = (isa_named(isa)?, tape(loss, &[])?);
         let (users, items) = (rows("users", &users, WIDTH)?, rows("items", &items, WIDTH)?);
         let pairs = rows("pairs", &pairs, 2)?.as_chunks().0;
         let compile = || crate::runtime::tuned::compile(loss.clone(), Goal::Gradient, isa, Techniques::ALL);
