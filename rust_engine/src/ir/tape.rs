@@ -80,8 +80,10 @@ impl Tape {
         operands: Vec<u32>,
         output: u32,
     ) -> Result<Tape, String> {
-        let op = |(i, &opcode)| Op::from_code(opcode).ok_or_else(|| format!("op {i} has no known opcode"));
-        let ops = opcodes.iter().enumerate().map(op).collect::<Result<_, _>>()?;
+        if let Some(i) = opcodes.iter().position(|&opcode| Op::from_code(opcode).is_none()) {
+            return Err(format!("op {i} has no known opcode"));
+        }
+        let ops = opcodes.iter().map(|&opcode| Op::of(opcode)).collect();
         let fits = |op: Op, n| match takes(op as u8, op.arity(), n) {
             true => Ok(()),
             false => Err(format!("({}) cannot take {n} operands", op.name())),
