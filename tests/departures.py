@@ -89,8 +89,6 @@ _TENSORFLOW = [
     "logsumexp(x[0], logsumexp(x[1:])) at 0, -inf, -inf",
     "x**0 at 0",
     "x**y at 0, 0",
-    # In a batch of float32, softmax rounds a result of 1 down.
-    "softmax(x)[0] at 0, -inf",
 ]
 
 DEPARTURES = {
@@ -107,6 +105,12 @@ DEPARTURES = {
         *(name for name in _TORCH_AND_JAX if not name.startswith(("tanh", "logsumexp"))),
         "sqrt(maximum(x, 0)) at -1",
     ],
+}
+
+#: Each of those must occur in some dtype and mode. These may.
+ON_SOME_CPUS = {
+    # In a batch of float32, softmax rounds a result of 1 down where Eigen approximates a reciprocal.
+    "tensorflow": ["softmax(x)[0] at 0, -inf"],
 }
 
 #: The cases of test_poles.py. A plain engine has one rule, that an op whose adjoint is 0 contributes nothing.

@@ -1,12 +1,13 @@
 """One suite for every engine: the edge cases, and drawn graphs against the oracle."""
 
 import math
-from functools import partial
+from functools import cache, partial
+from itertools import count, product
 from random import Random
 
 import numpy as np
 import pytest
-from departures import DEPARTURES
+from departures import DEPARTURES, ON_SOME_CPUS
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -21,15 +22,15 @@ ENGINES = loader.builtin_names()
 SLOW_COMPILERS = ["torch-compile", "jax", "jax-jit", "c-codegen", "drjit", "tensorflow"]
 QUICK_COMPILERS = [engine for engine in ENGINES if engine not in SLOW_COMPILERS]
 FLOAT64_ONLY = ["python-naive", "python-indexed", "rust-dyn", "rust-graph", "casadi"]
+MODES = ["loop", "batch"]
+
+
+def dtypes(engine):
+    return ["float64"] if engine in FLOAT64_ONLY else ["float64", "float32"]
 
 
 def with_dtypes(engines):
-    pairs = [(engine, "float64") for engine in engines]
-    pairs += [(engine, "float32") for engine in engines if engine not in FLOAT64_ONLY]
-    return pytest.mark.parametrize(("engine", "dtype"), pairs)
-
-
-both_modes = pytest.mark.parametrize("mode", ["loop", "batch"])
+    return pytest.mark.parametrize(("engine", "dtype"), [(name, dtype) for name in engines for dtype in dtypes(name)])
 
 
 def packed_failures(examples, engine, dtype, mode):
@@ -42,12 +43,17 @@ def packed_failures(examples, engine, dtype, mode):
     return [f"error {e:.2g} on\n{one}" for one, e in zip(examples, errors, strict=True) if e > TOLERANCE[dtype]]
 
 
-@both_modes
-@with_dtypes(ENGINES)
-def test_edge_cases(engine, dtype, mode):
-    outcome = edge_cases.check(partial(gr.compile, engine=engine, dtype=dtype), dtype, mode)
-    departures = {name: how for name, how in outcome.items() if how}
-    assert {name: how for name, how in departures.items() if name not in DEPARTURES.get(engine, ())} == {}
+@pytest.mark.parametrize("engine", ENGINES)
+def test_edge_cases_depart_just_where_it_is_listed(engine):
+    listed, departures = set(DEPARTURES.get(engine, ())), {}
+    for dtype, mode in product(dtypes(engine), MODES):
+        outcome = edge_cases.check(partial(gr.compile, engine=engine, dtype=dtype), dtype, mode)
+        assert outcome.keys() == {case.name for case in edge_cases.CASES}
+        departures |= {name: f"{how}, in a {mode} of {dtype}" for name, how in outcome.items() if how}
+    allowed = listed.union(ON_SOME_CPUS.get(engine, ()))
+    unlisted = {name: how for name, how in departures.items() if name not in allowed}
+    gone = sorted(listed - departures.keys())
+    assert not unlisted and not gone, f"tests/departures.py lacks {unlisted}, and these no longer occur: {gone}"
 
 
 @with_dtypes([engine for engine in QUICK_COMPILERS if engine not in DEPARTURES])
@@ -69,17 +75,16 @@ def test_drawn_graphs(engine, dtype, rng):
     assert drawn.error(example, values[1], grads[1]) <= TOLERANCE[dtype], str(example)
 
 
-@both_modes
+@cache
+def example_of(op):
+    draws = (drawn.draw(Random(seed), max_ops=2, ops=[op]) for seed in count(1000 * gr.OPS.index(op)))
+    return next(one for one in draws if len(one.graph) and drawn.well_conditioned(one))
+
+
+@pytest.mark.parametrize("mode", MODES)
 @with_dtypes(ENGINES)
 def test_every_op_in_one_packed_graph(engine, dtype, mode):
-    rng, examples = Random(0), []
-    for op in gr.OPS:
-        while True:
-            example = drawn.draw(rng, max_ops=2, ops=[op])
-            if len(example.graph) and drawn.well_conditioned(example):
-                examples.append(example)
-                break
-    assert packed_failures(examples, engine, dtype, mode) == []
+    assert packed_failures([example_of(op) for op in gr.OPS], engine, dtype, mode) == []
 
 
 @with_dtypes(SLOW_COMPILERS)

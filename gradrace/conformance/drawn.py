@@ -11,13 +11,17 @@ import numpy as np
 import gradrace as gr
 from gradrace.conformance import oracle
 from gradrace.conformance.accuracy import TOLERANCE, relative_error
-from gradrace.graph.ops import ARITY
+from gradrace.graph.core_ops import other_factors
+from gradrace.graph.ops import ARITY, TABLE
 from gradrace.tracing.array import apply
 from gradrace.tracing.untraced import evaluate
 
-_KINK = 1e-2  # the least distance from a point where an op or its derivative jumps
+_KINK = 1e-2  # about the least distance from a point where an op or its derivative jumps
+_BEND = 0.2  # the most that a slope may change over that distance, relative to its size
 _LARGEST = 30.0
 MOST_SHOWN = 500  # the ops of a graph that is printed whole
+#: The ops whose operands come in pairs.
+PAIRED = {op.name for op in TABLE.values() if op.partials is other_factors}
 
 
 @dataclass(frozen=True)
@@ -43,15 +47,14 @@ def draw(rng: Random, max_ops: int, ops: Sequence[str] = gr.OPS) -> Drawn:
         nodes = list(zip(inputs, x, strict=True))  # each traced value, with what it is at x
         for _ in range(rng.randint(1, max_ops)):
             op = rng.choice(ops)
-            count = ARITY[op] or rng.randint(1, 10) * (2 if op.endswith("dot") else 1)
+            count = ARITY[op] or rng.randint(1, 10) * (2 if op in PAIRED else 1)
             operands = [nodes[-rng.randint(1, len(nodes))] for _ in range(count)]
             if count > 1 and rng.randint(0, 3) == 3:
                 constant = float(rng.randint(-3, 3)) if rng.randint(0, 1) else number()
                 operands[rng.randrange(count)] = (constant, constant)
             traced, at_x = zip(*operands, strict=True)
-            results = np.atleast_1d(evaluate(op, *at_x))
-            if _smooth(op, traced, at_x) and np.all(np.abs(results) <= _LARGEST):
-                made = apply(op, *traced)
+            if _smooth(op, [id(one) if isinstance(one, gr.Var) else None for one in traced], at_x):
+                made, results = apply(op, *traced), np.atleast_1d(evaluate(op, *at_x))
                 nodes += zip(made if op == "softmax" else [made], results.tolist(), strict=True)
         used = [node for node, _ in nodes[len(x) : -1] if rng.randint(0, 2)]
         return gr.dot([*used, nodes[-1][0]], [number() for _ in range(len(used) + 1)]) if used else nodes[-1][0]
@@ -69,7 +72,7 @@ def lone(rng: Random, op: str, n_points: int) -> list[Drawn]:
             x = [_number(rng) for _ in range(count)]
             if len(points) % 2:  # so that each side of a kink is met
                 x[0] = 0.0 if op == "where" else -x[0] / 4
-            if _smooth(op, list(inputs), x) and np.all(np.abs(evaluate(op, *x)) <= _LARGEST):
+            if _smooth(op, range(count), x):
                 points.append(tuple(x))
         return apply(op, *inputs)[1] if op == "softmax" else apply(op, *inputs)
 
@@ -97,35 +100,40 @@ def _number(rng: Random) -> float:
     return rng.randint(1, 192) / 64 * rng.choice((1, 1, -1))
 
 
-def _smooth(op: str, traced: Sequence[Any], at_x: Sequence[float]) -> bool:
-    if op in ("maximum", "minimum", "lt", "le"):
-        return traced[0] is traced[1] or abs(at_x[0] - at_x[1]) > _KINK
-    if op == "pow" and isinstance(traced[1], gr.Var):
-        return at_x[0] > _KINK
-    if op == "where" and at_x[0] == 0:
-        return True
-    singular = {"abs": at_x[0], "where": at_x[0], "log": at_x[0], "sqrt": at_x[0], "pow": at_x[0]}
-    singular |= {"log1p": 1 + at_x[0], "div": at_x[-1]}
-    return abs(singular.get(op, 1.0)) > _KINK
+def _smooth(op: str, names: Sequence[int | None], at_x: Sequence[float]) -> bool:
+    """Whether the result is moderate, and no kink, jump or pole is near: the slope is about the same on each side.
+
+    Operands of one name are one value, and a constant has no name.
+    """
+    y = np.asarray(evaluate(op, *at_x))
+    inside = op == "pow" or all(low < v < high for v, (low, high) in zip(at_x, TABLE[op].domain, strict=False))
+    if not inside or not np.all(np.abs(y) <= _LARGEST):
+        return False
+    if op == "where":
+        return not 0 < abs(at_x[0]) <= _KINK
+    for name in set(names) - {None}:
+        step = _KINK * np.array([other == name for other in names])
+        right, left = (evaluate(op, *at_x + step) - y) / _KINK, (y - evaluate(op, *at_x - step)) / _KINK
+        if not np.all(abs(right - left) < _BEND * (1 + np.minimum(abs(right), abs(left)))):
+            return False
+    return True
 
 
 def is_smooth(drawn: Drawn) -> bool:
     """Whether every op is as far from a kink, and its result as moderate, as `draw` keeps them."""
-    verdicts = []
+    constants, at_x = range(len(drawn.x), drawn.graph.results[0]), all_values(drawn)
+    return all(
+        _smooth(op, [None if arg in constants else arg for arg in args], [at_x[arg] for arg in args])
+        for op, args in drawn.graph
+    )
 
-    def fn(inputs: Any) -> Any:
-        constants = drawn.graph.constants.tolist()
-        traced, at_x = [*inputs, *constants], [*drawn.x, *constants]
-        for op, args in drawn.graph:
-            operands = [at_x[arg] for arg in args]
-            results = np.atleast_1d(evaluate(op, *operands))
-            verdicts.append(_smooth(op, [traced[arg] for arg in args], operands) and max(abs(results)) <= _LARGEST)
-            traced += [-inputs[0] for _ in results]  # `_smooth` asks only which operands are traced, or the same
-            at_x += results.tolist()
-        return 0.0
 
-    gr.trace(fn, len(drawn.x))
-    return all(verdicts)
+def all_values(drawn: Drawn) -> list[float]:
+    """Every value of the graph, by its number."""
+    known = [*drawn.x, *drawn.graph.constants.tolist()]
+    for op, args in drawn.graph:
+        known += np.atleast_1d(evaluate(op, *(known[arg] for arg in args))).tolist()
+    return known
 
 
 def well_conditioned(drawn: Drawn) -> bool:

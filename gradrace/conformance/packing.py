@@ -10,11 +10,19 @@ from numpy.typing import NDArray
 
 from gradrace.graph import Graph
 from gradrace.graph.ops import OPS
+from gradrace.graph.transforms import decompose
 from gradrace.tracing import functions
 from gradrace.tracing.array import apply
 from gradrace.tracing.tracer import trace
 
 _REPLAY = {op: partial(apply, op) for op in OPS}
+#: Engine files were written for these before there were more, and may do anything with a later core op.
+_FIRST_OPS = set(OPS[:28])
+
+
+def later_ops(graph: Graph, dtype: str) -> set[str]:
+    """The core ops that the graph needs and an engine may never have heard of. Such graphs get a pack of their own."""
+    return {OPS[code] for code in np.unique(decompose(graph, dtype).opcodes)} - _FIRST_OPS
 
 
 class Pack:

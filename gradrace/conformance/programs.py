@@ -12,6 +12,7 @@ from random import Random
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 import gradrace as gr
@@ -90,7 +91,7 @@ class Program:
 
     @cached_property
     def graph(self) -> gr.Graph:
-        names: dict[str, Any] = {"np": np, "gr": gr, "reduce": reduce}
+        names: dict[str, Any] = {"np": np, "scipy": scipy, "gr": gr, "reduce": reduce}
         exec(self.source, names)
 
         def fn(x: Any, data: Any = None) -> Any:

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 import gradrace as gr
-from gradrace.conformance.drawn import Drawn, is_smooth
+from gradrace.conformance.drawn import PAIRED, Drawn, all_values, is_smooth
 from gradrace.graph.ops import ARITY, OPCODE
-from gradrace.tracing.untraced import evaluate
 
 T = TypeVar("T")
 
@@ -33,7 +32,7 @@ def shrink(drawn: Drawn, fails: Callable[[Drawn], bool], seconds: float) -> Draw
 
 def up_to(drawn: Drawn, output: int) -> Drawn:
     """The part of the graph that computes one of its values."""
-    return _rebuilt(drawn, _values(drawn), _steps(drawn.graph), output)
+    return _rebuilt(drawn, all_values(drawn), _steps(drawn.graph), output)
 
 
 def _size(drawn: Drawn) -> tuple[int, int, int]:
@@ -42,7 +41,7 @@ def _size(drawn: Drawn) -> tuple[int, int, int]:
 
 def _candidates(drawn: Drawn) -> Iterator[Drawn]:
     """A point that is far from any kink remains so: what stays keeps its value, or else is checked again."""
-    steps, values, output = _steps(drawn.graph), _values(drawn), drawn.graph.outputs[0]
+    steps, values, output = _steps(drawn.graph), all_values(drawn), drawn.graph.outputs[0]
     rebuilt = partial(_rebuilt, drawn, values)
     for step in steps:  # an op alone
         yield from (rebuilt([step], result) for result in step[2])
@@ -58,7 +57,7 @@ def _candidates(drawn: Drawn) -> Iterator[Drawn]:
                 yield bypassed
     for k, (op, args, results) in enumerate(steps):  # fewer operands for the last op
         if output in results and not ARITY[op]:
-            terms = len(args) // 2 if op == "dot" else len(args)
+            terms = len(args) // 2 if op in PAIRED else len(args)
             for dropped in range(terms if terms > 1 else 0):
                 kept = tuple(arg for i, arg in enumerate(args) if i % terms != dropped)
                 fewer = results[: len(kept)]
@@ -68,13 +67,6 @@ def _candidates(drawn: Drawn) -> Iterator[Drawn]:
 def _steps(graph: gr.Graph) -> list[Step]:
     results = graph.results.tolist()
     return [(op, args, range(results[i], results[i + 1])) for i, (op, args) in enumerate(graph)]
-
-
-def _values(drawn: Drawn) -> list[Any]:
-    values = [*drawn.x, *drawn.graph.constants.tolist()]
-    for op, args in drawn.graph:
-        values += np.atleast_1d(evaluate(op, *(values[arg] for arg in args))).tolist()
-    return values
 
 
 def _rebuilt(drawn: Drawn, values: Sequence[float], steps: Sequence[Step], output: int) -> Drawn:

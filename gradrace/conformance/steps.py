@@ -3,6 +3,8 @@
 An optimisation needs a step that reaches it, and one that nearly does.
 """
 
+from gradrace.graph.ops import CORE_OPS, TABLE
+
 Step = tuple[str, str]
 
 
@@ -19,6 +21,23 @@ def _elementwise(*templates: str) -> list[Step]:
         steps += [(f"{','.join(axes)}->{axes[0]}", template) for axes in (["i"] * n, ["ij"] * n, last)]
     return steps
 
+
+def _inside(operand: str, low: float, high: float) -> str:
+    """An expression that keeps well within a short part of a domain, and to one side of 0."""
+    low = max(low, min(0, high - 1.5))
+    width = min(1.5, high - low)
+    return f"{low + width / 2:g} + {0.4 * width:g} * np.sin({operand})"
+
+
+#: The function of each further op of the table, and its operands' domains. The core ops have steps of their own.
+_FURTHER = {
+    op.function.replace("numpy.", "np."): {f"{{{k}}}": domain for k, domain in enumerate(op.domain)}
+    for op in TABLE.values()
+    if op.function and op.name not in CORE_OPS
+}
+_ANYWHERE = [f"{f}({', '.join(operands)})" for f, operands in _FURTHER.items() if operands]
+_INSIDE = [f"{f}({', '.join(_inside(k, *on[k]) for k in on)})" for f, on in _FURTHER.items() if on]
+_REDUCTIONS = [f for f, operands in _FURTHER.items() if not operands]
 
 _PRODUCTS = [
     *_steps("ij,j->i", "{0} @ {1}", "{0} @ {1}", "np.tanh({0} @ {1})", "({0} * {1}).sum(axis=1)"),
@@ -58,6 +77,9 @@ SMOOTH = [
     *_steps("i->i", "np.log1p({0} ** 2)", "np.expm1(np.sin({0}))", "np.sqrt(1 + {0} * {0})", "gr.softplus({0})"),
     *_steps("i->i", "gr.erf({0})", "gr.erfc({0})", "np.logaddexp({0}, 1)", "1 / (1 + np.exp(-np.tanh({0})))"),
     *_steps("i->i", "gr.where(1, {0}, 2.0) + gr.exp(gr.where(1, 0.5, {0}))"),
+    *_elementwise(*_INSIDE)[::3],
+    *_steps("i,i->i", "gr.stop_gradient({0}) * {1}"),
+    *_steps("i->i", "np.sin({0}) + gr.stop_gradient({0} * {0} - np.sin({0}))"),
 ]
 
 #: With selections.
@@ -65,8 +87,14 @@ KINKED = [
     *_elementwise("np.maximum({0}, {1})", "np.minimum({0}, {1})", "np.where({0} < {1}, {0}, {1} * {1})", "abs({0})"),
     *_elementwise("np.maximum({0}, 0)", "np.clip({0}, -0.5, 0.5)", "({0} >= {1}) * {0}", "np.where({0}, {1}, {2})"),
     *_steps("ij,j->i", "np.maximum({0} @ {1}, 0)"),
-    *_steps("ij->i", "{0}.max(axis=1)", "np.linalg.norm({0}, axis=1)", "{0}.std(axis=1)"),
-    *_steps("i->", "np.min({0})", "np.linalg.norm({0})", "np.linalg.norm({0}, 3)"),
+    *_elementwise("np.floor(3 * {0}) * {1}", "{0} - np.floor({0})"),
+    *_steps("ij->i", *(f"{f}({{0}}, axis=1)" for f in _REDUCTIONS)),
+    *_steps("i->", *(f"{f}({{0}})" for f in _REDUCTIONS)),
+    # Ties, and terms that are masked.
+    *_steps("i,i->", "np.max(np.concatenate([{0}, {1}, {0}[:2]]))", "np.min(np.where({1} > 0, {0}[0], {0}))"),
+    *_steps("i,i->", "np.max(np.append(np.where({1} > 0, {0}, -np.inf), {0}[0]))"),
+    *_steps("ij->i", "np.linalg.norm({0}, axis=1)", "{0}.std(axis=1)"),
+    *_steps("i->", "np.linalg.norm({0})", "np.linalg.norm({0}, 3)"),
 ]
 
 #: These meet poles, leave a domain in a branch not taken, or overflow.
@@ -79,6 +107,10 @@ EDGY = [
     *_elementwise("np.exp(-(abs({0} / (2 + np.sin({1}))) ** 0.75))", "np.where(np.sqrt({0}) > 0.5, {1}, 1)"),
     *_elementwise("np.exp(-np.exp(1000 * {0})) + np.sin({0})", "np.exp(-1 / {0} ** 2) * {1} + np.tanh({0})"),
     *_elementwise("1 / (1 + (abs({0}) / abs({1})) ** 1.5)"),
+    *_elementwise(*_ANYWHERE),
+    # A pole behind or ahead of what passes no slope.
+    *_elementwise("gr.stop_gradient(np.sqrt(abs({0}))) * {1}", "np.sqrt(np.floor(abs({0}))) * {1}"),
+    *_steps("i->", "np.max(np.sqrt(abs({0})))", "np.max(np.log(abs({0})))", "np.min(1 / {0} ** 2)"),
     *_steps("ij->ii", "np.linalg.norm({0}[:, None] - {0}, axis=2)"),
     *_steps(
         "i,i->", "np.sqrt({0} @ {0} - 2 * ({0} @ {1}) + {1} @ {1} + 1e-30)", "gr.logsumexp(np.log({0} ** 2) + {1})"

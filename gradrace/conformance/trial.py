@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from random import Random
 from time import perf_counter
@@ -16,7 +16,7 @@ import gradrace as gr
 from gradrace.conformance import drawn, edge_cases, oracle, programs, shrinking
 from gradrace.conformance.accuracy import TOLERANCE, relative_error
 from gradrace.conformance.drawn import Drawn
-from gradrace.conformance.packing import Pack
+from gradrace.conformance.packing import Pack, later_ops
 
 SLOW_S = 0.1  # an engine that takes longer over a graph of one op gets its graphs packed
 DRAWING_S = SHRINKING_S = 20.0  # after which no more graphs are drawn, or tried in shrinking
@@ -58,20 +58,25 @@ class Trial:
         self._compile, self.dtype, self.tell, self.patience = compile, dtype, tell, patience
         self.found, self.rng = Findings(), Random(0)
         self._seconds = 0.0  # that the engine took over the last graph
+        self._right: set[str] = set()  # the ops of the graphs that it got right
 
     def run(self) -> Findings:
         lone = {op: drawn.lone(self.rng, op, LONE_POINTS) for op in gr.OPS}
         times: list[float] = []
-        for op in gr.OPS:
-            if len(times) == 3 and min(times[1:]) > SLOW_S:  # the first may include warming up
-                self.found.packed = True
-                if self._together([one for later in gr.OPS[gr.OPS.index(op) :] for one in lone[later]]):
-                    break
-            start = perf_counter()
-            if self._alone(lone[op], op):
-                times.append(perf_counter() - start)
-            if self.found.failure:
-                return self.found
+        late = [op for op in gr.OPS if later_ops(lone[op][0].graph, self.dtype)]
+        for group in ([op for op in gr.OPS if op not in late], late):
+            tried_together = False
+            for k, op in enumerate(group):
+                if self.found.failure:
+                    return self.found
+                self.found.packed = len(times) >= 3 and min(times[1:3]) > SLOW_S  # the first may include warming up
+                if self.found.packed and not tried_together:
+                    tried_together = True
+                    if self._together([one for other in group[k:] for one in lone[other]]):
+                        break
+                start = perf_counter()
+                if self._alone(lone[op], op):
+                    times.append(perf_counter() - start)
         ops = [op for op in gr.OPS if op not in self.found.unsupported]
         for stage in (partial(self._composed, ops), self._programs, self._edges, self._large):
             if ops and not self.found.failure:
@@ -93,8 +98,9 @@ class Trial:
 
     def _programs(self) -> None:
         deadline = perf_counter() + DRAWING_S
-        for _ in range(1 if self.found.packed else PROGRAMS):
-            program = programs.draw(self.rng, tame=True, most_terms=PROGRAM_TERMS // (10 if self.found.packed else 1))
+        count, most_terms = (1, PROGRAM_TERMS // 10) if self.found.packed else (PROGRAMS, PROGRAM_TERMS)
+        draws = (programs.draw(self.rng, tame=True, most_terms=most_terms) for _ in range(2 * PROGRAMS))
+        for program in islice((one for one in draws if self._takes_the_ops(one.graph)), count):
             if fault := self._program_fault(program):
                 program = shrinking.smallest(program, programs.Program.simpler, self._program_fault, SHRINKING_S)
                 self.found.failure = f"{self._program_fault(program) or fault}\n{program}"
@@ -131,8 +137,11 @@ class Trial:
                 return
             self.found.passed += 1
 
+    def _takes_the_ops(self, graph: gr.Graph) -> bool:
+        return {op for op, _ in graph}.isdisjoint(self.found.unsupported)
+
     def _declined(self, one: Drawn, label: str, error: gr.Unsupported) -> None:
-        if {op for op, _ in one.graph}.isdisjoint(self.found.unsupported):
+        if self._takes_the_ops(one.graph):
             self.found.unsupported[label] = str(error).removesuffix(f" {label!r}")  # so like reasons are one
 
     def _draw(self, size: int, ops: Sequence[str]) -> Drawn:
@@ -215,7 +224,10 @@ class Trial:
         except (gr.Unsupported, ImportError):
             raise
         except Exception as error:
+            if later_ops(graph, self.dtype) - self._right:
+                raise gr.Unsupported(_raised(error)) from error
             return judge.drawn, _raised(error)
+        self._right.update(op for op, _ in graph)
         self._seconds = perf_counter() - start
         self.found.largest = max(self.found.largest, graph.n_values)
         return None
@@ -240,6 +252,8 @@ class Trial:
                 pass  # one at a time, the case to blame is found
         for case in edge_cases.CASES:
             one = Drawn(gr.trace(case.fn, len(case.x)), case.x)
+            if not self._takes_the_ops(one.graph):
+                continue
             self._begin(str(one))
             try:
                 f = compile(one.graph)

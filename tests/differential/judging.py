@@ -4,7 +4,7 @@ Each number is judged by itself, so a small slope cannot hide behind a large one
 engine's is a fault unless one of these explains it:
 
 1. Rounding. The plain engine runs again in float64, with each use of each operand off by a few ulp. That shows how far
-   rounding can move the number, be it through cancellation or across a kink.
+   rounding can move the number, be it through cancellation or across a kink or a jump.
 2. The plain engine is no better. Where it overflows, underflows or meets a pole, the oracle decides.
 3. The terms of a slope cancel, by a symmetry that no shake breaks, as in `x / (x - x / 3)` or inside a softmax. The
    oracle has their size, on each side of a kink that a shake crosses.
@@ -34,6 +34,7 @@ ORACLE_SHAKES = 6
 SCALES = [0.5, 0.625, 0.75, 0.875]
 #: For the seeds and the weights.
 MORE_FACTORS = 100
+_COMPARING = [OPCODE[op] for op in ("maximum", "minimum", "amax", "amin", "lt", "le", "floor")]
 PLAIN = loader.load(loader.resolve("rust"))
 
 
@@ -64,10 +65,13 @@ def shaken(graph):
 
 
 def exact_uses(graph):
-    """Which operands are whole constants in an exponent. Off by an ulp, one would make NaN of a negative base."""
+    """The operands that no rounding reaches: a leaf that is only compared, so that a tie of two stays one, and a whole
+    constant in an exponent, which would make NaN of a negative base if it were an ulp off."""
+    compared = np.repeat(np.isin(graph.opcodes, _COMPARING), np.diff(graph.offsets))
     exponents = graph.offsets[:-1][graph.opcodes == OPCODE["pow"]] + 1
     whole = graph.n_inputs + graph.n_data + np.flatnonzero(graph.constants == np.round(graph.constants))
-    return exponents[np.isin(graph.operands[exponents], whole)]
+    leaves = np.flatnonzero(compared & (graph.operands < graph.results[0]))
+    return np.append(leaves, exponents[np.isin(graph.operands[exponents], whole)])
 
 
 def scaled(graph, scale):
