@@ -103,6 +103,7 @@ def _pow(a: Any, b: Any) -> Any:
     return dr.power(a, b[0] if b.state == dr.VarState.Literal and not dr.grad_enabled(b) else b)
 
 
+#: `dr.lgamma` is left out, as it has only 11 digits in float64.
 _EXTRA_RULES: dict[str, Callable[..., Any]] = {"tan": dr.tan, "arcsinh": dr.asinh, "arctan2": dr.atan2}
 EXTRA_OPS = tuple(_EXTRA_RULES)
 

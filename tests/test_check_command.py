@@ -10,9 +10,14 @@ from racing import engine_file, refusal
 
 import gradrace as gr
 from gradrace.cli import main
+from gradrace.compiled import loader
 from gradrace.conformance import edge_cases, trial
+from gradrace.conformance.packing import later_ops
+from gradrace.race.conformance import ConformanceTask
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "plugin_engine.py"
+OF_28_OPS = Path(__file__).parent / "data" / "engine_of_28_ops.py"
+FIRST_CASES = {case.name for case in edge_cases.CASES if not later_ops(case.graph, "float64")}
 BRIEF = ["--timeout", "20"]  # which spares a slow engine the largest graph
 
 
@@ -60,11 +65,39 @@ def test_what_an_engine_declines_is_listed(tmp_path, capsys):
     assert code == 0 and "unsupported: erf, dot (not yet)" in out and "float32: unsupported: not yet" in out
 
 
-def test_ops_without_a_rule_are_listed_together(tmp_path, capsys):
-    source = EXAMPLE.read_text().replace('"sin", "cos", ', "")
-    (tmp_path / "fewer.py").write_text(source)
-    code, out = check(capsys, tmp_path / "fewer.py", *BRIEF)
-    assert code == 0 and "unsupported: sin, cos (the engine has no rule for the op)" in out
+def test_an_engine_of_the_first_28_ops_passes_with_the_later_ones_listed(capsys):
+    code, out = check(capsys, OF_28_OPS, *BRIEF)
+    assert code == 0 and "unsupported: stop_gradient, floor (the engine has no rule for the op)" in out
+    assert "gammaln (the engine has no rule for the op 'floor')" in out and "some graphs" not in out
+
+
+def test_an_engine_of_the_first_28_ops_runs_what_decomposes_into_them():
+    f = gr.compile(gr.trace(lambda x: np.max(x[:3]) + np.tan(x[3]), 4), OF_28_OPS)
+    value, grad = f([2.0, 1.0, 2.0, 0.5])
+    np.testing.assert_allclose([value, *grad], [2 + np.tan(0.5), 0.5, 0, 0.5, np.cos(0.5) ** -2], rtol=1e-15)
+
+
+def test_an_engine_of_the_first_28_ops_gets_its_edge_cases_in_a_race():
+    cases = ConformanceTask(1, "float64", "loop").perform(loader.load(OF_28_OPS), lambda **news: None, 0)["cases"]
+    assert cases.keys() == FIRST_CASES and cases["0 * sqrt(x) at 0"] and cases["tan(x) at 0"] is None
+
+
+@pytest.mark.parametrize("slow_s", [np.inf, 0.0], ids=["one by one", "packed"])
+def test_an_engine_that_raises_at_a_later_op_is_checked_on_the_rest(monkeypatch, slow_s):
+    def compile(graph):
+        compiled.append(graph)
+        if later := later_ops(graph, "float64"):
+            raise KeyError(min(later))
+        return gr.compile(graph, "rust")
+
+    monkeypatch.setattr(trial, "SLOW_S", slow_s)
+    monkeypatch.setattr(trial, "LARGE_OPS", [250])
+    compiled, whole = [], tried(lambda graph: gr.compile(graph, "rust"))
+    found = tried(compile)
+    assert found.failure is None and found.cases.keys() == FIRST_CASES
+    assert "KeyError: 'floor'" in found.unsupported["floor"] and set(found.unsupported) < set(gr.OPS)
+    assert found.passed > 0.85 * whole.passed
+    assert found.packed == (len(compiled) < 15) == (not slow_s)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +121,7 @@ def test_a_slow_compiler_gets_few_graphs_and_its_fault_is_still_found(monkeypatc
     graphs = []
     found = tried(wrong_if(graphs.append))
     assert (found.packed, found.failure, len(found.cases)) == (True, None, len(edge_cases.CASES))
-    assert len(graphs) <= 7 + len(trial.LARGE_OPS)
+    assert len(graphs) <= 9 + len(trial.LARGE_OPS)
     found = tried(wrong_if(lambda graph: any(op == "erfc" for op, _ in graph)))
     assert found.failure.splitlines()[2:] == ["v1 = erfc(v0)", "return v1"]
 

@@ -59,7 +59,7 @@ def test_edge_cases_depart_just_where_it_is_listed(engine):
 @with_dtypes([engine for engine in QUICK_COMPILERS if engine not in DEPARTURES])
 def test_edge_cases_each_in_its_own_graph(engine, dtype):
     for case in edge_cases.CASES:
-        f = gr.compile(gr.trace(case.fn, len(case.x)), engine, dtype)
+        f = gr.compile(case.graph, engine, dtype)
         assert edge_cases.difference(case, *f(case.x), dtype) is None, case.name
 
 

@@ -1,14 +1,16 @@
 """The semantics of the ops where libraries disagree, as literal values. docs/library.md gives the rules."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf, isnan, nan, pi
 from typing import Any
 
 import numpy as np
 
 import gradrace as gr
-from gradrace.conformance.packing import Pack
+from gradrace.conformance.packing import Pack, later_ops
 from gradrace.graph.ops import ARITY
 from gradrace.tracing.array import apply
 
@@ -26,6 +28,10 @@ class Case:
     @property
     def name(self) -> str:
         return f"{self.formula} at {', '.join(f'{v:g}' for v in self.x)}"
+
+    @cached_property
+    def graph(self) -> gr.Graph:
+        return gr.trace(self.fn, len(self.x))
 
 
 def _doubled_twice(x: Any) -> Any:
@@ -194,15 +200,28 @@ CASES = [Case(formula, _FORMULAS[formula], x, value, grad) for formula, x, value
 
 
 def check(compile: Callable[[gr.Graph], gr.Compiled], dtype: str, mode: str) -> dict[str, str | None]:
-    """Run all cases as one graph. For each case's name, what the engine gave in its place, or None if right."""
-    graphs = [gr.trace(case.fn, len(case.x)) for case in CASES]
+    """For each case's name, what the engine gave instead, or None if it is right.
+
+    The cases that need `later_ops` are left out if the engine fails on their graph.
+    """
+    late = [case for case in CASES if later_ops(case.graph, dtype)]
+    departures = _packed([case for case in CASES if case not in late], compile, dtype, mode)
+    with suppress(Exception):
+        departures |= _packed(late, compile, dtype, mode)
+    return {case.name: departures[case.name] for case in CASES if case.name in departures}
+
+
+def _packed(
+    cases: list[Case], compile: Callable[[gr.Graph], gr.Compiled], dtype: str, mode: str
+) -> dict[str, str | None]:
+    graphs = [case.graph for case in cases]
     parts = list(dict.fromkeys(graphs))
     pack = Pack(parts)
     f = compile(pack.graph)
-    points = [pack.point(parts.index(graph), case.x) for graph, case in zip(graphs, CASES, strict=True)]
+    points = [pack.point(parts.index(graph), case.x) for graph, case in zip(graphs, cases, strict=True)]
     batch = list(zip(*f.batch(points), strict=True)) if mode == "batch" else None
     departures: dict[str, str | None] = {}
-    for k, (case, graph) in enumerate(zip(CASES, graphs, strict=True)):
+    for k, (case, graph) in enumerate(zip(cases, graphs, strict=True)):
         try:
             value, grad = batch[k] if batch else f(points[k])
         except (ArithmeticError, ValueError) as error:  # as Python's own maths does, where IEEE has a result

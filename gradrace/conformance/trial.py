@@ -84,7 +84,7 @@ class Trial:
         return self.found
 
     def _composed(self, ops: Sequence[str]) -> None:
-        cases = [Drawn(gr.trace(case.fn, len(case.x)), case.x) for case in edge_cases.CASES if case.name in SMOOTH]
+        cases = [Drawn(case.graph, case.x) for case in edge_cases.CASES if case.name in SMOOTH]
         sizes = PACKED_OPS if self.found.packed else DRAWN_OPS
         if self.found.packed and self._together(cases + [self._draw(size, ops) for size in sizes]):
             return
@@ -251,7 +251,7 @@ class Trial:
             except Exception:
                 pass  # one at a time, the case to blame is found
         for case in edge_cases.CASES:
-            one = Drawn(gr.trace(case.fn, len(case.x)), case.x)
+            one = Drawn(case.graph, case.x)
             if not self._takes_the_ops(one.graph):
                 continue
             self._begin(str(one))
