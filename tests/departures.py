@@ -1,7 +1,11 @@
 """The edge cases on which an outside library's idiomatic ops follow another convention than ours, and those on which
 our plain engines fall short of `rust-tuned`."""
 
+#: In float32 the square in the slope overflows, or as in TensorFlow's arcsinh, the slope comes from the result.
+_FAR_SLOPES = ["arcsinh(x) at -1e+30", "arctan2(x, y) at 1e+30, 1e+30"]
+
 _TORCH_AND_JAX = [
+    *_FAR_SLOPES,
     # The slope comes from the rounded result, as y(1 - y), y + 1 or 1 - y², so it is 0 far out in a tail.
     "sigmoid(x) at 40",
     "expm1(x) at -40",
@@ -14,8 +18,12 @@ _TORCH_AND_JAX = [
     "where(x > 0, sqrt(x), 0) at -1",
     "where(x > 0, softmax(log(x), x)[0], x) at -1",
     "0 * sqrt(x) at 0",
+    "amax(sqrt(x), 1, 2) at 0",
     "logsumexp(x[0], logsumexp(x[1:])) at 0, -inf, -inf",
 ]
+
+#: floor passes on a zero, which meets the pole.
+_TORCH = [*_TORCH_AND_JAX, "floor(sqrt(x) + 0.5) at 0"]
 
 _JAX = [
     *_TORCH_AND_JAX,
@@ -35,18 +43,23 @@ _CASADI = [
     "tanh(x) at 20",
     "logsumexp(x) at 0, -40",
     # fmax multiplies the adjoint by a mask.
+    "amax(sqrt(x), 1, 2) at 0",
     "sqrt(maximum(x, 0)) at -1",
     # The slopes of a power are the textbook's, even at 0.
     "x**y at 0, 1",
     "x**y at 0, 0",
     # fmax and fmin drop a NaN, as C's do.
     *(f"{op}(x, y) at {x}" for op in ("maximum", "minimum") for x in ("nan, 1", "1, nan")),
+    "amax(x) at 1, nan, 2",
 ]
 
 _DRJIT = [
-    # Its sin and cos are made for angles under 8192. Far beyond, they are not even between -1 and 1.
-    "sin(x) at 1e+10",
-    "cos(x) at 1e+10",
+    *_FAR_SLOPES,
+    # Its sin, cos and tan are made for angles under 8192. Far beyond, a sine is not even between -1 and 1.
+    *(f"{op}(x) at 1e+10" for op in ("sin", "cos", "tan")),
+    # atan2 ignores the sign of a zero, and divides infinities.
+    "arctan2(x, y) at -0, -2",
+    "arctan2(x, y) at inf, -inf",
     # erf drops a NaN.
     "erf(x) at nan",
     # exp has no subnormal results.
@@ -64,15 +77,16 @@ _DRJIT = [
 ]
 
 _JAX_SCAN = [
-    *(name for name in _JAX if not name.startswith(("where", "0 *", "logsumexp(x[0]"))),  # it skips a zero adjoint
+    # It skips a zero adjoint.
+    *(name for name in _JAX if not name.startswith(("where", "0 *", "logsumexp(x[0]", "amax"))),
     # Slopes are saved as numbers, so an infinite adjoint times a slope of zero is NaN.
     "sqrt(where(x > 0, x, 0)) at -1",
-    "sqrt(x > 1) at 0",
     # Every exponent is a float.
     "x**0 at 0",
 ]
 
 _TENSORFLOW = [
+    *_FAR_SLOPES,
     # A tail is lost, as in torch.
     "sigmoid(x) at 40",
     "sigmoid(x) at -100",
@@ -92,8 +106,8 @@ _TENSORFLOW = [
 ]
 
 DEPARTURES = {
-    "torch": _TORCH_AND_JAX,
-    "torch-compile": _TORCH_AND_JAX,
+    "torch": _TORCH,
+    "torch-compile": _TORCH,
     "jax": _JAX,
     "jax-jit": _JAX,
     "jax-scan": _JAX_SCAN,

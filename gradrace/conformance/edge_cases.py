@@ -67,6 +67,8 @@ _FORMULAS: dict[str, Callable[[Any], Any]] = {
     "sqrt(maximum(x, 0))": lambda x: gr.sqrt(gr.maximum(x[0], 0)),
     "sqrt(floor(x))": lambda x: gr.sqrt(apply("floor", x[0])),
     "stop_gradient(sqrt(x)) + x": lambda x: apply("stop_gradient", gr.sqrt(x[0])) + x[0],
+    "sqrt(stop_gradient(x))": lambda x: gr.sqrt(apply("stop_gradient", x[0])),
+    "floor(sqrt(x) + 0.5)": lambda x: apply("floor", gr.sqrt(x[0]) + 0.5),
     "amax(sqrt(x), 1, 2)": lambda x: apply("amax", gr.sqrt(x[0]), 1, 2),
     "safe_dot(x > 1, 2; y, 3)": lambda x: apply("safe_dot", x[0] > 1, 2, x[1], 3),
     "0 * sqrt(x)": lambda x: 0 * gr.sqrt(x[0]),
@@ -156,6 +158,8 @@ _TABLE: list[tuple[str, tuple[float, ...], float, tuple[float, ...] | None]] = [
     ("x", (3, 4), 3, (1, 0)),
     # Neither of these passes a slope, whatever is before or after it. `floor` is exact.
     ("stop_gradient(sqrt(x)) + x", (0,), 0, (1,)),
+    ("sqrt(stop_gradient(x))", (0,), 0, (0,)),
+    ("floor(sqrt(x) + 0.5)", (0,), 0, (0,)),
     ("sqrt(floor(x))", (0.5,), 0, (0,)),
     ("floor(x)", (-1e-30,), -1, (0,)),
     ("floor(x)", (8388607.5,), 8388607, (0,)),

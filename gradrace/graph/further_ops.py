@@ -22,7 +22,7 @@ def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
 def _safe_dot(m: Any, terms: list[Any]) -> Any:
     def product(a: Any, b: Any) -> Any:
         plain = a * b
-        return m.where(m.where(a, b, 0.0), plain, m.where(plain <= plain, plain, 0.0))
+        return m.where(m.where(a, b, 0.0), plain, m.where(plain <= inf, plain, 0.0))  # CasADi takes x <= x for 1
 
     return m.sum(*map(product, terms, terms[len(terms) // 2 :]))
 
