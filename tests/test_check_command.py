@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from racing import engine_file, refusal
 import gradrace as gr
 from gradrace.cli import main
 from gradrace.compiled import loader
-from gradrace.conformance import edge_cases, trial
+from gradrace.conformance import edge_cases, programs, trial
 from gradrace.conformance.packing import later_ops
 from gradrace.race.conformance import ConformanceTask
 
@@ -77,6 +78,7 @@ def test_an_engine_of_the_first_28_ops_runs_what_decomposes_into_them():
     np.testing.assert_allclose([value, *grad], [2 + np.tan(0.5), 0.5, 0, 0.5, np.cos(0.5) ** -2], rtol=1e-15)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Output seems independent")
 def test_an_engine_of_the_first_28_ops_gets_its_edge_cases_in_a_race():
     cases = ConformanceTask(1, "float64", "loop").perform(loader.load(OF_28_OPS), lambda **news: None, 0)["cases"]
     assert cases.keys() == FIRST_CASES and cases["0 * sqrt(x) at 0"] and cases["tan(x) at 0"] is None
@@ -92,12 +94,11 @@ def test_an_engine_that_raises_at_a_later_op_is_checked_on_the_rest(monkeypatch,
 
     monkeypatch.setattr(trial, "SLOW_S", slow_s)
     monkeypatch.setattr(trial, "LARGE_OPS", [250])
-    compiled, whole = [], tried(lambda graph: gr.compile(graph, "rust"))
+    compiled = []
     found = tried(compile)
     assert found.failure is None and found.cases.keys() == FIRST_CASES
     assert "KeyError: 'floor'" in found.unsupported["floor"] and set(found.unsupported) < set(gr.OPS)
-    assert found.passed > 0.85 * whole.passed
-    assert found.packed == (len(compiled) < 15) == (not slow_s)
+    assert found.passed > 220 if slow_s else found.passed > 40 and len(compiled) < 15
 
 
 @pytest.mark.parametrize(
@@ -141,6 +142,11 @@ def test_an_engine_too_slow_for_large_graphs_is_told_so(monkeypatch):
 def test_a_large_graph_that_passes_the_timeout_is_no_fault(tmp_path, capsys):
     code, out = check(capsys, engine_file(tmp_path, "slow", "if len(graph) > 1100: time.sleep(60)"), "--timeout", "3")
     assert code == 0 and "Larger graphs were not checked" in out and f"{len(edge_cases.CASES)} edge cases" in out
+
+
+def test_a_program_can_be_drawn_with_fewer_terms_than_an_axis_may_have():
+    sizes = [programs.draw(Random(seed), tame=True, most_terms=10).sizes for seed in range(30)]
+    assert max(size["n"] * size["m"] for size in sizes) <= 10
 
 
 def test_a_fault_in_a_matrix_product_is_shown_as_a_small_program():

@@ -12,7 +12,7 @@ import gradrace as gr
 from gradrace.conformance import oracle
 from gradrace.conformance.accuracy import TOLERANCE, relative_error
 from gradrace.graph.core_ops import other_factors
-from gradrace.graph.ops import ARITY, TABLE
+from gradrace.graph.ops import ARITY, CORE_OPS, TABLE
 from gradrace.tracing.array import apply
 from gradrace.tracing.untraced import evaluate
 
@@ -40,13 +40,15 @@ class Drawn:
 
 def draw(rng: Random, max_ops: int, ops: Sequence[str] = gr.OPS) -> Drawn:
     """A graph of about `max_ops` ops at most, and a point that float32 holds and that is far from any kink."""
-    number = partial(_number, rng)
+    number, core = partial(_number, rng), [op for op in ops if op in CORE_OPS] or ops
     x = tuple(number() for _ in range(rng.randint(1, 6)))
 
     def fn(inputs: Any) -> Any:
         nodes = list(zip(inputs, x, strict=True))  # each traced value, with what it is at x
+        further_left = 2 + max_ops // 75  # they are kept few, as one may decompose into a hundred
         for _ in range(rng.randint(1, max_ops)):
-            op = rng.choice(ops)
+            op = rng.choice(ops if further_left else core)
+            further_left -= op not in core
             count = ARITY[op] or rng.randint(1, 10) * (2 if op in PAIRED else 1)
             operands = [nodes[-rng.randint(1, len(nodes))] for _ in range(count)]
             if count > 1 and rng.randint(0, 3) == 3:

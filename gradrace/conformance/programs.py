@@ -156,7 +156,7 @@ def draw(rng: Random, *, tame: bool = False, most_terms: int = 1200) -> Program:
         kinds = [*kinds, "data"]
     draft = _Draft(rng, {axis: rng.choice(SIZES) for axis in AXES}, styles, kinds)
     while draft.sizes["n"] * draft.sizes["m"] > most_terms:
-        draft.sizes["m"] = rng.choice(SIZES)
+        draft.sizes["n" if draft.sizes["n"] > most_terms else "m"] = rng.choice(SIZES)
     length = rng.randint(1, 7)
     while len(draft.lines) < length:
         draft.add(*rng.choice(steps), most_terms)

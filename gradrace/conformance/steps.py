@@ -110,6 +110,7 @@ EDGY = [
     *_elementwise(*_ANYWHERE),
     # A pole behind or ahead of what passes no slope.
     *_elementwise("gr.stop_gradient(np.sqrt(abs({0}))) * {1}", "np.sqrt(np.floor(abs({0}))) * {1}"),
+    *_elementwise("np.sqrt(({0} - gr.stop_gradient({0})) ** 2 + np.minimum({1}, 0) ** 2)"),
     *_steps("i->", "np.max(np.sqrt(abs({0})))", "np.max(np.log(abs({0})))", "np.min(1 / {0} ** 2)"),
     *_steps("ij->ii", "np.linalg.norm({0}[:, None] - {0}, axis=2)"),
     *_steps(

@@ -17,6 +17,7 @@ from gradrace.conformance import drawn, edge_cases, oracle, programs, shrinking
 from gradrace.conformance.accuracy import TOLERANCE, relative_error
 from gradrace.conformance.drawn import Drawn
 from gradrace.conformance.packing import Pack, later_ops
+from gradrace.graph.transforms import decompose
 
 SLOW_S = 0.1  # an engine that takes longer over a graph of one op gets its graphs packed
 DRAWING_S = SHRINKING_S = 20.0  # after which no more graphs are drawn, or tried in shrinking
@@ -109,7 +110,7 @@ class Trial:
 
     def _program_fault(self, program: programs.Program) -> str | None:
         one = Drawn(program.graph, tuple(program.flat("input").tolist()))
-        if not one.x or len(one.graph) > 10 * PROGRAM_TERMS or not drawn.well_conditioned(one):
+        if not one.x or len(decompose(one.graph, self.dtype)) > 10 * PROGRAM_TERMS or not drawn.well_conditioned(one):
             return None
         try:
             fault = self._fault([one], str(program))
