@@ -48,6 +48,9 @@ def _candidates(drawn: Drawn) -> Iterator[Drawn]:
     for _, _, results in steps:  # an earlier output
         yield from (rebuilt(steps, result) for result in results)
     yield rebuilt(steps, output)
+    read = {arg for _, args, _ in steps[:-1] for arg in args}
+    if unread := tuple(v for _, _, results in steps[:-1] for v in results if v not in read):  # dead code, made live
+        yield rebuilt([*steps[:-1], ("sum", unread, steps[-1][2][:1])], steps[-1][2][0])
     for k in reversed(range(len(steps))):  # an input in place of an op
         yield rebuilt(steps[:k] + steps[k + 1 :], output)
     for k, (_, args, results) in enumerate(steps):  # an operand in place of its op
