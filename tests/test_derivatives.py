@@ -34,6 +34,11 @@ def true_hessian(graph, x):
     return [[float(mp.diff(value, [*map(float, x)], (a + b).tolist())) for a in eye] for b in eye]
 
 
+def may_tie(graph):
+    """A tie in a reduction counts as a kink, even if it is of a value with itself."""
+    return any(op in ("amax", "amin") and len(set(args)) < len(args) for op, args in graph)
+
+
 def hessians(graph, x, engine, data=()):
     """By each composition of the two transforms, and by an engine's own derivatives of either."""
     eye, data = np.eye(len(x)), [*data]
@@ -70,14 +75,15 @@ def test_drawn_graphs_have_the_derivatives_of_the_oracle(rng, n_data, n_outputs)
 def test_drawn_graphs_have_the_second_derivatives_of_mpmath(seed):
     rng = Random(seed)
     examples = (drawn.draw(rng, max_ops=12, ops=DIFFERENTIABLE) for _ in range(1000))
-    example = next(e for e in examples if len(e.x) <= 3 and len(e.graph) > 3 and drawn.well_conditioned(e))
+    examples = (e for e in examples if len(e.x) <= 3 and len(e.graph) > 3 and not may_tie(e.graph))
+    example = next(filter(drawn.well_conditioned, examples))
     true = true_hessian(example.graph, example.x)
     for engine in ENGINES:
         for way, hessian in hessians(example.graph, example.x, engine):
             assert_allclose(hessian, true, 0, 1e-9 * max(1, np.abs(true).max()), err_msg=f"{way}, {engine}\n{example}")
 
 
-@pytest.mark.parametrize("op", [op for op in DIFFERENTIABLE if op not in ("lt", "le", "floor")])
+@pytest.mark.parametrize("op", [op for op in DIFFERENTIABLE if op not in ("lt", "le", "floor", "kink")])
 def test_each_op_has_the_second_derivatives_of_mpmath(op):
     n = TABLE[op].arity or 4
     graph = gr.trace(lambda x: gr.sin(1 + np.ravel(apply(op, *x))[0]), n)
@@ -172,6 +178,36 @@ def test_a_computed_zero_at_a_pole_gives_the_limit_or_nan(fn, x, limit):
     graph = gr.trace(fn, len(x))
     for got in (gr.compile(vjp(graph)).value(x, [1])[0], gr.compile(jvp(graph)).value(x, np.eye(len(x))[0])):
         assert got == limit or np.isnan(got)
+
+
+@pytest.mark.parametrize(
+    ("fn", "x", "true"),
+    [
+        (lambda x: abs(x[0]) ** 2, [0], 2),
+        (lambda x: abs(x[0] * x[0]), [0], 2),
+        (lambda x: gr.maximum(0, x[0] * x[0]), [0], 2),
+        (lambda x: gr.maximum(x[0], 0) + gr.log1p(gr.exp(-abs(x[0]))), [0], 0.25),
+        (lambda x: (top := np.max(x)) + np.log(np.exp(x - top).sum()), [0, 0, 0], 2 / 9),
+        (lambda x: np.min(np.stack([x[0], -x[0], 1])) ** 2, [0], 2),
+        (lambda x: np.linalg.norm(x) ** 2, [0, 0], 2),
+    ],
+)
+def test_a_second_derivative_through_a_kink_is_right_or_nan(fn, x, true):
+    for way, hessian in hessians(gr.trace(fn, len(x)), x, "rust-tuned"):
+        assert np.isnan(hessian[0][0]) or hessian[0][0] == pytest.approx(true), way
+
+
+def test_ties_of_lasting_zeros_are_no_kink():
+    graph = gr.trace(lambda x: np.max(np.maximum(x, 0)) + abs(np.maximum(x[0], 0)) + x @ x, 3)
+    for way, hessian in hessians(graph, [-1, -2, -3], "rust-tuned"):
+        assert_allclose(hessian, 2 * np.eye(3), err_msg=way)
+
+
+def test_the_least_of_a_value_and_itself_is_no_kink():
+    graph = gr.trace(lambda t: np.sum(np.minimum(t[:, None], t) ** 2), 2)
+    for engine in ENGINES:
+        for way, hessian in hessians(graph, [1, 2], engine):
+            assert_allclose(hessian, [[6, 0], [0, 2]], err_msg=way)
 
 
 def test_guards_are_added_near_a_pole_and_all_others_only_after_a_nan():

@@ -119,6 +119,13 @@ def test_a_decomposition_needs_only_the_first_28_ops(op):
     assert decompose(lone(op), "float64").opcodes.max() < 28
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_gammaln_keeps_its_digits_at_its_roots(dtype):
+    f = gr.compile(lone("gammaln"), dtype=dtype)
+    for x in np.add.outer([1, 2], np.outer([1, -1], [0, 1e-12, 1e-6, 0.0156, 0.0157, 0.24, 0.26])).astype(dtype).flat:
+        assert f([x])[0] == pytest.approx(oracle.evaluate(lone("gammaln"), [x]).value, 2 * TOLERANCE[dtype], 0), x
+
+
 @pytest.mark.parametrize("engine", ["rust", "rust-tuned"])
 def test_an_angle_has_no_slope_at_the_origin(engine):
     value, grad = gr.compile(lone("arctan2"), engine)([0, 0])

@@ -353,3 +353,24 @@ def test_another_array_type_gets_its_turn():
 
     f = gr.value_and_grad(lambda x: np.sum(x + Other()) + np.add(x[0], Other()) + np.sum(np.dot(x, Other())))
     assert f([2.0, 3.0])[1].tolist() == [19, 12]
+
+
+def test_the_floor_of_what_float32_would_round_is_refused():
+    f, edges = gr.value_and_grad(lambda x, s: x * np.floor(s * 10).sum()), np.array([0.7, 0.9])
+    assert f(2.0, edges) == (32, 16)
+    with pytest.raises(TypeError, match=r"float32.*astype"):
+        f(2.0, np.float32(edges))
+    for fn in (lambda x, s: x * np.floor(s.astype(float) * 10).sum(), lambda x, s: x * np.floor(s).sum()):
+        assert gr.value_and_grad(fn)(2.0, np.float32(edges))[0] == fn(2.0, np.float32(edges))
+
+
+@pytest.mark.parametrize("running", [np.cumsum, np.cumprod])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_running_op_lays_its_result_out_as_numpy_does(running, axis):
+    def fn(x):
+        y = running(x.reshape(2, 3).T, axis=axis)
+        y.ravel()[0] = 0
+        return y.ravel("K") @ np.arange(1, 7)
+
+    x = np.arange(2.0, 8)
+    assert gr.compile(gr.trace(fn, 6))(x)[0] == fn(x)

@@ -8,8 +8,9 @@ import gradrace as gr
 from gradrace import _rust
 from gradrace.conformance import edge_cases, oracle
 from gradrace.graph.ops import ARITY, DTYPES
+from gradrace.tracing.array import apply
 
-UNARY = [op for op in gr.OPS if ARITY[op] == 1 and op not in ("neg", "abs")]
+UNARY = [op for op in _rust.OPS if ARITY[op] == 1 and op not in ("neg", "abs")]
 N = 600
 
 
@@ -58,7 +59,7 @@ def reference(request):
 def test_values_are_within_4_ulp_and_slopes_within_8(reference, tuned, mode, monkeypatch):
     op, dtype, x, exact = reference
     monkeypatch.setenv("GRADRACE_OFF", "choose")  # so that one point runs in vectors on every instruction set
-    f = tuned(lambda v: getattr(gr, op)(v[0]), 1, dtype)
+    f = tuned(lambda v: apply(op, v[0]), 1, dtype)
     values, grads = f.batch(x[:, None]) if mode == "batch" else map(np.array, zip(*map(f, x[:, None]), strict=True))
     with mp.workdps(30):
         worst_value = max((ulps(got, want[0], dtype), a) for got, want, a in zip(values, exact, x, strict=True))
@@ -85,7 +86,7 @@ SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 1e30, -1e30, 1
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("op", [*UNARY, "pow", "logsumexp"])
 def test_special_values_are_as_libm_has_them(tuned, op, dtype):
-    fn = {"pow": lambda v: v[0] ** v[1], "logsumexp": gr.logsumexp}.get(op, lambda v: getattr(gr, op)(v[0]))
+    fn = {"pow": lambda v: v[0] ** v[1], "logsumexp": gr.logsumexp}.get(op, lambda v: apply(op, v[0]))
     X = np.array([(a, b) for a in SPECIAL for b in SPECIAL])
     expected = gr.compile(gr.trace(fn, 2), "c", dtype).batch(X)
     info, f = np.finfo(dtype), tuned(fn, 2, dtype)
@@ -122,7 +123,7 @@ def test_an_instruction_set_that_the_cpu_lacks_is_refused(monkeypatch):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("op", UNARY)
 def test_an_extreme_neighbour_changes_no_bit(tuned, op, dtype):
-    f, x = tuned(lambda v: getattr(gr, op)(v[0]), 1, dtype), sample(dtype, np.random.default_rng(1))
+    f, x = tuned(lambda v: apply(op, v[0]), 1, dtype), sample(dtype, np.random.default_rng(1))
     x = x[np.argsort(abs(x))][:, None]
     beside_extremes = f.batch(np.hstack([x, np.full_like(x, -1e30)]).reshape(-1, 1))
     for alone, beside in zip(f.batch(x), beside_extremes, strict=True):

@@ -198,6 +198,10 @@ _TABLE: list[tuple[str, tuple[float, ...], float, tuple[float, ...] | None]] = [
     ("gammaln(x)", (1e30,), 6.807755278982137e31, (69.07755278982137,)),
     ("gammaln(x)", (-10.25,), -14.20399790093109, (5.516858419886273,)),
     ("gammaln(x)", (inf,), inf, None),
+    ("gammaln(x)", (1,), 0, None),
+    ("gammaln(x)", (2,), 0, None),
+    ("kink(x)", (-1e-30,), -1, (0,)),
+    ("kink(x)", (0,), 0, None),
 ]
 
 CASES = [Case(formula, _FORMULAS[formula], x, value, grad) for formula, x, value, grad in _TABLE]

@@ -94,6 +94,7 @@ RULES: dict[str, Callable[..., tuple[Any, Sequence[Any]]]] = {
     "arcsinh": lambda a: (mp.asinh(a), (1 / mp.sqrt(1 + a * a),)),
     "arctan2": lambda y, x: (mp.atan2(y, x), (x / (x * x + y * y), -y / (x * x + y * y))),
     "gammaln": lambda a: (mp.loggamma(a).real, (mp.digamma(a),)),
+    "kink": lambda a: (mp.sign(a), (0 if a else mp.nan,)),
 }
 
 

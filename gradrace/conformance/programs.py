@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 import gradrace as gr
 from gradrace.conformance.steps import EDGY, KINKED, SMOOTH
+from gradrace.tracing.array import apply
 
 #: Lengths on each side of the widths of vectors, of tiles, and of the strands of a long sum.
 SIZES = [1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 6, 7, 8, 8, 9, 10, 12, 15, 16, 17, 31, 32, 33, 63, 64, 65]
@@ -91,7 +92,7 @@ class Program:
 
     @cached_property
     def graph(self) -> gr.Graph:
-        names: dict[str, Any] = {"np": np, "scipy": scipy, "gr": gr, "reduce": reduce}
+        names: dict[str, Any] = {"np": np, "scipy": scipy, "gr": gr, "reduce": reduce, "apply": apply}
         exec(self.source, names)
 
         def fn(x: Any, data: Any = None) -> Any:

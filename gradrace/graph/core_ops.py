@@ -14,14 +14,10 @@ def _pow(m: Any, a: Any, b: Any, y: Any) -> tuple[Any, Any]:
     return m.safe_dot(b, a ** (b - 1)), m.where(m.where(a, 0.0, b >= 0), at_zero, y * m.log(a))
 
 
-def _shares(m: Any, first_wins: Any, second_wins: Any) -> tuple[Any, Any]:
-    first = m.where(first_wins, 1.0, m.where(second_wins, 0.0, 0.5))
-    return first, m.where(second_wins, 1.0, m.where(first_wins, 0.0, 0.5))
-
-
-def _sign(m: Any, a: Any) -> Any:
-    """At 0 it is a computed zero. The constant would claim that `abs` is flat all round its kink."""
-    return m.where(a, m.where(a < 0, -1.0, 1.0), a * a)
+def _shares(m: Any, a: Any, b: Any, first_wins: Any, second_wins: Any) -> tuple[Any, Any]:
+    half = 0.5 + m.kink(a - b)
+    first = m.where(first_wins, 1.0, m.where(second_wins, 0.0, half))
+    return first, m.where(second_wins, 1.0, m.where(first_wins, 0.0, half))
 
 
 def _sech_squared(m: Any, a: Any) -> Any:
@@ -60,12 +56,12 @@ CORE = [
     Op(2, "mul", "numpy.multiply", _TWO, lambda m, a, b, y: (b, a)),
     Op(3, "div", "numpy.divide", _TWO, lambda m, a, b, y: (r := 1 / b, Product(r, -y))),
     Op(4, "pow", "numpy.power", (POSITIVE, REALS), _pow),
-    Op(5, "maximum", "numpy.maximum", _TWO, lambda m, a, b, y: _shares(m, b < a, a < b)),
-    Op(6, "minimum", "numpy.minimum", _TWO, lambda m, a, b, y: _shares(m, a < b, b < a)),
+    Op(5, "maximum", "numpy.maximum", _TWO, lambda m, a, b, y: _shares(m, a, b, b < a, a < b)),
+    Op(6, "minimum", "numpy.minimum", _TWO, lambda m, a, b, y: _shares(m, a, b, a < b, b < a)),
     Op(7, "lt", "numpy.less", _TWO, lambda m, a, b, y: (0, 0)),
     Op(8, "le", "numpy.less_equal", _TWO, lambda m, a, b, y: (0, 0)),
     Op(9, "neg", "numpy.negative", _ONE, lambda m, a, y: (-1,)),
-    Op(10, "abs", "numpy.absolute", _ONE, lambda m, a, y: (_sign(m, a),)),
+    Op(10, "abs", "numpy.absolute", _ONE, lambda m, a, y: (m.kink(a),)),
     Op(11, "exp", "numpy.exp", _ONE, lambda m, a, y: (y,)),
     Op(12, "log", "numpy.log", (POSITIVE,), lambda m, a, y: (1 / a,)),
     Op(13, "log1p", "numpy.log1p", ((-1.0, inf),), lambda m, a, y: (1 / (1 + a),)),

@@ -7,7 +7,7 @@ kink would be wrong for a smooth function.
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from math import inf, log, pi
+from math import inf, log, nan, pi
 from typing import Any
 
 from gradrace.graph.core_ops import other_factors
@@ -32,8 +32,9 @@ def _extreme(code: int, name: str, function: str, of_two: str, reaches: Callable
 
     def partials(m: Any, terms: list[Any], y: Any) -> list[Any]:
         tied = [reaches(term, y) for term in terms]
-        share = 1 / m.sum(*tied)
-        return [m.where(is_tied, share, 0.0) for is_tied in tied]
+        share, shared = 1 / (count := m.sum(*tied)), count > 1
+        shares = (m.where(shared, share + m.kink(term - y), 1.0) for term in terms)
+        return [m.where(is_tied, own, 0.0) for is_tied, own in zip(tied, shares, strict=True)]
 
     def decomposition(m: Any, terms: list[Any]) -> Any:
         y = reduce(getattr(m, of_two), terms)
@@ -45,6 +46,14 @@ def _extreme(code: int, name: str, function: str, of_two: str, reaches: Callable
     return Op(code, name, function, (), partials, decomposition)
 
 
+def _kink(m: Any, a: Any) -> Any:
+    """The slope of `abs`, which at 0 takes the middle. Its own slope is NaN there, as that of `(-1) ** a` is.
+
+    With 0 in its place, the second derivative of `abs(x) ** 2` at 0 would come out as 0, and not as unknown.
+    """
+    return m.where(a, m.where(a < 0, -1.0, a > 0), m.pow(-1.0, m.where(a, 0.0, a)) - 1)
+
+
 def _is_huge(m: Any, a: Any) -> Any:
     """Whether 1 is lost beside it. Its square is in range up to there."""
     return abs(a) > (1e17 if m.dtype == "float64" else 1e8)
@@ -52,8 +61,8 @@ def _is_huge(m: Any, a: Any) -> Any:
 
 def _arcsinh(m: Any, x: Any) -> Any:
     sign, huge = m.where(x < 0, -1.0, 1.0), _is_huge(m, x)
-    a, square = sign * x, (tame := m.where(huge, 0.0, x)) * tame
-    return sign * (m.log1p(a + square / (1 + m.sqrt(1 + square))) + m.where(huge, log(2), 0.0))
+    tame = m.where(huge, 0.0, a := sign * x)
+    return sign * (m.log1p(a * (1 + tame / (1 + m.sqrt(1 + tame * tame)))) + m.where(huge, log(2), -0.0))
 
 
 def _arcsinh_slope(m: Any, x: Any, y: Any) -> tuple[Any]:
@@ -90,6 +99,9 @@ def _arctan2_slopes(m: Any, y: Any, x: Any, angle: Any) -> tuple[Any, Any]:
 
 #: Bernoulli's numbers B2 to B16, for Stirling's series.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+#: The series of `gammaln(2 + t) / t`: one less Euler's constant, then `(-1)**k * (zeta(k) - 1) / k`.
+_ABOUT_TWO: tuple[float, ...] = (0.42278433509846713, 0.3224670334241132, -0.0673523010531981, 0.020580808427784546)
+_ABOUT_TWO += (-0.007385551028673986, 0.0028905103307415234, -0.001192753911703261, 0.0005096695247430425)
 
 
 class _Gamma:
@@ -117,7 +129,13 @@ def _gammaln(m: Any, x: Any) -> Any:
     rising = reduce(m.mul, (g.small + k for k in range(1, g.n)))
     reflected = m.where(g.shifted, rising, r) * pi / abs(m.sin(g.angle))
     divisor = m.where(g.negative, reflected, m.where(g.shifted, rising * g.small, 1.0))
-    return m.where(g.negative, -1.0, 1.0) * (stirling - m.log(divisor))
+    # Those two cancel at the roots, 1 and 2, which have a series of their own.
+    gap = x - m.where(x < 1.5, 1.0, 2.0)
+    at_root = abs(gap) < (1 / 64 if m.dtype == "float64" else 1 / 4)
+    t = m.where(at_root, gap, 0.0)
+    main = m.where(at_root, t * _polynomial(t, _ABOUT_TWO), stirling)
+    divisor = m.where(at_root, m.where(x < 1.5, x, 1.0), divisor)
+    return m.where(g.negative, -1.0, 1.0) * (main - m.log(divisor))
 
 
 def _digamma(m: Any, x: Any, y: Any) -> tuple[Any]:
@@ -138,4 +156,5 @@ FURTHER = [
     Op(34, "arcsinh", "numpy.arcsinh", (REALS,), _arcsinh_slope, _arcsinh),
     Op(35, "arctan2", "numpy.arctan2", (REALS, REALS), _arctan2_slopes, _arctan2),
     Op(36, "gammaln", "scipy.special.gammaln", (REALS,), _digamma, _gammaln),
+    Op(37, "kink", "", (REALS,), lambda m, a, y: (m.where(a, 0.0, nan),), _kink),
 ]

@@ -116,7 +116,11 @@ def reduced(rule: Callable[[np.ndarray], Any], a: Any, axis: Axis = None, keepdi
 def along(rule: Callable[[np.ndarray], Any], a: Any, axis: int) -> Any:
     """Change `axis` with a rule that changes the last axis."""
     result = rule(lines := rows(a := array(a), axis))
-    return result if lines is a else np.moveaxis(result, -1, axis).copy()
+    if lines is a and a.flags.c_contiguous:
+        return result
+    laid_out = np.empty_like(np.asarray(a), object)  # as in numpy, which decides whether `ravel` gives a view
+    laid_out[...] = np.moveaxis(result, -1, axis)
+    return laid_out.view(TracedArray)
 
 
 def prefixed(first: Any, a: np.ndarray) -> np.ndarray:

@@ -61,6 +61,7 @@ pub fn unary<const OP: u8, L: Maths>(a: L) -> (L, L) {
             let y = sin / cos;
             (y, y.mul_add(y, one))
         }
+        Op::Kink => (one.unless(!zero.less(a)) - one.unless(!a.less(zero)), a.constant(f64::NAN).unless(!a.is_zero())),
         _ => unreachable!("not a unary op"),
     }
 }
@@ -126,7 +127,7 @@ pub fn is_risky(op: Op) -> bool {
         Div | Pow | Exp | Expm1 | Log | Log1p | Sqrt => true,
         Add | Sub | Mul | Maximum | Minimum | Lt | Le | Where | Sum | Dot | Logsumexp | Softmax => false,
         Neg | Abs | Sin | Cos | Tanh | Erf | Erfc | Sigmoid | Softplus | StopGradient | Floor => false,
-        SafeDot | Amax | Amin | Tan => false,
+        SafeDot | Amax | Amin | Tan | Kink => false,
     }
 }
 

@@ -114,6 +114,11 @@ impl Tape {
         let mut recording = self.lock();
         if let Some(full) = recording.full {
             return Err(full.into());
+        } else if recording.floors_single {
+            return Err(PyTypeError::new_err(
+                "cannot trace np.floor of a number computed from float32 data, as a trace does not round to float32, \
+                and could put it on another step: take the floor before the call, or convert with .astype(float)",
+            ));
         }
         let outputs = outputs.items.iter().map(|output| recording.number(output)).collect::<Result<Vec<_>, _>>()?;
         let renumbered = |numbers: &[i32]| numbers.iter().map(|&k| recording.renumbered(k)).collect::<Vec<_>>();

@@ -104,6 +104,8 @@ impl<'a> Pass<'a> {
             && self.builder.made_by(Op::Dot, s).is_some_and(super::simplify::are_squares)
         {
             return Ok(vec![[ZERO, ONE], [ONE, ONE], [ZERO, ONE]]);
+        } else if matches!(Op::from_code(step.op), Some(Op::Maximum | Op::Minimum)) && args[0] == args[1] {
+            return Ok(vec![[ONE, ONE], [ZERO, ONE]]); // as on the diagonal of `np.minimum.outer(t, t)`: no kink
         }
         Ok(exactly(2 * args.len(), self.rule(step, args.into_iter())?)?.as_chunks().0.to_vec())
     }

@@ -71,8 +71,7 @@ impl Pass {
         }
         let operands = || args.iter().map(|&arg| self.values[arg as usize]);
         let risk = if rules::is_risky(op) { RISK_REACH + 1 } else { operands().map(|a| a.risk).max().unwrap_or(0) };
-        // The slopes at a kink are constants that a `where` picks. They may cancel, but that zero does not last.
-        let still = !rules::has_gradient(op) || op != Op::Where && operands().all(|operand| operand.still);
+        let still = !rules::has_gradient(op) || operands().all(|operand| operand.still);
         let mask = if still { None } else { Some(self.mask(step)) };
         let value = |&number: &u32| Value { mask: mask.unwrap_or(number), still, risk: risk.saturating_sub(1) };
         self.values.extend(self.numbers[result as usize..].iter().map(value));

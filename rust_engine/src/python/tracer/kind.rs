@@ -103,7 +103,7 @@ pub struct Kind {
     pub python: bool,
     /// It is an integer that can only be 0 or 1.
     pub binary: bool,
-    /// It is `given` as a float32.
+    /// It is `given` as a float32, or is `fixed` and comes from one that is.
     pub single: bool,
 }
 

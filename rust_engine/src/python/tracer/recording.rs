@@ -52,6 +52,8 @@ pub struct Recording {
     pub full: Option<Full>,
     /// Whether the ops could mean something else if an argument were of another sort.
     pub sorts_matter: bool,
+    /// Whether it takes the floor of something that numpy would have rounded to float32 first.
+    pub floors_single: bool,
     /// The coarsest rounding that numpy would use.
     pub epsilon: f64,
     /// Values that stand for integers, each with the least and the most for which it does.
@@ -132,12 +134,17 @@ impl Recording {
         } else if op != Op::Div {
             self.epsilon = self.epsilon.max(kinds().map(|kind| kind.sort.epsilon()).fold(1.0, f64::min));
         }
+        let single = fixed && sort == Sort::Real && kinds().any(|kind| kind.single);
+        if op == Op::Floor && fixed && !operands[0].kind().given {
+            self.sorts_matter = true;
+            self.floors_single |= single;
+        }
         let binary = sort.range().is_some() && is_binary(op, operands);
         if let Some((least, most)) = sort.range().filter(|_| fixed && !binary) {
             self.limits.try_reserve(1)?;
             self.limits.push((self.n_vars, least, most));
         }
-        Ok(Kind { sort, fixed, binary, ..Kind::FLOAT })
+        Ok(Kind { sort, fixed, binary, single, ..Kind::FLOAT })
     }
 }
 
