@@ -28,15 +28,24 @@ from gradrace.engines._names import namesakes
 VERSION = tf.__version__
 
 
+def _stack(terms: Any, axis: int = 0) -> Any:
+    """Grappler turns a stack of one vector into a tile, and if that came from `tf.unstack`, takes the wrong one.
+
+    An op that does nothing, and that Grappler keeps, makes the first term differ from the others.
+    """
+    first, *others = terms
+    return tf.stack([tf.ensure_shape(first, first.shape) if first.shape.rank else first, *others], axis)
+
+
 def _dot(*args: Any) -> Any:
     left, right = args[: len(args) // 2], args[len(args) // 2 :]
     if len(args) <= 4:
         return tf.add_n(list(map(tf.multiply, left, right)))
-    return tf.reduce_sum(tf.stack(left) * tf.stack(right), 0)
+    return tf.reduce_sum(_stack(left) * _stack(right), 0)
 
 
 def _softmax(*terms: Any) -> Any:
-    return tf.unstack(tf.nn.softmax(tf.stack(terms, -1)), axis=-1)
+    return tf.unstack(tf.nn.softmax(_stack(terms, -1)), axis=-1)
 
 
 _EXTRA_RULES: dict[str, Callable[..., Any]] = {
@@ -44,8 +53,8 @@ _EXTRA_RULES: dict[str, Callable[..., Any]] = {
     "arcsinh": tf.asinh,
     "arctan2": tf.atan2,
     "gammaln": tf.math.lgamma,
-    "amax": lambda *terms: tf.reduce_max(tf.stack(terms), 0),
-    "amin": lambda *terms: tf.reduce_min(tf.stack(terms), 0),
+    "amax": lambda *terms: tf.reduce_max(_stack(terms), 0),
+    "amin": lambda *terms: tf.reduce_min(_stack(terms), 0),
 }
 EXTRA_OPS = tuple(_EXTRA_RULES)
 
@@ -62,7 +71,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "where": lambda condition, a, b: tf.where(condition != 0, a, b),
     "sum": lambda *terms: tf.add_n(terms),
     "dot": _dot,
-    "logsumexp": lambda *terms: tf.reduce_logsumexp(tf.stack(terms), 0),
+    "logsumexp": lambda *terms: tf.reduce_logsumexp(_stack(terms), 0),
     "softmax": _softmax,
 }
 
@@ -81,7 +90,7 @@ class Traced:
         value = self.graph.interpret(_RULES, inputs, constants)
         if not inputs:
             return value, x
-        return value, tf.transpose(tf.stack(tf.gradients(value, inputs, unconnected_gradients="zero")))
+        return value, tf.transpose(_stack(tf.gradients(value, inputs, unconnected_gradients="zero")))
 
     def __call__(self, x: Floats) -> tuple[Floats, Floats]:
         if x.shape not in self.functions:

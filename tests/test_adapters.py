@@ -220,3 +220,21 @@ def test_drjit_says_how_to_install_llvm(tmp_path):
     metadata.version("drjit")  # skips if it has no wheel. Importing it here would choose this process's LLVM.
     done = run_python(COMPILE.replace("torch-compile", "drjit"), DRJIT_LIBLLVM_PATH=str(tmp_path / "absent"))
     assert "Unavailable: Dr.Jit needs LLVM 19 or later, and loaded none" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: gr.logsumexp([x[1]] * 3),
+        lambda x: gr.logsumexp([x[1], x[1] * 1.0, x[1] + 0.0]),
+        lambda x: gr.dot([x[1]] * 3, x),
+        lambda x: gr.logsumexp([0.3, gr.sum(x)]),
+        lambda x: gr.logsumexp([gr.softmax(x)[2]] * 2),
+        lambda x: np.max(np.stack([x[1], x[1], gr.stop_gradient(x[1])])),
+    ],
+    ids=range(6),
+)
+def test_tensorflow_stacks_a_value_with_itself(fn):
+    graph, X = gr.trace(fn, 3), np.array([[0.2, -1.6, 0.7], [0.1, 0.3, 0.9]])
+    for got, want in zip(gr.compile(graph, "tensorflow").batch(X), gr.compile(graph, "c").batch(X), strict=True):
+        np.testing.assert_allclose(got, want, 1e-12)
