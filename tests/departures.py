@@ -36,6 +36,8 @@ _JAX = [
     "sqrt(maximum(x, 0)) at -1",
     # With a float exponent the slope is y * x**(y - 1), even where y is 0.
     "x**y at 0, 0",
+    # In float32, lgamma misses its root by a few ulp of 1.
+    "gammaln(x) at 1",
 ]
 
 _CASADI = [
@@ -71,6 +73,7 @@ _DRJIT = [
     "sqrt(maximum(x, 0)) at -1",
     # A power is exp2(y * log2(x)), unless y is a whole constant.
     "x**0.5 at 0",
+    "kink(x) at 0",
     "x**y at -2, 3",
     "x**y at 0, 1",
     "x**y at 0, 0",

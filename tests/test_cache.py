@@ -16,11 +16,12 @@ from gradrace.race import machine_faults, problem
 
 CHECK = """
 import sys, numpy as np, gradrace as gr
+from gradrace.compiled import loader
 for engine in sys.argv[1:]:
     f = gr.compile(gr.trace(lambda x: gr.maximum(x[0], x[1]), 2), engine)
     assert np.isnan(f([1, np.nan])[0]) and np.isnan(f([np.nan, 1])[0])
     assert (np.array([1e-300]) * 1e-10).view("u8")[0], "subnormals are flushed"
-    print(gr.loader.load(engine).VERSION)
+    print(loader.load(engine).VERSION)
 """
 
 

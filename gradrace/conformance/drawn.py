@@ -115,7 +115,8 @@ def _smooth(op: str, names: Sequence[int | None], at_x: Sequence[float]) -> bool
         return not 0 < abs(at_x[0]) <= _KINK
     for name in set(names) - {None}:
         step = _KINK * np.array([other == name for other in names])
-        right, left = (evaluate(op, *at_x + step) - y) / _KINK, (y - evaluate(op, *at_x - step)) / _KINK
+        # Equal steps would find the same slope on each side of a jump, from its middle.
+        right, left = ((evaluate(op, *at_x + k * step) - y) / (k * _KINK) for k in (1, -2))
         if not np.all(abs(right - left) < _BEND * (1 + np.minimum(abs(right), abs(left)))):
             return False
     return True
