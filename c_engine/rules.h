@@ -109,19 +109,6 @@ static inline void dot_pullback(const real *values, real *adjoints, const int *a
     }
 }
 
-static inline real fold_rule(real (*of_two)(real, real), const real *values, const int *args, int n) {
-    real y = values[args[0]];
-    for (int k = 1; k < n; k++) y = of_two(y, values[args[k]]);
-    return y;
-}
-
-static inline void ties_pullback(const real *values, real *adjoints, const int *args, int n, real y, real g) {
-    int ties = 0;
-    for (int k = 0; k < n; k++) ties += values[args[k]] == y;
-    for (int k = 0; k < n; k++)
-        if (values[args[k]] == y) adjoints[args[k]] += g / (real)ties;
-}
-
 static inline real largest(const real *values, const int *args, int n) {
     real top = values[args[0]];
     for (int k = 1; k < n; k++) top = values[args[k]] > top ? values[args[k]] : top;

@@ -42,6 +42,26 @@ int tape_check(const tape *t) {
     return whole && t->output >= 0 && t->output < result ? n_slopes : -1;
 }
 
+/* The rare ops stay out of line. Inside the loops they slow the common ones. */
+__attribute__((noinline)) static real rare_rule(int op, const real *values, const int *args, int n) {
+    real y = values[args[0]];
+    switch (op) {
+#define FORWARD_FLAT(op) CASE(op) return op##_rule(y);
+        FLAT_OPS(FORWARD_FLAT)
+        CASE(amax) while (--n) y = maximum_rule(y, values[*++args]); return y;
+        CASE(amin) while (--n) y = minimum_rule(y, values[*++args]); return y;
+        default: __builtin_unreachable();
+    }
+}
+
+__attribute__((noinline)) static void ties_pullback(const real *values, real *adjoints, const int *args, int n, real y,
+                                                    real g) {
+    int ties = 0;
+    for (int k = 0; k < n; k++) ties += values[args[k]] == y;
+    for (int k = 0; k < n; k++)
+        if (values[args[k]] == y) adjoints[args[k]] += g / (real)ties;
+}
+
 /* Fills `values` after the leaves, and pushes slopes. Returns the top of that stack. */
 static real *forward(const tape *t, real *values, real *slopes) {
     const int *args = t->operands, *offset = t->offsets;
@@ -56,18 +76,14 @@ static real *forward(const tape *t, real *values, real *slopes) {
         break;                                     \
     }
 #define FORWARD_BINARY(op) CASE(op) *y++ = op##_rule(values[args[0]], values[args[1]]); break;
-#define FORWARD_FLAT(op) CASE(op) *y++ = op##_rule(values[args[0]]); break;
             UNARY_OPS(FORWARD_UNARY)
             BINARY_OPS(FORWARD_BINARY)
-            FLAT_OPS(FORWARD_FLAT)
             CASE(where) *y++ = values[values[args[0]] != 0 ? args[1] : args[2]]; break;
             CASE(sum) *y++ = sum_rule(values, args, n); break;
             CASE(dot) *y++ = dot_rule(values, args, n); break;
             CASE(logsumexp) *y++ = logsumexp_rule(values, args, n, slopes), slopes += n; break;
-            CASE(amax) *y++ = fold_rule(maximum_rule, values, args, n); break;
-            CASE(amin) *y++ = fold_rule(minimum_rule, values, args, n); break;
             CASE(softmax) softmax_rule(values, args, n, y), y += n; break;
-            default: __builtin_unreachable();
+            default: *y++ = rare_rule(*op, values, args, n);
         }
         args += n;
     }

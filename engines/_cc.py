@@ -20,8 +20,9 @@ SOURCES = Path(gradrace.__file__).parent / "c_engine"
 C_TYPES = {"float64": "double", "float32": "float"}
 
 #: Nothing reads errno, and saying so lets sqrt be one instruction. On an irregular graph, a tree of comparisons is
-#: predicted much better than a jump through a table. -march=native measures no faster.
-FLAGS = ["-O3", "-fno-math-errno", "-fno-jump-tables", "-fno-plt"]
+#: predicted much better than a jump through a table. A short loop is slower across two cache lines, where any edit
+#: could move it. -march=native measures no faster.
+FLAGS = ["-O3", "-fno-math-errno", "-fno-jump-tables", "-fno-plt", "-falign-loops=64"]
 
 #: These follow CC's own flags and undo any fast maths among them, as a later -O undoes -Ofast. Fast maths drops the
 #: rules' tests for NaN, and links in code that makes the whole process flush subnormals.
