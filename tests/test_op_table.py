@@ -126,6 +126,16 @@ def test_gammaln_keeps_its_digits_at_its_roots(dtype):
         assert f([x])[0] == pytest.approx(oracle.evaluate(lone("gammaln"), [x]).value, 2 * TOLERANCE[dtype], 0), x
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("engine", ["c", "rust", "rust-tuned"])
+def test_gammaln_is_infinite_just_at_its_poles_and_has_no_slope_there(engine, dtype):
+    f = gr.compile(lone("gammaln"), engine, dtype)
+    values, grads = f.batch([[0], [-1], [-3], [-20], [-1e30]])
+    assert (values == np.inf).all() and not np.isfinite(grads).any()
+    tiny = 2 * float(np.finfo(dtype).tiny)
+    assert f([-tiny])[0] == pytest.approx(-math.log(tiny), TOLERANCE[dtype])
+
+
 @pytest.mark.parametrize("engine", ["rust", "rust-tuned"])
 def test_an_angle_has_no_slope_at_the_origin(engine):
     value, grad = gr.compile(lone("arctan2"), engine)([0, 0])

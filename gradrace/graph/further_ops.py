@@ -127,7 +127,8 @@ def _gammaln(m: Any, x: Any) -> Any:
     series = r * _polynomial(r * r, [b / (2 * k * (2 * k - 1)) for k, b in g.terms])
     stirling = (g.z - 0.5) * (m.log(g.z) - 1) + (log(2 * pi) / 2 - 0.5) + series
     rising = reduce(m.mul, (g.small + k for k in range(1, g.n)))
-    reflected = m.where(g.shifted, rising, r) * pi / abs(m.sin(g.angle))
+    # At a pole this is 0, and not infinite, as an engine would drop the path of an adjoint that is 0.
+    reflected = abs(m.sin(g.angle)) / (pi * m.where(g.shifted, rising, r))
     divisor = m.where(g.negative, reflected, m.where(g.shifted, rising * g.small, 1.0))
     # Those two cancel at the roots, 1 and 2, which have a series of their own.
     gap = x - m.where(x < 1.5, 1.0, 2.0)
@@ -135,7 +136,7 @@ def _gammaln(m: Any, x: Any) -> Any:
     t = m.where(at_root, gap, 0.0)
     main = m.where(at_root, t * _polynomial(t, _ABOUT_TWO), stirling)
     divisor = m.where(at_root, m.where(x < 1.5, x, 1.0), divisor)
-    return m.where(g.negative, -1.0, 1.0) * (main - m.log(divisor))
+    return m.where(g.negative, -1.0, 1.0) * main - m.log(divisor)
 
 
 def _digamma(m: Any, x: Any, y: Any) -> tuple[Any]:
