@@ -88,7 +88,7 @@ KINKED = [
     *_elementwise("np.maximum({0}, 0)", "np.clip({0}, -0.5, 0.5)", "({0} >= {1}) * {0}", "np.where({0}, {1}, {2})"),
     *_steps("ij,j->i", "np.maximum({0} @ {1}, 0)"),
     *_elementwise("np.floor(3 * {0}) * {1}", "{0} - np.floor({0})"),
-    *_elementwise("apply('kink', {0}) * {1}"),  # which only the graphs of derivatives hold
+    *_elementwise("apply('kink', {0} + 0.3) * {1}"),  # an op of derivatives' graphs, which has no slope at 0
     *_steps("ij->i", *(f"{f}({{0}}, axis=1)" for f in _REDUCTIONS)),
     *_steps("i->", *(f"{f}({{0}})" for f in _REDUCTIONS)),
     # Ties, and terms that are masked.

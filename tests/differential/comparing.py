@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from differential.judging import Judge, may_overflow_by_order
+from differential.judging import Judge, jumps, may_overflow_by_order
 from gradrace import _rust
 from gradrace.compiled import Compiled
 from gradrace.conformance import programs
@@ -95,6 +95,9 @@ def disagreement(program, seed, tally=None):
         for name, judge in judges.items():
             try:
                 how = judge.fault(judge.method(f), tally)
+                if how and name != "value" and jumps(program, POINTS):
+                    judge.undefined = True
+                    how = judge.fault(judge.method(f), Tally())
                 how = None if how and may_overflow_by_order(program, POINTS) else how
             except KeyboardInterrupt:
                 raise

@@ -10,6 +10,7 @@ engine's is a fault unless one of these explains it:
    oracle has their size, on each side of a kink that a shake crosses.
 4. An adjoint underflows, and the plain engine's is right by luck. With the output scaled, it rounds another way.
 5. A sum overflows in some orders of its terms and not in others.
+6. A slope is NaN where the function jumps or is infinite.
 """
 
 from dataclasses import replace
@@ -146,6 +147,14 @@ def may_overflow_by_order(program, n_points):
         x = [*program.flat("input", point), *program.flat("data", point)]
         program.graph.interpret({op: partial(rule, op) for op in gr.OPS}, x)
     return any(found)
+
+
+@np.errstate(all="ignore")
+def jumps(program, n_points):
+    """Whether at some point a value is infinite, or far from the oracle's a hair off that point."""
+    points = [(program.flat("input", point), program.flat("data", point)) for point in range(n_points)]
+    at, beside = ([_compiled(program.graph, what).value(*point) for point in points] for what in ("float64", "oracle"))
+    return not (np.abs(np.subtract(at, beside)) <= 0.01 * (1 + np.abs(beside))).all()
 
 
 class Judge:
