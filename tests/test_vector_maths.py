@@ -128,3 +128,21 @@ def test_an_extreme_neighbour_changes_no_bit(tuned, op, dtype):
     beside_extremes = f.batch(np.hstack([x, np.full_like(x, -1e30)]).reshape(-1, 1))
     for alone, beside in zip(f.batch(x), beside_extremes, strict=True):
         np.testing.assert_array_equal(alone, beside[::2])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("off", ["choose", "wide", "wide,jit"])
+@pytest.mark.parametrize(("rows", "n"), [(1, 3), (1, 4), (1, 7), (1, 16), (1, 37), (19, 3), (19, 9)])
+def test_the_terms_that_tie_for_an_extreme_share_its_slope(tuned, rows, n, off, dtype, monkeypatch):
+    monkeypatch.setenv("GRADRACE_OFF", off)
+    rng = np.random.default_rng(n)
+    for extreme, worst in ((np.max, -np.inf), (np.min, np.inf)):
+        f = tuned(lambda x, extreme=extreme: extreme(x.reshape(rows, n), axis=1).sum(), rows * n, dtype)
+        X = rng.choice([worst, -2, -1, 0, 0.5, 3], (30, rows, n))
+        X[0], X[1], X[2, 0, -1], X[3, 0, 0] = worst, rng.normal(size=(rows, n)).astype(dtype), np.nan, np.nan
+        tied = extreme(X, axis=2, keepdims=True) == X
+        want, X = extreme(X, axis=2).sum(axis=1), X.reshape(30, -1)
+        shares = (tied / np.maximum(tied.sum(axis=2, keepdims=True), 1)).reshape(30, -1)
+        for values, grads in (f.batch(X), map(np.array, zip(*map(f, X), strict=True))):
+            np.testing.assert_allclose(values, want, 1e-5)
+            np.testing.assert_allclose(grads[np.isfinite(want)], shares[np.isfinite(want)], 1e-6)

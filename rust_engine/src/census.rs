@@ -21,13 +21,12 @@ macro_rules! events {
 events! {
     "simplify": Pruned Evaluated UnitDropped LoneTerm KnownBranch Squared CubedOrFourth Reciprocal Merged NormUnguarded
         FusedIntoSum FusedMinuend FusedSubtrahend;
-    "flow": SelfDifference ConstantAdjoint ConstantDivisor Held Probed GuardedSlope NestedGate JoinedGates
-        Extreme GuardedExtreme;
+    "flow": SelfDifference ConstantAdjoint ConstantDivisor Held Probed GuardedSlope NestedGate JoinedGates;
     "zeros": LikelyZero LastingZero;
     "batch": Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat SquareTile RowTile ColumnTile ConstantSquareTile
         ConstantRowTile ConstantColumnTile;
     "wide": Broadcast HalfGather Gather Across SharedByTwo SharedByThree SharedByFour Along Products Sums LoneSoftmax
-        LoneLogsumexp Transposed Straddling Regathered WideAfterWide;
+        LoneLogsumexp LoneExtreme Transposed Straddling Regathered WideAfterWide;
     "narrow": Load Move Store Addition Subtraction Product FusedProduct WindowMoved FarOffset RowInRegisters
         RowInMemory NarrowAfterNarrow NarrowAfterWide WideAfterNarrow;
     "again": WithGuards AsWritten NormAtOrigin OutOfRange AlongAnAxis AlongAllInputs;

@@ -34,7 +34,7 @@ pub enum Kind {
     Extra,
     /// The sum of the products of its operands, taken in pairs.
     Dot,
-    /// An op that is not a polynomial. After its values come the slopes of a unary op or a logsumexp.
+    /// An op that is not a polynomial. After its values come the slopes of a unary op or a reduction.
     Apply(Op),
     /// `rules::pullback` of its four operands, with two results.
     Pullback(Op),
@@ -63,7 +63,7 @@ impl Kind {
     pub fn n_results(self, n_operands: usize) -> usize {
         match self {
             Kind::Apply(Op::Softmax) => n_operands,
-            Kind::Apply(Op::Logsumexp) => 1 + n_operands,
+            Kind::Apply(Op::Logsumexp | Op::Amax | Op::Amin) => 1 + n_operands,
             Kind::Apply(_) if n_operands == 1 => 2,
             Kind::Pullback(_) => 2,
             _ => 1,

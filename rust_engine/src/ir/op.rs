@@ -128,7 +128,7 @@ impl Op {
 
     /// Whether the back ends apply it. The others become dot products or other ops before that.
     pub fn is_applied(self) -> bool {
-        !self.is_polynomial() && !matches!(self, Op::StopGradient | Op::SafeDot | Op::Amax | Op::Amin)
+        !self.is_polynomial() && !matches!(self, Op::StopGradient | Op::SafeDot)
     }
 
     /// Whether it is one of its operands, and passes no slope to the others.

@@ -165,6 +165,37 @@ pub fn logsumexp<L: Maths>(term: impl Fn(usize) -> L, slopes: &mut [L]) -> L {
     top + (rest + ties).ln_1p()
 }
 
+/// `Logsumexp`, `Amax` or `Amin` of one term for each slope. The terms that tie for an extreme share its slope.
+#[inline(always)]
+pub fn reduction<L: Maths>(op: Op, term: impl Fn(usize) -> L, slopes: &mut [L]) -> L {
+    let mut y = term(0);
+    match op {
+        Op::Amax => {
+            for k in 1..slopes.len() {
+                y = binary::<{ Op::Maximum as u8 }, L>(term(k), y);
+            }
+        }
+        Op::Amin => {
+            for k in 1..slopes.len() {
+                y = binary::<{ Op::Minimum as u8 }, L>(term(k), y);
+            }
+        }
+        _ => return logsumexp(term, slopes),
+    }
+    let (one, mut ties) = (y.constant(1.0), y.constant(0.0));
+    for (k, slope) in slopes.iter_mut().enumerate() {
+        *slope = one.unless(!term(k).equals(y));
+        ties = ties + *slope;
+    }
+    if L::any(one.less(ties)) {
+        let share = one / ties.at_least(one);
+        for slope in slopes {
+            *slope = *slope * share;
+        }
+    }
+    y
+}
+
 /// The softmax of one term for each result.
 #[inline(always)]
 pub fn softmax<L: Maths>(term: impl Fn(usize) -> L, ys: &mut [L]) {

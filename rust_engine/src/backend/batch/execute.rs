@@ -102,10 +102,10 @@ pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slot
                         let (condition, then, otherwise) = (slot!(), slot!(), slot!());
                         slot!() = L::select(condition.is_zero(), otherwise, then);
                     },
-                    Op::Logsumexp => {
+                    Op::Logsumexp | Op::Amax | Op::Amin => {
                         let n = word!();
                         let (terms, slopes, y) = (terms!(n), row!(n), address!());
-                        zero.apart(#[inline(always)] move || *y = rules::logsumexp(terms, slopes));
+                        zero.apart(#[inline(always)] move || *y = rules::reduction(op, terms, slopes));
                     },
                     Op::Softmax => {
                         let n = word!();

@@ -2,7 +2,6 @@
 //!
 //! An adjoint that only passes through a sum costs nothing, and what reaches no input gets none.
 
-mod extreme;
 mod gates;
 mod softmax;
 
@@ -140,12 +139,10 @@ impl Builder {
         let first = if op.is_polynomial() {
             let pairs = factors(&self.flow, step).flat_map(|(a, b)| [node(a), b.map_or_else(|unit| unit, node)]);
             self.flow.push(Kind::Dot, pairs)
-        } else if op.is_applied() {
-            self.flow.push(Kind::Apply(op), args.iter().map(|&arg| node(arg)))
         } else if op == Op::StopGradient {
             node(args[0])
         } else {
-            self.extreme_forward(step)
+            self.flow.push(Kind::Apply(op), args.iter().map(|&arg| node(arg)))
         };
         for (node, value) in (first..).zip(&mut self.values[result as usize..][..op.n_results(args.len())]) {
             *value = Value { node, active, risk, ..Value::default() };
@@ -166,11 +163,12 @@ impl Builder {
         self.flow.push(Kind::Apply(Op::Where), [probe, probe, node])
     }
 
-    /// The test that a `where`, a maximum or a minimum selects its operand `k`.
-    fn selects(&self, Step { op, args, .. }: Step, k: usize) -> Test {
+    /// The test that an op selects its operand `k`.
+    fn selects(&self, Step { op, args, result }: Step, k: usize) -> Test {
         match (op, k) {
             (Op::Where, 1) => Test::Nonzero(self.node(args[0])),
             (Op::Where, _) => Test::Zero(self.node(args[0])),
+            (Op::Amax | Op::Amin, _) => Test::Nonzero(self.node(result) + 1 + k as u32),
             _ => Test::Selects(op, [self.node(args[0]), self.node(args[1])], k as u32),
         }
     }
@@ -252,12 +250,12 @@ impl Builder {
         self.gates.guard(&mut self.flow, gate, slope)
     }
 
-    /// Gives operand `k` of a selection its part of the adjoint.
-    fn pass(&mut self, step: Step, k: usize, part: u32, gate: Gate) {
+    /// Gives operand `k` of a selection its part of the adjoint, as a product.
+    fn pass(&mut self, step: Step, k: usize, [part, slope]: [u32; 2], gate: Gate) {
         let Value { active, risk, .. } = self.values[step.args[k] as usize];
         let gated = active && (risk > 0 || self.guards == Guards::All);
         let gate = if gated { self.gates.within(gate, self.selects(step, k)) } else { gate };
-        self.gain(step.args[k], part, self.flow.one, gate);
+        self.gain(step.args[k], part, slope, gate);
     }
 
     fn backward(&mut self, step @ Step { op, args, result }: Step) {
@@ -298,14 +296,14 @@ impl Builder {
                 for (k, then, otherwise) in [(2, zero, g), (1, g, zero)] {
                     if self.values[args[k] as usize].active {
                         let part = self.flow.push(Kind::Apply(op), [self.node(args[0]), then, otherwise]);
-                        self.pass(step, k, part, gate);
+                        self.pass(step, k, [part, one], gate);
                     }
                 }
             }
             Op::Maximum | Op::Minimum => {
                 let parts = self.flow.push(Kind::Pullback(op), [self.node(args[0]), self.node(args[1]), zero, g]);
-                self.pass(step, 0, parts, gate);
-                self.pass(step, 1, parts + 1, gate);
+                self.pass(step, 0, [parts, one], gate);
+                self.pass(step, 1, [parts + 1, one], gate);
             }
             Op::Div if self.values[args[1] as usize].active => {
                 // The divisor gains `(-g / b) * y` in this order: `y / b` may underflow where the whole does not.
@@ -324,7 +322,13 @@ impl Builder {
                 };
                 share(self, args[0], g, slope, true);
             }
-            Op::Amax | Op::Amin => self.extreme_backward(step, g, gate),
+            Op::Amax | Op::Amin => {
+                for (k, slope) in (y + 1..y + 1 + args.len() as u32).enumerate().rev() {
+                    // Under a pole the adjoint is infinite, and a term that loses must still get 0.
+                    let part = if always { self.flow.push(Kind::Apply(Op::Where), [slope, g, zero]) } else { g };
+                    self.pass(step, k, [part, slope], gate);
+                }
+            }
             Op::Exp => share(self, args[0], g, y, true),
             _ => {
                 // With 1 for the adjoint, a pullback gives slopes, which need not wait for it.

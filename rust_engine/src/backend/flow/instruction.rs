@@ -41,7 +41,7 @@ pub enum Instruction<'a> {
         g: u32,
         shares: [u32; 2],
     },
-    /// An op with a result for each term, from the node `row` on: a softmax, or the slopes of a logsumexp `y`.
+    /// An op with a result for each term, from the node `row` on: a softmax, or the slopes of a reduction `y`.
     Row {
         op: Op,
         terms: &'a [u32],
@@ -58,7 +58,9 @@ impl Flow {
         match (self.kind(node), self.args(node)) {
             (Kind::Dot, factors) => Dot { terms: factors.as_chunks().0, y: node },
             (Kind::Apply(op @ Op::Softmax), terms) => Row { op, terms, y: None, row: node },
-            (Kind::Apply(op @ Op::Logsumexp), terms) => Row { op, terms, y: Some(node), row: node + 1 },
+            (Kind::Apply(op @ (Op::Logsumexp | Op::Amax | Op::Amin)), terms) => {
+                Row { op, terms, y: Some(node), row: node + 1 }
+            }
             (Kind::Apply(Op::Where), &[condition, then, otherwise]) => Select { condition, then, otherwise, y: node },
             (Kind::Apply(op), &[a]) => Unary { op, a, y: node, slope: node + 1 },
             (Kind::Apply(op), &[a, b]) => Binary { op, a, b, y: node },

@@ -23,21 +23,24 @@ struct Aligned<T>(T);
 
 /// The function for a node of `n` operands.
 ///
-/// They come in the first vector registers, and results go back in the first two. A softmax or a logsumexp also gets
+/// They come in the first vector registers, and results go back in the first two. A softmax or a reduction also gets
 /// an aligned row of whole vectors, for its results or slopes, and `n`. If its operands are too many for registers,
 /// they follow that row.
 pub fn address<T: Element>(kind: Kind, n: usize) -> usize {
-    const SOFTMAX: u8 = Op::Softmax as u8;
-    const LOGSUMEXP: u8 = Op::Logsumexp as u8;
+    macro_rules! with_row {
+        ($op:expr) => {
+            if n <= IN_REGISTERS { of_few::<T, { $op as u8 }> as *const () } else { of_many::<T, { $op as u8 }> as _ }
+        };
+    }
     let function = match kind {
         Kind::Apply(op) => match_op!(op, OP,
             unary => unary::<T, OP> as *const (),
             binary => binary::<T, OP> as *const (),
             Op::Where => choice::<T, 0> as *const (),
-            Op::Softmax if n <= IN_REGISTERS => of_few::<T, SOFTMAX> as *const (),
-            Op::Softmax => of_many::<T, SOFTMAX> as *const (),
-            Op::Logsumexp if n <= IN_REGISTERS => of_few::<T, LOGSUMEXP> as *const (),
-            Op::Logsumexp => of_many::<T, LOGSUMEXP> as *const (),
+            Op::Softmax => with_row!(Op::Softmax),
+            Op::Logsumexp => with_row!(Op::Logsumexp),
+            Op::Amax => with_row!(Op::Amax),
+            Op::Amin => with_row!(Op::Amin),
             _ => unreachable!("a polynomial is no call"),
         ),
         Kind::Pullback(op) => match_op!(op, OP,

@@ -212,7 +212,7 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    /// A softmax or a logsumexp whose terms fill the vectors.
+    /// An op with a row, whose terms fill the vectors.
     pub fn lone(&mut self, node: u32, op: Op) {
         let (args, width) = (self.operands.flow.args(node), self.operands.width);
         for terms in args.chunks(width) {
@@ -221,7 +221,7 @@ impl<'a> Assembler<'a> {
         let (row, value) = (self.row(args.len().div_ceil(width)), self.operands.stream.registers(1));
         self.head.extend([row, first_write(value)]);
         self.assign(&[node], 0, value);
-        let skipped = usize::from(op == Op::Logsumexp);
+        let skipped = usize::from(op != Op::Softmax);
         (0..args.len()).for_each(|k| self.assign(&[node], skipped + k, row + k as u32));
         self.end(Shape::Lone { op, terms: args.len() as u32 });
     }

@@ -157,9 +157,9 @@ pub unsafe fn execute<V: Vector + Maths>(code: &Code, vectors: &mut [V]) {
                         let n = n as usize;
                         rules::softmax(|k| vector(w, k), row(w, n, n))
                     }),
-                    Op::Logsumexp => each!(apart w of n as usize + 2 => {
+                    Op::Logsumexp | Op::Amax | Op::Amin => each!(apart w of n as usize + 2 => {
                         let n = n as usize;
-                        store(w, n + 1, rules::logsumexp(|k| vector(w, k), row(w, n, n)))
+                        store(w, n + 1, rules::reduction(op, |k| vector(w, k), row(w, n, n)))
                     }),
                     _ => std::hint::unreachable_unchecked(),
                 ),

@@ -75,8 +75,12 @@ fn instruction(m: &mut Machine, shape: Shape) {
         Shape::Stop => panic!("the runs stop before their end"),
         Shape::Lone { op, terms } => {
             let (n, words) = (terms as usize, m.words);
-            assert!(n > 0 && matches!(op, Op::Softmax | Op::Logsumexp), "{op:?} of {n} terms cannot run alone");
-            m.begin(if op == Op::Softmax { Event::LoneSoftmax } else { Event::LoneLogsumexp });
+            m.begin(match (op, n) {
+                (Op::Softmax, 1..) => Event::LoneSoftmax,
+                (Op::Logsumexp, 1..) => Event::LoneLogsumexp,
+                (Op::Amax | Op::Amin, 1..) => Event::LoneExtreme,
+                _ => panic!("{op:?} of {n} terms cannot run alone"),
+            });
             let terms: Vec<Token> = (0..n.div_ceil(width)).flat_map(|_| m.vector()).collect();
             let mut results = Token::results(Kind::Apply(op), &terms[..n]);
             let mut row = results.split_off(results.len() - n);
