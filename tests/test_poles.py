@@ -76,6 +76,11 @@ CASES = {
     # So does a zero that only underflowed.
     "a Gompertz curve far out": (lambda x, t: np.exp(-np.exp(x[0])), [1000], [], [0]),
     "a tie with itself": (lambda x, t: np.minimum(*[np.exp(-np.exp(x[0])) + np.exp(x[0] - 1000)] * 2), [1000], [], [1]),
+    "the same in a reduction": (lambda x, t: np.min((np.exp(-np.exp(x)) + x)[[0, 0, 1]]), [1000, 2000], [], [1, 0]),
+    "the same by two branches": (
+        lambda x, t: np.minimum(*np.where(x > 0, (y := np.exp(-np.exp(x)) + x)[0], y)),
+        *([1000, 2000], [], [1, 0]),
+    ),
     "further out": (lambda x, t: np.exp(-np.exp(np.exp(x[0]))), [1000], [], [0]),
     "a sigmoid by hand": (lambda x, t: x[1] / (1 + np.exp(-x[0])), [-800, 2], [], [0, 0]),
     "a softplus by hand": (lambda x, t: np.log(1 + np.exp(x[0])), [800], [], [1]),

@@ -25,6 +25,8 @@ struct Known {
     series: Series,
     /// Whether it tends to the value's float. It does not where that has left the dtype's range.
     faithful: bool,
+    /// Itself, or the value that selections have passed on as it.
+    source: u32,
 }
 
 impl<'a, T: Real> Nearby<'a, T> {
@@ -38,10 +40,10 @@ impl<'a, T: Real> Nearby<'a, T> {
             if !region.needed[i as usize] || direction(i) == 0.0 {
                 continue;
             }
-            let Known { series: x, faithful } = nearby.known(i);
+            let Known { series: x, faithful, source } = nearby.known(i);
             let series =
                 if faithful { x + Series::power(direction(i), 1.0) } else { x * Series::of(direction(i).abs()) };
-            nearby.learn(i, Known { series, faithful });
+            nearby.learn(i, Known { series, faithful, source });
         }
         for step @ Step { args, result, .. } in tape.steps() {
             let results = step.results();
@@ -74,7 +76,15 @@ impl<'a, T: Real> Nearby<'a, T> {
 
     fn known(&self, number: u32) -> Known {
         let value = self.value(number);
-        self.known.get(number).unwrap_or_else(|| Known { series: Series::of(value), faithful: value.is_finite() })
+        self.known.get(number).unwrap_or_else(|| Known {
+            series: Series::of(value),
+            faithful: value.is_finite(),
+            source: number,
+        })
+    }
+
+    fn are_one(&self, a: u32, b: u32) -> bool {
+        self.known(a).source == self.known(b).source
     }
 
     fn learn(&mut self, number: u32, known: Known) {
@@ -120,7 +130,7 @@ impl<'a, T: Real> Nearby<'a, T> {
         let y = match op {
             Op::Lt | Op::Le | Op::StopGradient | Op::Floor => return,
             Op::Where => return self.select(args[if self.value(first) == 0.0 { 2 } else { 1 }], result),
-            Op::Maximum | Op::Minimum if first == last => return self.select(first, result),
+            Op::Maximum | Op::Minimum if self.are_one(first, last) => return self.select(first, result),
             Op::Maximum | Op::Minimum => {
                 let (x, y) = (self.value(first), self.value(last));
                 let side = self.side(if x == y { 0.0 } else { x - y }, a - b);
@@ -136,7 +146,9 @@ impl<'a, T: Real> Nearby<'a, T> {
                 let tied: Vec<u32> = args.iter().copied().filter(reaches).collect();
                 match tied[..] {
                     [] => sloped(self, Series::UNKNOWN, &vec![Series::UNKNOWN; args.len()]),
-                    [only] => return self.select(only, result),
+                    [only, ref rest @ ..] if rest.iter().all(|&arg| self.are_one(arg, only)) => {
+                        return self.select(only, result);
+                    }
                     _ => self.tie(&tied, result, op == Op::Amax),
                 }
             }
@@ -273,7 +285,7 @@ impl<'a, T: Real> Nearby<'a, T> {
             false if value.is_nan() => Series::UNKNOWN,
             false => y,
         };
-        self.learn(number, Known { series, faithful });
+        self.learn(number, Known { series, faithful, source: number });
     }
 }
 
