@@ -156,6 +156,9 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what an engine prints must not pass for an answer
     faulthandler.enable()
+    # Once it has freed a large block, glibc keeps smaller ones for reuse. Till then the layout of the heap decides
+    # whether each batch faults its results in afresh, which can favour one side by 10%.
+    np.empty(30 << 20, np.uint8)
     player = None
     for line in requests:
         name, *arguments = json.loads(line)
