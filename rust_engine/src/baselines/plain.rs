@@ -52,6 +52,7 @@ impl<T: Real> Plain<T> {
     }
 
     /// Fills the values after the leaves, and pushes slopes. Returns how many.
+    #[inline(never)] // so that its pointers stay in registers
     fn forward(&self, work: &mut Workspace<T>) -> usize {
         let (values, slopes) = (work.values.as_mut_ptr(), work.slopes.as_mut_ptr());
         let (mut result, mut top) = (self.tape.n_leaves(), 0);
@@ -89,6 +90,7 @@ impl<T: Real> Plain<T> {
     }
 
     /// An op whose adjoint is 0 is skipped, so a NaN or infinite slope in a branch not taken does no harm.
+    #[inline(never)]
     fn backward(&self, work: &mut Workspace<T>, mut top: usize) {
         let (values, slopes, adjoints) = (work.values.as_ptr(), work.slopes.as_ptr(), work.adjoints.as_mut_ptr());
         let mut result = self.tape.n_values();

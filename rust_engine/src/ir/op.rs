@@ -33,11 +33,15 @@ macro_rules! op_set {
         pub enum Op { $($binary = $b,)* $($unary = $u,)* $($other = $o,)* }
 
         impl Op {
+            #[inline]
             pub const fn from_code(opcode: u8) -> Option<Op> {
-                match opcode {
-                    $($b => Some(Op::$binary),)* $($u => Some(Op::$unary),)* $($o => Some(Op::$other),)*
-                    _ => None,
-                }
+                // The crate is built without jump tables, so a `match` would be a tree of comparisons.
+                const BY_CODE: &[Option<Op>; 256] = &{
+                    let mut ops = [None; 256];
+                    $(ops[$b] = Some(Op::$binary);)* $(ops[$u] = Some(Op::$unary);)* $(ops[$o] = Some(Op::$other);)*
+                    ops
+                };
+                BY_CODE[opcode as usize]
             }
 
             /// In the order of their opcodes, which may have gaps.

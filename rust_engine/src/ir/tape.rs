@@ -181,9 +181,10 @@ impl<O: Opcode> Tape<O> {
     /// Each op with its operands.
     #[inline(always)]
     pub fn ops(&self) -> impl DoubleEndedIterator<Item = (O, &[u32])> + ExactSizeIterator {
-        self.ops.iter().zip(self.offsets.windows(2)).map(|(&op, span)| {
+        let operands = &self.operands[..];
+        self.ops.iter().zip(self.offsets.windows(2)).map(move |(&op, span)| {
             // SAFETY: `checked` took this very range of the operands.
-            (op, unsafe { self.operands.get_unchecked(span[0] as usize..span[1] as usize) })
+            (op, unsafe { operands.get_unchecked(span[0] as usize..span[1] as usize) })
         })
     }
 
