@@ -3,6 +3,8 @@
 //! The same loop as `numba` and `c`. It needs no compiler where it runs, and its types carry the proof that
 //! lets it index unchecked: a `Tape` exists only once it has been validated.
 
+use std::hint::assert_unchecked;
+
 use crate::ir::op::{Op, match_op};
 use crate::ir::tape::Tape;
 use crate::maths::lanes::Real;
@@ -12,6 +14,8 @@ use crate::runtime::program::{Goal, Program, Rows, Widths, deposit};
 
 pub struct Plain<T> {
     tape: Tape,
+    /// Whether every op `is_common`. Loops without the others reach each op in fewer comparisons.
+    common: bool,
     workspaces: Pool<Workspace<T>>,
 }
 
@@ -23,9 +27,14 @@ struct Workspace<T> {
     slopes: Vec<T>,
 }
 
+fn is_common(op: Op) -> bool {
+    op as u8 <= Op::Softmax as u8
+}
+
 impl<T: Real> Plain<T> {
     pub fn new(tape: Tape) -> Self {
-        Plain { tape, workspaces: Pool::default() }
+        let common = tape.ops().all(|(op, _)| is_common(op));
+        Plain { tape, common, workspaces: Pool::default() }
     }
 
     fn workspace(&self) -> Workspace<T> {
@@ -45,7 +54,7 @@ impl<T: Real> Plain<T> {
     pub fn with_forward_pass(&self, x: &[T], done: impl FnOnce(&[T], &[T])) {
         let run = |work: &mut Workspace<T>| {
             work.values[..self.tape.n_inputs()].copy_from_slice(x);
-            let top = self.forward(work);
+            let top = self.forward::<false>(work);
             done(&work.values, &work.slopes[..top])
         };
         self.workspaces.with(|| self.workspace(), run)
@@ -53,14 +62,15 @@ impl<T: Real> Plain<T> {
 
     /// Fills the values after the leaves, and pushes slopes. Returns how many.
     #[inline(never)] // so that its pointers stay in registers
-    fn forward(&self, work: &mut Workspace<T>) -> usize {
+    fn forward<const COMMON: bool>(&self, work: &mut Workspace<T>) -> usize {
         let (values, slopes) = (work.values.as_mut_ptr(), work.slopes.as_mut_ptr());
         let (mut result, mut top) = (self.tape.n_leaves(), 0);
         for (op, args) in self.tape.ops() {
             let n = args.len();
             // SAFETY: the workspace has the tape's sizes, an op has the operands that it reads, and they
-            // precede its results.
+            // precede its results. `COMMON` is true only if `self.common` is.
             unsafe {
+                assert_unchecked(!COMMON || is_common(op));
                 let arg = |k: usize| *values.add(*args.get_unchecked(k) as usize);
                 let y = values.add(result);
                 match_op!(op, OP,
@@ -91,7 +101,7 @@ impl<T: Real> Plain<T> {
 
     /// An op whose adjoint is 0 is skipped, so a NaN or infinite slope in a branch not taken does no harm.
     #[inline(never)]
-    fn backward(&self, work: &mut Workspace<T>, mut top: usize) {
+    fn backward<const COMMON: bool>(&self, work: &mut Workspace<T>, mut top: usize) {
         let (values, slopes, adjoints) = (work.values.as_ptr(), work.slopes.as_ptr(), work.adjoints.as_mut_ptr());
         let mut result = self.tape.n_values();
         for (op, args) in self.tape.ops().rev() {
@@ -99,6 +109,7 @@ impl<T: Real> Plain<T> {
             result -= 1;
             // SAFETY: as in `forward`, and this pops exactly the slopes that it pushed.
             unsafe {
+                assert_unchecked(!COMMON || is_common(op));
                 let number = |k: usize| *args.get_unchecked(k) as usize;
                 let arg = |k: usize| *values.add(number(k));
                 let gain = |k: usize, share: T| *adjoints.add(number(k)) = *adjoints.add(number(k)) + share;
@@ -160,10 +171,14 @@ impl<T: Real> Program<T> for Plain<T> {
         let run = |work: &mut Workspace<T>| {
             for (i, y) in ys.iter_mut().enumerate() {
                 deposit(parts, i, &mut work.values);
-                let top = self.forward(work);
+                let top = if self.common { self.forward::<true>(work) } else { self.forward::<false>(work) };
                 work.adjoints.fill(T::default());
                 work.adjoints[output] = T::from_f64(1.0);
-                self.backward(work, top);
+                if self.common {
+                    self.backward::<true>(work, top)
+                } else {
+                    self.backward::<false>(work, top)
+                }
                 *y = work.values[output];
                 grads[i * row..][..row].copy_from_slice(&work.adjoints[..row]);
             }
