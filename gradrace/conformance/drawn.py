@@ -108,7 +108,8 @@ def _smooth(op: str, names: Sequence[int | None], at_x: Sequence[float]) -> bool
     Operands of one name are one value, and a constant has no name.
     """
     y = np.asarray(evaluate(op, *at_x))
-    inside = op == "pow" or all(low < v < high for v, (low, high) in zip(at_x, TABLE[op].domain, strict=False))
+    inside = all(low < v < high for v, (low, high) in zip(at_x, TABLE[op].domain, strict=False))
+    inside |= op == "pow" and names[1] is None  # a whole exponent suits any base
     if not inside or not np.all(np.abs(y) <= _LARGEST):
         return False
     if op == "where":
@@ -142,7 +143,9 @@ def all_values(drawn: Drawn) -> list[float]:
 def well_conditioned(drawn: Drawn) -> bool:
     """Whether the textbook formulas still agree when rounded about as float32 is. If not, draw again."""
     rough = oracle.evaluate(drawn.graph, drawn.x, digits=6)
-    return error(drawn, rough.value, rough.grad) < TOLERANCE["float32"] / 100
+    sizes = np.abs([rough.value, *rough.grad])
+    subnormal = ((sizes > 0) & (sizes < np.finfo(np.float32).tiny)).any()
+    return not subnormal and error(drawn, rough.value, rough.grad) < TOLERANCE["float32"] / 100
 
 
 def error(drawn: Drawn, value: float, grad: Any) -> float:
