@@ -4,12 +4,12 @@ our plain engines fall short of `rust-tuned`."""
 #: In float32 the square in the slope overflows, or as in TensorFlow's arcsinh, the slope comes from the result.
 _FAR_SLOPES = ["arcsinh(x) at -1e+30", "arctan2(x, y) at 1e+30, 1e+30"]
 
+#: The slope comes from the rounded result, as y(1 - y), y + 1 or 1 - y², so it is 0 far out in a tail.
+TAILS = {"sigmoid": "sigmoid(x) at 40", "expm1": "expm1(x) at -40", "tanh": "tanh(x) at 20"}
+
 _TORCH_AND_JAX = [
     *_FAR_SLOPES,
-    # The slope comes from the rounded result, as y(1 - y), y + 1 or 1 - y², so it is 0 far out in a tail.
-    "sigmoid(x) at 40",
-    "expm1(x) at -40",
-    "tanh(x) at 20",
+    *TAILS.values(),
     # It takes log of the whole sum, not log1p of the rest, so a small term is lost.
     "logsumexp(x) at 0, -40",
     # In float32, 1 / (1 + exp(-x)) overflows to 0 where the result is subnormal.

@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 import pytest
-from departures import DEPARTURES, ON_SOME_CPUS
+from departures import DEPARTURES, ON_SOME_CPUS, TAILS
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -63,12 +63,20 @@ def test_edge_cases_each_in_its_own_graph(engine, dtype):
         assert edge_cases.difference(case, *f(case.x), dtype) is None, case.name
 
 
+def in_a_lost_tail(example, engine, dtype):
+    """Whether a result is so near its limit that a slope taken from it, as this engine's is, lacks the digits."""
+    lost = {op for op, case in TAILS.items() if case in DEPARTURES.get(engine, ())}
+    values, margin = drawn.all_values(example), 10 * np.finfo(dtype).eps / TOLERANCE[dtype]
+    steps = zip(example.graph, example.graph.results, strict=False)
+    return any(op in lost and abs(1 - abs(values[result])) < margin for (op, _), result in steps)
+
+
 @with_dtypes(QUICK_COMPILERS)
 @settings(max_examples=60)
 @given(rng=st.randoms(use_true_random=False))
 def test_drawn_graphs(engine, dtype, rng):
     example = drawn.draw(rng, max_ops=30)
-    assume(drawn.well_conditioned(example))
+    assume(drawn.well_conditioned(example) and not in_a_lost_tail(example, engine, dtype))
     f = gr.compile(example.graph, engine, dtype)
     assert drawn.error(example, *f(example.x)) <= TOLERANCE[dtype], str(example)
     values, grads = f.batch([np.ones(len(example.x)), example.x])
