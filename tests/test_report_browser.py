@@ -118,7 +118,7 @@ def test_the_rankings_of_scenarios_follow_the_number_of_evals_and_come_back(visi
     assert page.input_value("#explorer [name=evals]") == "10"
     assert [row[:5] + row[6:] for row in rows(page, loop)][:4] == rows(page)[:4]
     assert rows(page, loop)[0][:6] == ["=1", "c", "~10.0 ms", units.ratio(1), "0 s", "~10.0 ms"]
-    assert says(page.inner_text("#scenarios h4 >> nth=0"), 100, 10)
+    assert says(page.text_content("#scenarios h4 >> nth=0"), 100, 10)
     assert page.is_hidden(".references .aside") and page.locator("#scenarios .caution:visible").count() == 1
     page.fill("#explorer [name=evals]", "10000")
     assert rows(page, everything) == measured and page.is_visible(".references .aside")
@@ -216,7 +216,9 @@ def test_the_rankings_can_be_read_without_scripts(visit: Visit) -> None:
     page = visit(java_script_enabled=False)
     page.click("#scenarios > summary")
     page.click(".scenario > summary")
-    assert "rust-tuned" in page.inner_text(".scenario .first >> nth=0") and page.is_hidden("#explorer")
+    # A ranking is laid out a frame after it comes into view, and `expect` waits for that.
+    expect(page.locator(".scenario .first >> nth=0")).to_contain_text("rust-tuned", use_inner_text=True)
+    assert page.is_visible(".scenario .first >> nth=0") and page.is_hidden("#explorer")
 
 
 def test_runs_with_nothing_to_rank(visit: Visit) -> None:
