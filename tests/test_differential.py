@@ -9,6 +9,7 @@ from differential import comparing
 from differential.comparing import Tally, disagreement, draw
 from differential.judging import Judge
 
+import gradrace as gr
 from gradrace import _rust
 from gradrace.conformance.programs import Leaf, Line, Program
 from gradrace.conformance.shrinking import smallest
@@ -75,6 +76,14 @@ def test_a_negative_base_does_not_excuse_an_error():
     program = one_line("{0} ** 2", 8, "float64", ("input", "ordinary", 0))
     judge = Judge(program.graph, "float64", comparing.methods(program, 0)["call"], has_slopes=True)
     assert judge.fault(judge.plain * (1 + 1e-9), Tally()).startswith("number 0 of 9")
+
+
+def test_a_pole_on_one_side_excuses_only_its_own_infinity():
+    graph = gr.trace(lambda x: (t := np.sqrt(np.maximum(-x[0], 0))) * np.sqrt(t), 1)
+    judge = Judge(graph, "float64", lambda f, more=(): f(np.zeros(1), np.array(more[: len(graph.operands)]))[1], True)
+    assert gr.compile(graph)([0.0])[1] == [-np.inf]
+    excused = [slope for slope in (-np.inf, np.inf, -1.0) if not judge.fault(np.array([slope]), Tally())]
+    assert excused == [-np.inf]
 
 
 @pytest.mark.parametrize("method", ["gradient", "gradients", "total", "values", "pullback", "jacobian"])

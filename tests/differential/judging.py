@@ -11,6 +11,7 @@ engine's is a fault unless one of these explains it:
 4. An adjoint underflows, and the plain engine's is right by luck. With the output scaled, it rounds another way.
 5. A sum overflows in some orders of its terms and not in others.
 6. A slope is NaN where the function jumps or is infinite.
+7. A slope is infinite on the other side of 0, as that of `maximum(-x, 0) ** 0.75` is. Sums of such may be NaN.
 """
 
 from dataclasses import replace
@@ -32,6 +33,8 @@ SHAKE_ULP, MOST_SHAKES = 16, 40
 SPREAD = 8
 #: The shakes at which the oracle is asked too, as it is slow.
 ORACLE_SHAKES = 6
+#: A slope past this, 1e-300 from a point, is taken to tend to infinity.
+HUGE = 1e30
 SCALES = [0.5, 0.625, 0.75, 0.875]
 #: For the seeds and the weights.
 MORE_FACTORS = 100
@@ -107,14 +110,14 @@ def _sizes(graph, x):
     return oracle.Answer(0.0, oracle.magnitudes(graph, x))
 
 
-def _oracle_nearby(n_inputs, ask):
+def _oracle_nearby(n_inputs, ask, side):
     """An engine that asks the oracle a hair off the point, where no computed zero meets a pole."""
 
     def compile(graph, **settings):
         @cache
         def at(point):
             x = np.array(point)
-            x[:n_inputs] += (x[:n_inputs] == 0) * np.linspace(1e-300, 2e-300, n_inputs)
+            x[:n_inputs] += (x[:n_inputs] == 0) * side * np.linspace(1e-300, 2e-300, n_inputs)
             with mock.patch.dict(oracle.RULES, _RULES):
                 answer = ask(graph, x)
             return answer.value, answer.grad
@@ -125,9 +128,9 @@ def _oracle_nearby(n_inputs, ask):
 
 
 @lru_cache(maxsize=6)
-def _compiled(graph, what):
+def _compiled(graph, what, side=1):
     if ask := {"oracle": partial(oracle.evaluate, digits=170), "sizes": _sizes}.get(what):
-        return compile_with(_oracle_nearby(graph.n_inputs, ask), graph, "float64", 1)
+        return compile_with(_oracle_nearby(graph.n_inputs, ask, side), graph, "float64", 1)
     return compile_with(PLAIN, graph, what, 1)
 
 
@@ -220,6 +223,9 @@ class Judge:
             odd &= self.near(self.plain, self.double) & self.near(self.plain, self.exact) & ~self.near(got, self.exact)
         if odd.any():
             odd &= ~(np.abs(got - self.exact) <= SHAKE_ULP * np.finfo(self.dtype).eps * self.sizes)
+        if (odd & ~np.isfinite(got)).any():
+            below = self.method(_compiled(self.graph, "oracle", side=-1))
+            odd &= ~((np.abs(below) > HUGE) & (np.isnan(got) | (got == np.copysign(np.inf, below))))
         for k in np.flatnonzero(odd)[:1]:
             return f"number {k} of {len(got)} is {got[k].item()!r}, not {self.plain[k].item()!r}"
         return None
