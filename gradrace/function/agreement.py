@@ -10,6 +10,7 @@ from gradrace.compiled import floats, numbers
 from gradrace.compiled.backend import Floats
 from gradrace.function.arguments import Call, Param, Rows
 from gradrace.function.interpreted import rerun
+from gradrace.function.strides import laid_out, steps_of
 from gradrace.graph import Graph
 from gradrace.tracing.notes import Notes
 
@@ -112,4 +113,6 @@ def _moved(given: Any) -> Any:
     x = np.ravel(given)
     shares = 1 + np.arange(1, x.size + 1) * 0.6180339887498949 % 1
     moved = np.where(x == 0, shares / 16, x * (1 - shares / 32)).astype(x.dtype)
-    return moved.reshape(given.shape) if isinstance(given, np.ndarray) else type(given)(moved[0])
+    if isinstance(given, np.ndarray):
+        return laid_out(moved.reshape(given.shape), steps_of(given))
+    return type(given)(moved[0])

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from gradrace.compiled import floats, numbers, strangers
 from gradrace.compiled.backend import Floats
 from gradrace.function.statics import Statics
+from gradrace.function.strides import Steps, laid_out, steps_of
 from gradrace.graph import Graph
 from gradrace.tracing.foreign import dressed, is_pandas
 from gradrace.tracing.notes import Notes
@@ -74,6 +75,8 @@ class Layout(NamedTuple):
     later: tuple[tuple[Param, Shape | None, Hashable], ...]
     #: What tells arguments that are no plain arrays from those that are.
     foreign: tuple[Hashable, ...]
+    #: The arguments that the function does not see in C order.
+    steps: tuple[tuple[Param, Steps], ...]
 
 
 class Call:
@@ -94,11 +97,15 @@ class Call:
         self.sorts: dict[Param, Sort] = {}
         #: The types in those that have ways of their own.
         self.foreign: dict[Param, frozenset[type]] = {}
+        #: The arrays that were not given in C order, as they were.
+        self.strided: dict[Param, NDArray[Any]] = {}
         for param, value in self.given.items():
             if param and (value is None or param in statics.params):
                 self.keys[param] = statics.key(param, value)
             elif type(value) is np.ndarray and value.dtype == _DOUBLE and value.ndim:
-                self.arrays[param] = floats(value, dtype)
+                array = self.arrays[param] = floats(value, dtype)
+                if array is not value and not value.flags.c_contiguous:
+                    self.strided[param] = value
             elif type(value) in _PYTHON:
                 self.arrays[param] = floats(np.array(value, float), dtype)
                 self.sorts[param] = _PYTHON[type(value) if param else float]
@@ -114,6 +121,8 @@ class Call:
             advice = f"if it is no array of numbers, name it in static=, as in static=[{param!r}]"
             raise TypeError(f"argument {param!r} cannot be data ({error}): {advice}") from None
         self.arrays[param] = floats(array, self.dtype)
+        if not array.flags.c_contiguous:
+            self.strided[param] = array
         if param and (array.dtype.kind != "f" or array.itemsize < 8):
             self.sorts[param] = Sort(array.dtype.kind, array.itemsize)
         kinds = frozenset(type(part) for part in strangers(value) if hasattr(part, "__array_ufunc__"))
@@ -127,13 +136,17 @@ class Call:
     def shape(self, param: Param, rows: Rows) -> Shape:
         return self.arrays[param].shape[param in rows :]
 
+    def steps(self, param: Param, rows: Rows) -> Steps:
+        return steps_of(self.strided[param], param in rows) if param in self.strided else ()
+
     def layout(self, rows: Rows) -> Layout:
         later = [
             (param, None, self.keys[param]) if param in self.keys else (param, self.shape(param, rows), None)
             for param in self.given
             if param
         ]
-        return Layout(self.shape(0, rows), tuple(later), self._foreign(rows) if self.foreign else ())
+        steps = tuple((p, found) for p in self.strided if (found := self.steps(p, rows))) if self.strided else ()
+        return Layout(self.shape(0, rows), tuple(later), self._foreign(rows) if self.foreign else (), steps)
 
     def _foreign(self, rows: Rows) -> tuple[Hashable, ...]:
         """pandas skips NaNs, and aligns its operands, so this tells which have a NaN and which labels are equal."""
@@ -169,12 +182,14 @@ class Call:
     def trace(self, fn: Callable[..., Any], rows: Rows) -> tuple[Graph, Notes]:
         shapes = {param: self.shape(param, rows) for param in self.arrays}
 
+        def as_given(param: Param, part: Any) -> Any:
+            if not shapes[param]:
+                return part[0]
+            array = laid_out(part.reshape(shapes[param]), self.steps(param, rows))
+            return dressed(array, [] if param in rows else [self.given[param]])
+
         def of_flat(*parts: Any) -> Any:
-            traced = {
-                param: dressed(part.reshape(shape), [] if param in rows else [self.given[param]]) if shape else part[0]
-                for (param, shape), part in zip(shapes.items(), parts, strict=True)
-            }
-            return self.apply(fn, traced)
+            return self.apply(fn, {param: as_given(param, part) for param, part in zip(shapes, parts, strict=True)})
 
         return trace_with_notes(
             of_flat, [(math.prod(shapes[param]), self.sorts.get(param, Sort())) for param in shapes]
@@ -192,5 +207,5 @@ class Call:
         if param not in rows and (type(value) in _PYTHON or self.foreign.get(param)):
             return deepcopy(value) if param or isinstance(value, list | tuple) else value * 1.0
         array: NDArray[Any] = numbers(value)[(row, ...) if param in rows else ...]
-        array = array.astype(array.dtype if param in self.sorts else float)
+        array = laid_out(array.astype(array.dtype if param in self.sorts else float, "C"), self.steps(param, rows))
         return array if array.ndim or (param in self.foreign and param not in rows) else array[()]

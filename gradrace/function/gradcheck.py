@@ -89,7 +89,7 @@ def _claims(fn: Any, x: Array, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if isinstance(fn, ValueAndGrad):
         compiled, data, mismatch = examined(fn, x, args, kwargs)
         return _Claims(_results(compiled, x, data), bound(fn.__wrapped__), mismatch)  # type: ignore[attr-defined]
-    result = bound(fn)(x.copy())
+    result = bound(fn)(x.copy("K"))
     if isinstance(result, tuple) and len(result) == 2:
         return _Claims([("", *result)], lambda point: bound(fn)(point)[0])
     # Arguments that cannot be data, such as labels that index, are what `static=` would have to name.
@@ -133,7 +133,7 @@ class _Check:
         self.precision, self.eps = x.dtype.type, float(np.finfo(x.dtype).eps)
         self.x, self.shape = x.astype(float), value.shape
         self.value, self.claimed = value.ravel(), slopes.astype(float).reshape(value.size, x.size)
-        self.centre = np.array(function(self.x.copy()), float).ravel()
+        self.centre = np.array(function(self.x.copy("K")), float).ravel()
         #: What rounding is relative to: the value, and a share of what each input adds to it, in case they cancel.
         self.scale = np.abs(self.centre) + np.nansum(np.abs(self.claimed * self.x.ravel()), axis=1) / _SAFETY
 
@@ -209,7 +209,7 @@ class _Check:
         centre = self.x.flat[i]
 
         def at(coordinate: float) -> Array:
-            point = self.x.copy()
+            point = self.x.copy("K")
             point.flat[i] = coordinate
             try:
                 return np.array(self.function(point), float).ravel()

@@ -107,20 +107,26 @@ def reduced(rule: Callable[[np.ndarray], Any], a: Any, axis: Axis = None, keepdi
     """Reduce `axis` with a rule that reduces the last axis."""
     a = array(a)
     result = rule(rows(a, axis))
+    if axis is not None and a.size and not a.flags.c_contiguous and type(result) is TracedArray and result.ndim > 1:
+        gone = normalize_axis_tuple(axis, a.ndim)
+        result = _in_order_of(a[tuple(0 if i in gone else slice(None) for i in range(a.ndim))], result)
     if keepdims and a.ndim:
         axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
         return array(result).reshape([1 if i in axes else length for i, length in enumerate(a.shape)])
     return result
 
 
+def _in_order_of(a: np.ndarray, result: Any) -> Any:
+    """A result, laid out in memory like `a`. As in numpy, that decides whether `ravel` gives a view."""
+    laid_out = np.empty_like(np.asarray(a), object)
+    laid_out[...] = result
+    return laid_out.view(TracedArray)
+
+
 def along(rule: Callable[[np.ndarray], Any], a: Any, axis: int) -> Any:
     """Change `axis` with a rule that changes the last axis."""
     result = rule(lines := rows(a := array(a), axis))
-    if lines is a and a.flags.c_contiguous:
-        return result
-    laid_out = np.empty_like(np.asarray(a), object)  # as in numpy, which decides whether `ravel` gives a view
-    laid_out[...] = np.moveaxis(result, -1, axis)
-    return laid_out.view(TracedArray)
+    return result if lines is a and a.flags.c_contiguous else _in_order_of(a, np.moveaxis(result, -1, axis))
 
 
 def prefixed(first: Any, a: np.ndarray) -> np.ndarray:
@@ -132,7 +138,7 @@ def prefixed(first: Any, a: np.ndarray) -> np.ndarray:
 
 def copied(a: Any) -> Any:
     """A copy that can hold traced values. An array with no axes gives its element."""
-    return wrap(_objects(a).copy())
+    return wrap(_objects(a).copy("K"))
 
 
 def contents(a: Any) -> _rust.Contents:
@@ -150,7 +156,8 @@ def are_bits(a: Any) -> bool:
 
 def cast(sort: str, a: Any) -> Any:
     """The same numbers, as another sort."""
-    return _RECORDER.cast(sort, a if type(a) in _NATIVE else _objects(a))
+    result = _RECORDER.cast(sort, a if type(a) in _NATIVE else _objects(a))
+    return _in_order_of(a, result) if isinstance(a, np.ndarray) and not a.flags.c_contiguous else result
 
 
 def listed(a: Any) -> Any:
