@@ -1,11 +1,15 @@
 """A function that can tell how its arrays lie in memory still gives what it gives untraced."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
 
 import gradrace as gr
+from gradrace.function.trace import Mismatch
 
 
 def written(a):
@@ -24,6 +28,7 @@ BEFORE = [
     lambda a: a,
     lambda a: a.T,
     lambda a: a * 2,
+    lambda a: np.dot(a, 2.0),
     lambda a: a.astype(float),
     lambda a: (a > 2.5).astype(float),
     lambda a: np.cumsum(a, 0),
@@ -77,3 +82,29 @@ def test_columns_of_any_matrix_share_a_trace():
 
 def test_gradcheck_keeps_the_order():
     gr.gradcheck(lambda x: x.ravel("K")[1] ** 2, np.asfortranarray([[2.0, 3, 4], [5, 6, 7]]))
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_matrix_times_a_number_is_in_c_order():
+    f = gr.value_and_grad(lambda x: np.ravel(x * 2, "K")[1] + np.ravel(3 * x, "K")[1] + np.ravel(x, "K")[1])
+    assert f(np.asmatrix(np.zeros((2, 3), order="F")))[1].tolist() == [[0, 5, 0], [1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "shared",
+    [
+        np.broadcast_to([2.0, 3, 4], (2, 3)),
+        np.broadcast_to([[2.0], [3]], (2, 3)),
+        sliding_window_view(np.arange(2.0, 6), 3),
+        sliding_window_view(np.arange(2.0, 26).reshape(4, 6), (2, 3)),
+        sliding_window_view(np.arange(2.0, 12), 4)[::2],
+    ],
+)
+def test_elements_that_share_memory_are_right_or_refused(shared):
+    value, grad = gr.value_and_grad(lambda x, d: np.sum(x * d))(shared, shared)
+    assert value == np.sum(shared**2) and np.array_equal(grad, shared)
+    for before in (np.array, np.transpose, lambda a: a * np.full(a.shape, 2.0, order="F")):
+        f = gr.value_and_grad(lambda x, d, before=before: x * before(d).ravel("K"))
+        f.value(2.0, shared.copy())
+        with suppress(Mismatch):
+            assert np.array_equal(f.value(2.0, shared), 2 * before(shared).ravel("K"))

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from gradrace.compiled import floats, numbers, strangers
 from gradrace.compiled.backend import Floats
 from gradrace.function.statics import Statics
-from gradrace.function.strides import Steps, laid_out, steps_of
+from gradrace.function.strides import Steps, laid_out, overlap, steps_of
 from gradrace.graph import Graph
 from gradrace.tracing.foreign import dressed, is_pandas
 from gradrace.tracing.notes import Notes
@@ -185,7 +185,10 @@ class Call:
         def as_given(param: Param, part: Any) -> Any:
             if not shapes[param]:
                 return part[0]
-            array = laid_out(part.reshape(shapes[param]), self.steps(param, rows))
+            array, steps = part.reshape(shapes[param]), self.steps(param, rows)
+            # Each element needs a place of its own, and pandas lays out as it likes. The comparison judges those two.
+            if not overlap(array.shape, steps) and not is_pandas(self.given[param]):
+                array = laid_out(array, steps)
             return dressed(array, [] if param in rows else [self.given[param]])
 
         def of_flat(*parts: Any) -> Any:

@@ -4,10 +4,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-#: Each axis, slowest first, and its step: ±1 if it follows on from the next with no gap, else ±2. Empty for C order.
-Steps = tuple[tuple[int, int], ...]
+#: Small strides, in elements, with the order, signs, gaps, ties and zeros of an array's own. Empty for C order.
+Steps = tuple[int, ...]
 
 
 def steps_of(array: NDArray[Any], by_row: bool = False) -> Steps:
@@ -17,25 +18,34 @@ def steps_of(array: NDArray[Any], by_row: bool = False) -> Steps:
 
 @lru_cache(maxsize=1024)
 def _steps(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> Steps:
-    if 0 in shape:
+    axes = [axis for axis, length in enumerate(shape) if length > 1]
+    if 0 in shape or all(strides[axis] == itemsize * np.prod(shape[axis + 1 :]) for axis in axes):
         return ()
-    # As in a ufunc, an axis that is broadcast or has one element has no say in the order.
-    ranked = [axis for axis, length in enumerate(shape) if length > 1 and strides[axis]]
-    slowest = iter(sorted(ranked, key=lambda axis: -abs(strides[axis])))
-    order = [next(slowest) if axis in ranked else axis for axis in range(len(shape))]
-    steps, span = dict.fromkeys(order, 1), itemsize
-    for axis in reversed(order):
-        if shape[axis] > 1:
-            steps[axis] = (1 if abs(strides[axis]) == span > 0 else 2) * (-1 if strides[axis] < 0 else 1)
-            span = abs(strides[axis]) * shape[axis]
-    return () if order == sorted(order) and set(steps.values()) <= {1} else tuple(steps.items())
+    steps, step, span, last, adjoining = [0] * len(shape), 0, 1, 0, itemsize
+    for axis in sorted(axes, key=lambda axis: abs(strides[axis])):
+        stride = abs(strides[axis])
+        if stride == last:
+            span += step * shape[axis]
+        else:
+            step = span if stride == adjoining else 2 * span
+            span, last, adjoining = step * shape[axis], stride, stride * shape[axis]
+        steps[axis] = step if strides[axis] > 0 else -step
+    return tuple(steps)
+
+
+def overlap(shape: tuple[int, ...], steps: Steps) -> bool:
+    """Whether elements share memory, as in a broadcast or a sliding window."""
+    sizes = [0, *(abs(step) for length, step in zip(shape, steps, strict=False) if length > 1)]
+    return len(set(sizes)) < len(sizes)
 
 
 def laid_out(array: NDArray[Any], steps: Steps) -> NDArray[Any]:
     """A copy of the array with these steps. With none, it is the array itself."""
     if not steps:
         return array
-    room = np.empty_like(array, shape=[array.shape[axis] * abs(step) for axis, step in steps], order="C")
-    copy = room[tuple(slice(None, None, step) for _, step in steps)].transpose(np.argsort([axis for axis, _ in steps]))
-    np.asarray(copy)[...] = array
-    return copy
+    reaches = [step * (length - 1) for length, step in zip(array.shape, steps, strict=True)]
+    room = np.empty(1 + sum(map(abs, reaches)), array.dtype)
+    start = -sum(reach for reach in reaches if reach < 0)
+    copy = as_strided(room[start:], array.shape, [step * array.itemsize for step in steps])
+    copy[...] = array
+    return copy.view(type(array))

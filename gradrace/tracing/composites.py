@@ -105,7 +105,8 @@ def vecdot(a: Any, b: Any, axis: int = -1) -> Any:
 def dot(a: Any, b: Any) -> Any:
     a, b = array(a), array(b)
     if not a.ndim or not b.ndim:
-        return apply("mul", a, b)
+        product = apply("mul", a, b)
+        return product.copy() if a.ndim + b.ndim == 2 else product  # BLAS gives C order
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
