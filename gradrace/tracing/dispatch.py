@@ -29,7 +29,7 @@ from gradrace.tracing.array import (
 )
 from gradrace.tracing.composites import total
 from gradrace.tracing.elementwise import astype, check_dtype, truth
-from gradrace.tracing.foreign import TracedMatrix, check_product, dressed, has_its_own
+from gradrace.tracing.foreign import check_product, dressed, has_its_own
 from gradrace.tracing.notes import refused
 from gradrace.tracing.registry import NUMPY_OPS, OP_OF, RULES, name_of
 from gradrace.tracing.var import Var, adopt
@@ -196,11 +196,6 @@ class _Shared:
     round = _refused("round")
 
 
-def _product(result: Any) -> Any:
-    """That of an `np.matrix` comes from `np.dot`, in C order."""
-    return result.copy() if type(result) is TracedMatrix else result
-
-
 class _OfArrays:
     """ndarray's own versions would add term by term, or fail without naming themselves."""
 
@@ -213,12 +208,12 @@ class _OfArrays:
     def __mul__(self: Any, other: Any) -> Any:
         if type(self) is not TracedArray or type(other) not in _USUAL:
             check_product(self, other)
-        return _product(np.ndarray.__mul__(self, other))
+        return np.ndarray.__mul__(self, other)
 
     def __rmul__(self: Any, other: Any) -> Any:
         if type(self) is not TracedArray:
             check_product(other, self)
-        return _product(np.ndarray.__rmul__(self, other))
+        return np.ndarray.__rmul__(self, other)
 
     def sum(self: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, **more: Any) -> Any:
         if more or dtype is not None or out is not None or type(self) is not TracedArray:

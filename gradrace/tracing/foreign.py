@@ -71,8 +71,19 @@ class TracedPandas(TracedArray):
         return self.values[key] if isinstance(key, tuple) else super().__getitem__(key)
 
 
+def _as_from_dot(product: Any) -> Any:
+    """An np.matrix multiplies with `np.dot`, whose result is in C order."""
+    return product.copy() if isinstance(product, TracedMatrix) else product
+
+
 class TracedMatrix(TracedArray):
     """What would be an np.matrix untraced."""
+
+    def __mul__(self, other: Any, /) -> Any:
+        return _as_from_dot(super().__mul__(other))
+
+    def __rmul__(self, other: Any, /) -> Any:
+        return _as_from_dot(super().__rmul__(other))
 
     def __pow__(self, other: Any, modulus: None = None, /) -> Any:
         if self.size > 1:
