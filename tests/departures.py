@@ -142,6 +142,8 @@ PLAIN_AT_POLES = [
     *("a product through logarithms", "parallel resistors", "a weight of zero", "the same in a softmax"),
     *("odds", "a Hill curve", "a softplus by hand", "an infinite slope", "too little is known"),
     *("a state that cannot be reached", "a kink after a pole", "a smooth term beside a pole"),
+    *("an overflow beside a pole", "logarithms over zero data", "the ratio of two infinities"),
+    "the same from zero data",
     # So does the guard that the tracer puts in a norm.
     *("the norm of a root", "a cusp"),
 ]

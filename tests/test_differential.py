@@ -86,6 +86,14 @@ def test_a_pole_on_one_side_excuses_only_its_own_infinity():
     assert excused == [-np.inf]
 
 
+def test_zero_data_at_a_pole_excuse_only_the_limit():
+    graph = gr.trace(lambda x, t: np.where(x[0] / t[0] > 0, np.log(x[0] / t[0]), 0), 1, 1)
+    judge = Judge(graph, "float64", lambda f, more=(): f([4.0], [0, *more[: len(graph.operands)]])[1], True)
+    assert judge.fault(np.array([0.25]), Tally())
+    judge.undefined = True
+    assert [slope for slope in (0.25, 0.2500001, -0.25, 1.0) if not judge.fault(np.array([slope]), Tally())] == [0.25]
+
+
 @pytest.mark.parametrize("method", ["gradient", "gradients", "total", "values", "pullback", "jacobian"])
 def test_a_small_error_in_any_method_is_found_and_shrunk(monkeypatch, method):
     def faulty(self, *args):

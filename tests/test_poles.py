@@ -85,7 +85,14 @@ CASES = {
     "a sigmoid by hand": (lambda x, t: x[1] / (1 + np.exp(-x[0])), [-800, 2], [], [0, 0]),
     "a softplus by hand": (lambda x, t: np.log(1 + np.exp(x[0])), [800], [], [1]),
     "the logarithm of a tail": (lambda x, t: np.log(gr.erfc(x[0])), [30], [], [-60.033296398756235]),
+    "an overflow beside a pole": (
+        lambda x, t: np.log(np.exp(x[0]) + np.exp(x[1])) + np.sqrt(x[2]) ** 2,
+        *([800, 801, 0], [], [1 / (1 + math.e), 1 / (1 + 1 / math.e), 1]),
+    ),
+    "logarithms over zero data": (lambda x, t: np.sum(np.log(x / t)), [1, 2], [0, 0], [1, 0.5]),
     # With no limit there is no finite number.
+    "the ratio of two infinities": (lambda x, t: norm(x + t), [1, 2], [inf, inf], [nan, nan]),
+    "the same from zero data": (lambda x, t: norm(x + np.array([3, 4]) / t[0]), [1, 2], [0], [nan, nan]),
     "an infinite slope": (lambda x, t: np.sqrt(np.sqrt(x[0])) * np.sqrt(x[0]), [0], [], [inf]),
     "a cusp": (lambda x, t: np.sqrt(norm(x)), [0, 0], [], [nan, nan]),
     "too little is known": (lambda x, t: 1 / np.log(1 + np.exp(3 / x[0])), [0], [], [nan]),
@@ -136,6 +143,41 @@ def test_a_tall_jacobian_with_clipped_rows(isa, off):
     with np.errstate(all="ignore"):
         true = np.where(t >= 2, [(t * t + z * t) / (2 * np.sqrt(z * t)), -t / (2 * np.sqrt(z * t))], 0).T
     np.testing.assert_allclose(f.jacobian([1, 2], t), true, rtol=1e-13)
+
+
+#: Ways to the square of a number that stands still, from that number in `x` and in `t`, and from its inverse `r`.
+SQUARES = [
+    lambda x, t, r: t * t,
+    lambda x, t, r: gr.stop_gradient(x * x),
+    lambda x, t, r: np.floor(x**2),
+    lambda x, t, r: 1 / (r * r),
+    lambda x, t, r: np.exp(2 * np.log(t)),
+    lambda x, t, r: np.where(t > 0, t**2, 0),
+]
+#: Functions that are infinite if an operand is, and their gradients.
+GROWING = [
+    (norm, lambda v: v / mp.norm(v)),
+    (lambda v: np.sum(v * v) ** 0.5, lambda v: v / mp.norm(v)),
+    (lambda v: np.sqrt(np.sum(v)) ** 2, lambda v: [1] * len(v)),
+    (lambda v: np.log1p(np.sum(v)) * np.sum(v), lambda v: [1 + mp.ln(sum(v))] * len(v)),
+]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_drawn_values_that_overflow_keep_their_size(dtype):
+    rng, n_overflows, edge = Random(0), set(), math.sqrt(np.finfo(dtype).max)
+    for _ in range(150):
+        (fn, true), squares = rng.choice(GROWING), rng.choices(SQUARES, k=3)
+        x = np.array([edge * rng.choice([0.7, 1.5, 4]) * rng.uniform(1, 1.2) for _ in squares], dtype)
+        n_overflows.add(int(np.sum(x > edge)))
+
+        def model(x, data, fn=fn, squares=squares):
+            return fn(x + np.stack([square(x[k], data[k], data[3 + k]) for k, square in enumerate(squares)]))
+
+        found = tuned(gr.trace(model, 3, 6), dtype=dtype)(x, [*x, *1 / x])[1]
+        expected = np.array(list(true(mp.matrix([mp.mpf(float(a)) ** 2 for a in x]))), float)
+        np.testing.assert_allclose(found, expected, rtol=1e-4 if dtype == "float32" else 1e-12)
+    assert n_overflows == {0, 1, 2, 3}
 
 
 UNARY = ["sqrt({})"] * 4 + ["log({})", "exp({})", "(1 / {})", "({} ** 2)"] * 2 + ["({} ** 3)", "({} ** 0.25)", "(-{})"]

@@ -12,6 +12,7 @@ engine's is a fault unless one of these explains it:
 5. A sum overflows in some orders of its terms and not in others.
 6. A slope is NaN where the function jumps or is infinite.
 7. A slope is infinite on the other side of 0, as that of `maximum(-x, 0) ** 0.75` is. Sums of such may be NaN.
+8. The function branches on a quotient by zero data. That is NaN to the oracle, so it is asked with them a hair off 0.
 """
 
 from dataclasses import replace
@@ -110,14 +111,14 @@ def _sizes(graph, x):
     return oracle.Answer(0.0, oracle.magnitudes(graph, x))
 
 
-def _oracle_nearby(n_inputs, ask, side):
+def _oracle_nearby(n_moved, ask, side):
     """An engine that asks the oracle a hair off the point, where no computed zero meets a pole."""
 
     def compile(graph, **settings):
         @cache
         def at(point):
             x = np.array(point)
-            x[:n_inputs] += (x[:n_inputs] == 0) * side * np.linspace(1e-300, 2e-300, n_inputs)
+            x[:n_moved] += (x[:n_moved] == 0) * side * np.linspace(1e-300, 2e-300, n_moved)
             with mock.patch.dict(oracle.RULES, _RULES):
                 answer = ask(graph, x)
             return answer.value, answer.grad
@@ -128,9 +129,9 @@ def _oracle_nearby(n_inputs, ask, side):
 
 
 @lru_cache(maxsize=6)
-def _compiled(graph, what, side=1):
+def _compiled(graph, what, side=1, data_too=False):
     if ask := {"oracle": partial(oracle.evaluate, digits=170), "sizes": _sizes}.get(what):
-        return compile_with(_oracle_nearby(graph.n_inputs, ask, side), graph, "float64", 1)
+        return compile_with(_oracle_nearby(graph.n_inputs + data_too * graph.n_data, ask, side), graph, "float64", 1)
     return compile_with(PLAIN, graph, what, 1)
 
 
@@ -226,6 +227,8 @@ class Judge:
         if (odd & ~np.isfinite(got)).any():
             below = self.method(_compiled(self.graph, "oracle", side=-1))
             odd &= ~((np.abs(below) > HUGE) & (np.isnan(got) | (got == np.copysign(np.inf, below))))
+        if odd.any() and self.undefined:
+            odd &= ~self.near(got, self.method(_compiled(self.graph, "oracle", data_too=True)))
         for k in np.flatnonzero(odd)[:1]:
             return f"number {k} of {len(got)} is {got[k].item()!r}, not {self.plain[k].item()!r}"
         return None

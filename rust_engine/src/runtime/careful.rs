@@ -25,8 +25,8 @@ use crate::techniques::Techniques;
 use crate::transform::simplify::simplify;
 use crate::transform::zeros::{Guards, guard};
 use at_point::AtPoint;
-use limits::{Question, Rays};
-use nearby::Nearby;
+use limits::{Question, Ray, Rays};
+use nearby::{Nearby, Sizes};
 use region::Region;
 
 pub struct Careful<T> {
@@ -119,7 +119,8 @@ impl<T: Real> Careful<T> {
             region.inflow(tape, at, self.seeded(row), forward)
         };
         let rows: &Vec<_> = &rows.into_iter().map(inflow).collect();
-        let follow = |rate: &dyn Fn(u32) -> f64| Nearby::new(tape, values, &at.edges.moves, &region, rate);
+        let sizes = Sizes::new(tape, values);
+        let follow = |ray: Ray| Nearby::new(tape, values, &at.edges.moves, &region, &sizes, ray);
         for (position, limit) in positions.into_iter().zip(Rays { follow, rows, forward }.limits(&questions)) {
             slopes[position] = T::from_f64(limit);
         }

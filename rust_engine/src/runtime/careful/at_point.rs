@@ -89,6 +89,8 @@ impl AtPoint {
                 count(Event::NormAtOrigin);
                 edges.add(a, result, 0.0);
             }
+            // The slope of 0 at an infinity is that of a pole: what only overflowed has a greater one.
+            Op::Sqrt | Op::Log | Op::Log1p if value(a) == f64::INFINITY => edges.add(a, result, f64::INFINITY),
             Op::Softmax => edges.softmax(step, top(args, |a, b| value(a) < value(b)), |k| value(result + k as u32)),
             _ => match_op!(op, OP,
                 unary => edges.add(a, result, saved[0].to_f64()),
@@ -99,7 +101,8 @@ impl AtPoint {
                     for (arg, share) in [(a, shares.0.to_f64()), (b, shares.1.to_f64())] {
                         // A power of 0 or infinity is a pole, though its rule may multiply the two.
                         let at_pole = op == Op::Pow && value(a) >= 0.0 && !value(result).is_nan();
-                        let share = if at_pole && share.is_nan() { f64::INFINITY } else { share };
+                        let lost = share.is_nan() || value(result).is_infinite();
+                        let share = if at_pole && lost { f64::INFINITY } else { share };
                         if share != 0.0 || !selects {
                             edges.add(arg, result, share);
                         }

@@ -27,19 +27,29 @@ struct Limit {
     marks: Marks,
 }
 
+pub struct Ray<'a> {
+    /// How fast each input moves, which may be not at all.
+    pub rate: &'a dyn Fn(u32) -> f64,
+    /// Whether infinite constants differ in size.
+    pub unequal: bool,
+}
+
+/// A number from 1 to 2 that has no simple relation to that of another `key`.
+pub fn generic(key: u32) -> f64 {
+    1.0 + (mix(mix(0, key.into()), 0) >> 11) as f64 / (1u64 << 53) as f64
+}
+
 pub struct Rays<'a, F> {
-    /// Follows the graph along the ray on which each input moves at the rate given.
+    /// Follows the graph along a ray.
     pub follow: F,
     pub rows: &'a [Vec<(u32, f64)>],
     pub forward: bool,
 }
 
-impl<'a, T: Real, F: Fn(&dyn Fn(u32) -> f64) -> Nearby<'a, T>> Rays<'_, F> {
+impl<'a, T: Real, F: Fn(Ray) -> Nearby<'a, T>> Rays<'_, F> {
     /// An answer for each question. Those of one row are next to each other.
     pub fn limits(&self, questions: &[Question]) -> Vec<f64> {
-        // Of any two inputs, each moves faster along one of the two lines.
-        let rate = |i: u32| 1.0 + (mix(mix(0, i.into()), 0) >> 11) as f64 / (1u64 << 53) as f64;
-        let (first, directed) = self.along(questions, &rate);
+        let (first, directed) = self.along(questions, &generic);
         if !directed {
             count(Event::OutOfRange);
             return first.iter().map(|limit| limit.value).collect();
@@ -49,7 +59,8 @@ impl<'a, T: Real, F: Fn(&dyn Fn(u32) -> f64) -> Nearby<'a, T>> Rays<'_, F> {
         let same_input = |&a: &usize, &b: &usize| questions[a].input == questions[b].input;
         if left.chunk_by(same_input).count() > FEW {
             count(Event::AlongAllInputs);
-            let ray = |sign: f64, power: i32| self.along(questions, &|i| sign * rate(i).powi(power)).0;
+            // Of any two inputs, each moves faster along one of the two lines.
+            let ray = |sign: f64, power: i32| self.along(questions, &|i| sign * generic(i).powi(power)).0;
             let rays = [first, ray(-1.0, 1), ray(1.0, -1), ray(-1.0, -1)];
             left.retain(|&k| {
                 let rays = rays.each_ref().map(|ray| ray[k]);
@@ -71,15 +82,28 @@ impl<'a, T: Real, F: Fn(&dyn Fn(u32) -> f64) -> Nearby<'a, T>> Rays<'_, F> {
         answers
     }
 
-    /// The limits along one ray, and whether another might give others.
+    /// The limits along one ray, and whether another might give others. Nothing says how two infinite constants
+    /// compare, so a limit that changes with that is NaN.
     fn along(&self, questions: &[Question], rate: &dyn Fn(u32) -> f64) -> (Vec<Limit>, bool) {
-        let (mut nearby, mut limits) = ((self.follow)(rate), Vec::with_capacity(questions.len()));
+        let mut nearby = (self.follow)(Ray { rate, unequal: false });
+        let mut limits = self.sweep(questions, &mut nearby);
+        if nearby.met_two_infinities() {
+            let others = self.sweep(questions, &mut (self.follow)(Ray { rate, unequal: true }));
+            for (limit, other) in limits.iter_mut().zip(others) {
+                limit.value = same(&[*limit, other], limit.value, other.value);
+            }
+        }
+        (limits, nearby.directed)
+    }
+
+    fn sweep(&self, questions: &[Question], nearby: &mut Nearby<T>) -> Vec<Limit> {
+        let mut limits = Vec::with_capacity(questions.len());
         for of_row in questions.chunk_by(|a, b| a.row == b.row) {
             nearby.edges.sweep(self.rows[of_row[0].row].iter().copied(), self.forward);
             let sums = of_row.iter().map(|question| nearby.edges.sum(question.node).unwrap_or(0.0.into()));
             limits.extend(sums.map(|sum| Limit { value: sum.limit(), marks: sum.marks }));
         }
-        (limits, nearby.directed)
+        limits
     }
 }
 

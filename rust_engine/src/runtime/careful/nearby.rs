@@ -1,14 +1,19 @@
 //! The slopes of each op a vanishing step away from the point, as series in the step's length.
 
+mod sizes;
+
+use std::cell::Cell;
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use super::edges::{Edges, top};
+use super::limits::{Ray, generic};
 use super::region::Region;
 use super::series::Series;
 use super::sparse::Sparse;
 use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};
 use crate::maths::lanes::{Maths, Real};
+pub use sizes::Sizes;
 
 pub struct Nearby<'a, T> {
     /// The floats at the point. They take every branch, and say what is exactly 0.
@@ -18,6 +23,10 @@ pub struct Nearby<'a, T> {
     pub edges: Edges<Series>,
     /// Whether a pole or a kink was met, so that another direction might give other limits.
     pub directed: bool,
+    /// Whether each infinite constant stands in with a size of its own.
+    unequal: bool,
+    /// The least and the greatest number of a value that has stood in as one.
+    stand_ins: Cell<(u32, u32)>,
 }
 
 #[derive(Clone, Copy)]
@@ -30,11 +39,17 @@ struct Known {
 }
 
 impl<'a, T: Real> Nearby<'a, T> {
-    /// `moves` says which values do, and input `i` does so at the rate `direction(i)`, which may be 0.
-    pub fn new(tape: &Tape, values: &'a [T], moves: &[bool], region: &Region, direction: impl Fn(u32) -> f64) -> Self {
-        let mut nearby = Nearby { values, known: Sparse::default(), edges: Edges::default(), directed: false };
-        nearby.known.clear(tape.n_values());
-        nearby.edges.moves = moves[..tape.n_values()].to_vec();
+    fn blank(values: &'a [T], moves: Vec<bool>, unequal: bool) -> Self {
+        let (mut known, mut edges) = (Sparse::default(), Edges::default());
+        known.clear(moves.len());
+        edges.moves = moves;
+        Nearby { values, known, edges, directed: false, unequal, stand_ins: Cell::new((u32::MAX, 0)) }
+    }
+
+    /// `moves` says which values may do so along some ray.
+    pub fn new(tape: &Tape, values: &'a [T], moves: &[bool], region: &Region, sizes: &Sizes, ray: Ray) -> Self {
+        let (mut nearby, direction) = (Nearby::blank(values, moves[..tape.n_values()].to_vec(), ray.unequal), ray.rate);
+        sizes.0.iter().for_each(|&(number, known)| nearby.learn(number, known));
         for i in (0..tape.n_inputs() as u32).filter(|&i| moves[i as usize]) {
             nearby.edges.moves[i as usize] = direction(i) != 0.0;
             if !region.needed[i as usize] || direction(i) == 0.0 {
@@ -66,6 +81,20 @@ impl<'a, T: Real> Nearby<'a, T> {
         nearby
     }
 
+    /// Whether a limit may depend on which of two infinite constants is the larger, or by how much.
+    pub fn met_two_infinities(&self) -> bool {
+        let (least, greatest) = self.stand_ins.get();
+        least < greatest
+    }
+
+    /// What stands in for an infinite constant: the value of that number, or its inverse.
+    fn infinity(&self, number: u32, negative: bool) -> Series {
+        let (least, greatest) = self.stand_ins.get();
+        self.stand_ins.set((least.min(number), greatest.max(number)));
+        let size = if self.unequal { generic(!number) } else { 1.0 };
+        Series::of(f64::INFINITY) * Series::of(if negative { -size } else { size })
+    }
+
     fn value(&self, number: u32) -> f64 {
         self.values[number as usize].to_f64()
     }
@@ -77,7 +106,7 @@ impl<'a, T: Real> Nearby<'a, T> {
     fn known(&self, number: u32) -> Known {
         let value = self.value(number);
         self.known.get(number).unwrap_or_else(|| Known {
-            series: Series::of(value),
+            series: if value.is_infinite() { self.infinity(number, value < 0.0) } else { Series::of(value) },
             faithful: value.is_finite(),
             source: number,
         })
@@ -102,10 +131,12 @@ impl<'a, T: Real> Nearby<'a, T> {
         if value == 0.0 { self.zero(number, value.is_sign_negative()) } else { self.of(number) }
     }
 
-    /// A value of 0, on that side of it. One that stands still is the inverse of an infinite constant.
+    /// A value of 0, on that side of it. An exact one that stands still is the inverse of an infinite constant.
     fn zero(&self, number: u32, negative: bool) -> Series {
-        let infinity = Series::of(if negative { f64::NEG_INFINITY } else { f64::INFINITY });
-        if self.edges.moves(number) { self.of(number).on_side(negative) } else { infinity.recip() }
+        match self.edges.moves(number) || has_size(self.of(number)) {
+            true => self.of(number).on_side(negative),
+            false => self.infinity(number, negative).recip(),
+        }
     }
 
     /// 1 or -1 for the side of a kink that `offset` is on. `at_point` is its float.
@@ -293,6 +324,11 @@ impl<'a, T: Real> Nearby<'a, T> {
 fn as_meant<T: Real>(power: T) -> f64 {
     let mut fractions = (1..=100).map(|n| (power.to_f64() * f64::from(n)).round() / f64::from(n));
     fractions.find(|&fraction| T::from_f64(fraction) == power).unwrap_or(power.to_f64())
+}
+
+/// Whether it tends to a number other than 0, in the range of floats or not.
+fn has_size(a: Series) -> bool {
+    a.standard().is_some_and(|standard| !standard.is_zero())
 }
 
 fn is_within(a: Series, size: f64) -> bool {

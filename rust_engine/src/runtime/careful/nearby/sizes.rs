@@ -1,0 +1,31 @@
+//! The true size of each value that is infinite only because it overflowed, and of the underflows that led to it.
+//! One that stands still along a ray would otherwise be taken for an infinite constant.
+
+use super::{Known, Nearby, has_size};
+use crate::ir::op::Op;
+use crate::ir::tape::{Step, Tape};
+use crate::maths::lanes::Real;
+
+pub struct Sizes(pub(super) Vec<(u32, Known)>);
+
+impl Sizes {
+    pub fn new<T: Real>(tape: &Tape, values: &[T]) -> Sizes {
+        let mut wanted: Vec<bool> = values.iter().map(|value| value.to_f64().is_infinite()).collect();
+        for step in tape.steps_reversed() {
+            if wanted[step.results()].contains(&true) {
+                step.args.iter().for_each(|&arg| wanted[arg as usize] |= values[arg as usize].abs() < T::MIN_NORMAL);
+            }
+        }
+        let (mut at_rest, mut sizes) = (Nearby::blank(values, vec![false; tape.n_values()], false), Vec::new());
+        for step @ Step { op, args, result } in tape.steps().filter(|step| wanted[step.results()].contains(&true)) {
+            if op == Op::StopGradient || op == Op::Floor && at_rest.value(result).is_infinite() {
+                at_rest.settle(result, args, at_rest.of(args[0]));
+            } else {
+                at_rest.step(step);
+            }
+            let found = step.results().map(|number| (number as u32, at_rest.known(number as u32)));
+            sizes.extend(found.filter(|(_, known)| has_size(known.series)));
+        }
+        Sizes(sizes)
+    }
+}
