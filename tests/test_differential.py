@@ -11,6 +11,7 @@ from differential.judging import Judge
 
 import gradrace as gr
 from gradrace import _rust
+from gradrace.conformance import oracle
 from gradrace.conformance.programs import Leaf, Line, Program
 from gradrace.conformance.shrinking import smallest
 from gradrace.engines._tuned import Tuned
@@ -84,6 +85,21 @@ def test_a_pole_on_one_side_excuses_only_its_own_infinity():
     assert gr.compile(graph)([0.0])[1] == [-np.inf]
     excused = [slope for slope in (-np.inf, np.inf, -1.0) if not judge.fault(np.array([slope]), Tally())]
     assert excused == [-np.inf]
+
+
+def test_rows_that_cancel_excuse_only_their_rounding():
+    graph = gr.trace(lambda x, t: np.sqrt(x[0] * x[0] + t[0]), 1, 1)
+
+    def total(f, more=()):
+        return f.sum([1e200], [[1, *more[: len(graph.operands)]]] * 2, [0.5, -0.5])[1]
+
+    judge = Judge(graph, "float64", total, has_slopes=True)
+    assert [slope for slope in (1e-16, 1e-14) if not judge.fault(np.array([slope]), Tally())] == [1e-16]
+
+
+def test_the_oracle_takes_erfc_far_out():
+    answer = oracle.evaluate(gr.trace(lambda x: gr.erfc(x[0]) + gr.erfc(-x[0]), 1), [1e300])
+    assert (answer.value, answer.grad) == (2, [0])
 
 
 def test_zero_data_at_a_pole_excuse_only_the_limit():

@@ -78,7 +78,7 @@ RULES: dict[str, Callable[..., tuple[Any, Sequence[Any]]]] = {
     "cos": lambda a: (mp.cos(a), (-mp.sin(a),)),
     "tanh": lambda a: (mp.tanh(a), (mp.sech(a) ** 2,)),
     "erf": lambda a: (mp.erf(a), (_bell(a),)),
-    "erfc": lambda a: (mp.erfc(a), (-_bell(a),)),
+    "erfc": lambda a: (mp.erfc(a) if a < 1e100 else _bell(a) / (2 * a), (-_bell(a),)),  # mpmath's fails far out
     "sigmoid": lambda a: (_sigmoid(a), (_sigmoid(a) * _sigmoid(-a),)),
     "softplus": lambda a: (_log1p(mp.exp(a)) if a < 1e3 else a, (_sigmoid(a),)),
     "where": lambda c, a, b: (a, (0, 1, 0)) if c != 0 else (b, (0, 0, 1)),

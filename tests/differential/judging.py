@@ -111,6 +111,22 @@ def _sizes(graph, x):
     return oracle.Answer(0.0, oracle.magnitudes(graph, x))
 
 
+class _Unsigned:
+    """A compiled function whose `sum` drops the signs of the weights, so that the sizes of rows add up."""
+
+    def __init__(self, f):
+        self.f = f
+
+    def __getattr__(self, name):
+        return getattr(self.f, name)
+
+    def __call__(self, *args):
+        return self.f(*args)
+
+    def sum(self, x, data, weights):
+        return self.f.sum(x, data, np.abs(weights))
+
+
 def _oracle_nearby(n_moved, ask, side):
     """An engine that asks the oracle a hair off the point, where no computed zero meets a pole."""
 
@@ -181,7 +197,7 @@ class Judge:
 
     @cached_property
     def sizes(self):
-        f = _compiled(shaken(self.graph), "sizes")
+        f = _Unsigned(_compiled(shaken(self.graph), "sizes"))
         each = [self.method(f, self.factors(shake)) for shake in range(ORACLE_SHAKES + 1)]
         return np.nan_to_num(np.abs(each), posinf=0).max(axis=0)
 

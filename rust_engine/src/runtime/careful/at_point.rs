@@ -78,12 +78,12 @@ impl AtPoint {
                     }
                 }
             }
-            // In two steps, since `y / b` may underflow where the whole does not.
+            // In two steps, since `y / b` may underflow where the whole does not. An infinite `b` is a pole too.
             Op::Div if edges.moves(b) => {
                 let numerator = edges.new_node();
                 edges.add(a, numerator, 1.0);
                 edges.add(b, numerator, -value(result));
-                edges.add(numerator, result, 1.0 / value(b));
+                edges.add(numerator, result, if value(b).is_infinite() { f64::INFINITY } else { 1.0 / value(b) });
             }
             Op::Sqrt if self.squares[a as usize] => {
                 count(Event::NormAtOrigin);

@@ -233,7 +233,11 @@ impl<'a, T: Real> Nearby<'a, T> {
             }
             Op::Log1p => sloped(self, ln_1p(a), &[(one + a).recip()]),
             Op::Exp => {
-                let y = a.exp();
+                let y = match a.is_infinite_constant() {
+                    true if a.is_negative() == Some(true) => Series::of(0.0),
+                    true => self.infinity(result, false),
+                    false => a.exp(),
+                };
                 sloped(self, y, &[y])
             }
             Op::Expm1 => sloped(self, exp_m1(a), &[a.exp()]),
@@ -326,9 +330,9 @@ fn as_meant<T: Real>(power: T) -> f64 {
     fractions.find(|&fraction| T::from_f64(fraction) == power).unwrap_or(power.to_f64())
 }
 
-/// Whether it tends to a number other than 0, in the range of floats or not.
+/// Whether it tends to a number other than 0, in the range of floats or not, or stands in for one past all range.
 fn has_size(a: Series) -> bool {
-    a.standard().is_some_and(|standard| !standard.is_zero())
+    a.is_flat() || a.standard().is_some_and(|standard| !standard.is_zero())
 }
 
 fn is_within(a: Series, size: f64) -> bool {

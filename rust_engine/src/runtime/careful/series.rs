@@ -156,6 +156,16 @@ impl Series {
             && (LEAST_FLAT..Order::NOTHING.power).contains(&self.order().power)
     }
 
+    /// Whether it is larger or smaller than any power.
+    pub fn is_flat(self) -> bool {
+        self.is_negative().is_some() && self.order().power.abs() >= LEAST_FLAT
+    }
+
+    /// Whether it is of the size of an infinite constant, or of a power of one.
+    pub fn is_infinite_constant(self) -> bool {
+        self.is_negative().is_some() && (-LEAST_FLAT..=-INFINITE).contains(&self.order().power)
+    }
+
     /// The sign of its leading term, if it has one.
     pub fn is_negative(self) -> Option<bool> {
         (!self.terms[0].factor.is_zero()).then_some(self.terms[0].factor.is_negative())
