@@ -144,7 +144,7 @@ PLAIN_AT_POLES = [
     *("a state that cannot be reached", "a kink after a pole", "a smooth term beside a pole"),
     *("an overflow beside a pole", "logarithms over zero data", "the ratio of two infinities"),
     *("the same from zero data", "the same in a log-sum-exp", "a log-sum-exp far out", "the same below"),
-    "an overflow in a divisor",
+    *("an overflow in a divisor", "the same with weights"),
     # So does the guard that the tracer puts in a norm.
     *("the norm of a root", "a cusp"),
 ]

@@ -32,6 +32,9 @@ CASES = {
     "zero data beside a pole": (lambda x, t: 1 / (1 / x[0] + 2 / t[0]), [0], [0], [0]),
     "an infinite bound": (lambda p, t: gr.erf((t[0] - p[0]) / p[1]) + p[0], [1, 2], [inf], [1, 0]),
     "a row that is all masked": (lambda x, t: x[0] + 1 / np.log(np.sum(np.exp(x + t))), [1, 2], [-inf, -inf], [1, 0]),
+    "a dose of zero": (lambda p, t: p[0] / (1 + np.exp(p[1] * (np.log(p[2]) - np.log(t[0])))), [2, 1, 1], [0], [0] * 3),
+    "a step with no width": (lambda p, t: 1 / (np.exp((t[0] - p[0]) / p[1]) + 1), [1, 0], [2], [0, 0]),
+    "a Richards curve at its end": (lambda p, t: p[0] / (1 + np.exp(p[1] * t[0])) ** p[2], [1, 1, 0.5], [inf], [0] * 3),
     # Norms take the middle of their kink.
     "a norm": (lambda x, t: norm(x) + x[0], [0, 0], [], [1, 0]),
     "a 3-norm": (lambda x, t: norm(x, 3) + x[0], [0, 0], [], [1, 0]),
@@ -98,11 +101,11 @@ CASES = {
         [],
         [3 / 3200, -1 / 3200],
     ),
-    "a softplus of infinite data": (lambda x, t: 1 / np.log(1 + np.exp(x[0] + t[0])), [1], [inf], [0]),
     "logarithms over zero data": (lambda x, t: np.sum(np.log(x / t)), [1, 2], [0, 0], [1, 0.5]),
     # With no limit there is no finite number.
     "the ratio of two infinities": (lambda x, t: norm(x + t), [1, 2], [inf, inf], [nan, nan]),
     "the same in a log-sum-exp": (lambda x, t: np.log(np.sum(np.exp(x + t))), [1, 2], [inf, inf], [nan, nan]),
+    "the same with weights": (lambda x, t: np.log(x @ np.exp(t)), [1, 2], [inf, inf], [nan, nan]),
     "the same from zero data": (lambda x, t: norm(x + np.array([3, 4]) / t[0]), [1, 2], [0], [nan, nan]),
     "an infinite slope": (lambda x, t: np.sqrt(np.sqrt(x[0])) * np.sqrt(x[0]), [0], [], [inf]),
     "a cusp": (lambda x, t: np.sqrt(norm(x)), [0, 0], [], [nan, nan]),

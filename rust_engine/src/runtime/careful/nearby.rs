@@ -49,7 +49,10 @@ impl<'a, T: Real> Nearby<'a, T> {
     /// `moves` says which values may do so along some ray.
     pub fn new(tape: &Tape, values: &'a [T], moves: &[bool], region: &Region, sizes: &Sizes, ray: Ray) -> Self {
         let (mut nearby, direction) = (Nearby::blank(values, moves[..tape.n_values()].to_vec(), ray.unequal), ray.rate);
-        sizes.0.iter().for_each(|&(number, known)| nearby.learn(number, known));
+        for &(number, known @ Known { series, .. }) in &sizes.0 {
+            let series = if series.is_flat() { series * nearby.unknown_factor(number) } else { series };
+            nearby.learn(number, Known { series, ..known });
+        }
         for i in (0..tape.n_inputs() as u32).filter(|&i| moves[i as usize]) {
             nearby.edges.moves[i as usize] = direction(i) != 0.0;
             if !region.needed[i as usize] || direction(i) == 0.0 {
@@ -87,12 +90,16 @@ impl<'a, T: Real> Nearby<'a, T> {
         least < greatest
     }
 
-    /// What stands in for an infinite constant: the value of that number, or its inverse.
-    fn infinity(&self, number: u32, negative: bool) -> Series {
+    /// The factor of what stands in for a value of which only the sign and the order are known.
+    fn unknown_factor(&self, number: u32) -> Series {
         let (least, greatest) = self.stand_ins.get();
         self.stand_ins.set((least.min(number), greatest.max(number)));
-        let size = if self.unequal { generic(!number) } else { 1.0 };
-        Series::of(f64::INFINITY) * Series::of(if negative { -size } else { size })
+        Series::of(if self.unequal { generic(!number) } else { 1.0 })
+    }
+
+    /// What stands in for an infinite constant: the value of that number, or its inverse.
+    fn infinity(&self, number: u32, negative: bool) -> Series {
+        Series::of(if negative { f64::NEG_INFINITY } else { f64::INFINITY }) * self.unknown_factor(number)
     }
 
     fn value(&self, number: u32) -> f64 {
@@ -235,7 +242,7 @@ impl<'a, T: Real> Nearby<'a, T> {
             Op::Exp => {
                 let y = match a.is_infinite_constant() {
                     true if a.is_negative() == Some(true) => Series::of(0.0),
-                    true => self.infinity(result, false),
+                    true => a.exp() * self.unknown_factor(result),
                     false => a.exp(),
                 };
                 sloped(self, y, &[y])
