@@ -10,6 +10,8 @@ mod verify;
 
 use std::ops::Range;
 
+use aligned_vec::AVec;
+
 use super::Frame;
 use super::flow::Flow;
 use super::memory::filled;
@@ -85,7 +87,7 @@ struct Code<T> {
 pub struct Batch<S: Simd, T: Element, const K: usize> {
     simd: S,
     code: Code<T>,
-    blocks: Pool<Vec<Pack<S, T, K>>>,
+    blocks: Pool<AVec<Pack<S, T, K>>>,
     singles: Pool<Vec<T>>,
 }
 
@@ -110,7 +112,7 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
 
     /// Runs `n` points, and after each block calls `done` with its points and the slots.
     fn each_block(&self, n: usize, parts: &[Rows<T>], mut done: impl FnMut(Range<usize>, &[Pack<S, T, K>])) {
-        let run = |slots: &mut Vec<Pack<S, T, K>>| {
+        let run = |slots: &mut AVec<Pack<S, T, K>>| {
             for start in (0..n).step_by(Self::BLOCK) {
                 let (points, mut column) = (start..n.min(start + Self::BLOCK), 0);
                 for part in parts {

@@ -1,5 +1,7 @@
 //! Memory for the long lists of a large graph.
 
+use aligned_vec::{AVec, CACHELINE_ALIGN};
+
 /// An empty vector with room for `n`. Where that spans huge pages, the system is asked for them: a pass through
 /// small ones takes a fault for each at first, and then misses the address cache at every turn.
 pub fn with_room<T>(n: usize) -> Vec<T> {
@@ -8,8 +10,10 @@ pub fn with_room<T>(n: usize) -> Vec<T> {
     list
 }
 
-pub fn filled<T: Clone>(value: T, n: usize) -> Vec<T> {
-    let mut list = with_room(n);
+/// A table that starts at a cache line. Else it is chance whether each slot of AVX2 vectors touches two lines or three.
+pub fn filled<T: Clone>(value: T, n: usize) -> AVec<T> {
+    let mut list = AVec::<T>::with_capacity(CACHELINE_ALIGN, n);
+    ask_for_huge_pages(list.as_mut_ptr().cast(), n * size_of::<T>());
     list.resize(n, value);
     list
 }

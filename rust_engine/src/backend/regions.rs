@@ -3,6 +3,8 @@
 //! They share one workspace, in which each has a frame of its own. A region reads what earlier ones computed in the
 //! slots where they left it, so nothing is copied between them.
 
+use aligned_vec::AVec;
+
 use super::flow::Flow;
 use super::memory::filled;
 #[cfg(target_arch = "x86_64")]
@@ -32,7 +34,7 @@ enum Code {
 pub struct Regions<S: Simd, T: Element, const K: usize> {
     simd: S,
     regions: Vec<(Code, Frame)>,
-    workspaces: Pool<Vec<Pack<S, T, K>>>,
+    workspaces: Pool<AVec<Pack<S, T, K>>>,
 }
 
 impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
@@ -95,7 +97,7 @@ impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
         &self.regions.last().expect("a plan has a region").1
     }
 
-    fn workspace(&self) -> Vec<Pack<S, T, K>> {
+    fn workspace(&self) -> AVec<Pack<S, T, K>> {
         let mut vectors = filled(Pack::zero(self.simd), self.last_frame().end.div_ceil(Self::WIDTH));
         for (_, frame) in &self.regions {
             let slots = &mut Vector::flatten(&mut vectors)[frame.first..];
@@ -105,7 +107,7 @@ impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
     }
 
     pub fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
-        let run = |vectors: &mut Vec<Pack<S, T, K>>| {
+        let run = |vectors: &mut AVec<Pack<S, T, K>>| {
             deposit(parts, 0, Vector::flatten(vectors));
             for (code, _) in &self.regions {
                 // SAFETY: the code was compiled for these vectors, and the workspace holds every frame.

@@ -5,6 +5,8 @@
 mod gates;
 mod softmax;
 
+use aligned_vec::AVec;
+
 use super::{Flow, Guards, Kind, Style};
 use crate::backend::memory::filled;
 use crate::census::{Event, count};
@@ -82,7 +84,7 @@ struct Value {
 
 struct Builder {
     flow: Flow,
-    values: Vec<Value>,
+    values: AVec<Value>,
     terms: Vec<[u32; 2]>,
     gates: Gates,
     /// The exposed nodes that decide a comparison or a `where`.
@@ -178,7 +180,7 @@ impl Builder {
         self.flow.n_forward = self.flow.len() as u32;
         outputs.iter().for_each(|&output| self.values[output as usize].end += 1);
         let mut end = 0;
-        for value in &mut self.values {
+        for value in self.values.iter_mut() {
             end += value.end;
             value.end = end;
         }
