@@ -136,15 +136,16 @@ PLAIN_AT_POLES = [
     *("zero data over a parameter", "zero data under a root", "zero data in a dot product"),
     *("x - x", "x + -x", "a root less itself", "a 3-norm", "a norm by hand"),
     *("slopes that cancel", "the logarithm of a tail", "terms of two orders", "a tie under a root"),
+    "the same below",
     # An adjoint that is 0 at this point alone drops its path.
     *("a root, squared", "the same in a branch", "the same under a maximum", "the same from above"),
     *("the cosine of a root", "a root of a power", "terms that cancel outside the domain", "a zero constant"),
     *("a product through logarithms", "parallel resistors", "a weight of zero", "the same in a softmax"),
     *("odds", "a Hill curve", "a softplus by hand", "an infinite slope", "too little is known"),
     *("a state that cannot be reached", "a kink after a pole", "a smooth term beside a pole"),
-    *("an overflow beside a pole", "logarithms over zero data", "the ratio of two infinities"),
-    *("the same from zero data", "the same in a log-sum-exp", "a log-sum-exp far out", "the same below"),
-    *("an overflow in a divisor", "the same with weights"),
     # So does the guard that the tracer puts in a norm.
     *("the norm of a root", "a cusp"),
+    # A root, a logarithm or a quotient has the slope 0 at an infinity, whether that is a true one or an overflow.
+    *("an overflow beside a pole", "a log-sum-exp far out", "an overflow in a divisor", "logarithms over zero data"),
+    *("the ratio of two infinities", "the same from zero data", "the same in a log-sum-exp", "the same with weights"),
 ]

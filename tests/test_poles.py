@@ -159,6 +159,26 @@ def test_a_tall_jacobian_with_clipped_rows(isa, off):
     np.testing.assert_allclose(f.jacobian([1, 2], t), true, rtol=1e-13)
 
 
+#: Functions that fall to 0 at minus infinity, and those that grow as an exponential does.
+FALLING = [np.exp, gr.sigmoid, gr.softplus, lambda a: 2.0**a, lambda a: 1 + np.expm1(a), lambda a: 1 + np.tanh(a)]
+FALLING += [lambda a: 1 - np.tanh(-a), lambda a: 1 - gr.sigmoid(-a), lambda a: gr.erfc(-a), lambda a: 1 + gr.erf(a)]
+RISING = [np.exp, np.expm1, lambda a: 2.0**a]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("op", FALLING)
+def test_a_mask_of_minus_infinity_passes_nothing(op, dtype):
+    for way, found in gradients(lambda x, t: np.log(np.sum(op(x + t))) + x[0], [1, 2], [-inf, -inf], dtype):
+        assert list(found) == [1, 0], way
+
+
+@pytest.mark.parametrize("op", RISING)
+def test_exponentials_of_two_infinities_have_no_ratio(op):
+    for fn in (lambda x, t: np.log(np.sum(op(x + t))), lambda x, t: np.log(x @ op(x[0] * t))):
+        for way, found in gradients(fn, [1, 2], [inf, inf], "float64"):
+            assert not np.isfinite(found).any(), way
+
+
 #: Ways to the square of a number that stands still, from that number in `x` and in `t`, and from its inverse `r`.
 SQUARES = [
     lambda x, t, r: t * t,

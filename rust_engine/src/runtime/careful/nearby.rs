@@ -20,6 +20,8 @@ pub struct Nearby<'a, T> {
     values: &'a [T],
     /// A value that has none here is taken for a constant.
     known: Sparse<Known>,
+    /// `None` while they are being found.
+    sizes: Option<&'a Sizes>,
     pub edges: Edges<Series>,
     /// Whether a pole or a kink was met, so that another direction might give other limits.
     pub directed: bool,
@@ -39,20 +41,17 @@ struct Known {
 }
 
 impl<'a, T: Real> Nearby<'a, T> {
-    fn blank(values: &'a [T], moves: Vec<bool>, unequal: bool) -> Self {
+    fn blank(values: &'a [T], moves: Vec<bool>, sizes: Option<&'a Sizes>, unequal: bool) -> Self {
         let (mut known, mut edges) = (Sparse::default(), Edges::default());
         known.clear(moves.len());
         edges.moves = moves;
-        Nearby { values, known, edges, directed: false, unequal, stand_ins: Cell::new((u32::MAX, 0)) }
+        Nearby { values, known, sizes, edges, directed: false, unequal, stand_ins: Cell::new((u32::MAX, 0)) }
     }
 
     /// `moves` says which values may do so along some ray.
-    pub fn new(tape: &Tape, values: &'a [T], moves: &[bool], region: &Region, sizes: &Sizes, ray: Ray) -> Self {
-        let (mut nearby, direction) = (Nearby::blank(values, moves[..tape.n_values()].to_vec(), ray.unequal), ray.rate);
-        for &(number, known @ Known { series, .. }) in &sizes.0 {
-            let series = if series.is_flat() { series * nearby.unknown_factor(number) } else { series };
-            nearby.learn(number, Known { series, ..known });
-        }
+    pub fn new(tape: &Tape, values: &'a [T], moves: &[bool], region: &Region, sizes: &'a Sizes, ray: Ray) -> Self {
+        let mut nearby = Nearby::blank(values, moves[..tape.n_values()].to_vec(), Some(sizes), ray.unequal);
+        let direction = ray.rate;
         for i in (0..tape.n_inputs() as u32).filter(|&i| moves[i as usize]) {
             nearby.edges.moves[i as usize] = direction(i) != 0.0;
             if !region.needed[i as usize] || direction(i) == 0.0 {
@@ -102,6 +101,12 @@ impl<'a, T: Real> Nearby<'a, T> {
         Series::of(if negative { f64::NEG_INFINITY } else { f64::INFINITY }) * self.unknown_factor(number)
     }
 
+    /// The exponential that gives that result. One of an infinite constant outgrows it, by an unknown factor.
+    fn exp(&self, a: Series, result: u32) -> Series {
+        let outgrows = a.is_infinite_constant() && a.is_negative() == Some(false);
+        if outgrows { a.exp() * self.unknown_factor(result) } else { a.exp() }
+    }
+
     fn value(&self, number: u32) -> f64 {
         self.values[number as usize].to_f64()
     }
@@ -112,11 +117,17 @@ impl<'a, T: Real> Nearby<'a, T> {
 
     fn known(&self, number: u32) -> Known {
         let value = self.value(number);
-        self.known.get(number).unwrap_or_else(|| Known {
+        self.known.get(number).or_else(|| self.at_rest(number)).unwrap_or_else(|| Known {
             series: if value.is_infinite() { self.infinity(number, value < 0.0) } else { Series::of(value) },
             faithful: value.is_finite(),
             source: number,
         })
+    }
+
+    /// A value that stands still, if it has left the range of floats.
+    fn at_rest(&self, number: u32) -> Option<Known> {
+        let known @ Known { series, .. } = self.sizes?.0.get(number)?;
+        Some(if series.is_flat() { Known { series: series * self.unknown_factor(number), ..known } } else { known })
     }
 
     fn are_one(&self, a: u32, b: u32) -> bool {
@@ -216,7 +227,7 @@ impl<'a, T: Real> Nearby<'a, T> {
             }
             Op::Pow if self.edges.moves(last) && self.value(first) >= 0.0 || self.value(last).is_infinite() => {
                 let (a, log) = (self.positive(first), self.positive(first).ln());
-                let y = (b * log).exp();
+                let y = self.exp(b * log, result);
                 sloped(self, y, &[b * y * a.recip(), y * log])
             }
             Op::Pow => {
@@ -240,16 +251,18 @@ impl<'a, T: Real> Nearby<'a, T> {
             }
             Op::Log1p => sloped(self, ln_1p(a), &[(one + a).recip()]),
             Op::Exp => {
-                let y = match a.is_infinite_constant() {
-                    true if a.is_negative() == Some(true) => Series::of(0.0),
-                    true => a.exp() * self.unknown_factor(result),
-                    false => a.exp(),
-                };
+                let y = self.exp(a, result);
                 sloped(self, y, &[y])
             }
-            Op::Expm1 => sloped(self, exp_m1(a), &[a.exp()]),
+            Op::Expm1 => {
+                let slope = self.exp(a, result);
+                sloped(self, if a.is_infinite_constant() { slope - one } else { exp_m1(a) }, &[slope])
+            }
             Op::Sin => sloped(self, sin(a), &[cos(a)]),
             Op::Cos => sloped(self, cos(a), &[-sin(a)]),
+            // These level out, so the result holds all round the point as the operand does.
+            Op::Tanh | Op::Sigmoid if a.is_infinite_constant() => Series::of(self.value(result)),
+            Op::Softplus if a.is_infinite_constant() && self.value(first) < 0.0 => Series::of(0.0),
             Op::Tanh => {
                 let (m, bell) = (exp_m1(a + a), sigmoid(a + a) * sigmoid(-(a + a)));
                 sloped(self, m * (m + Series::of(2.0)).recip(), &[Series::of(4.0) * bell])

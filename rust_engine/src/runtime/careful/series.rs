@@ -284,6 +284,7 @@ impl Series {
             Series::power(1.0, power).like(self)
         };
         match (order.compare(Order::LOG), self.standard()) {
+            _ if self.is_infinite_constant() && factor.is_negative() => Series::of(0.0).like(self),
             (Ordering::Less, _) => flat(-order.power),
             (Ordering::Equal, _) if factor.to_f64().abs() < 1e100 => {
                 Series::power(1.0, -factor.to_f64()).like(self)

@@ -1,12 +1,12 @@
 //! The true size of each value that is infinite only because it overflowed, and of the underflows that led to it.
 //! One that stands still along a ray would otherwise be taken for an infinite constant.
 
-use super::{Known, Nearby, has_size};
+use super::{Known, Nearby, Sparse, has_size};
 use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};
 use crate::maths::lanes::Real;
 
-pub struct Sizes(pub(super) Vec<(u32, Known)>);
+pub struct Sizes(pub(super) Sparse<Known>);
 
 impl Sizes {
     pub fn new<T: Real>(tape: &Tape, values: &[T]) -> Sizes {
@@ -16,7 +16,9 @@ impl Sizes {
                 step.args.iter().for_each(|&arg| wanted[arg as usize] |= values[arg as usize].abs() < T::MIN_NORMAL);
             }
         }
-        let (mut at_rest, mut sizes) = (Nearby::blank(values, vec![false; tape.n_values()], false), Vec::new());
+        let mut at_rest = Nearby::blank(values, vec![false; tape.n_values()], None, false);
+        let mut sizes = Sparse::default();
+        sizes.clear(tape.n_values());
         for step @ Step { op, args, result } in tape.steps().filter(|step| wanted[step.results()].contains(&true)) {
             if op == Op::StopGradient || op == Op::Floor && at_rest.value(result).is_infinite() {
                 at_rest.settle(result, args, at_rest.of(args[0]));
@@ -24,7 +26,9 @@ impl Sizes {
                 at_rest.step(step);
             }
             let found = step.results().map(|number| (number as u32, at_rest.known(number as u32)));
-            sizes.extend(found.filter(|(_, known)| has_size(known.series)));
+            for (number, known) in found.filter(|(_, known)| has_size(known.series)) {
+                sizes.put(number, known, |_, new| new);
+            }
         }
         Sizes(sizes)
     }
