@@ -22,13 +22,11 @@ MOST_SEEDS = 2**21
 FEW_SEEDS = 32
 #: A graph with more operands takes about a second to compile, or longer.
 LARGE = 2**21
-#: The ops that the careful second run knows.
-_WITHOUT_KERNELS = native.OPS.keys() - native.KERNELS.keys()
 
 
 def program(graph: Graph, dtype: str, threads: int, isa: str, off: list[str], goal: str) -> native.Program:
     fast = decompose(jvp(graph) if goal == "tangents" else graph, dtype, native.OPS)
-    original = decompose(graph if goal == "tangents" else fast, dtype, _WITHOUT_KERNELS)
+    original = decompose(graph if goal == "tangents" else fast, dtype, native.CAREFUL_OPS)
     return native.tuned(fast, None if original is fast else original, dtype, threads, isa, off, goal)
 
 

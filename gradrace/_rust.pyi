@@ -5,7 +5,7 @@ from gradrace.graph import Graph
 
 #: The opcodes of the ops that native code knows, and of those further ops among them that have a vector kernel.
 OPS: dict[str, int]
-KERNELS: dict[str, int]
+CAREFUL_OPS: dict[str, int]
 MAX_VALUES: int
 ISAS: list[str]
 TECHNIQUES: list[str]

@@ -145,6 +145,9 @@ PLAIN_AT_POLES = [
     *("a state that cannot be reached", "a kink after a pole", "a smooth term beside a pole"),
     # So does the guard that the tracer puts in a norm.
     *("the norm of a root", "a cusp"),
+    # The decomposition of `arctan2` has no rule for zeros or infinities that meet.
+    *("an angle of two underflows", "an angle of two overflows", "a phase that has died away, beside a pole"),
+    *("an angle of zero data", "an angle that jumps"),
     # A root, a logarithm or a quotient has the slope 0 at an infinity, whether that is a true one or an overflow.
     *("an overflow beside a pole", "a log-sum-exp far out", "an overflow in a divisor", "logarithms over zero data"),
     *("the ratio of two infinities", "the same from zero data", "the same in a log-sum-exp", "the same with weights"),

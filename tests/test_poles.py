@@ -102,12 +102,21 @@ CASES = {
         [3 / 3200, -1 / 3200],
     ),
     "logarithms over zero data": (lambda x, t: np.sum(np.log(x / t)), [1, 2], [0, 0], [1, 0.5]),
+    "an angle of two underflows": (lambda x, t: np.arctan2(*np.exp(x)), [-800, -800], [], [0.5, -0.5]),
+    "an angle of two overflows": (lambda x, t: np.arctan2(*np.exp(x)), [800, 800], [], [0.5, -0.5]),
+    "a phase that has died away, beside a pole": (
+        lambda p, t: np.arctan2(*np.exp(-p[0] * t[0]) * np.stack([p[1], 3 - p[1]])) + np.sqrt(p[2]) ** 2,
+        *([1, 1, 0], [800], [0, 0.6, 1]),
+    ),
+    "a quadrupole at its centre": (lambda x, t: x @ x * np.cos(2 * np.arctan2(*x)) + x[0], [0, 0], [], [1, 0]),
+    "an angle of zero data": (lambda x, t: np.arctan2(*x * t) + x[0], [1, 2], [0, 0], [1, 0]),
     # With no limit there is no finite number.
     "the ratio of two infinities": (lambda x, t: norm(x + t), [1, 2], [inf, inf], [nan, nan]),
     "the same in a log-sum-exp": (lambda x, t: np.log(np.sum(np.exp(x + t))), [1, 2], [inf, inf], [nan, nan]),
     "the same with weights": (lambda x, t: np.log(x @ np.exp(t)), [1, 2], [inf, inf], [nan, nan]),
     "the same from zero data": (lambda x, t: norm(x + np.array([3, 4]) / t[0]), [1, 2], [0], [nan, nan]),
     "an infinite slope": (lambda x, t: np.sqrt(np.sqrt(x[0])) * np.sqrt(x[0]), [0], [], [inf]),
+    "an angle that jumps": (lambda x, t: np.cos(np.arctan2(*x**4)), [0, 0], [], [nan, 0]),
     "a cusp": (lambda x, t: np.sqrt(norm(x)), [0, 0], [], [nan, nan]),
     "too little is known": (lambda x, t: 1 / np.log(1 + np.exp(3 / x[0])), [0], [], [nan]),
     "too much cancels": (lambda x, t: (x[0] - np.sin(x[0])) ** (1 / 3), [0], [], [nan]),
@@ -177,6 +186,23 @@ def test_exponentials_of_two_infinities_have_no_ratio(op):
     for fn in (lambda x, t: np.log(np.sum(op(x + t))), lambda x, t: np.log(x @ op(x[0] * t))):
         for way, found in gradients(fn, [1, 2], [inf, inf], "float64"):
             assert not np.isfinite(found).any(), way
+
+
+#: Sums of terms, each from the inputs and one number of data, and a number that makes its term vanish.
+MASKED = [
+    (lambda p, t: np.sum((1 + np.exp(p[0] + t)) ** -p[1]), inf),
+    (lambda p, t: gr.logsumexp(np.log(p[0] / np.exp(p[1] * t))), inf),
+    (lambda p, t: gr.logsumexp(np.log(np.exp(-np.exp(p[0] * t)))), 1300),
+    (lambda p, t: gr.softmax(np.log(gr.softmax(p[0] * np.arange(len(t)) + t)) * p[1])[0], -inf),
+    (lambda p, t: gr.logsumexp(np.log(gr.softmax(p[0] * np.arange(len(t)) + t)) * 0.8 + p[1]), -inf),
+]
+
+
+@pytest.mark.parametrize(("fn", "mask"), MASKED)
+def test_a_term_that_vanishes_behind_a_logarithm_leaves_the_others_their_slopes(fn, mask):
+    true = gr.compile(gr.trace(fn, 2, 2), "rust")([0.7, 2], [1, 0.5])[1]
+    for way, found in gradients(fn, [0.7, 2], [1, 0.5, mask], "float64"):
+        np.testing.assert_allclose(found, true, rtol=1e-12, err_msg=way)
 
 
 #: Ways to the square of a number that stands still, from that number in `x` and in `t`, and from its inverse `r`.

@@ -80,6 +80,20 @@ def test_pow(tuned, dtype):
             assert errors[0] <= 4 and max(errors) <= 8, (a, b, errors)
 
 
+@pytest.mark.parametrize("mode", ["batch", "loop"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_arctan2(tuned, dtype, mode):
+    rng = np.random.default_rng(0)
+    y = sample(dtype, rng)[::3]
+    y = y[np.abs(np.log(np.abs(y))) < 0.8 * np.log(np.finfo(dtype).max)]
+    X = np.stack([y, y * rng.standard_cauchy(len(y)) ** rng.choice([1, 1, 2], len(y))], 1).astype(dtype)
+    f = tuned(lambda v: np.arctan2(*v), 2, dtype)
+    with mp.workdps(30):
+        for x, (value, grad) in zip(X, zip(*f.batch(X), strict=True) if mode == "batch" else map(f, X), strict=True):
+            errors = [ulps(got, want, dtype) for got, want in zip([value, *grad], exactly("arctan2", *x), strict=True)]
+            assert errors[0] <= 4 and max(errors) <= 8, (x, errors)
+
+
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 1e30, -1e30, 1e-42, np.inf, -np.inf, np.nan]
 
 
@@ -98,6 +112,15 @@ def test_special_values_are_as_libm_has_them(tuned, op, dtype):
         assert not (np.isfinite(grads) & ~known & ~(limits & (op == "pow"))).any()
         for got, want in ((values, expected[0]), (grads[known], expected[1][known])):
             np.testing.assert_allclose(got, want, rtol=16 * info.eps, atol=4 * info.smallest_subnormal)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_special_angles_are_as_numpy_has_them(tuned, dtype):
+    X = np.array([(a, b) for a in SPECIAL for b in SPECIAL], dtype)
+    f, expected = tuned(lambda v: np.arctan2(*v), 2, dtype), np.arctan2(*X.T)
+    for values in (f.batch(X)[0], np.array([f(x)[0] for x in X])):
+        np.testing.assert_allclose(values, expected, rtol=4 * np.finfo(dtype).eps, atol=np.finfo(dtype).tiny)
+        assert (np.signbit(values) == np.signbit(expected))[~np.isnan(expected)].all()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

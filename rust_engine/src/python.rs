@@ -44,7 +44,7 @@ fn _rust(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let opcodes =
         |wanted: fn(Op) -> bool| Op::ALL.iter().filter(move |&&op| wanted(op)).map(|&op| (op.name(), op as u8));
     module.add("OPS", opcodes(|_| true).into_py_dict(module.py())?)?;
-    module.add("KERNELS", opcodes(Op::is_kernel).into_py_dict(module.py())?)?;
+    module.add("CAREFUL_OPS", opcodes(|op| !op.lacks_series()).into_py_dict(module.py())?)?;
     module.add("MAX_VALUES", MAX_VALUES)?;
     module.add_class::<graph::Signatures>()?;
     module.add("ISAS", Isa::available().into_iter().map(Isa::name).collect::<Vec<_>>())?;

@@ -83,7 +83,7 @@ macro_rules! op_set {
 
 // A vector kernel for a further op is its name and opcode here, and its rule in `maths::rules`.
 op_set! {
-    $ binary: Add 0 Sub 1 Mul 2 Div 3 Pow 4 Maximum 5 Minimum 6 Lt 7 Le 8,
+    $ binary: Add 0 Sub 1 Mul 2 Div 3 Pow 4 Maximum 5 Minimum 6 Lt 7 Le 8 Arctan2 35,
     unary: Neg 9 Abs 10 Exp 11 Log 12 Log1p 13 Expm1 14 Sqrt 15 Sin 16 Cos 17 Tanh 18 Erf 19 Erfc 20 Sigmoid 21
         Softplus 22 StopGradient 28 Floor 29 Tan 33 Kink 37,
     others: Where 23 Sum 24 Dot 25 Logsumexp 26 Softmax 27 SafeDot 30 Amax 31 Amin 32
@@ -120,9 +120,9 @@ impl Op {
         self as u8 <= Op::Floor as u8
     }
 
-    /// Whether it is a further op with a rule in `maths::rules`. The careful second run gets its decomposition.
-    pub fn is_kernel(self) -> bool {
-        !self.is_core() && self.arity().is_some()
+    /// Whether the careful second run gets its decomposition. That of `arctan2` would take two underflows for the origin.
+    pub fn lacks_series(self) -> bool {
+        !self.is_core() && self.arity().is_some() && self != Op::Arctan2
     }
 
     /// Whether it is a sum of products of its operands.

@@ -3,6 +3,8 @@
 //! The op is a constant parameter, so that each use compiles only its own arm.
 //! `where`, `sum` and `dot` hold no calculus to speak of, and each engine does them in its own loop.
 
+use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, PI, SQRT_2};
+
 use crate::ir::op::Op;
 use crate::maths::lanes::{Maths, Real};
 
@@ -79,8 +81,26 @@ pub fn binary<const OP: u8, L: Maths>(a: L, b: L) -> L {
         Op::Minimum => L::select(a.less(b) | !a.equals(a), a, b),
         Op::Lt => a.constant(1.0).unless(!a.less(b)),
         Op::Le => a.constant(1.0).unless(!a.at_most(b)),
+        Op::Arctan2 => arctan2(a, b),
         _ => unreachable!("not a binary op"),
     }
+}
+
+/// The angle is folded to at most an eighth of pi, where Taylor's series is short.
+#[inline(always)]
+fn arctan2<L: Maths>(y: L, x: L) -> L {
+    let (one, steep) = (y.constant(1.0), x.abs().less(y.abs()));
+    let (small, large) = (L::select(steep, x, y).abs(), L::select(steep, y, x).abs());
+    let ratio = L::select(small.equals(large), one.unless(large.is_zero()), small / large);
+    let folded = y.constant(SQRT_2 - 1.0).less(ratio);
+    let t = L::select(folded, (ratio - one) / (ratio + one), ratio);
+    let (step, mut tail) = (-(t * t), y.constant(0.0));
+    for k in (1..if L::Real::IS_DOUBLE { 20 } else { 9 }).rev() {
+        tail = tail.mul_add(step, y.constant(1.0 / f64::from(2 * k + 1)));
+    }
+    let angle = y.constant(FRAC_PI_4).unless(!folded) + (t * step).mul_add(tail, t);
+    let angle = L::select(steep, y.constant(FRAC_PI_2) - angle, angle);
+    L::select(one.copysign(x).less(one), y.constant(PI) - angle, angle).copysign(y)
 }
 
 /// What a binary op of value `y` and adjoint `g` adds to each operand's adjoint. Callers see to a `g` of 0.
@@ -107,6 +127,12 @@ pub fn pullback<const OP: u8, L: Maths>(a: L, b: L, y: L, g: L) -> (L, L) {
             if Op::of(OP) == Op::Maximum { (to_larger, to_smaller) } else { (to_smaller, to_larger) }
         }
         Op::Lt | Op::Le => (zero, zero),
+        Op::Arctan2 => {
+            let size = a.abs().at_least(b.abs()); // keeps the squares in range
+            let (a, b) = (a / size, b / size);
+            let scale = (g / size) / a.mul_add(a, b * b);
+            (scale * b, -(scale * a))
+        }
         _ => unreachable!("not a binary op"),
     }
 }
@@ -124,7 +150,7 @@ pub const fn has_gradient(op: Op) -> bool {
 pub fn is_risky(op: Op) -> bool {
     use Op::*;
     match op {
-        Div | Pow | Exp | Expm1 | Log | Log1p | Sqrt => true,
+        Div | Pow | Exp | Expm1 | Log | Log1p | Sqrt | Arctan2 => true,
         Add | Sub | Mul | Maximum | Minimum | Lt | Le | Where | Sum | Dot | Logsumexp | Softmax => false,
         Neg | Abs | Sin | Cos | Tanh | Erf | Erfc | Sigmoid | Softplus | StopGradient | Floor => false,
         SafeDot | Amax | Amin | Tan | Kink => false,

@@ -276,7 +276,7 @@ fn plain(graph: &Bound<'_, PyAny>, dtype: &str, threads: usize) -> PyResult<Prog
     Program::new(tape(graph, &[Op::Amax, Op::Amin])?, threads, |tape| of_dtype!(dtype, Box::new(Plain::new(tape))))
 }
 
-/// `original` is the graph for the careful second run, if that is another: it has no op with a kernel, and for the goal
+/// `original` is the graph for the careful second run, if that is another: it has no op that lacks a series, and for the goal
 /// "tangents" it is the one whose `jvp` the first graph is.
 #[pyfunction]
 fn tuned(
@@ -288,8 +288,8 @@ fn tuned(
     off: Vec<String>,
     goal: &str,
 ) -> PyResult<Program> {
-    let tape = if original.is_some() { any_tape(graph)? } else { tape_without(graph, Op::is_kernel)? };
-    let original = original.map(|original| tape_without(original, Op::is_kernel)).transpose()?;
+    let tape = if original.is_some() { any_tape(graph)? } else { tape_without(graph, Op::lacks_series)? };
+    let original = original.map(|original| tape_without(original, Op::lacks_series)).transpose()?;
     let (isa, on) = settings(isa, &off)?;
     let goal = match (goal, tape.outputs().len()) {
         ("gradient", 1) => Goal::Gradient,

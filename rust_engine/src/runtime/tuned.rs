@@ -22,7 +22,7 @@ use crate::techniques::Techniques;
 use crate::transform::simplify::simplify;
 use crate::transform::zeros::{Guards, guard};
 
-/// The tape has no op with a kernel, and the goal is not `Tangents`.
+/// The tape has no op that lacks a series, and the goal is not `Tangents`.
 pub fn compile<T: Element>(tape: Tape, goal: Goal, isa: Isa, on: Techniques) -> Box<dyn Program<T>> {
     compile_pair(tape, None, goal, isa, on)
 }

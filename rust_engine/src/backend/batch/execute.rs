@@ -92,7 +92,7 @@ pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slot
                         let (a, y, slope) = (address!(), address!(), address!());
                         zero.apart(#[inline(always)] move || (*y, *slope) = rules::unary::<OP, _>(*a));
                     },
-                    binary => if const { OP == Op::Pow as u8 } {
+                    binary => if const { matches!(Op::of(OP), Op::Pow | Op::Arctan2) } {
                         let (a, b, y) = (address!(), address!(), address!());
                         zero.apart(#[inline(always)] move || *y = rules::binary::<OP, _>(*a, *b));
                     } else {

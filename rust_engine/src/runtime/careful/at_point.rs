@@ -99,10 +99,10 @@ impl AtPoint {
                     let shares = rules::pullback::<OP, _>(x, y, z, T::from_f64(1.0));
                     let selects = matches!(op, Op::Maximum | Op::Minimum);
                     for (arg, share) in [(a, shares.0.to_f64()), (b, shares.1.to_f64())] {
-                        // A power of 0 or infinity is a pole, though its rule may multiply the two.
-                        let at_pole = op == Op::Pow && value(a) >= 0.0 && !value(result).is_nan();
-                        let lost = share.is_nan() || value(result).is_infinite();
-                        let share = if at_pole && lost { f64::INFINITY } else { share };
+                        // A power or an angle has a pole at 0 and at infinity, though its rule may multiply the two.
+                        let has_poles = op == Op::Arctan2 || op == Op::Pow && value(a) >= 0.0;
+                        let lost = share.is_nan() && !value(result).is_nan() || value(result).is_infinite();
+                        let share = if has_poles && lost { f64::INFINITY } else { share };
                         if share != 0.0 || !selects {
                             edges.add(arg, result, share);
                         }

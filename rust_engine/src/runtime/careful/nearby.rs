@@ -1,9 +1,9 @@
 //! The slopes of each op a vanishing step away from the point, as series in the step's length.
 
+mod functions;
 mod sizes;
 
 use std::cell::Cell;
-use std::f64::consts::FRAC_2_SQRT_PI;
 
 use super::edges::{Edges, top};
 use super::limits::{Ray, generic};
@@ -13,6 +13,7 @@ use super::sparse::Sparse;
 use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};
 use crate::maths::lanes::{Maths, Real};
+use functions::{arctan2, bell, cos, curved, erfc, exp_m1, ln_1p, sigmoid, sin};
 pub use sizes::Sizes;
 
 pub struct Nearby<'a, T> {
@@ -151,7 +152,7 @@ impl<'a, T: Real> Nearby<'a, T> {
 
     /// A value of 0, on that side of it. An exact one that stands still is the inverse of an infinite constant.
     fn zero(&self, number: u32, negative: bool) -> Series {
-        match self.edges.moves(number) || has_size(self.of(number)) {
+        match self.edges.moves(number) && !self.of(number).is_constant() || has_size(self.of(number)) {
             true => self.of(number).on_side(negative),
             false => self.infinity(number, negative).recip(),
         }
@@ -275,6 +276,17 @@ impl<'a, T: Real> Nearby<'a, T> {
             }
             Op::Erf => sloped(self, one - erfc(a), &[bell(a)]),
             Op::Erfc => sloped(self, erfc(a), &[-bell(a)]),
+            Op::Arctan2 => {
+                let (r, at_origin) = ((a * a + b * b).recip(), self.value(first) == 0.0 && self.value(last) == 0.0);
+                let y = arctan2(a, b, a.is_negative().unwrap_or(self.value(first).is_sign_negative()));
+                if at_origin && !has_size(a) && !has_size(b) {
+                    // The angle may jump here, so only the order of its slopes is known, and its float is no limit.
+                    let [doubt, slope] = [-0.5, 0.5].map(|power| Series::BOUNDED * r.powf(power).ranked_if(true));
+                    let y = sloped(self, y + doubt, &[slope; 2]);
+                    return self.learn(result, Known { series: y, faithful: false, source: result });
+                }
+                sloped(self, y, &[b * r, -(a * r)])
+            }
             Op::Logsumexp | Op::Softmax => {
                 let rises = |from: u32, to: u32| (self.of(to) - self.of(from)).is_negative() == Some(false);
                 let top =
@@ -353,50 +365,4 @@ fn as_meant<T: Real>(power: T) -> f64 {
 /// Whether it tends to a number other than 0, in the range of floats or not, or stands in for one past all range.
 fn has_size(a: Series) -> bool {
     a.is_flat() || a.standard().is_some_and(|standard| !standard.is_zero())
-}
-
-fn is_within(a: Series, size: f64) -> bool {
-    a.standard().is_some_and(|standard| standard.to_f64().abs() < size)
-}
-
-fn exp_m1(a: Series) -> Series {
-    if is_within(a, 1.0) { a.smooth(|x| [x.exp_m1(), x.exp(), x.exp()]) } else { a.exp() - Series::of(1.0) }
-}
-
-fn ln_1p(a: Series) -> Series {
-    let near_zero = |x: f64| [x.ln_1p(), 1.0 / (1.0 + x), -(1.0 + x).powi(-2)];
-    if is_within(a, 0.5) { a.smooth(near_zero) } else { (Series::of(1.0) + a).ln() }
-}
-
-fn sin(a: Series) -> Series {
-    a.smooth(|x| [x.sin(), x.cos(), -x.sin()])
-}
-
-fn cos(a: Series) -> Series {
-    a.smooth(|x| [x.cos(), -x.sin(), -x.cos()])
-}
-
-fn sigmoid(a: Series) -> Series {
-    (Series::of(1.0) + (-a).exp()).recip()
-}
-
-/// The slope of erf.
-fn bell(a: Series) -> Series {
-    Series::of(FRAC_2_SQRT_PI) * (-(a * a)).exp()
-}
-
-/// The value and slope of erf or erfc, and its second derivative.
-fn curved(x: f64, (y, slope): (f64, f64)) -> [f64; 3] {
-    [y, slope, -2.0 * x * slope]
-}
-
-fn erfc(a: Series) -> Series {
-    if is_within(a, 25.0) {
-        return a.smooth(|x| curved(x, Maths::erfc(x)));
-    }
-    // The asymptotic series, whose first term left out is under 1e-16 from 25 on.
-    let (one, step) = (Series::of(1.0), Series::of(-0.5) * (a * a).recip());
-    let sum = (0..7).rev().fold(one, |sum, k| one + Series::of(f64::from(2 * k + 1)) * step * sum);
-    let tail = bell(a) * (a + a).recip() * sum;
-    if a.is_negative() == Some(true) { Series::of(2.0) + tail } else { tail }
 }

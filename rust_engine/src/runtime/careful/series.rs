@@ -163,7 +163,8 @@ impl Series {
 
     /// Whether it is of the size of an infinite constant, or of a power of one.
     pub fn is_infinite_constant(self) -> bool {
-        self.is_negative().is_some() && (-LEAST_FLAT..=-INFINITE).contains(&self.order().power)
+        let sure = self.is_negative().is_some() && !self.marks.vague;
+        sure && (-LEAST_FLAT..=-INFINITE).contains(&self.order().power)
     }
 
     /// The sign of its leading term, if it has one.

@@ -1,5 +1,5 @@
-//! The true size of each value that is infinite only because it overflowed, and of the underflows that led to it.
-//! One that stands still along a ray would otherwise be taken for an infinite constant.
+//! The true size of each value that is infinite only because it overflowed, and of the underflows that led to it
+//! or to an angle. One that stands still along a ray would otherwise be taken for an infinite constant, or for 0.
 
 use super::{Known, Nearby, Sparse, has_size};
 use crate::ir::op::Op;
@@ -12,7 +12,7 @@ impl Sizes {
     pub fn new<T: Real>(tape: &Tape, values: &[T]) -> Sizes {
         let mut wanted: Vec<bool> = values.iter().map(|value| value.to_f64().is_infinite()).collect();
         for step in tape.steps_reversed() {
-            if wanted[step.results()].contains(&true) {
+            if step.op == Op::Arctan2 || wanted[step.results()].contains(&true) {
                 step.args.iter().for_each(|&arg| wanted[arg as usize] |= values[arg as usize].abs() < T::MIN_NORMAL);
             }
         }
