@@ -195,6 +195,8 @@ MASKED = [
     (lambda p, t: gr.logsumexp(np.log(np.exp(-np.exp(p[0] * t)))), 1300),
     (lambda p, t: gr.softmax(np.log(gr.softmax(p[0] * np.arange(len(t)) + t)) * p[1])[0], -inf),
     (lambda p, t: gr.logsumexp(np.log(gr.softmax(p[0] * np.arange(len(t)) + t)) * 0.8 + p[1]), -inf),
+    (lambda p, t: np.sum(np.sqrt(gr.softmax(-np.exp(p[0] * t)))) * p[1], inf),
+    (lambda p, t: np.sum(np.sqrt(gr.softmax(-((1 + np.exp(p[0] + t)) ** 1.3)))) * p[1], inf),
 ]
 
 
@@ -203,6 +205,24 @@ def test_a_term_that_vanishes_behind_a_logarithm_leaves_the_others_their_slopes(
     true = gr.compile(gr.trace(fn, 2, 2), "rust")([0.7, 2], [1, 0.5])[1]
     for way, found in gradients(fn, [0.7, 2], [1, 0.5, mask], "float64"):
         np.testing.assert_allclose(found, true, rtol=1e-12, err_msg=way)
+
+
+@pytest.mark.parametrize(("dtype", "far"), [("float32", 55), ("float64", 400)])
+@pytest.mark.parametrize("pole", [0, 1])
+def test_a_small_angle_keeps_the_slope_of_its_long_side(dtype, far, pole):
+    def fn(x, t):
+        return np.log(np.arctan2(x[0], np.exp(x[1]))) + np.sqrt(x[2]) ** 2
+
+    for way, found in gradients(fn, [1, far, 1 - pole], [], dtype):
+        np.testing.assert_allclose(found, [1, -1, 1], rtol=1e-5 if dtype == "float32" else 1e-12, err_msg=way)
+
+
+def test_a_maximum_that_is_nan_has_no_slope():
+    assert np.isnan(tuned(gr.trace(np.max, 3))([1, nan, 2])[1]).all()
+
+
+def test_a_pole_that_ties_among_many_has_the_slope_of_its_own_axis():
+    assert not tuned(gr.trace(lambda x: np.min(1 / np.log(abs(x)) ** 2), 12))(np.zeros(12))[1].any()
 
 
 #: Ways to the square of a number that stands still, from that number in `x` and in `t`, and from its inverse `r`.

@@ -106,6 +106,7 @@ def test_special_values_are_as_libm_has_them(tuned, op, dtype):
     info, f = np.finfo(dtype), tuned(fn, 2, dtype)
     for results in (f.batch(X), zip(*map(f, X), strict=True)):
         values, grads = map(np.array, results)
+        assert op not in UNARY or (np.signbit(values) == np.signbit(expected[0]))[values == 0].all()
         # Where `c` has no finite slope, only a power has a finite limit: one that is 0 all round, or `a ** a` near 0.
         known = np.isfinite(expected[1])
         limits = ((values == 0)[:, None] & (grads == 0)) | ((X == 1e-42).all(axis=1)[:, None] & np.isclose(grads, 1))

@@ -11,7 +11,7 @@ from math import inf, log, nan, pi
 from typing import Any
 
 from gradrace.graph.core_ops import other_factors
-from gradrace.graph.entry import REALS, Op
+from gradrace.graph.entry import REALS, Op, Product
 
 
 def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
@@ -94,7 +94,7 @@ def _arctan2_slopes(m: Any, y: Any, x: Any, angle: Any) -> tuple[Any, Any]:
     size = m.stop_gradient(m.maximum(abs(x), abs(y)))  # any will do that keeps the squares in range
     y, x = y / size, x / size
     square = x * x + y * y
-    return x / square / size, -y / square / size
+    return Product(r := 1 / square / size, x), Product(r, -y)
 
 
 #: Bernoulli's numbers B2 to B16, for Stirling's series.

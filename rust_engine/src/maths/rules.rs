@@ -21,10 +21,10 @@ pub fn unary<const OP: u8, L: Maths>(a: L) -> (L, L) {
         }
         Op::Expm1 => {
             let (e, y) = a.exp_and_m1();
-            (y, e)
+            (y.copysign(a), e)
         }
         Op::Log => (a.ln(), one / a),
-        Op::Log1p => (a.ln_1p(), one / (one + a)),
+        Op::Log1p => (a.ln_1p().copysign(a), one / (one + a)),
         Op::Sqrt => {
             let y = a.sqrt();
             (y, a.constant(0.5) / y)

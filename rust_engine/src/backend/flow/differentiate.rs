@@ -324,6 +324,14 @@ impl Builder {
                 };
                 share(self, args[0], g, slope, true);
             }
+            Op::Arctan2 => {
+                // It gets the adjoint, as its slopes too may underflow where the whole does not.
+                let parts = self.flow.push(Kind::Pullback(op), [self.node(args[0]), self.node(args[1]), y, g]);
+                args.iter().zip(parts..).for_each(|(&arg, part)| {
+                    let part = self.guarded(gate, part);
+                    self.gain(arg, part, one, gate)
+                });
+            }
             Op::Amax | Op::Amin => {
                 for (k, slope) in (y + 1..y + 1 + args.len() as u32).enumerate().rev() {
                     // Under a pole the adjoint is infinite, and a term that loses must still get 0.

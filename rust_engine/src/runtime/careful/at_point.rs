@@ -65,8 +65,11 @@ impl AtPoint {
             Op::Pow if stays(edges, b, 0.0) || stays(edges, a, 1.0) || stays(edges, a, 0.0) && value(b) >= 0.0 => {}
             Op::Sum => args.iter().for_each(|&arg| edges.add(arg, result, 1.0)),
             Op::Where => edges.add(args[if value(a) == 0.0 { 2 } else { 1 }], result, 1.0),
+            Op::Amax | Op::Amin if value(result).is_nan() => {
+                args.iter().for_each(|&arg| edges.add(arg, result, f64::NAN))
+            }
             Op::Amax | Op::Amin => {
-                let tied = || args.iter().filter(|&&arg| value(arg) == value(result) || value(result).is_nan());
+                let tied = || args.iter().filter(|&&arg| value(arg) == value(result));
                 let share = 1.0 / tied().count() as f64;
                 tied().for_each(|&arg| edges.add(arg, result, share));
             }
@@ -85,6 +88,16 @@ impl AtPoint {
                 edges.add(b, numerator, -value(result));
                 edges.add(numerator, result, if value(b).is_infinite() { f64::INFINITY } else { 1.0 / value(b) });
             }
+            // In two steps too. It has a pole at the origin and at infinity.
+            Op::Arctan2 if !value(result).is_nan() => {
+                let (size, turn) = (value(a).abs().max(value(b).abs()), edges.new_node());
+                let shares = rules::pullback::<{ Op::Arctan2 as u8 }, _>(value(a), value(b), value(result), size);
+                let [to_a, to_b, scale] =
+                    if shares.0.is_nan() { [1.0, 1.0, f64::INFINITY] } else { [shares.0, shares.1, 1.0 / size] };
+                edges.add(a, turn, to_a);
+                edges.add(b, turn, to_b);
+                edges.add(turn, result, scale);
+            }
             Op::Sqrt if self.squares[a as usize] => {
                 count(Event::NormAtOrigin);
                 edges.add(a, result, 0.0);
@@ -99,10 +112,10 @@ impl AtPoint {
                     let shares = rules::pullback::<OP, _>(x, y, z, T::from_f64(1.0));
                     let selects = matches!(op, Op::Maximum | Op::Minimum);
                     for (arg, share) in [(a, shares.0.to_f64()), (b, shares.1.to_f64())] {
-                        // A power or an angle has a pole at 0 and at infinity, though its rule may multiply the two.
-                        let has_poles = op == Op::Arctan2 || op == Op::Pow && value(a) >= 0.0;
-                        let lost = share.is_nan() && !value(result).is_nan() || value(result).is_infinite();
-                        let share = if has_poles && lost { f64::INFINITY } else { share };
+                        // A power of 0 or infinity is a pole, though its rule may multiply the two.
+                        let at_pole = op == Op::Pow && value(a) >= 0.0 && !value(result).is_nan();
+                        let lost = share.is_nan() || value(result).is_infinite();
+                        let share = if at_pole && lost { f64::INFINITY } else { share };
                         if share != 0.0 || !selects {
                             edges.add(arg, result, share);
                         }

@@ -67,6 +67,7 @@ impl<'a, T: Real, F: Fn(Ray) -> Nearby<'a, T>> Rays<'_, F> {
                 answers[k] = same(&rays, middle(rays[0], rays[1]), middle(rays[2], rays[3]));
                 match answers[k].is_finite() {
                     true => rays.iter().any(|ray| ray.marks.ranked),
+                    false if rays.iter().any(|ray| ray.value.is_finite() && ray.marks.ranked) => true,
                     false => rays.iter().all(|ray| !ray.value.is_infinite()),
                 }
             });

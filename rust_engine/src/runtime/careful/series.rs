@@ -84,16 +84,19 @@ pub struct Marks {
     pub ranked: bool,
     /// The logarithm of something flat, of which only the sign is known.
     vague: bool,
+    /// An infinite constant.
+    infinite: bool,
 }
 
 impl Marks {
-    const NONE: Marks = Marks { mirrored: false, ranked: false, vague: false };
+    const NONE: Marks = Marks { mirrored: false, ranked: false, vague: false, infinite: false };
 
     fn and(self, other: Marks) -> Marks {
         Marks {
             mirrored: self.mirrored || other.mirrored,
             ranked: self.ranked || other.ranked,
             vague: self.vague || other.vague,
+            infinite: self.infinite || other.infinite,
         }
     }
 }
@@ -128,7 +131,9 @@ impl Series {
     pub fn of(c: f64) -> Series {
         match c {
             _ if c.is_nan() => Series::UNKNOWN,
-            _ if c.is_infinite() => Series::power(c.signum(), -INFINITE),
+            _ if c.is_infinite() => {
+                Series { marks: Marks { infinite: true, ..Marks::NONE }, ..Series::power(c.signum(), -INFINITE) }
+            }
             _ => Series::power(c, 0.0),
         }
     }
@@ -161,10 +166,9 @@ impl Series {
         self.is_negative().is_some() && self.order().power.abs() >= LEAST_FLAT
     }
 
-    /// Whether it is of the size of an infinite constant, or of a power of one.
+    /// Whether it comes of an infinite constant, and is at least as large.
     pub fn is_infinite_constant(self) -> bool {
-        let sure = self.is_negative().is_some() && !self.marks.vague;
-        sure && (-LEAST_FLAT..=-INFINITE).contains(&self.order().power)
+        self.marks.infinite && !self.marks.vague && self.is_negative().is_some() && self.order().power <= -INFINITE
     }
 
     /// The sign of its leading term, if it has one.
