@@ -217,6 +217,18 @@ def test_a_small_angle_keeps_the_slope_of_its_long_side(dtype, far, pole):
         np.testing.assert_allclose(found, [1, -1, 1], rtol=1e-5 if dtype == "float32" else 1e-12, err_msg=way)
 
 
+@pytest.mark.parametrize(("dtype", "far"), [("float32", 50), ("float64", 400)])
+@pytest.mark.parametrize("pole", [0, 1])
+@pytest.mark.parametrize("power", ["constant", "data", "input"])
+def test_a_negative_power_keeps_the_slope_of_a_large_base(dtype, far, pole, power):
+    def fn(x, t):
+        return np.log((1 + np.exp(x[0])) ** {"constant": -1.5, "data": t[0], "input": x[1]}[power]) + np.sqrt(x[2]) ** 2
+
+    true = [-1.5, far * (power == "input"), 1]
+    for way, found in gradients(fn, [far, -1.5, 1 - pole], [-1.5], dtype):
+        np.testing.assert_allclose(found, true, rtol=1e-5 if dtype == "float32" else 1e-12, err_msg=way)
+
+
 def test_a_maximum_that_is_nan_has_no_slope():
     assert np.isnan(tuned(gr.trace(np.max, 3))([1, nan, 2])[1]).all()
 

@@ -114,12 +114,14 @@ pub fn pullback<const OP: u8, L: Maths>(a: L, b: L, y: L, g: L) -> (L, L) {
         Op::Div => (g / b, -(g / b) * y),
         Op::Pow => {
             let normal = y.splat(Real::MIN_NORMAL).at_most(y.abs()) & y.abs().less(y.constant(f64::INFINITY));
-            let mut lower = y / a;
+            // The adjoint meets a negative power first: `y / a` may underflow where the whole does not.
+            let first = normal & b.less(zero);
+            let mut lower = L::select(first, g * y, y) / a;
             if L::any(!normal) {
                 lower = L::select(normal, lower, a.pow(b - b.constant(1.0)));
             }
             let no_b_term = a.is_zero() & zero.at_most(b);
-            ((g * (b * lower)).unless(b.is_zero()), (g * (y * a.ln())).unless(no_b_term))
+            (L::select(first, b * lower, g * (b * lower)).unless(b.is_zero()), (g * (y * a.ln())).unless(no_b_term))
         }
         Op::Maximum | Op::Minimum => {
             let share = L::select(a.equals(b), g * g.constant(0.5), g);

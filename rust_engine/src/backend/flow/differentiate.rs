@@ -324,13 +324,12 @@ impl Builder {
                 };
                 share(self, args[0], g, slope, true);
             }
-            Op::Arctan2 => {
-                // It gets the adjoint, as its slopes too may underflow where the whole does not.
+            Op::Arctan2 | Op::Pow
+                if op == Op::Arctan2 || self.flow.constant(self.node(args[1])).is_none_or(|b| b < 0.0) =>
+            {
+                // These get the adjoint, as their slopes too may underflow where the whole does not.
                 let parts = self.flow.push(Kind::Pullback(op), [self.node(args[0]), self.node(args[1]), y, g]);
-                args.iter().zip(parts..).for_each(|(&arg, part)| {
-                    let part = self.guarded(gate, part);
-                    self.gain(arg, part, one, gate)
-                });
+                args.iter().zip(parts..).for_each(|(&arg, part)| share(self, arg, one, part, true));
             }
             Op::Amax | Op::Amin => {
                 for (k, slope) in (y + 1..y + 1 + args.len() as u32).enumerate().rev() {

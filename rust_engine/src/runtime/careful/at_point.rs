@@ -98,6 +98,12 @@ impl AtPoint {
                 edges.add(b, turn, to_b);
                 edges.add(turn, result, scale);
             }
+            Op::Pow if value(b) < 0.0 && value(a).abs() > 1.0 && value(result).is_normal() => {
+                let inner = edges.new_node();
+                edges.add(a, inner, value(b) / value(a));
+                edges.add(b, inner, value(a).ln());
+                edges.add(inner, result, value(result));
+            }
             Op::Sqrt if self.squares[a as usize] => {
                 count(Event::NormAtOrigin);
                 edges.add(a, result, 0.0);
