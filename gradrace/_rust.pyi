@@ -3,7 +3,7 @@ from typing import Any
 
 from gradrace.graph import Graph
 
-#: The opcodes of the ops that native code knows, and of those further ops among them that have a vector kernel.
+#: The opcodes of the ops that native code knows, and of those that the careful second run takes whole.
 OPS: dict[str, int]
 CAREFUL_OPS: dict[str, int]
 MAX_VALUES: int
