@@ -197,6 +197,12 @@ def test_a_second_derivative_through_a_kink_is_right_or_nan(fn, x, true):
         assert np.isnan(hessian[0][0]) or hessian[0][0] == pytest.approx(true), way
 
 
+@pytest.mark.parametrize(("power", "x", "true"), [(-2, 0, 2), (-2, 1e-120, 2), (-1, 0, -2)])
+def test_a_hill_curve_has_its_second_derivative_at_the_foot(power, x, true):
+    f = gr.compile(vjp(gr.trace(lambda x: 1 / (1 + x[0] ** power), 1)))
+    assert_allclose(f.jacobian([x], [1]), [[true]], 1e-12)
+
+
 def test_ties_of_lasting_zeros_are_no_kink():
     graph = gr.trace(lambda x: np.max(np.maximum(x, 0)) + abs(np.maximum(x[0], 0)) + x @ x, 3)
     for way, hessian in hessians(graph, [-1, -2, -3], "rust-tuned"):

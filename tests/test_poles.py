@@ -229,6 +229,20 @@ def test_a_negative_power_keeps_the_slope_of_a_large_base(dtype, far, pole, powe
         np.testing.assert_allclose(found, true, rtol=1e-5 if dtype == "float32" else 1e-12, err_msg=way)
 
 
+@pytest.mark.parametrize(
+    ("fn", "x", "true"),
+    [
+        (lambda x, t: 1.327e20 * x[0] * (x @ x) ** -1.5, [4.5e12], [-2 * 1.327e20 / 4.5e12**3]),
+        (lambda x, t: np.log((4e7 / x[0]) ** -5), [1], [5]),
+        (lambda x, t: 1 / (1 + x[0] ** -1), [1e-23], [1]),
+        (lambda x, t: (x[0] ** -4 + 1) ** -0.25, [1e-9], [1]),
+    ],
+)
+def test_negative_powers_at_the_edges_of_float32(fn, x, true):
+    for way, found in gradients(fn, x, [], "float32"):
+        np.testing.assert_allclose(found, true, rtol=1e-5, err_msg=way)
+
+
 def test_a_maximum_that_is_nan_has_no_slope():
     assert np.isnan(tuned(gr.trace(np.max, 3))([1, nan, 2])[1]).all()
 

@@ -114,11 +114,11 @@ pub fn pullback<const OP: u8, L: Maths>(a: L, b: L, y: L, g: L) -> (L, L) {
         Op::Div => (g / b, -(g / b) * y),
         Op::Pow => {
             let normal = y.splat(Real::MIN_NORMAL).at_most(y.abs()) & y.abs().less(y.constant(f64::INFINITY));
-            // The adjoint meets a negative power first: `y / a` may underflow where the whole does not.
-            let first = normal & b.less(zero);
+            // The adjoint meets a small power first: `y / a` may underflow where the whole does not.
+            let first = b.less(zero) & a.constant(1.0).less(a.abs());
             let mut lower = L::select(first, g * y, y) / a;
-            if L::any(!normal) {
-                lower = L::select(normal, lower, a.pow(b - b.constant(1.0)));
+            if L::any(!(normal | first)) {
+                lower = L::select(normal | first, lower, a.pow(b - b.constant(1.0)));
             }
             let no_b_term = a.is_zero() & zero.at_most(b);
             (L::select(first, b * lower, g * (b * lower)).unless(b.is_zero()), (g * (y * a.ln())).unless(no_b_term))

@@ -98,7 +98,7 @@ impl AtPoint {
                 edges.add(b, turn, to_b);
                 edges.add(turn, result, scale);
             }
-            Op::Pow if value(b) < 0.0 && value(a).abs() > 1.0 && value(result).is_normal() => {
+            Op::Pow if value(b) < 0.0 && value(a).abs() > 1.0 && value(result).abs() > 0.0 => {
                 let inner = edges.new_node();
                 edges.add(a, inner, value(b) / value(a));
                 edges.add(b, inner, value(a).ln());
