@@ -1,6 +1,7 @@
 """In `rust-tuned` a finite derivative is a right one, also where a zero meets a pole."""
 
 import math
+from itertools import product
 from random import Random
 
 import numpy as np
@@ -10,7 +11,9 @@ from mpmath.ctx_mp import MPContext
 from ways import every_way, gradients, tuned
 
 import gradrace as gr
-from gradrace.graph.ops import DTYPES
+from gradrace.engines._tuned import FEW_SEEDS
+from gradrace.graph.ops import DTYPES, TABLE
+from gradrace.tracing.array import apply
 
 norm, inf, nan = np.linalg.norm, math.inf, math.nan
 
@@ -241,6 +244,37 @@ def test_a_negative_power_keeps_the_slope_of_a_large_base(dtype, far, pole, powe
 def test_negative_powers_at_the_edges_of_float32(fn, x, true):
     for way, found in gradients(fn, x, [], "float32"):
         np.testing.assert_allclose(found, true, rtol=1e-5, err_msg=way)
+
+
+@pytest.mark.parametrize(
+    ("fn", "x", "true"),
+    [
+        (lambda x, t: np.arctan2(t[0], 1 / x[0]), [0], [3]),
+        (lambda x, t: np.arctan2(1 / (t[0] * x[0]), 1), [0], [-3]),
+        (lambda x, t: np.log(np.exp(x[0]) ** x[1]), [-800, 2], [2, -800]),
+    ],
+)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_slope_that_is_zero_only_at_the_point_does_not_last(fn, x, true, dtype):
+    for way, found in gradients(fn, x, [3], dtype):
+        np.testing.assert_allclose(found, true, rtol=1e-5 if dtype == "float32" else 1e-12, err_msg=way)
+
+
+@pytest.mark.parametrize("op", [op for op in TABLE if op not in ("softmax", "kink")])
+def test_the_tables_rules_give_the_slopes_of_a_call_at_poles(op):
+    """A tall Jacobian comes from the table's rules, and a call from the kernels."""
+    n = TABLE[op].arity or 2
+    inner = [lambda a: 1 / a, np.log, np.sqrt, lambda a: np.exp(a + 800), lambda a: np.exp(a - 800)]
+    for before, after, position, c, moves in product(inner, [np.square, np.log], range(n), [2, -2, 0], [True, False]):
+
+        def fn(x, t, before=before, after=after, position=position, moves=moves):
+            return after(apply(op, *[before(x[0]) if k == position else x[1] if moves else t[0] for k in range(n)]))
+
+        value, true = tuned(gr.trace(fn, 2, 1))([0, c], [c])
+        tall = tuned(gr.trace(lambda x, t, fn=fn: [fn(x, t), *[x[0]] * FEW_SEEDS], 2, 1))
+        found = tall.jacobian([0, c], [c])[0]
+        known = ~np.isnan([found, true, [value] * 2]).any(axis=0)
+        np.testing.assert_allclose(found[known], true[known], 1e-12, err_msg=str((position, c, moves)))
 
 
 def test_a_maximum_that_is_nan_has_no_slope():

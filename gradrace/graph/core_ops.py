@@ -10,7 +10,8 @@ _ONE, _TWO = (REALS,), (REALS, REALS)
 
 def _pow(m: Any, a: Any, b: Any, y: Any) -> tuple[Any, Any]:
     # At a base of 0 the exponent has no slope. Up to an exponent of 1 that slope rises from 0 infinitely steeply.
-    at_zero = m.where(b <= 1, -m.sqrt(a), 0.0)
+    # It is no constant 0, which would last even where the base has only underflowed.
+    at_zero = -m.where(b <= 1, m.sqrt(a), y)
     small = m.where(b < 0, abs(a) > 1, 0.0)  # then one power lower may underflow
     of_base = Product(m.safe_dot(b, a ** m.where(small, b, b - 1)), 1 / m.where(small, a, 1.0))
     return of_base, m.where(m.where(a, 0.0, b >= 0), at_zero, y * m.log(a))

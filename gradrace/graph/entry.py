@@ -34,6 +34,7 @@ class Op:
     domain: tuple[tuple[float, float], ...]
     #: `(m, *operands, result)` to a partial derivative for each operand. They are differentiated in turn, so they must
     #: be right all round a point and not only at it. A factor that may be 0 beside a pole goes in `m.safe_dot`.
+    #: A factor of 0 that depends on no input counts as 0 all round, and so does one behind `m.stop_gradient`.
     partials: Callable[..., Sequence[Any]]
     #: `(m, *operands)` to the result, in other ops, for engines that lack this one. `m.dtype` is the engine's. Engines
     #: differentiate it, so its slopes must be accurate too. A core op has none.

@@ -91,7 +91,8 @@ def _arctan2(m: Any, y: Any, x: Any) -> Any:
 
 
 def _arctan2_slopes(m: Any, y: Any, x: Any, angle: Any) -> tuple[Any, Any]:
-    size = m.stop_gradient(m.maximum(abs(x), abs(y)))  # any will do that keeps the squares in range
+    # Any size will do that keeps the squares in range. It has to move, or data over it could pass for a lasting zero.
+    size = m.where(abs(x) < abs(y), y, x)
     y, x = y / size, x / size
     square = x * x + y * y
     return Product(r := 1 / square / size, x), Product(r, -y)
