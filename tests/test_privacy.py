@@ -76,7 +76,19 @@ def test_a_folder_that_exists_never_shows(folders, file, relative, form):
     (path := Path(*folders)).mkdir(parents=True, exist_ok=True)
     text = form.format(f"{path if relative else path.absolute()}{file or '/' * (relative and len(folders) == 1)}")
     assert "qq" not in anonymous(text)
-    assert "a.bin" in anonymous(text) or "a.bin" not in text
+    assert ("a.bin" in anonymous(text)) == ("a.bin" in text and "-I" not in form)  # which takes only folders
+
+
+@pytest.mark.parametrize("flag", ["", "-I", "-L", "-isystem", "@"])
+@pytest.mark.parametrize("folder", ["qq:qq:qq", "qq, qq, qq", "qq qq qq", "qq -qq", "qq''qq/qq''qq", "qq 'qq/qq'"])
+def test_a_relative_folder_with_punctuation_is_hidden_behind_a_flag(flag, folder):
+    Path(folder, "qq").mkdir(parents=True)
+    assert anonymous(f"cc {flag}{folder}/qq -O3") == f"cc {flag}... -O3"
+
+
+def test_a_folder_may_close_the_bracket_before_it():
+    Path("qq)/qq-,qq").mkdir(parents=True)
+    assert anonymous("(qq)/qq-,qq)") == "(...)"
 
 
 def test_a_name_keeps_its_slashes_unless_it_holds_a_real_folder(tmp_path):

@@ -5,6 +5,8 @@ import getpass
 import os
 import platform
 import re
+from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 HIDDEN = "..."
@@ -20,7 +22,8 @@ _FLAG = re.compile(r"-(?:isystem|iquote|idirafter|isysroot|include|[A-Za-z])|@")
 _FLAG_AND_FOLDER = re.compile(
     rf"(?<![\w-])(-(?!Inf)[IL] ?|-(?:isystem|iquote|idirafter|isysroot) ?|--sysroot[= ]|-rpath[=,])\w[^{_STOPS}]*+(?!/)"
 )
-_QUOTED = re.compile(r"""(?<!\w)(['"`‘“])((?:(?! [-/]|: ).)+?)(\1|[’”])(?!\w)""")  # noqa: RUF001
+_QUOTE = r"""['"`‘“]"""  # noqa: RUF001
+_QUOTED = re.compile(rf"""(?<!\w)({_QUOTE})((?:(?! [-/]|: ).)+?)(\1|[’”])(?!\w)""")  # noqa: RUF001
 _KEPT = re.compile(r"\bhttps?://[^\s?]+|</\w+>")
 #: The rest of a folder's name, up to a slash: more words, but no flag and no other path.
 _MORE_OF_A_FOLDER = re.compile(r"""(?:(?! [/~]| -[-\w]| \.+/| ['"`(]/|=/)[^/:;"]){1,80}(?<!\s)(?=/)""")
@@ -63,7 +66,18 @@ def public_name(name: str) -> str:
 def _without_folders(line: str) -> str:
     """Each path becomes its file's name, or HIDDEN if it names a folder or may."""
     line = re.sub(r"\b[A-Z]:\\[^'\":]*", lambda path: re.sub(r"\\+", "/", path[0][2:]), line)
-    line = _QUOTED.sub(_quoted, line.replace("\\ ", " "))
+    line = _unquoted(line.replace("\\ ", " "), only=_has_a_quote_on_disk)
+    return _FLAG_AND_FOLDER.sub(_flag, _unquoted(_QUOTED.sub(_quoted, line)))
+
+
+def _has_a_quote_on_disk(path: str) -> bool:
+    """Such a quote is part of a name, and quotes nothing."""
+    return any(
+        re.search(_QUOTE, part) and os.path.lexists(part) for part in accumulate(path.split("/"), "{}/{}".format)
+    )
+
+
+def _unquoted(line: str, only: Callable[[str], bool] = bool) -> str:
     parts, done, at = [], 0, 0
     while (slash := line.find("/", at)) >= 0:
         if kept := next((found for found in _KEPT.finditer(line) if found.start() <= slash < found.end()), None):
@@ -71,11 +85,12 @@ def _without_folders(line: str) -> str:
             continue
         start = _start(line, slash, done)
         at = _end(line, start, slash)
-        if _is_path(line[start:at], expected=bool(re.search(r"(?:-\w+|-[IL] |\.\.\.)$", line[done:start]))):
+        expected = bool(re.search(r"(?:-\w+|-[IL] |\.\.\.)$", line[done:start]))
+        if only(line[start:at]) and _is_path(line[start:at], expected=expected):
             is_folder = line.endswith(("-I", "-L"), 0, start)
             parts += [line[done:start], HIDDEN if is_folder else _last_part(line[start:at])]
             done = at
-    return _FLAG_AND_FOLDER.sub(_flag, "".join(parts) + line[done:])
+    return "".join(parts) + line[done:]
 
 
 def _quoted(found: re.Match[str]) -> str:
@@ -95,11 +110,14 @@ def _start(line: str, slash: int, earliest: int) -> int:
     """Where the path begins that has its first slash here."""
     word = _WORD_BEFORE.search(line, max(earliest, slash - 255), slash)
     assert word
+    for at in range(max(earliest, slash - 255), slash):
+        if at == 0 or _STOP.match(line, at - 1):
+            flag = _FLAG.match(line, at, slash)
+            for start in (at, flag.end()) if flag else (at,):
+                if os.path.isdir(line[start:slash]):
+                    return start
     if flag := _FLAG.match(line, word.start(), slash):
         return flag.end()
-    for start in range(max(earliest, slash - 255), word.start()):
-        if (start == 0 or _STOP.match(line, start - 1)) and os.path.isdir(line[start:slash]):
-            return start
     if word[0][:1].isupper() and not os.path.isdir(word[0]):
         before = re.search(r"(?:\b[A-Z][\w-]* ){0,5}$", line[earliest : word.start()])
         return word.start() - len(before[0] if before else "")
