@@ -121,9 +121,9 @@ class Tuned:
         columns = self._seeded("tangents", x, data, np.arange(n), seeds)
         with np.errstate(under="ignore"):
             columns /= seeds[:, None]
-        if len(again := np.flatnonzero(np.isinf(columns).any(axis=1))):
+        if len(again := np.flatnonzero(~np.isfinite(columns).all(axis=1))):
             unscaled = self._seeded("tangents", x, data, again, np.ones_like(seeds))
-            columns[again] = np.where(np.isinf(columns[again]), unscaled, columns[again])
+            columns[again] = np.where(np.isfinite(columns[again]), columns[again], unscaled)
         return np.ascontiguousarray(columns.T)
 
     def _seeded(self, goal: str, x: Floats, data: Floats, positions: np.ndarray, sizes: Floats) -> Floats:

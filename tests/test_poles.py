@@ -277,6 +277,12 @@ def test_the_tables_rules_give_the_slopes_of_a_call_at_poles(op):
         np.testing.assert_allclose(found[known], true[known], 1e-12, err_msg=str((position, c, moves)))
 
 
+@pytest.mark.parametrize("x", [-100, -254.41328375763305, -600])
+def test_a_tie_by_rounding_keeps_its_slope_where_large_seeds_overflow(x):
+    for way, found in gradients(lambda x, t: np.minimum(x[0], np.log(1 / (1 + np.exp(-x[0])))), [x]):
+        np.testing.assert_allclose(found, [1], rtol=1e-12, err_msg=way)
+
+
 def test_a_maximum_that_is_nan_has_no_slope():
     assert np.isnan(tuned(gr.trace(np.max, 3))([1, nan, 2])[1]).all()
 
