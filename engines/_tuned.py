@@ -113,25 +113,14 @@ class Tuned:
         if m == 1 or n == 0:
             return self.pullback(x, data, np.ones(m, x.dtype))[1].reshape(1, n).repeat(m, axis=0)
         if m <= max(n, FEW_SEEDS):
-            return self._seeded("pullback", x, data, np.arange(m), np.ones(m, x.dtype))
-        # A tangent that underflows is lost unseen, while one that overflows shows. So the seeds are large powers of
-        # two, most of the range above their inputs, and a column that does not fit runs again with a seed of 1.
-        top, lift = np.finfo(x.dtype).maxexp, 896 if x.dtype == np.float64 else 96
-        seeds = np.ldexp(x.dtype.type(1), np.clip(np.frexp(x)[1] + lift, lift, top - 1))
-        columns = self._seeded("tangents", x, data, np.arange(n), seeds)
-        with np.errstate(under="ignore"):
-            columns /= seeds[:, None]
-        if len(again := np.flatnonzero(~np.isfinite(columns).all(axis=1))):
-            unscaled = self._seeded("tangents", x, data, again, np.ones_like(seeds))
-            columns[again] = np.where(np.isfinite(columns[again]), columns[again], unscaled)
-        return np.ascontiguousarray(columns.T)
+            return self._seeded("pullback", x, data, m)
+        return np.ascontiguousarray(self._seeded("tangents", x, data, n).T)
 
-    def _seeded(self, goal: str, x: Floats, data: Floats, positions: np.ndarray, sizes: Floats) -> Floats:
-        """The derivatives for each row of seeds that has its size at one of these positions, and 0 at the rest."""
-        step, rows = max(64, MOST_SEEDS // len(sizes) // 64 * 64), []
-        for some in (positions[start : start + step] for start in range(0, len(positions), step)):
-            seeds = np.zeros((len(some), len(sizes)), x.dtype)
-            seeds[np.arange(len(some)), some] = sizes[some]
+    def _seeded(self, goal: str, x: Floats, data: Floats, n_seeds: int) -> Floats:
+        """The derivatives for each row of the identity matrix as the seeds."""
+        step, rows = max(64, MOST_SEEDS // n_seeds // 64 * 64), []
+        for start in range(0, n_seeds, step):
+            seeds = np.eye(min(step, n_seeds - start), n_seeds, start, x.dtype)
             values, slopes = self.goal(goal).many(len(seeds), x, data, seeds)
             rows.append(values if goal == "tangents" else slopes)
         return rows[0] if len(rows) == 1 else np.vstack(rows)

@@ -11,6 +11,7 @@ from mpmath.ctx_mp import MPContext
 from ways import every_way, gradients, tuned
 
 import gradrace as gr
+from gradrace import _rust
 from gradrace.engines._tuned import FEW_SEEDS
 from gradrace.graph.ops import DTYPES, TABLE
 from gradrace.tracing.array import apply
@@ -281,6 +282,39 @@ def test_the_tables_rules_give_the_slopes_of_a_call_at_poles(op):
 def test_a_tie_by_rounding_keeps_its_slope_where_large_seeds_overflow(x):
     for way, found in gradients(lambda x, t: np.minimum(x[0], np.log(1 / (1 + np.exp(-x[0])))), [x]):
         np.testing.assert_allclose(found, [1], rtol=1e-12, err_msg=way)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("float64", 700), ("float32", 85)])
+@pytest.mark.parametrize("beside", ["nothing", "a steep term", "a guard", "a pole"])
+def test_a_tall_jacobian_keeps_a_slope_that_underflows_on_its_way(dtype, most, beside):
+    """The tangent of a softmax's small result is the product of two such, and the logarithm makes it large again."""
+    other = {
+        "nothing": lambda x, t: x[0],
+        "a steep term": lambda x, t: x[0] * (1e25 if dtype == "float64" else 1e8),
+        "a guard": lambda x, t: np.sqrt(x[0] * t[0]),
+        "a pole": lambda x, t: np.sqrt(x[0] * x[0] - t[1] ** 2),
+    }[beside]
+    limits = np.finfo(dtype)
+    graph = gr.trace(lambda x, t: [np.log(gr.softmax(x)[1]), other(x, t), *[x[0]] * FEW_SEEDS], 3, 2)
+    for isa in _rust.ISAS:
+        for drop in np.arange(0.7 * most // 1, most, 3):
+            found = tuned(graph, isa, dtype=dtype).jacobian([-drop, -most, 0], [0, drop])
+            np.testing.assert_allclose(found[0], [-np.exp(-drop), 1, -1], 50 * limits.eps, limits.smallest_normal)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_tall_jacobian_has_slopes_of_every_size(dtype):
+    sizes = 2.0 ** np.arange(np.finfo(dtype).minexp, np.finfo(dtype).maxexp, 5)
+    f = tuned(gr.trace(lambda x, t: [(x[0] * t[0] + x[1]) / t[0], x[0] * t[0], *[x[0]] * FEW_SEEDS], 2, 1), dtype=dtype)
+    for size in sizes:
+        np.testing.assert_allclose(f.jacobian([1, 0], [size])[:2], [[1, 1 / size], [size, 0]], 1e-6)
+
+
+def test_no_operand_of_a_softmax_gathers_the_rounding_of_the_others():
+    """The overflow has the point run again."""
+    for n in (61, 333, 1000):
+        for way, found in gradients(lambda x, t: np.sum(gr.softmax(x) ** 2) + t[0] * t[0], np.zeros(n), [1e200]):
+            assert np.abs(found).max() <= 4 * np.finfo(float).eps / n**2, way
 
 
 def test_a_maximum_that_is_nan_has_no_slope():

@@ -4,5 +4,6 @@ mod careful;
 pub mod pool;
 pub mod program;
 pub mod rerun;
+mod tangents;
 pub mod threads;
 pub mod tuned;

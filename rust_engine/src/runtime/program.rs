@@ -54,7 +54,8 @@ pub enum Goal {
     Values,
     /// The outputs, and the seeds times their Jacobian. There is a seed for each output.
     Pullback,
-    /// The Jacobian times the seeds, as values. There is a seed for each input, and all but one are 0.
+    /// The Jacobian times the seeds, as values. There is a seed for each input, and all but one are 0. They are a part
+    /// of their own.
     Tangents,
 }
 
@@ -110,6 +111,15 @@ impl<'a, T> Rows<'a, T> {
     pub fn of(self, points: Range<usize>) -> Rows<'a, T> {
         let span = if self.is_shared() { 0..self.width } else { points.start * self.width..points.end * self.width };
         Rows { numbers: &self.numbers[span], ..self }
+    }
+
+    /// The numbers of those points alone.
+    pub fn picked(self, points: &[usize]) -> Vec<T>
+    where
+        T: Copy,
+    {
+        let points = if self.is_shared() { &[0] } else { points };
+        points.iter().map(|&i| self.of(i..i + 1).numbers).collect::<Vec<_>>().concat()
     }
 }
 

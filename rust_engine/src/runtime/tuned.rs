@@ -11,6 +11,7 @@ use std::ops::Range;
 use once_cell::race::OnceBox;
 
 use super::careful::Careful;
+use super::tangents;
 use crate::backend::batch::Batch;
 use crate::backend::choice::Fast;
 use crate::census::{Event, count};
@@ -51,6 +52,14 @@ pub fn compile_pair<T: Element>(
     isa.with(Compile(tape, original, goal, on, PhantomData))
 }
 
+/// What can run a point, from the fastest.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Code {
+    Fast,
+    Guarded,
+    Careful,
+}
+
 struct Tuned<S: Simd, T: Element, const K: usize> {
     written: Tape,
     original: Option<Tape>,
@@ -77,12 +86,28 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
         self.careful.get_or_init(|| Box::new(Careful::new(self.original.as_ref().unwrap_or(&self.written), self.goal)))
     }
 
+    /// Whether all the results are finite. `None` if the graph has no such code.
+    fn run_by(&self, code: Code, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> Option<bool> {
+        Some(match code {
+            Code::Fast => self.fast.batch().run(n, parts, values, slopes),
+            Code::Guarded => {
+                let guarded = self.guarded()?;
+                count(Event::WithGuards);
+                guarded.batch().run(n, parts, values, slopes)
+            }
+            Code::Careful => {
+                self.careful().run(n, &gathered(parts, 0..n), values, slopes);
+                all_finite(values) && all_finite(slopes)
+            }
+        })
+    }
+
     #[cold]
     fn mend_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
         if self.guarded().is_some_and(|guarded| guarded.run_one(parts, values, slopes)) {
             return count(Event::WithGuards);
         }
-        self.careful().run(1, &gathered(parts, 0..1), values, slopes);
+        self.run_by(Code::Careful, 1, parts, values, slopes);
     }
 
     /// Runs the points that have a result which is not finite again. The others keep their bits.
@@ -90,19 +115,14 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
     fn mend(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
         let widths = self.widths();
         let mut spoilt: Vec<usize> = (0..n).collect();
-        for guarded in self.guarded().map(Some).into_iter().chain([None]) {
+        for code in self.guarded().map(|_| Code::Guarded).into_iter().chain([Code::Careful]) {
             spoilt.retain(|&i| {
                 !all_finite(&values[span(i, widths.values)]) || !all_finite(&slopes[span(i, widths.slopes)])
             });
             for points in spoilt.chunks(Batch::<S, T, K>::BLOCK) {
                 let (n, numbers) = (points.len(), &gathered(parts, points.iter().copied()));
                 let [mut ys, mut gs] = [widths.values, widths.slopes].map(|width| vec![T::default(); n * width]);
-                if let Some(guarded) = guarded {
-                    count(Event::WithGuards);
-                    guarded.batch().run(n, &[Rows { numbers, width: widths.point }], &mut ys, &mut gs);
-                } else {
-                    self.careful().run(n, numbers, &mut ys, &mut gs);
-                }
+                self.run_by(code, n, &[Rows { numbers, width: widths.point }], &mut ys, &mut gs);
                 for (k, &i) in points.iter().enumerate() {
                     values[span(i, widths.values)].copy_from_slice(&ys[span(k, widths.values)]);
                     slopes[span(i, widths.slopes)].copy_from_slice(&gs[span(k, widths.slopes)]);
@@ -157,7 +177,9 @@ impl<S: Simd, T: Element, const K: usize> Program<T> for Tuned<S, T, K> {
     }
 
     fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
-        if !self.fast.batch().run(n, parts, values, slopes) {
+        if self.goal == Goal::Tangents {
+            tangents::fill(n, parts, values, |code, n, parts, columns| self.run_by(code, n, parts, columns, &mut []));
+        } else if !self.fast.batch().run(n, parts, values, slopes) {
             self.mend(n, parts, values, slopes);
         }
     }

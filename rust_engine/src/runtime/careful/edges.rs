@@ -95,6 +95,23 @@ impl<N: Number> Edges<N> {
 }
 
 impl Edges<f64> {
+    /// The edges of a softmax with the results `y`. The mean is taken off twice, as in the fast code. `softmax` would
+    /// gather the rounding of all the other slopes in that of its top operand.
+    pub fn rounded_softmax(&mut self, Step { args, result, .. }: Step, y: impl Fn(usize) -> f64) {
+        let mut nodes = args.to_vec();
+        for _ in 0..2 {
+            let mean = self.new_node();
+            nodes.iter().enumerate().for_each(|(k, &node)| self.add(node, mean, y(k)));
+            for node in &mut nodes {
+                let centred = self.new_node();
+                self.add(*node, centred, 1.0);
+                self.add(mean, centred, -1.0);
+                *node = centred;
+            }
+        }
+        nodes.iter().enumerate().for_each(|(k, &node)| self.add(node, result + k as u32, y(k)));
+    }
+
     /// For each node, whether the last sweep reached it by way of a slope that is NaN. It then has no limit either.
     pub fn undefined(&self, forward: bool) -> Vec<bool> {
         let mut undefined = vec![false; self.moves.len()];
