@@ -8,6 +8,7 @@ import pytest
 from differential import comparing
 from differential.comparing import Tally, disagreement, draw
 from differential.judging import Judge
+from scipy import special
 
 import gradrace as gr
 from gradrace import _rust
@@ -85,6 +86,37 @@ def test_a_pole_on_one_side_excuses_only_its_own_infinity():
     assert gr.compile(graph)([0.0])[1] == [-np.inf]
     excused = [slope for slope in (-np.inf, np.inf, -1.0) if not judge.fault(np.array([slope]), Tally())]
     assert excused == [-np.inf]
+
+
+def excused(fn, x, slopes, dtype="float64"):
+    """Those that the judge lets pass for the slope of `fn` at `x`."""
+    graph = gr.trace(lambda x: np.sum(fn(x)), 1)
+    judge = Judge(graph, dtype, lambda f, more=(): f([x], more[: len(graph.operands)])[1].astype(float), True)
+    return [slope for slope in slopes if not judge.fault(np.array([slope]), Tally())]
+
+
+def test_a_large_slope_is_no_pole():
+    assert excused(lambda x: x * x, 1e100, [2e100, np.inf, np.nan]) == [2e100]
+
+
+def test_the_floats_branch_excuses_only_its_own_slope():
+    slopes = [3.0, 3.000001, 1.5, -3.0, np.inf, np.nan]
+    assert excused(lambda x: 3 * np.minimum(np.linalg.norm(x), 2e-306), 6e-306, slopes) == [3.0]
+
+
+def test_the_floats_sine_of_a_huge_number_excuses_only_its_own_slope():
+    x, mp = 1.5e154, oracle.mp
+    power = np.sin(165.0**53)
+    true = float(2 * x * power * (1 + mp.mpf(x) ** 2) ** (mp.mpf(power) - 1))
+    slopes = [true, true * (1 + 1e-9), -true, np.nan]
+    assert excused(lambda x: (1 + x * x) ** np.sin((0 * gr.stop_gradient(x) + 165) ** 53), x, slopes) == [true]
+
+
+def test_a_pole_that_rounding_meets_excuses_no_finite_slope():
+    def fn(x):
+        return np.log(1 / (1 + np.exp(-np.where((t := special.gammaln(x * 1e19 + 0.3)) < 0, 80, t))))
+
+    assert excused(fn, -0.5, [1.0, 1e30, np.nan], "float32") == [np.nan]
 
 
 def test_rows_that_cancel_excuse_only_their_rounding():

@@ -13,6 +13,8 @@ engine's is a fault unless one of these explains it:
 6. A slope is NaN where the function jumps or is infinite.
 7. A slope is infinite on the other side of 0, as that of `maximum(-x, 0) ** 0.75` is. Sums of such may be NaN.
 8. The function branches on a quotient by zero data. That is NaN to the oracle, so it is asked with them a hair off 0.
+9. The plain engine has the oracle's number by chance, though rounding took the floats elsewhere: down another branch,
+   or to another sine of a huge number. The number is then the oracle's on the floats' way, or NaN if that overflows.
 """
 
 from dataclasses import replace
@@ -34,12 +36,13 @@ SHAKE_ULP, MOST_SHAKES = 16, 40
 SPREAD = 8
 #: The shakes at which the oracle is asked too, as it is slow.
 ORACLE_SHAKES = 6
-#: A slope past this, 1e-300 from a point, is taken to tend to infinity.
+#: A slope that has grown by this, 1e-300 from a point, is taken to tend to infinity.
 HUGE = 1e30
 SCALES = [0.5, 0.625, 0.75, 0.875]
 #: For the seeds and the weights.
 MORE_FACTORS = 100
-_COMPARING = [OPCODE[op] for op in ("maximum", "minimum", "amax", "amin", "lt", "le", "floor")]
+_CHOOSING, _JUMPING = ("maximum", "minimum", "amax", "amin"), ("lt", "le", "floor")
+_COMPARING = [OPCODE[op] for op in _CHOOSING + _JUMPING]
 PLAIN = loader.load(loader.resolve("rust"))
 
 
@@ -111,6 +114,33 @@ def _sizes(graph, x):
     return oracle.Answer(0.0, oracle.magnitudes(graph, x))
 
 
+def _as_computed(dtype, graph, x):
+    """The oracle's answer if each op rounds and branches as the floats do. What has left their range keeps its size.
+
+    A whole number is a hair above its floor, as `gammaln` has a pole there. Other poles give NaN, and excuse nothing.
+    """
+    every = replace(graph, outputs=range(graph.n_values), output_shape=(graph.n_values,))
+    floats = compile_with(PLAIN, every, dtype, 1).value(x[: graph.n_inputs], x[graph.n_inputs :]).tolist()
+    floats, real = list(map(oracle.mp.mpf, floats)), oracle.real
+    steps = ((args, result) for (op, args), result in zip(graph, graph.results, strict=False) if op != "softmax")
+
+    def rounded(op, operands):
+        args, result = next(steps)
+        if op in _CHOOSING + _JUMPING:
+            value, shares = real(op, [floats[arg] for arg in args])
+            chosen = [share * operand for share, operand in zip(shares, operands, strict=True) if share]
+            if op == "floor" and value == operands[0]:
+                value = oracle.mp.fsub(value, 1e-300, exact=True)
+            return (oracle.mp.fsum(chosen) if op in _CHOOSING else value), shares
+        value, partials = real(op, operands)
+        if abs(floats[result] - value) <= CLOSE[dtype] * abs(value):
+            value = floats[result]
+        return value, [oracle.mp.nan if oracle.mp.isinf(slope) else slope for slope in partials]
+
+    with mock.patch.object(oracle, "real", rounded):
+        return oracle.evaluate(graph, x, digits=170)
+
+
 class _Unsigned:
     """A compiled function whose `sum` drops the signs of the weights, so that the sizes of rows add up."""
 
@@ -149,6 +179,10 @@ def _compiled(graph, what, side=1, data_too=False):
     if ask := {"oracle": partial(oracle.evaluate, digits=170), "sizes": _sizes}.get(what):
         return compile_with(_oracle_nearby(graph.n_inputs + data_too * graph.n_data, ask, side), graph, "float64", 1)
     return compile_with(PLAIN, graph, what, 1)
+
+
+def _compiled_as_computed(graph, dtype):
+    return compile_with(_oracle_nearby(0, partial(_as_computed, dtype), 1), graph, dtype, 1)
 
 
 @np.errstate(all="ignore")
@@ -242,9 +276,14 @@ class Judge:
             odd &= ~(np.abs(got - self.exact) <= SHAKE_ULP * np.finfo(self.dtype).eps * self.sizes)
         if (odd & ~np.isfinite(got)).any():
             below = self.method(_compiled(self.graph, "oracle", side=-1))
-            odd &= ~((np.abs(below) > HUGE) & (np.isnan(got) | (got == np.copysign(np.inf, below))))
+            unbounded = np.abs(below) >= HUGE * np.maximum(1, np.abs(self.plain))
+            odd &= ~(unbounded & (np.isnan(got) | (got == np.copysign(np.inf, below))))
         if odd.any() and self.undefined:
             odd &= ~self.near(got, self.method(_compiled(self.graph, "oracle", data_too=True)))
+        if odd.any():
+            want = self.method(_compiled_as_computed(self.graph, self.dtype))
+            close = np.abs(got - want) <= CLOSE[self.dtype] * np.abs(want)
+            odd &= ~np.where(np.isinf(want), np.isnan(got) | (got == want), close)
         for k in np.flatnonzero(odd)[:1]:
             return f"number {k} of {len(got)} is {got[k].item()!r}, not {self.plain[k].item()!r}"
         return None
