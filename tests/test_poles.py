@@ -310,6 +310,40 @@ def test_a_tall_jacobian_has_slopes_of_every_size(dtype):
         np.testing.assert_allclose(f.jacobian([1, 0], [size])[:2], [[1, 1 / size], [size, 0]], 1e-6)
 
 
+#: A function of the inputs and the data, those two, and the gradient.
+FAR_APART = {
+    "ties under a steep slope": (lambda x, t: np.clip(x[0] * t[0], 0, 0), [0], [1e17], [2.5e16]),
+    "the same, steeper": (lambda x, t: np.clip(x[0] * t[0], 0, 0), [0], [1e200], [2.5e199]),
+    "down and up again": (lambda x, t: x[0] * t[0] * t[0] * t[1] * t[1], [1e200], [1e-170, 1e190], [1e40]),
+    "over a negative power": (lambda x, t: t[0] / x[0] ** -2, [1e124], [1], [2e124]),
+    "a huge input": (lambda x, t: np.log(t[0] / x[0]) * t[1], [1e307], [1, 1e15], [-1e-292]),
+    "a softmax of one value": (lambda x, t: gr.softmax([x[0] * t[0]] * 7)[0], [1e-40], [1e40], [0]),
+}
+
+
+@pytest.mark.parametrize("name", FAR_APART)
+@pytest.mark.parametrize("beside", [lambda x: x, lambda x: x * np.sqrt(x)], ids=["alone", "beside a pole"])
+def test_a_tall_jacobian_whose_slopes_lie_far_apart(name, beside):
+    fn, x, data, true = FAR_APART[name]
+    graph = gr.trace(lambda p, t: [fn(p, t), *[beside(p[0] - x[0])] * FEW_SEEDS], 1, len(data))
+    np.testing.assert_allclose(tuned(graph).jacobian(x, data)[0], true, 1e-12)
+
+
+def test_a_tangent_that_underflows_may_join_a_pole():
+    graph = gr.trace(lambda x, t: [(x[0] * t[0] * t[0] + x[0] * np.sqrt(x[0])) * t[1]] * (FEW_SEEDS + 1), 1, 2)
+    np.testing.assert_allclose(tuned(graph).jacobian([0], [1e-170, 1e190])[0], [1e-150], 1e-12)
+
+
+@pytest.mark.parametrize("factor", [1, 1e-8, 1e-16, 1e-267])
+def test_the_logarithm_of_a_masked_share_stays_infinite_under_a_small_factor(factor):
+    def fn(x, t):
+        return gr.softmax([x[0], x[1], np.log(gr.softmax([t[0] + x[1], x[0], x[1]])[0]) * t[1]])[0]
+
+    slope = math.e / (1 + math.e) ** 2
+    for way, found in gradients(fn, [0, 1], [-inf, factor]):
+        np.testing.assert_allclose(found, [slope, -slope], 1e-12, err_msg=way)
+
+
 def test_no_operand_of_a_softmax_gathers_the_rounding_of_the_others():
     """The overflow has the point run again."""
     for n in (61, 333, 1000):

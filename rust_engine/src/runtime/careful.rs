@@ -25,6 +25,7 @@ use crate::techniques::Techniques;
 use crate::transform::simplify::simplify;
 use crate::transform::zeros::{Guards, guard};
 use at_point::AtPoint;
+use big::Big;
 use limits::{Question, Ray, Rays};
 use nearby::{Nearby, Sizes};
 use region::Region;
@@ -91,8 +92,10 @@ impl<T: Real> Careful<T> {
         let (mut questions, mut positions, mut rows, mut region) = (Vec::new(), Vec::new(), Vec::new(), None);
         for (row, (&seeds, slopes)) in seeds.iter().zip(slopes.chunks_mut(width)).enumerate() {
             at.edges.sweep(self.seeded(seeds), forward);
-            for (k, slope) in slopes.iter_mut().enumerate() {
-                *slope = T::from_f64(at.edges.sum(self.end(k, false)).unwrap_or(0.0));
+            let unbounded = forward.then(|| at.edges.unbounded(self.seeded(seeds)));
+            for (node, slope) in (0..).map(|k| self.end(k, false)).take(width).zip(&mut *slopes) {
+                let tangent = unbounded.as_ref().and_then(|sums| sums.get(node)?).map(Big::to_f64);
+                *slope = T::from_f64(tangent.or(at.edges.sum(node)).unwrap_or(0.0));
             }
             if all_finite(slopes) {
                 continue;

@@ -54,8 +54,8 @@ pub enum Goal {
     Values,
     /// The outputs, and the seeds times their Jacobian. There is a seed for each output.
     Pullback,
-    /// The Jacobian times the seeds, as values. There is a seed for each input, and all but one are 0. They are a part
-    /// of their own.
+    /// The Jacobian times the seeds, as values. There is a seed for each input, and all but one are 0. The inputs and
+    /// the seeds are parts of their own.
     Tangents,
 }
 

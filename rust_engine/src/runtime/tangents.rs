@@ -11,34 +11,30 @@ use crate::maths::lanes::{Real, all_finite};
 enum Lift {
     /// What an underflow then loses, times the largest finite adjoint, is under the least normal number.
     High,
-    /// Leaves room for the slopes of a model in physical units.
+    /// Most of the range above the input, which leaves room for the slopes of a model in physical units.
     Low,
     None,
 }
 
 impl Lift {
-    fn factor<T: Real>(self) -> T {
-        T::from_f64(2f64.powi(match (self, T::IS_DOUBLE) {
-            (Lift::High, true) => f64::MAX_EXP - f64::MANTISSA_DIGITS as i32,
-            (Lift::High, false) => f32::MAX_EXP - f32::MANTISSA_DIGITS as i32,
-            (Lift::Low, true) => f64::MAX_EXP / 8 * 7,
-            (Lift::Low, false) => f32::MAX_EXP / 4 * 3,
-            (Lift::None, _) => 0,
+    fn factor<T: Real>(self, input: T) -> T {
+        let (top, low, high) = if T::IS_DOUBLE { (1023, 896, 971) } else { (127, 96, 104) };
+        let low = top.min(low + input.to_f64().abs().log2().clamp(0.0, 1e3).ceil() as i32);
+        T::from_f64(2f64.powi(match self {
+            Lift::High => high.max(low),
+            Lift::Low => low,
+            Lift::None => 0,
         }))
     }
 }
 
-/// What a column goes through until it is finite. Each code starts it anew, and its smaller lift fills the gaps.
-const AGAIN: [(Code, Lift); 5] = [
-    (Code::Fast, Lift::Low),
-    (Code::Guarded, Lift::High),
-    (Code::Guarded, Lift::Low),
-    (Code::Careful, Lift::High),
-    (Code::Careful, Lift::None),
-];
+/// What a column goes through until it is finite. Each code starts it anew, and the low lift fills its gaps. The careful
+/// run's tangents have no limit to their range.
+const AGAIN: [(Code, Lift); 4] =
+    [(Code::Fast, Lift::Low), (Code::Guarded, Lift::High), (Code::Guarded, Lift::Low), (Code::Careful, Lift::None)];
 
-/// Fills a row of `columns` for each of `n` points, whose last part is their seeds. `run` does that with one code, and
-/// says whether all is finite, or gives `None` if the graph has no such code.
+/// Fills a row of `columns` for each of `n` points, whose first part is their inputs and whose last is their seeds.
+/// `run` does that with one code, and says whether all is finite, or gives `None` if the graph has no such code.
 pub fn fill<T: Real>(
     n: usize,
     parts: &[Rows<T>],
@@ -47,12 +43,21 @@ pub fn fill<T: Real>(
 ) {
     let (width, mut spoilt) = (columns.len() / n.max(1), (0..n).collect::<Vec<_>>());
     let lifted = |code: Code, lift: Lift, points: &[usize], columns: &mut [T]| {
-        let (factor, inverse) = (lift.factor::<T>(), T::from_f64(1.0) / lift.factor::<T>());
-        let mut tables: Vec<Vec<T>> = parts.iter().map(|part| part.picked(points)).collect();
-        tables.last_mut()?.iter_mut().for_each(|seed| *seed = *seed * factor);
+        let (seeds, others) = parts.split_last()?;
+        let (mut table, mut factors) = (Vec::with_capacity(points.len() * seeds.width), Vec::new());
+        for &i in points {
+            let [inputs, seeds] = [&parts[0], seeds].map(|part| part.of(i..i + 1).numbers);
+            let seeded = inputs.iter().zip(seeds).find(|(_, seed)| !seed.is_zero());
+            let factor = lift.factor(seeded.map_or(T::default(), |(&input, _)| input));
+            table.extend(seeds.iter().map(|&seed| seed * factor));
+            factors.push(factor);
+        }
+        let tables: Vec<Vec<T>> = others.iter().map(|part| part.picked(points)).chain([table]).collect();
         let parts: Vec<_> = parts.iter().zip(&tables).map(|(part, numbers)| Rows { numbers, ..*part }).collect();
         let finite = run(code, points.len(), &parts, columns)?;
-        columns.iter_mut().for_each(|entry| *entry = *entry * inverse);
+        for (column, factor) in columns.chunks_mut(width.max(1)).zip(factors) {
+            column.iter_mut().for_each(|entry| *entry = *entry / factor);
+        }
         Some(finite)
     };
     if lifted(Code::Fast, Lift::High, &spoilt, columns) == Some(true) {
@@ -70,7 +75,7 @@ pub fn fill<T: Real>(
         }
         for (&i, found) in points.iter().zip(found.chunks(width)) {
             for (entry, &new) in columns[i * width..].iter_mut().zip(found) {
-                if lift == Lift::High || !entry.to_f64().is_finite() {
+                if lift != Lift::Low || !entry.to_f64().is_finite() {
                     *entry = new;
                 }
             }

@@ -110,6 +110,7 @@ impl AtPoint {
             }
             // The slope of 0 at an infinity is that of a pole: what only overflowed has a greater one.
             Op::Sqrt | Op::Log | Op::Log1p if value(a) == f64::INFINITY => edges.add(a, result, f64::INFINITY),
+            Op::Softmax if args.iter().all(|&arg| arg == a) => {}
             Op::Softmax => edges.rounded_softmax(step, |k| value(result + k as u32)),
             _ => match_op!(op, OP,
                 unary => edges.add(a, result, saved[0].to_f64()),

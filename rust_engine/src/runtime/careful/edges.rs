@@ -2,6 +2,7 @@
 
 use std::ops::{Add, Mul, Neg};
 
+use super::big::Big;
 use super::sparse::Sparse;
 use crate::ir::tape::Step;
 
@@ -110,6 +111,20 @@ impl Edges<f64> {
             }
         }
         nodes.iter().enumerate().for_each(|(k, &node)| self.add(node, result + k as u32, y(k)));
+    }
+
+    /// A forward sweep that neither overflows nor underflows. What meets a slope that is not finite has `None`.
+    pub fn unbounded(&self, seeds: impl Iterator<Item = (u32, f64)>) -> Sparse<Option<Big>> {
+        let (big, add) = (|x: f64| x.is_finite().then(|| Big::of(x)), |a: Option<Big>, b: Option<Big>| Some(a? + b?));
+        let mut sums = Sparse::default();
+        sums.clear(self.moves.len());
+        seeds.filter(|&(_, seed)| seed != 0.0).for_each(|(node, seed)| sums.put(node, big(seed), add));
+        along(&self.list, true, |from, to, slope| {
+            if let Some(sum) = sums.get(from) {
+                sums.put(to, sum.zip(big(slope)).map(|(sum, slope)| sum * slope), add);
+            }
+        });
+        sums
     }
 
     /// For each node, whether the last sweep reached it by way of a slope that is NaN. It then has no limit either.

@@ -70,13 +70,14 @@ impl<'a, T: Real> Nearby<'a, T> {
                 continue;
             }
             let n_edges = nearby.edges.list.len();
-            let mut stays = !args.iter().any(|&arg| nearby.edges.moves(arg));
-            if !stays {
+            let moved = args.iter().any(|&arg| nearby.edges.moves(arg));
+            if moved {
                 nearby.step(step);
-                stays = needed && results.clone().all(|number| nearby.of(number as u32).is_constant());
             }
-            nearby.edges.moves[results].fill(!stays);
-            if stays || !sloped {
+            for number in results.clone() {
+                nearby.edges.moves[number] = moved && !(needed && nearby.of(number as u32).is_constant());
+            }
+            if !sloped || !nearby.edges.moves[results].contains(&true) {
                 nearby.edges.list.truncate(n_edges);
             }
         }

@@ -11,7 +11,7 @@ const LARGEST_TERM: f64 = 1e298;
 
 /// Each field has an entry for every value.
 pub struct Region {
-    /// Whether its op's slope was infinite in some sweep, or made a derivative too large.
+    /// Whether its op's slope was infinite in some sweep, or made a derivative too large, or a tangent too small.
     poles: Vec<bool>,
     /// Whether its op is on a path through a pole, and so needs its slopes as series.
     pub sloped: Vec<bool>,
@@ -34,7 +34,9 @@ impl Region {
     pub fn add_poles(&mut self, tape: &Tape, at: &AtPoint, forward: bool) {
         let is_pole = |edge: &Edge<f64>| {
             at.edges.sum(edge.ends(forward).0).is_some_and(|sum| {
-                edge.slope.is_infinite() || sum.is_finite() && (sum * edge.slope).abs() > LARGEST_TERM
+                let term = (sum * edge.slope).abs();
+                let underflows = forward && term < f64::MIN_POSITIVE && sum != 0.0 && edge.slope != 0.0;
+                edge.slope.is_infinite() || sum.is_finite() && term > LARGEST_TERM || underflows
             })
         };
         for (k, step) in tape.steps().enumerate() {
