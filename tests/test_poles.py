@@ -316,6 +316,8 @@ FAR_APART = {
     "the same, steeper": (lambda x, t: np.clip(x[0] * t[0], 0, 0), [0], [1e200], [2.5e199]),
     "down and up again": (lambda x, t: x[0] * t[0] * t[0] * t[1] * t[1], [1e200], [1e-170, 1e190], [1e40]),
     "over a negative power": (lambda x, t: t[0] / x[0] ** -2, [1e124], [1], [2e124]),
+    "a slope that underflows": (lambda x, t: np.tanh(np.log(x[0] * t[0])), [1e-267], [1], [4e-267]),
+    "a quotient that underflows": (lambda x, t: x[0] / (t[0] / x[0]), [1e-263], [0.5], [4e-263]),
     "a huge input": (lambda x, t: np.log(t[0] / x[0]) * t[1], [1e307], [1, 1e15], [-1e-292]),
     "a softmax of one value": (lambda x, t: gr.softmax([x[0] * t[0]] * 7)[0], [1e-40], [1e40], [0]),
 }

@@ -94,8 +94,9 @@ impl<T: Real> Careful<T> {
             at.edges.sweep(self.seeded(seeds), forward);
             let unbounded = forward.then(|| at.edges.unbounded(self.seeded(seeds)));
             for (node, slope) in (0..).map(|k| self.end(k, false)).take(width).zip(&mut *slopes) {
-                let tangent = unbounded.as_ref().and_then(|sums| sums.get(node)?).map(Big::to_f64);
-                *slope = T::from_f64(tangent.or(at.edges.sum(node)).unwrap_or(0.0));
+                let tangent = unbounded.as_ref().and_then(|sums| sums.get(node));
+                let sum = tangent.map(|tangent| tangent.map_or(f64::NAN, Big::to_f64)).or(at.edges.sum(node));
+                *slope = T::from_f64(sum.unwrap_or(0.0));
             }
             if all_finite(slopes) {
                 continue;

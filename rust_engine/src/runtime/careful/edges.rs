@@ -23,6 +23,13 @@ impl<N> Edge<N> {
     }
 }
 
+impl Edge<f64> {
+    /// Whether its slope may have underflowed, and meets a tangent that is large enough to bring it back.
+    pub fn may_lose(&self, tangent: f64) -> bool {
+        self.slope.abs() < f64::MIN_POSITIVE && tangent.abs() > 1e38
+    }
+}
+
 /// Nodes are the tape's values, and then further ones inside ops. All edges into a node precede those out of it.
 pub struct Edges<N> {
     pub list: Vec<Edge<N>>,
@@ -113,17 +120,18 @@ impl Edges<f64> {
         nodes.iter().enumerate().for_each(|(k, &node)| self.add(node, result + k as u32, y(k)));
     }
 
-    /// A forward sweep that neither overflows nor underflows. What meets a slope that is not finite has `None`.
+    /// A forward sweep that neither overflows nor underflows. What meets a pole or a lost slope has `None`.
     pub fn unbounded(&self, seeds: impl Iterator<Item = (u32, f64)>) -> Sparse<Option<Big>> {
         let (big, add) = (|x: f64| x.is_finite().then(|| Big::of(x)), |a: Option<Big>, b: Option<Big>| Some(a? + b?));
         let mut sums = Sparse::default();
         sums.clear(self.moves.len());
         seeds.filter(|&(_, seed)| seed != 0.0).for_each(|(node, seed)| sums.put(node, big(seed), add));
-        along(&self.list, true, |from, to, slope| {
-            if let Some(sum) = sums.get(from) {
-                sums.put(to, sum.zip(big(slope)).map(|(sum, slope)| sum * slope), add);
+        for edge in &self.list {
+            if let Some(sum) = sums.get(edge.from) {
+                let sum = sum.filter(|sum| !edge.may_lose(sum.to_f64()));
+                sums.put(edge.to, sum.zip(big(edge.slope)).map(|(sum, slope)| sum * slope), add);
             }
-        });
+        }
         sums
     }
 

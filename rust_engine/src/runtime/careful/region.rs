@@ -35,8 +35,8 @@ impl Region {
         let is_pole = |edge: &Edge<f64>| {
             at.edges.sum(edge.ends(forward).0).is_some_and(|sum| {
                 let term = (sum * edge.slope).abs();
-                let underflows = forward && term < f64::MIN_POSITIVE && sum != 0.0 && edge.slope != 0.0;
-                edge.slope.is_infinite() || sum.is_finite() && term > LARGEST_TERM || underflows
+                let underflows = term < f64::MIN_POSITIVE && sum != 0.0 && edge.slope != 0.0 || edge.may_lose(sum);
+                edge.slope.is_infinite() || sum.is_finite() && term > LARGEST_TERM || forward && underflows
             })
         };
         for (k, step) in tape.steps().enumerate() {
