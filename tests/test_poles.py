@@ -346,6 +346,15 @@ def test_the_logarithm_of_a_masked_share_stays_infinite_under_a_small_factor(fac
         np.testing.assert_allclose(found, [slope, -slope], 1e-12, err_msg=way)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_softmax_that_runs_again_keeps_the_small_slope_of_a_repeated_operand(dtype):
+    def fn(x, t):
+        return gr.softmax([x[0]] * 3 + [-40.0])[0] + x[0] * np.sqrt(x[0])
+
+    for way, found in gradients(fn, [0], dtype=dtype):
+        np.testing.assert_allclose(found, [math.exp(-40) / 9], 100 * np.finfo(dtype).eps, err_msg=way)
+
+
 def test_no_operand_of_a_softmax_gathers_the_rounding_of_the_others():
     """The overflow has the point run again."""
     for n in (61, 333, 1000):

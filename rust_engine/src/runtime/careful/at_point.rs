@@ -1,6 +1,6 @@
 //! The slopes of each op at the point, without those of a zero that holds all round the point.
 
-use super::edges::{Edge, Edges};
+use super::edges::{Edge, Edges, top};
 use crate::census::{Event, count};
 use crate::ir::op::{Op, match_op};
 use crate::ir::tape::{Step, Tape};
@@ -110,8 +110,11 @@ impl AtPoint {
             }
             // The slope of 0 at an infinity is that of a pole: what only overflowed has a greater one.
             Op::Sqrt | Op::Log | Op::Log1p if value(a) == f64::INFINITY => edges.add(a, result, f64::INFINITY),
-            Op::Softmax if args.iter().all(|&arg| arg == a) => {}
-            Op::Softmax => edges.rounded_softmax(step, |k| value(result + k as u32)),
+            Op::Softmax => {
+                let (top, y) = (top(args, |a, b| value(a) < value(b)), |k| value(result + k as u32));
+                let copies = args.iter().filter(|&&arg| arg == args[top]).count();
+                if y(top) * copies as f64 <= 0.5 { edges.spread_softmax(step, y) } else { edges.softmax(step, top, y) }
+            }
             _ => match_op!(op, OP,
                 unary => edges.add(a, result, saved[0].to_f64()),
                 binary => {

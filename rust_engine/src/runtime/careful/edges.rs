@@ -103,9 +103,9 @@ impl<N: Number> Edges<N> {
 }
 
 impl Edges<f64> {
-    /// The edges of a softmax with the results `y`. The mean is taken off twice, as in the fast code. `softmax` would
-    /// gather the rounding of all the other slopes in that of its top operand.
-    pub fn rounded_softmax(&mut self, Step { args, result, .. }: Step, y: impl Fn(usize) -> f64) {
+    /// `softmax` where no operand has most of the weight, as the top one would gather the rounding of all the others.
+    /// The mean is taken off twice, as in the fast code.
+    pub fn spread_softmax(&mut self, Step { args, result, .. }: Step, y: impl Fn(usize) -> f64) {
         let mut nodes = args.to_vec();
         for _ in 0..2 {
             let mean = self.new_node();
