@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from differential import comparing
 from differential.comparing import Tally, disagreement, draw
-from differential.judging import Judge
+from differential.judging import Judge, jumps
 from scipy import special
 
 import gradrace as gr
@@ -93,6 +93,18 @@ def excused(fn, x, slopes, dtype="float64"):
     graph = gr.trace(lambda x: np.sum(fn(x)), 1)
     judge = Judge(graph, dtype, lambda f, more=(): f([x], more[: len(graph.operands)])[1].astype(float), True)
     return [slope for slope in slopes if not judge.fault(np.array([slope]), Tally())]
+
+
+@pytest.mark.parametrize(("power", "passing"), [(0.125, [np.nan]), (0.75, [])])
+def test_a_cusp_beside_a_stopped_value_excuses_nan(power, passing):
+    assert excused(lambda x: (abs(x - gr.stop_gradient(x)) ** power) ** 2, 0.3, [np.nan]) == passing
+
+
+@pytest.mark.parametrize(("term", "jumping"), [("np.arctan2({0}, {0})", True), ("abs({0}) ** 0.5", False)])
+def test_a_small_jump_in_a_large_sum_is_seen(term, jumping):
+    program = one_line(f"1000 + {term}", 8, "float64", ("input", "whole", 0))
+    assert any((program.flat("input", point) == 0).any() for point in range(3))
+    assert jumps(program, 3) == jumping
 
 
 def test_a_large_slope_is_no_pole():

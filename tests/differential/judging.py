@@ -157,7 +157,7 @@ class _Unsigned:
         return self.f.sum(x, data, np.abs(weights))
 
 
-def _oracle_nearby(n_moved, ask, side):
+def _oracle_nearby(n_moved, ask, side, **rules):
     """An engine that asks the oracle a hair off the point, where no computed zero meets a pole."""
 
     def compile(graph, **settings):
@@ -165,7 +165,7 @@ def _oracle_nearby(n_moved, ask, side):
         def at(point):
             x = np.array(point)
             x[:n_moved] += (x[:n_moved] == 0) * side * np.linspace(1e-300, 2e-300, n_moved)
-            with mock.patch.dict(oracle.RULES, _RULES):
+            with mock.patch.dict(oracle.RULES, _RULES | rules):
                 answer = ask(graph, x)
             return answer.value, answer.grad
 
@@ -179,6 +179,16 @@ def _compiled(graph, what, side=1, data_too=False):
     if ask := {"oracle": partial(oracle.evaluate, digits=170), "sizes": _sizes}.get(what):
         return compile_with(_oracle_nearby(graph.n_inputs + data_too * graph.n_data, ask, side), graph, "float64", 1)
     return compile_with(PLAIN, graph, what, 1)
+
+
+def _compiled_below(graph):
+    """The oracle a hair below the point. `stop_gradient` stays behind, as `x - stop_gradient(x)` is 0 at it alone."""
+
+    def behind(a):
+        return oracle.mp.fadd(a, 1e-300, exact=True), (0,)
+
+    nearby = _oracle_nearby(graph.n_inputs, partial(oracle.evaluate, digits=170), -1, stop_gradient=behind)
+    return compile_with(nearby, graph, "float64", 1)
 
 
 def _compiled_as_computed(graph, dtype):
@@ -205,10 +215,13 @@ def may_overflow_by_order(program, n_points):
 
 @np.errstate(all="ignore")
 def jumps(program, n_points):
-    """Whether at some point a value is infinite, or far from the oracle's a hair off that point."""
+    """Whether at some point a value is infinite, or far from the oracle's a hair off it, or the two sides differ."""
     points = [(program.flat("input", point), program.flat("data", point)) for point in range(n_points)]
     at, beside = ([_compiled(program.graph, what).value(*point) for point in points] for what in ("float64", "oracle"))
-    return not (np.abs(np.subtract(at, beside)) <= 0.01 * (1 + np.abs(beside))).all()
+    if not (np.abs(np.subtract(at, beside)) <= 0.01 * (1 + np.abs(beside))).all():
+        return True
+    below = [_compiled(program.graph, "oracle", side=-1).value(*point) for point in points]
+    return (np.abs(np.subtract(below, beside)) > 1e-6 * (1 + np.abs(beside))).any()
 
 
 class Judge:
@@ -275,7 +288,7 @@ class Judge:
         if odd.any():
             odd &= ~(np.abs(got - self.exact) <= SHAKE_ULP * np.finfo(self.dtype).eps * self.sizes)
         if (odd & ~np.isfinite(got)).any():
-            below = self.method(_compiled(self.graph, "oracle", side=-1))
+            below = self.method(_compiled_below(self.graph))
             unbounded = np.abs(below) >= HUGE * np.maximum(1, np.abs(self.plain))
             odd &= ~(unbounded & (np.isnan(got) | (got == np.copysign(np.inf, below))))
         if odd.any() and self.undefined:
