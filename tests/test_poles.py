@@ -355,6 +355,27 @@ def test_a_softmax_that_runs_again_keeps_the_small_slope_of_a_repeated_operand(d
         np.testing.assert_allclose(found, [math.exp(-40) / 9], 100 * np.finfo(dtype).eps, err_msg=way)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("kink", "true"),
+    [
+        (np.min, [1 / 3] * 3),
+        (np.max, [1 / 3] * 3),
+        (lambda x: np.maximum(np.maximum(x[0], x[1]), x[2]), [0.25, 0.25, 0.5]),
+        (lambda x: 1 + abs(np.maximum(x[0], x[1]) - x[2]), [0, 0, 0]),
+    ],
+)
+def test_an_overflow_after_a_tie_leaves_its_shares_as_they_are(kink, true, dtype):
+    for way, found in gradients(lambda x, t: np.exp(-np.exp(1000 * (y := kink(x)))) + y, [1, 1, 1], dtype=dtype):
+        np.testing.assert_allclose(found, true, 1e-6, err_msg=way)
+
+
+@pytest.mark.parametrize("x", [1e-3, 1e-9])
+def test_logarithms_of_what_underflowed_keep_their_order(x):
+    for way, found in gradients(lambda x, t: gr.logsumexp(np.log(np.exp(-1 / x**2))), [x, 2 * x]):
+        np.testing.assert_allclose(found, [0, 0.25 / x**3], 1e-12, err_msg=way)
+
+
 def test_no_operand_of_a_softmax_gathers_the_rounding_of_the_others():
     """The overflow has the point run again."""
     for n in (61, 333, 1000):

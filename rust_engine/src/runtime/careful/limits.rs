@@ -32,6 +32,8 @@ pub struct Ray<'a> {
     pub rate: &'a dyn Fn(u32) -> f64,
     /// Whether infinite constants differ in size.
     pub unequal: bool,
+    /// Whether kinks take their middle, as they do where no pole is near.
+    pub middles: bool,
 }
 
 /// A number from 1 to 2 that has no simple relation to that of another `key`.
@@ -49,10 +51,13 @@ pub struct Rays<'a, F> {
 impl<'a, T: Real, F: Fn(Ray) -> Nearby<'a, T>> Rays<'_, F> {
     /// An answer for each question. Those of one row are next to each other.
     pub fn limits(&self, questions: &[Question]) -> Vec<f64> {
-        let (first, directed) = self.along(questions, &generic);
+        let (mut first, Nearby { directed, took_a_middle, .. }) = self.along(questions, &generic, true);
         if !directed {
             count(Event::OutOfRange);
             return first.iter().map(|limit| limit.value).collect();
+        }
+        if took_a_middle {
+            first = self.along(questions, &generic, false).0;
         }
         let (mut answers, mut left) = (vec![f64::NAN; questions.len()], (0..questions.len()).collect::<Vec<_>>());
         left.sort_by_key(|&k| questions[k].input);
@@ -60,7 +65,7 @@ impl<'a, T: Real, F: Fn(Ray) -> Nearby<'a, T>> Rays<'_, F> {
         if left.chunk_by(same_input).count() > FEW {
             count(Event::AlongAllInputs);
             // Of any two inputs, each moves faster along one of the two lines.
-            let ray = |sign: f64, power: i32| self.along(questions, &|i| sign * generic(i).powi(power)).0;
+            let ray = |sign: f64, power: i32| self.along(questions, &|i| sign * generic(i).powi(power), false).0;
             let rays = [first, ray(-1.0, 1), ray(1.0, -1), ray(-1.0, -1)];
             left.retain(|&k| {
                 let rays = rays.each_ref().map(|ray| ray[k]);
@@ -75,7 +80,7 @@ impl<'a, T: Real, F: Fn(Ray) -> Nearby<'a, T>> Rays<'_, F> {
         for of_input in left.chunk_by(same_input) {
             count(Event::AlongAnAxis);
             let asked: Vec<Question> = of_input.iter().map(|&k| questions[k]).collect();
-            let ray = |rate: f64| self.along(&asked, &|i| if i == asked[0].input { rate } else { 0.0 }).0;
+            let ray = |rate: f64| self.along(&asked, &|i| if i == asked[0].input { rate } else { 0.0 }, false).0;
             for (&k, (a, b)) in of_input.iter().zip(ray(1.0).into_iter().zip(ray(-1.0))) {
                 answers[k] = middle(a, b);
             }
@@ -83,18 +88,18 @@ impl<'a, T: Real, F: Fn(Ray) -> Nearby<'a, T>> Rays<'_, F> {
         answers
     }
 
-    /// The limits along one ray, and whether another might give others. Nothing says how two infinite constants
+    /// The limits along one ray, and what was met on it. Nothing says how two infinite constants
     /// compare, so a limit that changes with that is NaN.
-    fn along(&self, questions: &[Question], rate: &dyn Fn(u32) -> f64) -> (Vec<Limit>, bool) {
-        let mut nearby = (self.follow)(Ray { rate, unequal: false });
+    fn along(&self, questions: &[Question], rate: &dyn Fn(u32) -> f64, middles: bool) -> (Vec<Limit>, Nearby<'a, T>) {
+        let mut nearby = (self.follow)(Ray { rate, unequal: false, middles });
         let mut limits = self.sweep(questions, &mut nearby);
         if nearby.met_two_infinities() {
-            let others = self.sweep(questions, &mut (self.follow)(Ray { rate, unequal: true }));
+            let others = self.sweep(questions, &mut (self.follow)(Ray { rate, unequal: true, middles }));
             for (limit, other) in limits.iter_mut().zip(others) {
                 limit.value = same(&[*limit, other], limit.value, other.value);
             }
         }
-        (limits, nearby.directed)
+        (limits, nearby)
     }
 
     fn sweep(&self, questions: &[Question], nearby: &mut Nearby<T>) -> Vec<Limit> {

@@ -26,6 +26,9 @@ pub struct Nearby<'a, T> {
     pub edges: Edges<Series>,
     /// Whether a pole or a kink was met, so that another direction might give other limits.
     pub directed: bool,
+    /// Whether kinks take their middle, and are not counted in `directed`.
+    middles: bool,
+    pub took_a_middle: bool,
     /// Whether each infinite constant stands in with a size of its own.
     unequal: bool,
     /// The least and the greatest number of a value that has stood in as one.
@@ -46,12 +49,24 @@ impl<'a, T: Real> Nearby<'a, T> {
         let (mut known, mut edges) = (Sparse::default(), Edges::default());
         known.clear(moves.len());
         edges.moves = moves;
-        Nearby { values, known, sizes, edges, directed: false, unequal, stand_ins: Cell::new((u32::MAX, 0)) }
+        let stand_ins = Cell::new((u32::MAX, 0));
+        Nearby {
+            values,
+            known,
+            sizes,
+            edges,
+            directed: false,
+            middles: false,
+            took_a_middle: false,
+            unequal,
+            stand_ins,
+        }
     }
 
     /// `moves` says which values may do so along some ray.
     pub fn new(tape: &Tape, values: &'a [T], moves: &[bool], region: &Region, sizes: &'a Sizes, ray: Ray) -> Self {
         let mut nearby = Nearby::blank(values, moves[..tape.n_values()].to_vec(), Some(sizes), ray.unequal);
+        nearby.middles = ray.middles;
         let direction = ray.rate;
         for i in (0..tape.n_inputs() as u32).filter(|&i| moves[i as usize]) {
             nearby.edges.moves[i as usize] = direction(i) != 0.0;
@@ -71,7 +86,7 @@ impl<'a, T: Real> Nearby<'a, T> {
             }
             let n_edges = nearby.edges.list.len();
             let moved = args.iter().any(|&arg| nearby.edges.moves(arg));
-            if moved {
+            if moved && !nearby.takes_middle(step) {
                 nearby.step(step);
             }
             for number in results.clone() {
@@ -168,6 +183,30 @@ impl<'a, T: Real> Nearby<'a, T> {
             None if offset.is_constant() => Series::of(0.0),
             None => Series::BOUNDED,
         }
+    }
+
+    /// Gives a kink the slopes that it has at the point. Its result moves on as a variable of its own, so that any pole
+    /// after it shows.
+    fn takes_middle(&mut self, Step { op, args, result }: Step) -> bool {
+        let value = self.value(result);
+        let tied: Vec<u32> = match op {
+            _ if !self.middles => return false,
+            Op::Abs if value == 0.0 => args.to_vec(),
+            Op::Maximum | Op::Minimum | Op::Amax | Op::Amin => {
+                args.iter().copied().filter(|&arg| self.value(arg) == value).collect()
+            }
+            _ => return false,
+        };
+        let is_kink = op == Op::Abs || tied.iter().any(|&arg| !self.are_one(arg, tied[0]));
+        if !is_kink || !tied.iter().all(|&arg| self.known(arg).faithful) {
+            return false;
+        }
+        let share = if op == Op::Abs { 0.0 } else { 1.0 / tied.len() as f64 };
+        tied.iter().for_each(|&arg| self.edges.add(arg, result, Series::of(share)));
+        let series = Series::of(value) + Series::power(generic(result), 1.0);
+        self.learn(result, Known { series, faithful: true, source: result });
+        self.took_a_middle = true;
+        true
     }
 
     fn step(&mut self, step @ Step { op, args, result }: Step) {

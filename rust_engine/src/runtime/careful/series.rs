@@ -166,6 +166,11 @@ impl Series {
         self.is_negative().is_some() && self.order().power.abs() >= LEAST_FLAT
     }
 
+    /// Whether it is the logarithm of something flat that no infinite constant made so.
+    pub fn is_log_of_flat(self) -> bool {
+        self.marks.vague && !self.marks.infinite && self.is_negative().is_some()
+    }
+
     /// Whether it comes of an infinite constant, and is at least as large.
     pub fn is_infinite_constant(self) -> bool {
         self.marks.infinite && !self.marks.vague && self.is_negative().is_some() && self.order().power <= -INFINITE

@@ -26,7 +26,7 @@ impl Sizes {
                 at_rest.step(step);
             }
             let found = step.results().map(|number| (number as u32, at_rest.known(number as u32)));
-            for (number, known) in found.filter(|(_, known)| has_size(known.series)) {
+            for (number, known) in found.filter(|(_, known)| has_size(known.series) || known.series.is_log_of_flat()) {
                 sizes.put(number, known, |_, new| new);
             }
         }
