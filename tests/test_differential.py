@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from differential import comparing
 from differential.comparing import Tally, disagreement, draw
-from differential.judging import Judge, jumps
+from differential.judging import Judge, jumps, shows_a_zero_by_order
 from scipy import special
 
 import gradrace as gr
@@ -105,6 +105,18 @@ def test_a_small_jump_in_a_large_sum_is_seen(term, jumping):
     program = one_line(f"1000 + {term}", 8, "float64", ("input", "whole", 0))
     assert any((program.flat("input", point) == 0).any() for point in range(3))
     assert jumps(program, 3) == jumping
+
+
+@pytest.mark.parametrize(
+    ("template", "shows"),
+    [
+        ("np.arctan2(np.max(0 * {0}), -1) + {0}", True),
+        ("np.arctan2(np.max(0 * abs({0})), -1) + {0}", False),
+        ("np.max(0 * {0}) / {0}", False),
+    ],
+)
+def test_only_a_choice_between_both_zeros_goes_by_order(template, shows):
+    assert shows_a_zero_by_order(one_line(template, 8, "float64", ("input", "ordinary", 0)), 3) == shows
 
 
 def test_a_large_slope_is_no_pole():

@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from differential.judging import Judge, jumps, may_overflow_by_order
+from differential.judging import Judge, jumps, may_overflow_by_order, shows_a_zero_by_order
 from gradrace import _rust
 from gradrace.compiled import Compiled
 from gradrace.conformance import programs
@@ -98,7 +98,8 @@ def disagreement(program, seed, tally=None):
                 if how and name != "value" and jumps(program, POINTS):
                     judge.undefined = True
                     how = judge.fault(judge.method(f), Tally())
-                how = None if how and may_overflow_by_order(program, POINTS) else how
+                if how and (may_overflow_by_order(program, POINTS) or shows_a_zero_by_order(program, POINTS)):
+                    how = None
             except KeyboardInterrupt:
                 raise
             except BaseException as error:  # a panic, as of the verifier, is no Exception

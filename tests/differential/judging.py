@@ -9,7 +9,7 @@ engine's is a fault unless one of these explains it:
 3. The terms of a slope cancel, by a symmetry that no shake breaks, as in `x / (x - x / 3)` or inside a softmax. The
    oracle has their size, on each side of a kink that a shake crosses.
 4. An adjoint underflows, and the plain engine's is right by luck. With the output scaled, it rounds another way.
-5. A sum overflows in some orders of its terms and not in others.
+5. A sum overflows in some orders of its terms and not in others. The sign of a maximum of zeros goes by order too.
 6. A slope is NaN where the function jumps or is infinite.
 7. A slope is infinite on the other side of 0, as that of `maximum(-x, 0) ** 0.75` is. Sums of such may be NaN.
 8. The function branches on a quotient by zero data. That is NaN to the oracle, so it is asked with them a hair off 0.
@@ -114,14 +114,27 @@ def _sizes(graph, x):
     return oracle.Answer(0.0, oracle.magnitudes(graph, x))
 
 
+def _floats(graph, dtype, x):
+    """Every value of the plain engine."""
+    every = replace(graph, outputs=range(graph.n_values), output_shape=(graph.n_values,))
+    return compile_with(PLAIN, every, dtype, 1).value(x[: graph.n_inputs], x[graph.n_inputs :])
+
+
+def _points(program, n_points):
+    return [[*program.flat("input", point), *program.flat("data", point)] for point in range(n_points)]
+
+
+def _interpret(program, n_points, rule):
+    for x in _points(program, n_points):
+        program.graph.interpret({op: partial(rule, op) for op in gr.OPS}, x)
+
+
 def _as_computed(dtype, graph, x):
     """The oracle's answer if each op rounds and branches as the floats do. What has left their range keeps its size.
 
     A whole number is a hair above its floor, as `gammaln` has a pole there. Other poles give NaN, and excuse nothing.
     """
-    every = replace(graph, outputs=range(graph.n_values), output_shape=(graph.n_values,))
-    floats = compile_with(PLAIN, every, dtype, 1).value(x[: graph.n_inputs], x[graph.n_inputs :]).tolist()
-    floats, real = list(map(oracle.mp.mpf, floats)), oracle.real
+    floats, real = list(map(oracle.mp.mpf, _floats(graph, dtype, x).tolist())), oracle.real
     steps = ((args, result) for (op, args), result in zip(graph, graph.results, strict=False) if op != "softmax")
 
     def rounded(op, operands):
@@ -175,9 +188,9 @@ def _oracle_nearby(n_moved, ask, side, **rules):
 
 
 @lru_cache(maxsize=6)
-def _compiled(graph, what, side=1, data_too=False):
+def _compiled(graph, what, data_too=False):
     if ask := {"oracle": partial(oracle.evaluate, digits=170), "sizes": _sizes}.get(what):
-        return compile_with(_oracle_nearby(graph.n_inputs + data_too * graph.n_data, ask, side), graph, "float64", 1)
+        return compile_with(_oracle_nearby(graph.n_inputs + data_too * graph.n_data, ask, 1), graph, "float64", 1)
     return compile_with(PLAIN, graph, what, 1)
 
 
@@ -207,21 +220,38 @@ def may_overflow_by_order(program, n_points):
             found.append(np.isfinite(operands).all() and min(above, below) > 0 and max(above, below) > largest)
         return untraced.evaluate(op, *operands)
 
-    for point in range(n_points):
-        x = [*program.flat("input", point), *program.flat("data", point)]
-        program.graph.interpret({op: partial(rule, op) for op in gr.OPS}, x)
+    _interpret(program, n_points, rule)
     return any(found)
 
 
 @np.errstate(all="ignore")
 def jumps(program, n_points):
-    """Whether at some point a value is infinite, or far from the oracle's a hair off it, or the two sides differ."""
+    """Whether at some point a value is infinite, or far from the oracle's a hair off it, or an angle has no side."""
     points = [(program.flat("input", point), program.flat("data", point)) for point in range(n_points)]
     at, beside = ([_compiled(program.graph, what).value(*point) for point in points] for what in ("float64", "oracle"))
     if not (np.abs(np.subtract(at, beside)) <= 0.01 * (1 + np.abs(beside))).all():
         return True
-    below = [_compiled(program.graph, "oracle", side=-1).value(*point) for point in points]
-    return (np.abs(np.subtract(below, beside)) > 1e-6 * (1 + np.abs(beside))).any()
+    angles = np.array([args for op, args in program.graph if op == "arctan2"], int).reshape(-1, 2)
+    each = (_floats(program.graph, program.dtype, x) for x in _points(program, n_points))
+    return any((floats[angles] == 0).all(axis=1).any() for floats in each)
+
+
+class _EitherZero(float):
+    """The largest or the least of both 0.0 and -0.0."""
+
+
+def shows_a_zero_by_order(program, n_points):
+    """Whether an angle or a quotient reads the sign of such a zero."""
+    found = []
+
+    def rule(op, *operands):
+        value = untraced.evaluate(op, *operands)
+        found.append(op in ("arctan2", "div") and isinstance(operands[op == "div"], _EitherZero))
+        either = op in ("amax", "amin") and value == 0 and len({np.signbit(x) for x in operands if x == 0}) == 2
+        return _EitherZero(value) if either else value
+
+    _interpret(program, n_points, rule)
+    return any(found)
 
 
 class Judge:
