@@ -4,6 +4,7 @@ import sys
 from types import FrameType
 
 from gradrace.tracing.notes import refused
+from gradrace.tracing.registry import RULES
 
 PLAIN_ARRAY_ADVICE = (
     "np.asarray(x), np.array([a, b]) and A.dot(x) give plain object arrays, which trace only arithmetic: "
@@ -56,6 +57,18 @@ _REMEDIES = {
     for name in names.split()
 }
 
+#: numpy and scipy raise these without asking the traced value, so they are recognised by their words.
+_BY_WORDS = {
+    "valid indices": INDEX_ADVICE,
+    "arrays used as indices": INDEX_ADVICE,
+    "loop of ufunc does not support": PLAIN_ARRAY_ADVICE,
+    "not supported for the input types": PLAIN_ARRAY_ADVICE,
+    "dtype('O') to dtype('int": INDEX_ADVICE,
+    "no supported conversion for types": "a sparse matrix cannot multiply traced values: use A.toarray() @ x",
+    "> to numeric": "pandas cannot do this on traced values: convert its objects first, with .to_numpy()",
+    "object arrays are not supported": "scipy.linalg cannot take traced values: use np.linalg.inv(A) @ x or loops",
+}
+
 _LIBRARIES = {"numpy", "scipy", "pandas", "sklearn"}
 
 
@@ -75,6 +88,13 @@ def refuse_if_hopeless() -> None:
     """Stop a library's function that is known not to trace, before it fails in words that do not name it."""
     if (name := _library_call(sys._getframe(1))) and _remedy(name):
         raise untraceable(name)
+
+
+def advice_on(error: Exception) -> str | None:
+    """The remedy for an error that a library raised while a function was traced, if it is one of ours to explain."""
+    if isinstance(error, AttributeError) and error.name in RULES and type(error.obj).__name__ in ("Var", "float"):
+        return PLAIN_ARRAY_ADVICE
+    return next((advice for words, advice in _BY_WORDS.items() if words in str(error)), None)
 
 
 def _remedy(name: str) -> str | None:

@@ -7,23 +7,9 @@ import numpy as np
 
 from gradrace._rust import Tape
 from gradrace.graph import Graph, checked_count
-from gradrace.tracing.advice import INDEX_ADVICE, PLAIN_ARRAY_ADVICE
+from gradrace.tracing.advice import advice_on
 from gradrace.tracing.array import SCALARS, TracedArray
 from gradrace.tracing.notes import ACTIVE, Notes
-from gradrace.tracing.registry import RULES
-
-#: numpy and scipy raise these without asking the traced value, so they are recognised by their words.
-_ADVICE = {
-    "valid indices": INDEX_ADVICE,
-    "arrays used as indices": INDEX_ADVICE,
-    "loop of ufunc does not support": PLAIN_ARRAY_ADVICE,
-    "not supported for the input types": PLAIN_ARRAY_ADVICE,
-    **{f"{kind}' object has no attribute '{name}'": PLAIN_ARRAY_ADVICE for name in RULES for kind in ("Var", "float")},
-    "dtype('O') to dtype('int": INDEX_ADVICE,
-    "no supported conversion for types": "a sparse matrix cannot multiply traced values: use A.toarray() @ x",
-    "> to numeric": "pandas cannot do this on traced values: convert its objects first, with .to_numpy()",
-    "object arrays are not supported": "scipy.linalg cannot take traced values: use np.linalg.inv(A) @ x or loops",
-}
 
 #: A float64 holds every integer up to this size.
 _EXACT = 2.0**53 - 1
@@ -83,9 +69,8 @@ def _run(fn: Callable[..., Any], given: list[TracedArray], notes: Notes) -> Any:
         returned = fn(*given)
         caught = notes.caught()
     except (IndexError, TypeError, ValueError, AttributeError) as error:
-        for words, advice in _ADVICE.items():
-            if words in str(error):
-                raise TypeError(f"{advice} (the error was: {error})") from error
+        if advice := advice_on(error):
+            raise TypeError(f"{advice} (the error was: {error})") from error
         raise
     finally:
         ACTIVE.reset(token)
