@@ -15,8 +15,31 @@ from gradrace.tracing.array import apply
 
 FURTHER = [op for op in OPS if op not in CORE_OPS]
 #: Zeros, the points at which decompositions change their formula, and tails.
-SIZES = [0, 1e-300, 1e-20, 1e-8, 1e-3, 0.25, 0.5, 0.999, 1, 1.5, 2, 2.5, 3.999, 4, 4.5, 7.999, 8, 8.001, 20, 30.25]
-SIZES += [333.3, 1e4 + 0.5, 1e8, 1.1e8, 1e17, 1.1e17, 1e30, 1e200]
+SIZES = [
+    0,
+    1e-300,
+    1e-20,
+    1e-8,
+    1e-3,
+    0.1,
+    0.25,
+    0.5,
+    0.75,
+    0.999,
+    1,
+    1.5,
+    2,
+    2.5,
+    3.999,
+    4,
+    4.5,
+    7.999,
+    8,
+    8.001,
+    20,
+    30.25,
+]
+SIZES += [10, 10.001, 37.5, 170.5, 333.3, 710.25, 1e4 + 0.5, 1e8, 1.1e8, 1e17, 1.1e17, 1e30, 1e200]
 TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
 
 
@@ -76,7 +99,9 @@ def test_a_further_op_has_edge_cases(op):
 def test_the_oracle_agrees_with_the_function_that_an_op_stands_for(op):
     function = resolve_name(TABLE[op].function)
     for x, answer in exact(op, "float64"):
-        if op != "arctan2" or not np.signbit(x[0]) or x[0]:  # mpmath has no -0
+        if op in ("sinc", "betaln"):  # numpy and scipy lose digits to a large operand
+            assert max(abs(x)) > 40 or function(*x) == pytest.approx(answer.value, 1e-12, 1e-14), x
+        elif op != "arctan2" or not np.signbit(x[0]) or x[0]:  # mpmath has no -0
             assert_close(function(*x), answer.value, "float64", x)
 
 

@@ -56,6 +56,43 @@ def _selected(y: Any, terms: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
     return y, [share if term == y else 0 for term in terms]
 
 
+def _sinc(a: Any) -> tuple[Any, Sequence[Any]]:
+    y = mp.sincpi(a)
+    return y, ((mp.cospi(a) - y) / a if abs(a) > 1 else -(mp.pi**2) * a / 3 * mp.hyp0f1(2.5, -((mp.pi * a / 2) ** 2)),)
+
+
+def _remainder(a: Any, b: Any) -> tuple[Any, Sequence[Any]]:
+    y = a % b
+    return y, (1, -mp.nint((a - y) / b))
+
+
+def _trigamma(a: Any) -> Any:
+    return mp.psi(1, a) if a > 0 else (mp.pi / mp.sinpi(a)) ** 2 - mp.psi(1, 1 - a)
+
+
+def _betaln(a: Any, b: Any) -> tuple[Any, Sequence[Any]]:
+    if not (0 < a < mp.inf and 0 < b < mp.inf):
+        raise ValueError
+    with mp.extraprec(20 + min(abs(mp.mag(a / b)), 2200)):  # for what cancels
+        whole = mp.digamma(a + b)
+        return mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b), (mp.digamma(a) - whole, mp.digamma(b) - whole)
+
+
+def _log_ndtr(a: Any) -> tuple[Any, Sequence[Any]]:
+    if abs(a) > 1e20:  # mpmath's fails far out
+        return (-a * a / 2, (-a,)) if a < 0 else (mp.zero, (0,))
+    with mp.extraprec(140):
+        return _log1p(-mp.ncdf(-a)) if a > 0 else mp.ln(mp.ncdf(a)), (mp.npdf(a) / mp.ncdf(a),)
+
+
+def _ndtri(p: Any) -> tuple[Any, Sequence[Any]]:
+    if 0 < p < 1e-6:
+        y = mp.findroot(lambda y: mp.ln(mp.ncdf(y)) / mp.ln(p) - 1, -mp.sqrt(-2 * mp.ln(p)))
+    else:
+        y = mp.sqrt(2) * mp.erfinv(mp.fsub(2 * p, 1, exact=True))
+    return y, (1 / mp.npdf(y),)
+
+
 #: For each op but softmax, its value and its partial derivatives.
 RULES: dict[str, Callable[..., tuple[Any, Sequence[Any]]]] = {
     "add": lambda a, b: (a + b, (1, 1)),
@@ -95,6 +132,26 @@ RULES: dict[str, Callable[..., tuple[Any, Sequence[Any]]]] = {
     "arctan2": lambda y, x: (mp.atan2(y, x), (x / (x * x + y * y), -y / (x * x + y * y))),
     "gammaln": lambda a: (mp.loggamma(a).real, (mp.digamma(a),)),
     "kink": lambda a: (mp.sign(a), (0 if a else mp.nan,)),
+    "arctan": lambda a: (mp.atan(a), (1 / (1 + a * a),)),
+    "arcsin": lambda a: (mp.asin(a), (1 / mp.sqrt((1 - a) * (1 + a)),)),
+    "arccos": lambda a: (mp.acos(a), (-1 / mp.sqrt((1 - a) * (1 + a)),)),
+    "sinh": lambda a: (mp.sinh(a), (mp.cosh(a),)),
+    "cosh": lambda a: (mp.cosh(a), (mp.sinh(a),)),
+    "arccosh": lambda a: (mp.acosh(a), (1 / mp.sqrt((a - 1) * (a + 1)),)),
+    "arctanh": lambda a: (mp.atanh(a), (1 / ((1 - a) * (1 + a)),)),
+    "hypot": lambda a, b: (y := mp.hypot(a, b), (a / y, b / y) if y else (0, 0)),
+    "log2": lambda a: (mp.log(a, 2), (1 / (a * mp.ln2),)),
+    "log10": lambda a: (mp.log10(a), (1 / (a * mp.ln10),)),
+    "cbrt": lambda a: (y := mp.sign(a) * mp.cbrt(abs(a)), (1 / (3 * y * y),)),
+    "sinc": _sinc,
+    "remainder": _remainder,
+    "digamma": lambda a: (mp.digamma(a), (_trigamma(a),)),
+    "gamma": lambda a: (y := mp.gamma(a), (y * mp.digamma(a),)),
+    "betaln": _betaln,
+    "logit": lambda p: (2 * mp.atanh(2 * p - 1) if p > 0.25 else mp.ln(p / (1 - p)), (1 / (p * (1 - p)),)),
+    "log_ndtr": _log_ndtr,
+    "erfinv": lambda a: (y := mp.erfinv(a), (1 / _bell(y),)),
+    "ndtri": _ndtri,
 }
 
 

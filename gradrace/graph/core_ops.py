@@ -1,4 +1,4 @@
-"""The ops that every engine of ours implements by hand. They are kept few: a new op goes in `further_ops.py`."""
+"""The ops that every engine of ours implements by hand. They are kept few: a new op goes in `further/`."""
 
 from math import inf, pi, sqrt
 from typing import Any

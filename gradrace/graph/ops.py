@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gradrace.graph.core_ops import CORE
 from gradrace.graph.entry import Op
-from gradrace.graph.further_ops import FURTHER
+from gradrace.graph.further import FURTHER
 
 TABLE: dict[str, Op] = {op.name: op for op in sorted(CORE + FURTHER, key=lambda op: op.code)}
 

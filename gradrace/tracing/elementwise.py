@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import log, pi
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,12 @@ traces("fabs")(partial(apply, "abs"))
 traces("logaddexp")(partial(apply, "logsumexp"))
 traces("positive", "conjugate")(copied)
 traces("square")(lambda a: apply("mul", a, a))
+traces("exp2")(partial(apply, "pow", 2.0))
+traces("logaddexp2")(lambda a, b: apply("logsumexp", apply("mul", a, log(2)), apply("mul", b, log(2))) / log(2))
+traces("deg2rad", "radians")(partial(apply, "mul", pi / 180))
+traces("rad2deg", "degrees")(partial(apply, "mul", 180 / pi))
+traces(np.real_if_close)(lambda a, tol=100: a)
+traces(np.imag)(lambda val: full_like(val, 0))
 traces("greater")(lambda a, b: apply("lt", b, a))
 traces("greater_equal")(lambda a, b: apply("le", b, a))
 traces("logical_and")(lambda a, b: apply("where", a, truth(b), False))

@@ -6,22 +6,36 @@ from dis import opmap
 from numbers import Real
 from typing import Any, NoReturn
 
+import numpy as np
+
 from gradrace._rust import Var
+from gradrace.tracing import rounding, selection, special  # noqa: F401  (they register their rules)
 from gradrace.tracing.advice import BITS_ADVICE, INDEX_ADVICE, KEY_ADVICE, PLAIN_ARRAY_ADVICE, ROUNDING_ADVICE, refusal
 from gradrace.tracing.array import SCALARS, apply, listed
 from gradrace.tracing.elementwise import both, either, inverted
 from gradrace.tracing.notes import notes
-from gradrace.tracing.registry import NUMPY_OPS
+from gradrace.tracing.registry import RULES
 
 __all__ = ["Var", "adopt"]
 
 
-def _method(op: str) -> Callable[..., Any]:
-    return lambda *operands: apply(op, *operands)
+def _method(rule: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: rule(*operands)
 
 
 def _binary(rule: Callable[[Any, Any], Any]) -> Callable[[Var, Any], Any]:
     return lambda self, other: rule(self, other) if isinstance(other, SCALARS) else NotImplemented
+
+
+def _operator(rule: Callable[[Any, Any], Any]) -> tuple[Callable[[Var, Any], Any], Callable[[Var, Any], Any]]:
+    """The method and its reflection. Two numbers of Python's give another."""
+
+    def of(a: Any, b: Any) -> Any:
+        result = rule(a, b)
+        are_pythons = all(one._python if type(one) is Var else type(one) in (int, float, bool) for one in (a, b))
+        return result._cast(result._sort, True) if are_pythons else result
+
+    return _binary(of), _binary(lambda a, b: of(b, a))
 
 
 def _refusal(message: str) -> Callable[..., NoReturn]:
@@ -65,6 +79,21 @@ class _Methods:
         """For `math.floor`, and for `np.floor` of a plain object array. Both give integers."""
         return apply("floor", self)._cast("i")
 
+    def __ceil__(self: Any) -> Any:
+        return rounding.ceil(self)._cast("i")
+
+    def __trunc__(self: Any) -> Any:
+        return rounding.trunc(self)._cast("i")
+
+    def __round__(self: Any, ndigits: int | None = None) -> Any:
+        if ndigits and self._python:
+            raise refusal("Python's round goes by the decimal digits of a float, which are not known: use np.round")
+        return rounding.rint(self)._cast("i") if ndigits is None else rounding.around(self, ndigits)
+
+    __mod__, __rmod__ = _operator(rounding.remainder)
+    __floordiv__, __rfloordiv__ = _operator(rounding.floor_divide)
+    __divmod__, __rdivmod__ = _binary(lambda a, b: (a // b, a % b)), _binary(lambda a, b: (b // a, b % a))
+
     def __pos__(self) -> Any:
         return self
 
@@ -74,6 +103,7 @@ class _Methods:
     shape, ndim, size = (), 0, 1
     conj = copy = squeeze = __pos__
     T = real = property(__pos__)
+    imag = property(lambda self: 0.0)
 
     __bool__ = _refusal(
         "a traced value cannot decide a branch: use gr.where(condition, a, b) for `if`, gr.maximum and "
@@ -83,8 +113,7 @@ class _Methods:
         "a traced value has no number yet: use gr.exp, gr.log and so on in place of the math module, drop "
         "float() and dtype=float, and collect values in a list or np.zeros_like(x), not in an array of floats"
     )
-    __int__ = __round__ = __ceil__ = __trunc__ = _refusal(ROUNDING_ADVICE)
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __divmod__ = __rdivmod__ = _refusal(ROUNDING_ADVICE)
+    __int__ = _refusal(ROUNDING_ADVICE)
     __index__ = _refusal(INDEX_ADVICE)
     __xor__ = __rxor__ = __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _refusal(BITS_ADVICE)
 
@@ -93,8 +122,9 @@ class _Methods:
 
 
 adopt(_Methods)
-for _ufunc, _op in NUMPY_OPS.items():
-    if _op.arity == 1 or _op.decomposition:
-        setattr(Var, _ufunc.__name__, _method(_op.name))  # numpy calls this on the elements of a plain object array
+for _name, _rule in RULES.items():
+    _is_unary = isinstance(_ufunc := vars(np).get(_name), np.ufunc) and _ufunc.nin == 1
+    if (_is_unary or _name in ("arctan2", "hypot", "fmod", "logical_xor")) and not hasattr(Var, _name):
+        setattr(Var, _name, _method(_rule))  # numpy calls this on the elements of a plain object array
 Real.register(Var)  # so that np.isscalar knows it
 Var.__name__ = "Var"  # Python's own messages would spell out the module

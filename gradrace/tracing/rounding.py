@@ -1,0 +1,111 @@
+"""Rounding and remainders, which land on the same step as numpy's."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from gradrace.tracing.array import apply, array, cast, contents, copied, wrap
+from gradrace.tracing.notes import notes, refused
+from gradrace.tracing.registry import traces
+
+
+def _of_floats(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """Integers are whole already."""
+
+    @wraps(rule)
+    def rounded(a: Any) -> Any:
+        found = contents(a)
+        notes().sorts_matter |= found.data
+        return rule(a) if "f" in found.sorts else copied(a)
+
+    return rounded
+
+
+def _up_if(condition: Any, whole: Any) -> Any:
+    """Up from -1 is -0.0."""
+    return apply("where", condition, -(-1 - whole), whole)
+
+
+@traces("ceil")
+@_of_floats
+def ceil(a: Any) -> Any:
+    whole = apply("floor", a)
+    return _up_if(apply("lt", whole, a), whole)
+
+
+@traces("trunc", np.fix)
+@_of_floats
+def trunc(a: Any) -> Any:
+    whole = apply("floor", a)
+    return _up_if(apply("lt", whole, apply("minimum", a, 0.0)), whole)
+
+
+@traces("rint")
+def rint(a: Any) -> Any:
+    """A half goes to the even side."""
+    whole = apply("floor", a) * 1.0
+    rest, is_odd = apply("sub", a, whole), whole - 2 * apply("floor", 0.5 * whole)
+    return _up_if(apply("where", is_odd, rest >= 0.5, rest > 0.5), whole)
+
+
+@traces(np.round, np.around)
+def around(a: Any, decimals: int = 0) -> Any:
+    found, scale = contents(a), 10.0 ** abs(decimals)
+    notes().sorts_matter |= found.data
+    if decimals < 0:
+        return cast("f" if "f" in found.sorts else "i", rint(apply("div", a, scale)) * scale)
+    if "f" not in found.sorts:
+        return copied(a)
+    return rint(apply("mul", a, scale)) / scale if decimals else rint(a)
+
+
+def _dividing(rule: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Integers give integers. A narrow type is refused where it would show, as the graph computes in a wide one."""
+
+    @wraps(rule)
+    def divided(a: Any, b: Any) -> Any:
+        found = [contents(a), contents(b)]
+        traced = [one for one in found if one.traced is not None]
+        are_data, are_whole = all(one.data for one in traced), all("f" not in one.sorts for one in found)
+        notes().sorts_matter |= are_data
+        if are_data and any(one.traced._single or (are_whole and _is_narrow(one.range)) for one in traced):
+            raise refused(
+                "cannot trace a remainder or // of data that are float32, unsigned or narrow integers, as a trace does "
+                "not round or wrap as they do: compute it before the call, or convert with .astype(float) or (int)"
+            )
+        result = rule(wrap(array(a)), wrap(array(b)))
+        return cast("i", result) if are_whole else result
+
+    return divided
+
+
+def _is_narrow(limits: tuple[float, float] | None) -> bool:
+    return limits is not None and limits[0] > -(2.0**63)
+
+
+@traces("remainder")
+@_dividing
+def remainder(a: Any, b: Any) -> Any:
+    return apply("remainder", a, b)
+
+
+@traces("fmod")
+@_dividing
+def fmod(a: Any, b: Any) -> Any:
+    """Its sign is that of `a`."""
+    return apply("remainder", a, apply("mul", apply("where", apply("lt", a, 0), -1.0, 1.0), apply("abs", b)))
+
+
+@traces("floor_divide")
+@_dividing
+def floor_divide(a: Any, b: Any) -> Any:
+    """Not `floor(a / b)`, whose quotient may round up to the next step."""
+    quotient = apply("div", apply("sub", a, apply("where", b, apply("remainder", a, b), 0.0)), b)
+    whole = apply("floor", quotient)
+    return _up_if(quotient - whole > 0.5, whole)
+
+
+traces("divmod")(lambda a, b: (floor_divide(a, b), remainder(a, b)))
+traces("modf")(lambda a: (apply("sub", a, whole := trunc(a) * 1.0), whole))

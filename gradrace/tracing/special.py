@@ -1,0 +1,47 @@
+"""scipy's special functions that are a few ops of the table."""
+
+from functools import partial
+from math import inf, nan, sqrt
+from typing import Any
+
+import numpy as np
+
+from gradrace.tracing.array import apply, array, cast, contents
+from gradrace.tracing.registry import traces
+
+traces("log_expit")(lambda a: -apply("softplus", apply("mul", -1.0, a)))
+traces("ndtr")(lambda a: 0.5 * apply("erfc", apply("mul", -sqrt(0.5), a)))
+traces("erfcinv")(lambda a: -sqrt(0.5) * apply("ndtri", apply("mul", 0.5, a)))
+traces("beta")(lambda a, b: apply("exp", apply("betaln", a, b)))
+traces("loggamma")(lambda a: apply("gammaln", apply("where", apply("lt", a, 0), nan, a)))
+
+#: At 0 this power has an infinite slope, and none if its base has none, just as `x * log(x)`.
+_NEARLY_ONE = 1 - 2.0**-20
+
+
+def _times_a_logarithm(op: str, pole: float, x: Any, y: Any) -> Any:
+    """It is 0 where `x` is, unless `y` is NaN. The slope in `x` is the logarithm there too."""
+    if contents(x).traced is None and np.all(np.asarray(x, float)):
+        return apply("mul", x, apply(op, y))
+    is_idle = apply("where", x, False, apply("where", apply("le", y, pole), True, apply("le", inf, y)))
+    product = apply("mul", x, apply(op, apply("where", is_idle, pole + 1, y)))
+    if all(getattr(element, "_fixed", True) for element in array(x).flat):
+        return product
+    steep = apply("pow", apply("where", is_idle, x, 1.0), _NEARLY_ONE)
+    return apply("where", is_idle, apply("where", apply("le", y, pole), 0.0 - steep, steep), product)
+
+
+xlogy = traces("xlogy")(partial(_times_a_logarithm, "log", 0.0))
+traces("xlog1py")(partial(_times_a_logarithm, "log1p", -1.0))
+
+
+@traces("entr")
+def entr(x: Any) -> Any:
+    return apply("where", apply("lt", x, 0), -inf, 0.0 - xlogy(x, x))
+
+
+@traces("rel_entr")
+def rel_entr(x: Any, y: Any) -> Any:
+    x, y = cast("f", x), cast("f", y)
+    is_outside = apply("lt", apply("minimum", x, y), 0)
+    return apply("where", is_outside, inf, xlogy(x, x) - xlogy(x, y))
