@@ -1,0 +1,191 @@
+"""Gaussian elimination on stacks of traced matrices. Each inner product is one op, and a plain 0 costs none.
+
+The pivots are LAPACK's, the first of the largest in each column. Ops choose them, so one graph serves all points.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import nan
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradrace._rust import Var
+from gradrace.tracing.array import across, apply, array, cast, contents, holder, running
+
+
+def is_plain(a: Any) -> bool:
+    return contents(a).traced is None
+
+
+def reals(a: Any) -> np.ndarray:
+    """As LAPACK takes it, with booleans and integers as floats. If nothing in it is traced, it is a plain array."""
+    a = array(a)
+    if a.dtype != object or (found := contents(a)).traced is None:
+        return np.asarray(a, float)
+    return a if found.sorts == "f" else array(cast("f", a))
+
+
+def one_or_nan(sizes: np.ndarray) -> np.ndarray:
+    """For each row, 1 if all its elements are positive. As a factor of a matrix, the NaN spoils slopes too."""
+    return apply("where", apply("lt", 0.0, running("minimum", sizes)[..., -1:, None]), 1.0, nan)
+
+
+def _index(mask: np.ndarray) -> Any:
+    return slice(None) if mask.all() else np.flatnonzero(mask)
+
+
+@dataclass(slots=True)
+class Matrix:
+    """A stack of matrices, changed in place. Outside the `pattern`, an entry is a plain 0 in all of them."""
+
+    values: np.ndarray
+    pattern: np.ndarray
+
+    @classmethod
+    def of(cls, a: np.ndarray, stack: tuple[int, ...] = ()) -> "Matrix":
+        """A copy, broadcast against the shape of another stack."""
+        values = np.empty(np.broadcast_shapes(a.shape[:-2], stack) + a.shape[-2:], object)
+        values[...] = a
+        used = a != 0 if a.dtype != object else np.reshape([type(x) is Var or x != 0 for x in a.flat], a.shape)
+        return cls(values, used.any(tuple(range(a.ndim - 2))))
+
+    def __getitem__(self, key: tuple[slice, slice]) -> "Matrix":
+        return Matrix(self.values[..., key[0], key[1]], self.pattern[key])
+
+    @property
+    def T(self) -> "Matrix":
+        return Matrix(self.values.mT, self.pattern.T)
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        return self.values.diagonal(0, -2, -1)
+
+    def subtract(self, left: "Matrix", right: "Matrix") -> None:
+        """Take `left @ right` from one row or one column."""
+        if not (left.pattern.size and self.pattern.size):
+            return
+        if not (shared := left.pattern.any(0) & right.pattern.any(1)).any():
+            return
+        terms = _index(shared)
+        rows, columns = _index(left.pattern[:, terms].any(1)), _index(right.pattern[terms].any(0))
+        a, b = left.values[..., rows, :][..., None, terms], right.values.mT[..., columns, :][..., None, :, terms]
+        self.values[..., rows, columns] = apply("sub", self.values[..., rows, columns], across("dot", a, b))
+        self.pattern[rows, columns] = True
+
+    def scale(self, op: str, factor: Any) -> None:
+        """Multiply or divide each matrix by its factor, which has two last axes of length 1."""
+        self.values[..., self.pattern] = apply(op, self.values[..., self.pattern], factor[..., 0])
+
+
+class Swap(NamedTuple):
+    """Row `k` changes places with one of `rows`, which the conditions in `chosen` tell if there are several."""
+
+    k: int
+    rows: np.ndarray
+    chosen: Any = None
+
+    @classmethod
+    def of(cls, k: int, rows: np.ndarray, chosen: np.ndarray) -> "Swap":
+        if is_plain(chosen) and (ever := np.asarray(chosen, bool).reshape(-1, len(rows)).any(0)).any():
+            return cls(k, rows[ever], chosen[..., ever])
+        return cls(k, rows, chosen)
+
+    def run(self, m: Matrix) -> None:
+        k, rows, chosen = self
+        if len(rows) == 1:
+            if (i := rows[0]) != k:
+                m.values[..., [k, i], :], m.pattern[[k, i]] = m.values[..., [i, k], :], m.pattern[[i, k]]
+            return
+        arriving, leaving, others = m.pattern[rows].any(0), m.pattern[k].copy(), slice(int(rows[0] == k), None)
+        row, block = m.values[..., k, None, :].copy(), m.values[..., rows, :]
+        m.values[..., k, :] = 0.0
+        m.values[..., k, arriving] = across("dot", chosen[..., None, :], block[..., arriving].mT)
+        changed, moved = _index(m.pattern[rows[others]].any(0) | leaving), block[..., others, :]
+        moved[..., changed] = apply("where", chosen[..., others, None], row[..., changed], moved[..., changed])
+        m.values[..., rows[others], :] = moved
+        m.pattern[k] = arriving
+        m.pattern[rows[others]] |= leaving
+
+    def sign(self) -> Any:
+        """What it does to the determinant, with a last axis of length 1."""
+        if self.rows[0] != self.k or len(self.rows) == 1:
+            return 1.0 if self.rows[0] == self.k else -1.0
+        return apply("where", self.chosen[..., :1], 1.0, -1.0)
+
+
+def _pivot(m: Matrix, k: int) -> Swap:
+    rows = k + np.flatnonzero(m.pattern[k:, k])
+    if len(rows) < 2:
+        return Swap(k, rows if len(rows) else np.array([k]))
+    largest = running("maximum", apply("abs", m.values[..., rows, k]))
+    chosen = holder(apply("le", largest[..., -1:], largest))
+    chosen[..., 1:] = apply("lt", chosen[..., :-1], chosen[..., 1:])
+    return Swap.of(k, rows, chosen)
+
+
+def _put_off_zeros(column: Matrix, last: Matrix) -> Any:
+    """Exchange a column with the last if it is all 0, and give the sign of that."""
+    stays = across("sum", apply("abs", column.values[..., column.pattern]))
+    stays, used = array(stays)[..., None], column.pattern | last.pattern
+    a, b = column.values[..., used], last.values[..., used]
+    column.values[..., used], last.values[..., used] = apply("where", stays, a, b), apply("where", stays, b, a)
+    column.pattern[:] = last.pattern[:] = used
+    return apply("where", stays, 1.0, -1.0)
+
+
+def factor_lu(m: Matrix, *, for_cofactors: bool = False) -> tuple[list[Swap], list[Any]]:
+    """Turn a square `m` into L and U. Gives the swaps of its rows, and the signs of those of its columns.
+
+    Under a pivot of 0 the multipliers are 0, which is right in value but has no slope. `for_cofactors` moves such a
+    column to the end, where nothing is divided, so that the product of the pivots has the determinant's slopes. If
+    another pivot is 0 too, all of those are 0. For that, the last column is kept up to date at each step.
+    """
+    n, swaps, signs = len(m.pattern), [], []
+    end = n - for_cofactors
+    for k in range(end):
+        before, here, onward, after = slice(k), slice(k, k + 1), slice(k, n), slice(k + 1, n)
+        m[onward, here].subtract(m[onward, before], m[before, here])
+        if for_cofactors:
+            signs.append(_put_off_zeros(m[onward, here], m[onward, end:]))
+        swaps.append(_pivot(m, k))
+        swaps[-1].run(m)
+        m[here, k + 1 : end].subtract(m[here, before], m[before, k + 1 : end])
+        if m.pattern[after, k].any():
+            m[after, here].scale("div", apply("where", pivot := m.values[..., here, here], pivot, 1.0))
+            m[after, end:].subtract(m[after, here], m[here, end:])
+    return swaps, signs
+
+
+def factor_cholesky(a: np.ndarray) -> Any:
+    """The lower factor, from the lower triangle. It is NaN throughout unless the matrix is positive definite."""
+    m, n = Matrix.of(a), a.shape[-1]
+    above = ~np.tri(n, dtype=bool)
+    m.values[..., above], m.pattern = 0.0, (m.pattern & ~above) | np.eye(n, dtype=bool)
+    for k in range(n):
+        here = slice(k, k + 1)
+        m[k:, here].subtract(m[k:, :k], m[here, :k].T)
+        m.values[..., here, here] = root = apply("sqrt", m.values[..., here, here])
+        m[k + 1 :, here].scale("div", root)
+    if n:
+        m.scale("mul", one_or_nan(m.diagonal))
+    return array(m.values)
+
+
+def substitute(t: Matrix, x: Matrix, *, lower: bool, unit: bool = False) -> None:
+    """Turn `x` into the solution of `t @ solution = x`, reading one triangle. A 0 on the diagonal makes it all NaN."""
+    n = len(t.pattern)
+    if n and not unit:
+        divisors = apply("mul", t.diagonal[..., None], one_or_nan(apply("abs", t.diagonal)))
+    for k in range(n) if lower else reversed(range(n)):
+        here, known = slice(k, k + 1), slice(k) if lower else slice(k + 1, n)
+        x[here, :].subtract(t[here, known], x[known, :])
+        if not unit:
+            x[here, :].scale("div", divisors[..., here, :])
+
+
+def solve_lu(lu: Matrix, swaps: Iterable[Swap], x: Matrix) -> None:
+    for swap in swaps:
+        swap.run(x)
+    substitute(lu, x, lower=True, unit=True)
+    substitute(lu, x, lower=False)
