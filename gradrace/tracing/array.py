@@ -145,6 +145,31 @@ def contents(a: Any) -> _rust.Contents:
     return _rust.contents(a if type(a) in _NATIVE else _objects(a))
 
 
+def plain(a: Any) -> np.ndarray | None:
+    """Its numbers as an ordinary array, if none of them is traced."""
+    if type(a := array(a)) is np.ndarray:
+        return a
+    return np.array(_objects(a).tolist()).reshape(a.shape) if contents(a).traced is None else None
+
+
+def stand_in(a: Any) -> np.ndarray:
+    """Plain numbers in its place, on which numpy can check a call and find the shape of the result."""
+    return np.broadcast_to(1.0, array(a).shape) if (numbers := plain(a)) is None else numbers
+
+
+def chosen(condition: Any, then: Any, otherwise: Any) -> Any:
+    """`np.where`, which records nothing for a plain condition."""
+    if (mask := plain(condition)) is None:
+        return apply("where", condition, then, otherwise)
+    return promote(wrap(np.where(mask, _objects(then), _objects(otherwise))))
+
+
+def are_floats(a: Any) -> bool:
+    found = contents(a)
+    notes().sorts_matter |= found.data
+    return "f" in found.sorts
+
+
 def are_conditions(a: np.ndarray) -> bool:
     return a.size > 0 and _rust.contents(a.flat[0]).sorts == "b" and contents(a).sorts == "b"
 

@@ -1,7 +1,9 @@
-"""numpy's reductions, products and statistics, written so that each sum or dot product is one op."""
+"""Sums, products and norms.
+
+Each sum or dot product is one op.
+"""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,6 +15,7 @@ from gradrace.tracing.array import (
     across,
     apply,
     are_conditions,
+    are_floats,
     array,
     cast,
     copied,
@@ -20,9 +23,9 @@ from gradrace.tracing.array import (
     reduced,
     rows,
     running,
-    wrap,
+    stand_in,
 )
-from gradrace.tracing.elementwise import check_dtype, truth
+from gradrace.tracing.elementwise import astype, check_dtype, truth
 from gradrace.tracing.notes import refused
 from gradrace.tracing.registry import traces
 
@@ -33,6 +36,15 @@ traces("logical_and.reduce")(lambda a: _fold("minimum", truth(a), True))
 traces("logical_or.reduce")(lambda a: _fold("maximum", truth(a), False))
 traces("add.accumulate")(lambda a: running("add", _counts(a)))
 traces("multiply.accumulate")(lambda a: running("mul", _counts(a)))
+
+
+def as_dtype(name: str, a: Any, dtype: Any) -> Any:
+    """An operand or a result of the function `name`, which was called with this `dtype=`."""
+    if dtype is None:
+        return a
+    if np.dtype(dtype) != np.int64 or are_floats(a):
+        check_dtype(name, dtype)
+    return astype(a, dtype, copy=False)
 
 
 def _counts(a: np.ndarray) -> Any:
@@ -101,6 +113,10 @@ def vecdot(a: Any, b: Any, axis: int = -1) -> Any:
     return _contract(a, b)
 
 
+traces("matvec")(lambda a, b: vecdot(a, array(b)[..., None, :]))
+traces("vecmat")(lambda a, b: vecdot(array(a)[..., None, :], array(b).swapaxes(-1, -2)))
+
+
 @traces(np.dot)
 def dot(a: Any, b: Any) -> Any:
     a, b = array(a), array(b)
@@ -123,77 +139,34 @@ def vdot(a: Any, b: Any) -> Any:
 
 @traces(np.trace)
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
-    check_dtype("np.trace", dtype)
-    return total(array(a).diagonal(offset, axis1, axis2))
+    return total(as_dtype("np.trace", array(a).diagonal(offset, axis1, axis2), dtype))
 
 
-def _mean(a: np.ndarray) -> Any:
-    return apply("div", total(a), a.shape[-1])
-
-
-@traces(np.mean)
-def mean(a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    check_dtype("np.mean", dtype)
-    return reduced(_mean, a, axis, keepdims)
-
-
-def _squares(a: np.ndarray) -> Any:
+def squares(a: np.ndarray) -> Any:
     return across("dot", a, a)
 
 
-def _squares_for_a_root(a: np.ndarray) -> Any:
+def squares_for_a_root(a: np.ndarray) -> Any:
     """They pass no slope at 0, so their root takes the middle of its kink there, as `abs` does."""
-    squares = _squares(a)
-    return apply("where", squares, squares, 0.0)
-
-
-def _variance(squares: Callable[[np.ndarray], Any], ddof: float, a: np.ndarray) -> Any:
-    return apply("div", squares(a - array(_mean(a))[..., None]), max(a.shape[-1] - ddof, 0))
-
-
-@traces(np.var)
-def var(a: Any, axis: Axis = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    check_dtype("np.var", dtype)
-    return reduced(partial(_variance, _squares, ddof), a, axis, keepdims)
-
-
-@traces(np.std)
-def std(a: Any, axis: Axis = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    check_dtype("np.std", dtype)
-    return apply("sqrt", reduced(partial(_variance, _squares_for_a_root, ddof), a, axis, keepdims))
-
-
-@traces(np.average)
-def average(a: Any, axis: Axis = None, weights: Any = None, *, keepdims: bool = False) -> Any:
-    if weights is None:
-        return mean(a, axis, keepdims=keepdims)
-    a, weights = array(a), array(weights)
-    if weights.shape == a.shape:
-        weights = rows(weights, axis)
-    elif axis is not None and weights.shape == tuple(a.shape[i] for i in normalize_axis_tuple(axis, a.ndim)):
-        weights = weights.ravel()
-    else:
-        raise ValueError(f"weights of shape {weights.shape} do not fit shape {a.shape} along axis {axis}")
-    return reduced(lambda a: apply("div", across("dot", a, weights), total(weights)), a, axis, keepdims)
+    return apply("where", result := squares(a), result, 0.0)
 
 
 @traces(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
-    of_vectors = (array(x).ndim if axis is None else np.size(axis)) == 1
-    if ord is None or ord == (2 if of_vectors else "fro"):
-        return apply("sqrt", reduced(_squares_for_a_root, x, axis, keepdims))
-    if not of_vectors or isinstance(ord, str) or ord == 0:
-        raise refused(f"cannot trace np.linalg.norm with ord={ord!r}: write it with abs, ** and np.sum")
-    sizes = apply("abs", x)
+    x = array(x)
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    if ord is None or (len(axes), ord) in ((1, 2), (2, "fro"), (2, "f")):
+        return apply("sqrt", reduced(squares_for_a_root, x, axis, keepdims))
+    if len(axes) == 2 and ord in (2, -2, "nuc"):
+        raise refused(
+            f"cannot trace np.linalg.norm with ord={ord!r}, which takes singular values: use ord='fro', 1 or np.inf"
+        )
+    np.linalg.norm(stand_in(x), ord, axis)
+    sizes, extreme = apply("abs", astype(x, float, copy=False)), np.max if ord > 0 else np.min
+    if len(axes) == 2:
+        return extreme(sizes.sum(axes[math.isinf(ord)], keepdims=True), axes, keepdims=keepdims)
     if math.isinf(ord):
-        return (np.max if ord > 0 else np.min)(sizes, axis, keepdims=keepdims)
-    return sizes.sum(axis, keepdims=keepdims) if ord == 1 else (sizes**ord).sum(axis, keepdims=keepdims) ** (1 / ord)
-
-
-@traces(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1, **ends: Any) -> Any:
-    """Between booleans it tells whether they differ."""
-    result = wrap(np.diff._implementation(a, min(n, 1), axis, **ends))  # type: ignore[attr-defined]
-    if n and all(are_conditions(array(part)) for part in (a, *ends.values())):
-        result = truth(result)
-    return diff(result, n - 1, axis) if n > 1 else result
+        return extreme(sizes, axis, keepdims=keepdims)
+    if ord in (0, 1):
+        return reduced(total, sizes if ord else cast("f", truth(x)), axis, keepdims)
+    return (sizes**ord).sum(axis, keepdims=keepdims) ** (1 / ord)

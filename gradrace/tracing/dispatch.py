@@ -1,34 +1,41 @@
 """How numpy's calls reach their rules, and the methods of Var and TracedArray. Importing this hooks them up."""
 
 import inspect
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.polynomial import polynomial
 
 from gradrace._rust import record
 from gradrace.graph.ops import OPCODE
+from gradrace.tracing import einsum, indexing, interpolation, ordering, polynomials, sequences, statistics  # noqa: F401
 from gradrace.tracing.advice import INDEX_ADVICE, refuse_if_hopeless, untraceable
 from gradrace.tracing.array import (
     TracedArray,
     along,
     apply,
     are_conditions,
+    are_floats,
     array,
+    chosen,
     contents,
     holder,
     moved,
     prefixed,
     promote,
     reduced,
+    rows,
     running,
     store,
     wrap,
 )
-from gradrace.tracing.composites import total
-from gradrace.tracing.elementwise import astype, check_dtype, truth
+from gradrace.tracing.composites import as_dtype, total
+from gradrace.tracing.elementwise import truth
 from gradrace.tracing.foreign import check_product, dressed, has_its_own
 from gradrace.tracing.notes import refused
 from gradrace.tracing.registry import NUMPY_OPS, OP_OF, RULES, name_of
@@ -38,21 +45,30 @@ from gradrace.tracing.var import Var, adopt
 _USUAL = {TracedArray, Var, np.ndarray, float, int, np.float64}
 
 
-def _numpy(*lines: str) -> set[Any]:
-    return {getattr(np, name) for line in lines for name in line.split()}
+def _numpy(*lines: str, home: Any = np) -> set[Any]:
+    names = " ".join(lines).split()
+    return {function for name, function in vars(home).items() if name in names}
 
 
 #: numpy writes these with ufuncs, which come back to us.
-_THROUGH_UFUNCS = _numpy("all amax amin any max min outer polyval prod sum trapezoid")
+_THROUGH_UFUNCS = _numpy(
+    "all amax amin any apply_along_axis cumulative_prod cumulative_sum max min outer poly polyadd polyder polyint",
+    "polysub polyval prod ptp put_along_axis sum trapezoid",
+)
+_THROUGH_UFUNCS |= _numpy(
+    "cross diagonal matmul matrix_norm matrix_transpose multi_dot outer tensordot trace vecdot vector_norm",
+    home=np.linalg,
+)
+_THROUGH_UFUNCS |= _numpy("polygrid2d polyval2d", home=polynomial)
 
 #: These only move elements, or combine them one by one, which numpy can do on plain object arrays.
 _REARRANGING = _numpy(
-    "append array_split atleast_1d atleast_2d atleast_3d block broadcast_arrays broadcast_to column_stack concatenate",
-    "copy delete diag diag_indices_from diagflat diagonal dstack expand_dims fill_diagonal flip fliplr",
-    "flipud hsplit hstack insert iscomplexobj isrealobj kron matrix_transpose meshgrid moveaxis ndim pad ravel real",
-    "repeat reshape result_type roll rot90 shape size split squeeze stack swapaxes take take_along_axis tile",
-    "transpose tril tril_indices_from triu triu_indices_from vsplit vstack",
-)
+    "append array_split atleast_1d atleast_2d atleast_3d block broadcast_arrays broadcast_to choose column_stack",
+    "compress concatenate copy cross delete diag diag_indices_from diagflat diagonal dsplit dstack expand_dims extract",
+    "fill_diagonal flip fliplr flipud hsplit hstack insert iscomplexobj isrealobj kron matrix_transpose meshgrid",
+    "moveaxis ndim pad ravel real repeat reshape resize result_type roll rollaxis rot90 shape size split squeeze stack",
+    "swapaxes take take_along_axis tile transpose tril tril_indices_from triu triu_indices_from unstack vsplit vstack",
+) | {sliding_window_view}
 
 #: The commonest of them that copy nothing, and so must not take time for each element.
 _VIEWS = _numpy("atleast_1d atleast_2d broadcast_to expand_dims moveaxis ravel reshape squeeze swapaxes transpose")
@@ -66,28 +82,31 @@ _COMPARISONS = _numpy("equal greater greater_equal less less_equal not_equal")
 def _trace_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     name = name_of(ufunc)
     (out,) = options.pop("out", (None,))[:1]
-    dtype = options.pop("dtype", None)
+    dtype, where = options.pop("dtype", None), options.pop("where", True)
+    if method == "reduceat":
+        inputs, starts = inputs[:1], inputs[1]
     if not name.startswith("logical_"):  # np.any and np.all ask for bool
-        check_dtype(f"np.{name}", dtype)
-        if dtype is not None:
-            inputs = tuple(astype(operand, dtype, copy=False) for operand in inputs)
+        inputs = tuple(as_dtype(f"np.{name}", operand, dtype) for operand in inputs)
     elif method == "accumulate":
         inputs = (truth(*inputs),)
     for option in ("casting", "subok", "order"):
         options.pop(option, None)
-    if options.get("where") is True:
-        del options["where"]
     if unknown := options.keys() - {"axis", *(("keepdims", "initial") if method == "reduce" else ())}:
-        raise refused(f"cannot trace np.{name} with {', '.join(sorted(unknown))}=: leave it out, or use np.where")
+        raise refused(f"cannot trace np.{name} with {', '.join(sorted(unknown))}=: leave it out")
 
     rule, axis = RULES.get(f"{name}.{method}"), options.get("axis", 0)
     elementwise = None if ufunc.signature else RULES.get(name)
     if method == "__call__" and name in RULES:
+        if where is not True:  # what is left out is often a pole, and a NaN there would cost a second run
+            inputs = tuple(chosen(where, operand, True) for operand in inputs)
         result = RULES[name](*inputs, **options)
     elif method == "reduce" and rule:
-        result = reduced(
-            partial(_started, rule, options.get("initial")), inputs[0], axis, options.get("keepdims", False)
-        )
+        a, initial = inputs[0], options.get("initial")
+        if where is not True:
+            a = chosen(indexing.mask_of(where, np.shape(a)), a, _neutral(ufunc, a, initial))
+        result, where = reduced(partial(_started, rule, initial), a, axis, options.get("keepdims", False)), True
+    elif method == "reduceat" and (rule := RULES.get(f"{name}.reduce")):
+        result = np.moveaxis(indexing.in_segments(rule, rows(array(inputs[0]), axis), starts), -1, axis)
     elif method == "accumulate" and elementwise:
         rule = rule or (partial(running, OP_OF[name]) if name in OP_OF else partial(_stepwise, elementwise))
         result = along(rule, inputs[0], axis)
@@ -98,7 +117,28 @@ def _trace_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options:
         return moved(ufunc.at, holder(inputs[0]), inputs[1], array(inputs[2]))
     else:
         raise untraceable(name if method == "__call__" else f"{name}.{method}")
-    return result if out is None else store(result, out)
+    return _delivered(f"np.{name}", result, out, where)
+
+
+def _delivered(name: str, result: Any, out: Any, where: Any) -> Any:
+    if where is True:
+        return result if out is None else store(result, out)
+    if out is None:
+        raise refused(
+            f"cannot trace {name} with where= and no out=, as numpy leaves the other elements unset: add "
+            "out=np.zeros_like(x), or use np.where"
+        )
+    return store(chosen(indexing.mask_of(where, out.shape), result, out), out)
+
+
+def _neutral(ufunc: np.ufunc, a: Any, initial: Any) -> Any:
+    """What stands in a reduction for the elements that `where=` leaves out."""
+    if ufunc.identity is not None:
+        return ufunc.identity
+    if initial is None:
+        raise ValueError(f"np.{ufunc.__name__} has no identity, so a reduction with where= needs initial= too")
+    # Copies of `initial` would take shares of a tie with it.
+    return {np.maximum: -math.inf, np.minimum: math.inf}.get(ufunc, initial) if are_floats(a) else initial
 
 
 def _started(rule: Callable[[np.ndarray], Any], initial: Any, a: np.ndarray) -> Any:
@@ -130,7 +170,7 @@ def _trace_function(function: Any, args: tuple[Any, ...], options: dict[str, Any
 
 
 def _composite(function: Any, /, *args: Any, out: Any = None, **options: Any) -> Any:
-    rule = RULES[function]
+    rule, where = RULES[function], options.pop("where", True) if function is np.clip else True
     try:
         result = rule(*args, **options)
     except TypeError:
@@ -140,10 +180,12 @@ def _composite(function: Any, /, *args: Any, out: Any = None, **options: Any) ->
             known = ", ".join(inspect.signature(rule).parameters)
             raise refused(f"cannot trace this call of {_dotted(function)} ({error}): use only {known}") from None
         raise
-    return result if out is None else store(result, out)
+    return result if out is None and where is True else _delivered(_dotted(function), result, out, where)
 
 
 def _rearranged(function: Any, /, *args: Any, **options: Any) -> Any:
+    if (dtype := options.pop("dtype", None)) is not None:
+        return as_dtype(_dotted(function), _rearranged(function, *args, **options), dtype)
     try:
         result = moved(function, *args, **options)
     except (IndexError, TypeError) as error:
@@ -199,9 +241,9 @@ class _Shared:
 class _OfArrays:
     """ndarray's own versions would add term by term, or fail without naming themselves."""
 
-    dot, take, trace = map(_method, (np.dot, np.take, np.trace))
+    dot, put, take, trace = map(_method, (np.dot, np.put, np.take, np.trace))
     argmax, argmin, argpartition, argsort = map(_refused, ("argmax", "argmin", "argpartition", "argsort"))
-    nonzero, partition, searchsorted, sort = map(_refused, ("nonzero", "partition", "searchsorted", "sort"))
+    nonzero, partition, searchsorted = map(_refused, ("nonzero", "partition", "searchsorted"))
 
     real = property(lambda self: self)
 
@@ -214,6 +256,9 @@ class _OfArrays:
         if type(self) is not TracedArray:
             check_product(other, self)
         return np.ndarray.__rmul__(self, other)
+
+    def sort(self: Any, *args: Any, **options: Any) -> None:
+        self[...] = np.sort(self, *args, **options)
 
     def sum(self: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, **more: Any) -> Any:
         if more or dtype is not None or out is not None or type(self) is not TracedArray:

@@ -1,0 +1,112 @@
+"""Einstein summation.
+
+Operands are contracted two at a time, and each element of a contraction is one dot op.
+"""
+
+import operator
+import sys
+from collections import Counter
+from string import ascii_lowercase, ascii_uppercase
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradrace.tracing.array import across, apply, are_conditions, array, moved, reduced, rows, wrap
+from gradrace.tracing.composites import as_dtype, total
+from gradrace.tracing.elementwise import truth
+from gradrace.tracing.registry import traces
+
+#: A label is a place in this, as it is in numpy's sublists.
+_LETTERS = ascii_uppercase + ascii_lowercase
+
+
+class _Term(NamedTuple):
+    values: np.ndarray
+    labels: list[int]
+
+
+def _sublist(subscripts: str) -> list[Any]:
+    if set(subscripts.replace("...", "")) - set(_LETTERS):
+        raise ValueError(f"einsum's subscripts must be letters or '...', not {subscripts!r}")
+    return [... if letter == "." else _LETTERS.index(letter) for letter in subscripts.replace("...", ".")]
+
+
+def _as_sublists(operands: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any], Any]:
+    """The arrays, the labels of each, and those of the result or None."""
+    if not isinstance(operands[0], str):
+        return operands[:-1:2], list(operands[1::2]), operands[-1] if len(operands) % 2 else None
+    inputs, arrow, output = operands[0].replace(" ", "").partition("->")
+    return operands[1:], [*map(_sublist, inputs.split(","))], _sublist(output) if arrow else None
+
+
+def _parsed(operands: tuple[Any, ...]) -> tuple[list[_Term], list[int]]:
+    """The terms and the labels of the result. Labels that are not in use take the place of each ellipsis."""
+    arrays, sublists, output = _as_sublists(operands)
+    if len(arrays) != len(sublists):
+        raise ValueError(f"einsum has subscripts for {len(sublists)} operands, and was given {len(arrays)}")
+    counts = Counter(operator.index(label) for labels in sublists for label in labels if label is not ...)
+    spare = [label for label in range(len(_LETTERS)) if label not in counts]
+
+    def spelled(labels: Any, ndim: int) -> list[int]:
+        unnamed = spare[: max(ndim - len(labels) + 1, 0)][::-1]
+        return [each for label in labels for each in (unnamed if label is ... else [label])]
+
+    terms = [_Term(a, spelled(labels, a.ndim)) for a, labels in zip(map(array, arrays), sublists, strict=True)]
+    n_unnamed = len({label for term in terms for label in term.labels}) - len(counts)
+    if output is None:
+        output = [..., *sorted(label for label, count in counts.items() if count == 1)]
+    elif n_unnamed and ... not in output:
+        raise ValueError("einsum's output needs '...' for the axes that an operand's '...' stands for")
+    return terms, spelled(output, len(output) - 1 + n_unnamed)
+
+
+def _viewed(term: _Term, labels: list[int]) -> _Term:
+    """With its axes in this order, and the diagonal of those that share a label."""
+    return _Term(array(moved(np.einsum, *term, labels)), labels)
+
+
+def _summed(term: _Term, needed: set[int]) -> _Term:
+    """Over the labels that are not needed."""
+    if not (axes := tuple(axis for axis, label in enumerate(term.labels) if label not in needed)):
+        return term
+    return _Term(array(reduced(total, term.values, axes)), [label for label in term.labels if label in needed])
+
+
+def _product(a: _Term, b: _Term, needed: set[int]) -> _Term:
+    a, b = _summed(a, needed | {*b.labels}), _summed(b, needed | {*a.labels})
+    kept = [label for label in dict.fromkeys(a.labels + b.labels) if label in needed]
+    labels = kept + [label for label in a.labels if label not in needed]
+
+    def aligned(term: _Term) -> np.ndarray:
+        own = _viewed(term, [label for label in labels if label in term.labels])
+        return own.values[(*(slice(None) if label in own.labels else None for label in labels), ...)]
+
+    left, right = aligned(a), aligned(b)
+    if not (axes := tuple(range(len(kept), len(labels)))):
+        return _Term(array(apply("mul", left, right)), kept)
+    shared = np.broadcast_shapes(left.shape[len(kept) :], right.shape[len(kept) :])
+    left, right = (array(np.broadcast_to(side, side.shape[: len(kept)] + shared)) for side in (left, right))
+    return _Term(array(across("dot", rows(left, axes), rows(right, axes))), kept)
+
+
+@traces(np.einsum)
+def einsum(*operands: Any, optimize: Any = False, dtype: Any = None, order: Any = "K", casting: Any = "safe") -> Any:
+    """The order of the contractions is always chosen, as the graph would otherwise grow with each label."""
+    terms, output = _parsed(operands)
+    terms = [_Term(array(as_dtype("np.einsum", term.values, dtype)), term.labels) for term in terms]
+    shapes = [part for term in terms for part in (np.broadcast_to(0.0, term.values.shape), term.labels)]
+    if not optimize or optimize is True or isinstance(optimize, str):
+        optimize = optimize if isinstance(optimize, str) else "greedy", sys.maxsize
+    _, *path = np.einsum_path(*shapes, output, optimize=optimize)[0]  # it also checks the labels against the shapes
+    conditions = all(are_conditions(term.values) for term in terms)
+    terms = [_viewed(term, list(dict.fromkeys(term.labels))) for term in terms]
+    for step in path:
+        group = [terms.pop(k) for k in sorted(step, reverse=True)]
+        while len(group) > 1:
+            a, b = group.pop(), group.pop()
+            group.append(_product(a, b, set(output).union(*(term.labels for term in terms + group))))
+        terms += group
+    result = _viewed(_summed(terms[0], {*output}), output).values
+    if conditions and not are_conditions(result):
+        result = array(truth(result))
+    return wrap(np.asarray(result, order=order if len(shapes) > 2 else "K"))  # that of one operand may be a view
