@@ -11,7 +11,7 @@ NUMERICAL = frozenset({"numpy", "pandas", "polars", "scipy", "sklearn", "statsmo
 #: Their objects never change, or hold nothing that a result comes from: they log, draw, wait or compile.
 INERT = frozenset(
     """
-    gradrace jax jaxlib mpmath numba pyarrow sympy tensorflow
+    gradrace jax jaxlib mpmath numba optree pyarrow sympy tensorflow
     IPython _pytest dask distributed hypothesis ipykernel ipywidgets joblib
     loguru matplotlib mlflow pytest rich tqdm wandb
     _abc _io _thread abc asyncio concurrent csv logging multiprocessing pathlib re socket tempfile threading typing

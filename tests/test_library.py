@@ -294,7 +294,7 @@ def test_a_batch_that_reads_two_ways_must_say_which():
         (lambda: gr.value_and_grad(squared_error).sum(W, FEATURES, LABELS[:3]), ValueError, "one length"),
         (lambda: gr.value_and_grad(squared_error)(W, FEATURES, np.ma.array(LABELS, mask=True)), TypeError, "masked"),
         (lambda: gr.compile(gr.trace(gr.sum, 2)).batch(np.ma.masked_equal([[1, 2]], 2)), TypeError, "masked"),
-        (lambda: gr.value_and_grad(gr.sum)({"w": W}), TypeError, "not a dict.*one array"),
+        (lambda: gr.compile(gr.trace(gr.sum, 2))({"w": W}), TypeError, "not a dict.*one array"),
         (lambda: gr.trace(gr.sum, W), TypeError, "n_inputs must be a whole number"),
         (lambda: gr.value_and_grad(lambda w, i: w[i])(W, 1), TypeError, "index"),
         (lambda: gr.value_and_grad(lambda w: (w, w[0]))(W), ValueError, "different shapes"),

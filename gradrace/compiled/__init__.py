@@ -87,9 +87,10 @@ class Compiled:
 
     def _need_a_scalar(self) -> None:
         if self._output_shape:
+            aux = ". If that is (value, aux), give gr.value_and_grad has_aux=True" * (self._output_shape == (2,))
             raise ValueError(
                 f"the function returns shape {self._output_shape}, and a gradient needs one scalar: "
-                "reduce it with gr.sum, or use f.value, f.vjp or f.jacobian"
+                f"reduce it with gr.sum, or use f.value, f.vjp or f.jacobian{aux}"
             )
 
     def _shaped(self, values: Floats) -> Any:
@@ -131,7 +132,10 @@ def numbers(given: ArrayLike) -> NDArray[Any]:
         raise TypeError("a masked array would lose its mask: use its .filled(0) or .compressed()")
     array = np.asarray(given)
     if array.dtype.kind == "O" and isinstance(given, Mapping):
-        raise TypeError("inputs must be real numbers, not a dict: join its values into one array, and slice that")
+        raise TypeError(
+            f"inputs must be real numbers, not a {type(given).__name__}: gr.value_and_grad takes a plain dict of "
+            "arrays, and gr.compile one array"
+        )
     if array.dtype.kind == "O" and not any(item is None for item in array.flat):
         array = array.astype(float)
     if array.dtype.kind not in "biuf":

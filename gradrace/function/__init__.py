@@ -2,44 +2,57 @@
 
 import inspect
 from collections.abc import Callable
-from functools import update_wrapper
-from typing import Any, TypeVar
+from functools import cached_property, partial, update_wrapper
+from types import MethodType
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from gradrace.compiled import Compiled, checked_settings, compile, loader
 from gradrace.compiled.backend import Floats
-from gradrace.function.arguments import Call, Layout, Names, Param, Rows, params, refuse_two_meanings
+from gradrace.function.arguments import Call, Function, Layout, Leaf, Rows, param_of
 from gradrace.function.cache import Cache
+from gradrace.function.methods import Method, is_method, recipe
+from gradrace.function.namedtuples import Namedtuples
+from gradrace.function.names import Names, listed, parts, refuse_two_meanings
 from gradrace.function.statics import Statics
 from gradrace.function.trace import Mismatch, Trace
 from gradrace.graph import Graph
-
-Result = TypeVar("Result")
 
 
 class ValueAndGrad:
     """A function's value and derivatives with respect to its first argument. `gr.value_and_grad` makes one.
 
-    Each method takes the function's own later arguments, by position or by name.
+    Each method takes the function's own later arguments, by position or by name. A derivative is *like `x`*: an array
+    of its shape, or a tree of its structure. With `has_aux`, the pair (value, aux) stands in place of each value.
     """
 
-    def __init__(self, fn: Callable[..., Any], static: Names, engine: str, dtype: str, threads: int) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], static: Names, engine: str, dtype: str, threads: int, has_aux: bool = False
+    ) -> None:
+        self._given, self._static, self._settings = fn, listed(static), (engine, dtype, threads)
+        self._fn = fn = fn.__func__ if isinstance(fn, classmethod) else fn
         update_wrapper(self, fn, updated=())
-        self._fn, self._statics, self._dtype = fn, Statics(params(fn, static, "static")), np.dtype(dtype)
+        self._statics = Statics(parts(fn, self._static, "static"))
         if 0 in self._statics.params:
             raise ValueError("the first argument is the one that is differentiated, so it cannot be static")
-        self._settings = (engine, dtype, threads)
-        self._cache = Cache()
+        self._function = Function(fn, np.dtype(dtype), self._statics, has_aux, set())
+        self._cache, self._namedtuples = Cache(), Namedtuples(fn, self._function.records)
+        #: If it is bound, the attribute of a class that it is from, and the instance.
+        self._origin: tuple[ValueAndGrad, Any] | None = None
 
-    def __call__(self, x: ArrayLike, /, *args: Any, **named: Any) -> tuple[float, Floats]:
-        """The value, and the gradient in the shape of `x`."""
+    @overload
+    def __call__(self, x: ArrayLike, /, *args: Any, **named: Any) -> tuple[float, Floats]: ...
+    @overload
+    def __call__(self, x: object, /, *args: Any, **named: Any) -> tuple[float, Any]: ...
+    def __call__(self, x: Any, /, *args: Any, **named: Any) -> tuple[float, Any]:
+        """The value, and the gradient like `x`."""
         call = self._call(x, args, named)
         value, grad = self._run(call, (), Compiled.__call__)
-        return value, grad.reshape(call.arrays[0].shape)
+        return value, call.like_x(grad)
 
-    def batch(self, X: ArrayLike, /, *args: Any, rows: Names | None = None, **named: Any) -> tuple[Floats, Floats]:
+    def batch(self, X: Any, /, *args: Any, rows: Names | None = None, **named: Any) -> tuple[Floats, Any]:
         """The values and the gradients at many points. `rows` names the arguments that have a row for each.
 
         Without it, those are `X`, or the data, or both, whichever makes the function return a scalar.
@@ -49,60 +62,91 @@ class ValueAndGrad:
         call = self._call(X, args, named)
         by_row = self._reading(call) if rows is None else self._rows(call, rows)
         values, grads = self._run(call, by_row, Compiled.batch)
-        return values, grads.reshape(len(grads), *call.shape(0, by_row))
+        return values, call.like_x(grads, by_row)
 
     def sum(
-        self, x: ArrayLike, /, *args: Any, weights: ArrayLike | None = None, rows: Names | None = None, **named: Any
-    ) -> tuple[float, Floats]:
+        self, x: Any, /, *args: Any, weights: ArrayLike | None = None, rows: Names | None = None, **named: Any
+    ) -> tuple[float, Any]:
         """The total value and gradient over examples. The data arrays, or those in `rows`, have a row for each."""
+        if self._function.has_aux:
+            raise TypeError("f.sum does not add up aux: use f.batch, which gives a row of it for each example")
         if weights is not None or rows is not None:
             refuse_two_meanings(self._fn, 1 + len(args), "f.sum", weights=weights, rows=rows)
         call = self._call(x, args, named)
-        by_row = {p for p, array in call.arrays.items() if p and array.ndim} if rows is None else self._rows(call, rows)
-        if 0 in by_row or not by_row:
+        by_row = _data_arrays(call) if rows is None else self._rows(call, rows)
+        if not by_row.isdisjoint(call.inputs) or not by_row:
             raise ValueError("a sum needs data with a row for each example, and one first argument for all")
         value, grad = self._run(call, by_row, lambda compiled, point, data: compiled.sum(point, data, weights))
-        return value, grad.reshape(call.arrays[0].shape)
+        return value, call.like_x(grad)
 
-    def value(self, x: ArrayLike, /, *args: Any, **named: Any) -> Any:
+    def value(self, x: Any, /, *args: Any, **named: Any) -> Any:
         """What the function returns: a float, or an array."""
-        return self._run(self._call(x, args, named), (), Compiled.value)
+        return self._run(self._call(x, args, named), (), lambda f, point, data: (f.value(point, data), None))[0]
 
-    def vjp(self, x: ArrayLike, v: ArrayLike, /, *args: Any, **named: Any) -> tuple[Any, Floats]:
-        """What the function returns, and v'J in the shape of `x`."""
+    def vjp(self, x: Any, v: ArrayLike, /, *args: Any, **named: Any) -> tuple[Any, Any]:
+        """What the function returns, and v'J like `x`."""
         call = self._call(x, args, named)
         values, grad = self._run(call, (), lambda compiled, point, data: compiled.vjp(point, v, data))
-        return values, grad.reshape(call.arrays[0].shape)
+        return values, call.like_x(grad)
 
-    def jacobian(self, x: ArrayLike, /, *args: Any, **named: Any) -> Floats:
-        """The Jacobian, with the axes of the result and then those of `x`."""
+    def jacobian(self, x: Any, /, *args: Any, **named: Any) -> Any:
+        """The Jacobian like `x`, with the axes of the result before those of each array."""
         call = self._call(x, args, named)
-        jacobian = self._run(call, (), Compiled.jacobian)
-        return jacobian.reshape(jacobian.shape[:-1] + call.arrays[0].shape)
+        point, data = call.flat(())
+        trace, compiled = self._compiled(call, (), data)
+        jacobian = compiled.jacobian(point, data)
+        if trace.foreign:
+            trace.check_nans(call, (), jacobian)
+        return call.like_x(jacobian)
 
-    def graph(self, x: ArrayLike, /, *args: Any, **named: Any) -> Graph:
-        """The graph for arguments like these. Its data are the data arguments, flat and in order."""
+    def graph(self, x: Any, /, *args: Any, **named: Any) -> Graph:
+        """The graph of the value, for arguments like these. Its inputs and data are their arrays, flat and in order."""
         call = self._call(x, args, named)
         return self._checked(call, (), call.flat(())[1])[1]
 
+    def __get__(self, instance: Any, owner: type | None = None) -> Self:
+        """On a method, it differentiates the argument after `self`."""
+        return self._method.get(instance, owner) if self._method else self
+
+    @cached_property
+    def _method(self) -> Method | None:
+        def make(bound: MethodType) -> ValueAndGrad:
+            f = ValueAndGrad(bound, self._static, *self._settings, self._function.has_aux)
+            f._origin = self, bound.__self__
+            return f
+
+        of_class = isinstance(self._given, classmethod)
+        return Method(self._fn, make, of_class=of_class) if of_class or is_method(self._fn) else None
+
     def __reduce__(self) -> tuple[Any, ...]:
         """It pickles as the function and its settings, and traces again where it lands."""
+        if self._origin:
+            return recipe(*self._origin)
         fn = self._fn
         if inspect.isfunction(fn) and getattr(fn.__globals__.get(fn.__qualname__), "_fn", None) is fn:
             # pickle finds a function by its qualified name, and as a decorator such an object has taken that.
             fn.__qualname__ += ".__wrapped__"
-        return ValueAndGrad, (fn, tuple(self._statics.params), *self._settings)
+        return ValueAndGrad, (self._given, self._static, *self._settings, self._function.has_aux)
 
-    def _call(self, x: ArrayLike, args: tuple[Any, ...], named: dict[str, Any]) -> Call:
-        return Call(self._dtype, self._statics, x, args, named)
+    def _call(self, x: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Call:
+        call = Call(self._function, x, args, named)
+        return self._call(x, args, named) if call.namedtuples and self._namedtuples.finds_records(call) else call
 
-    def _run(self, call: Call, rows: Rows, method: Callable[[Compiled, Floats, Floats], Result]) -> Result:
+    def _run(self, call: Call, rows: Rows, method: Callable[[Compiled, Floats, Floats], tuple[Any, Any]]) -> Any:
+        """The method gives values and derivatives."""
         point, data = call.flat(rows)
         trace, compiled = self._compiled(call, rows, data)
-        result = method(compiled, point, data)
+        values, slopes = method(compiled, point, data)
         if trace.foreign:
-            trace.check_nans(call, rows, result[0] if isinstance(result, tuple) else result)
-        return result
+            trace.check_nans(call, rows, values)
+        if aux := trace.aux:
+            if aux.graph is not None and aux.compiled is None:
+                aux.compiled = compile(aux.graph, *self._settings)
+            numbers = aux.values(point, data)
+            if trace.foreign:
+                trace.check_nans(call, rows, numbers)
+            values = values, aux.tree(numbers)
+        return values, slopes
 
     def _compiled(self, call: Call, rows: Rows, data: Floats) -> tuple[Trace, Compiled]:
         trace, graph = self._checked(call, rows, data)
@@ -123,48 +167,60 @@ class ValueAndGrad:
 
     def _traced(self, call: Call, rows: Rows, may_fail: bool = False) -> tuple[Layout, Trace]:
         layout = call.layout(rows)
-        if (trace := self._cache.find(layout, call, rows)) and (may_fail or trace.graph is not None):
-            return layout, trace
-        objects: list[Any] = []
-        for param in call.keys:
-            self._statics.key(param, call.given[param], objects)
-        trace = Trace(self._fn, objects, call, rows, may_fail=may_fail, thorough=self._cache.traces_in_vain(layout))
-        if changed := {param for param, key in call.keys.items() if self._statics.key(param, call.given[param]) != key}:
-            self._statics.changing |= changed
-            call.keys.update({param: self._statics.key(param, call.given[param]) for param in changed})
-            return self._traced(call, rows, may_fail)
-        self._cache.add(layout, trace)
+        if not (trace := self._cache.find(layout, call, rows)) or not (may_fail or trace.graph is not None):
+            trace = Trace(self._function, call, rows, may_fail=may_fail, thorough=self._cache.traces_in_vain(layout))
+            if changed := {leaf for leaf, key in call.keys.items() if self._statics.key(leaf, call.given[leaf]) != key}:
+                self._statics.changing |= changed
+                call.keys.update({leaf: self._statics.key(leaf, call.given[leaf]) for leaf in changed})
+                return self._traced(call, rows, may_fail)
+            self._cache.add(layout, trace)
+        if call.namedtuples:
+            self._namedtuples.served(call, trace.watch)
         return layout, trace
 
-    def _rows(self, call: Call, rows: Names) -> set[Param]:
-        if not (by_row := {param for param in params(self._fn, rows, "rows") if param in call.arrays}):
+    def _rows(self, call: Call, rows: Names) -> set[Leaf]:
+        """The scalars in a tree of data serve all, unless they are named themselves."""
+        by_row: set[Leaf] = set()
+        for param, paths in parts(self._fn, rows, "rows").items():
+            for path, name in paths.items():
+                leaves = call.under(param, path)
+                if path and not leaves and param in call.given:
+                    raise ValueError(f"rows= names {name!r}, and the argument has no such array")
+                by_row.update([leaf for leaf in leaves if param_of(leaf) == 0 or call.arrays[leaf].ndim] or leaves)
+        if not by_row:
             raise ValueError("rows= must name the first argument or some data")
         return by_row
 
-    def _reading(self, call: Call) -> set[Param]:
-        """Which arguments of a batch have a row for each point. Earlier calls have no say in it."""
-        data = {param for param, array in call.arrays.items() if param and array.ndim}
-        readings: list[set[Param]] = [{0}, {0, *data}, data] if data else [{0}]
+    def _reading(self, call: Call) -> set[Leaf]:
+        """Which arrays of a batch have a row for each point. Earlier calls have no say in it."""
+        inputs, data = set(call.inputs), _data_arrays(call)
+        if not inputs and not data:
+            raise ValueError("a batch needs an array with a row for each point")
+        readings = [inputs, inputs | data, data] if inputs and data else [inputs | data]
         possible = [rows for rows in readings if len(lengths := call.lengths(rows)) == 1 and None not in lengths]
         if len(possible) < 2:
-            return possible[0] if possible else {0}
+            return (possible or readings)[0]
         # Broadcasting lets many functions take all of X for one point. That counts only if X looks like a row of data.
-        like_a_row = any(call.shape(param, data) == call.arrays[0].shape for param in data)
-        scalar: list[set[Param]] = []
+        like_a_row = {call.shape(leaf, data) for leaf in data} & {call.shape(leaf, ()) for leaf in inputs}
+        scalar: list[set[Leaf]] = []
         for rows in possible:
             if rows != data or like_a_row or not scalar:
                 graph = self._traced(call, rows, may_fail=True)[1].graph
                 scalar += [rows] if graph is not None and not graph.output_shape else []
         if len(scalar) > 1:
-            choices = " or ".join(f"rows={sorted(rows, key=str)}" for rows in reversed(scalar))
+            choices = " or ".join(f"rows={sorted({*map(param_of, rows)}, key=str)}" for rows in reversed(scalar))
             raise ValueError(
                 f"an argument could have a row for each point, or be the same for all: say which with {choices}"
             )
         return (scalar or possible)[0]
 
 
+def _data_arrays(call: Call) -> set[Leaf]:
+    return {leaf for leaf, array in call.arrays.items() if param_of(leaf) != 0 and array.ndim}
+
+
 def examined(
-    f: ValueAndGrad, x: Floats, args: tuple[Any, ...], named: dict[str, Any]
+    f: ValueAndGrad, x: Any, args: tuple[Any, ...], named: dict[str, Any]
 ) -> tuple[Compiled, Floats, Mismatch | None]:
     """For `gradcheck`: what runs a call, its flat data, and why `f` would refuse to, if it would."""
     call = f._call(x, args, named)
@@ -175,21 +231,53 @@ def examined(
         return compile(call.trace(f._fn, ())[0], *f._settings), data, mismatch
 
 
+@overload
 def value_and_grad(
     fn: Callable[..., Any],
+    *,
+    static: Names = ...,
+    engine: loader.EngineSpec = ...,
+    dtype: DTypeLike = ...,
+    threads: int = ...,
+    has_aux: Literal[False] = ...,
+) -> ValueAndGrad: ...
+@overload
+def value_and_grad(
+    fn: Callable[..., Any] = ...,
+    *,
+    static: Names = ...,
+    engine: loader.EngineSpec = ...,
+    dtype: DTypeLike = ...,
+    threads: int = ...,
+    has_aux: bool = ...,
+) -> Any: ...
+def value_and_grad(
+    fn: Any = ...,
     *,
     static: Names = (),
     engine: loader.EngineSpec = "rust-tuned",
     dtype: DTypeLike = "float64",
     threads: int = 1,
-) -> ValueAndGrad:
+    has_aux: bool = False,
+) -> Any:
     """A function that returns the value of `fn` and its gradient with respect to the first argument.
 
     `fn` is traced once for each set of shapes, and runs once more untraced to check that trace. Its later arguments
     are data: they change without a new trace, and get no gradient. Those that `static` gives by name or position are
     plain Python values, and each new value is traced. When anything that `fn` reads from outside its arguments has
     changed, the next call traces it again.
+
+    An argument may be an array, or dicts, tuples, lists and dataclasses of arrays, and `static` may name a part, as in
+    `'data["group"]'`. With `has_aux`, `fn` returns (value, aux), and a call gives ((value, aux), gradient). It is a
+    decorator too, of functions and of methods, with or without these options.
     """
-    if not callable(fn):
+    if not isinstance(has_aux, bool | np.bool_):
+        raise TypeError(f"has_aux must be True or False, not {has_aux!r}")
+    settings = loader.resolve(engine), *checked_settings(dtype, threads)
+    if fn is ...:
+        return partial(
+            value_and_grad, static=listed(static), engine=engine, dtype=dtype, threads=threads, has_aux=has_aux
+        )
+    if not callable(fn) and not isinstance(fn, classmethod):
         raise TypeError(f"expected a function, not {type(fn).__name__}")
-    return ValueAndGrad(fn, static, loader.resolve(engine), *checked_settings(dtype, threads))
+    return ValueAndGrad(fn, static, *settings, bool(has_aux))

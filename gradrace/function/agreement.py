@@ -8,7 +8,8 @@ import numpy as np
 
 from gradrace.compiled import floats, numbers
 from gradrace.compiled.backend import Floats
-from gradrace.function.arguments import Call, Param, Rows
+from gradrace.function.arguments import Call, Leaf, Rows
+from gradrace.function.auxiliary import Aux, pair
 from gradrace.function.interpreted import rerun
 from gradrace.function.strides import laid_out, steps_of
 from gradrace.graph import Graph
@@ -22,34 +23,57 @@ _RUNS, _JITTER, _SAFETY = 32, 16, 4
 class Comparison:
     """A graph and its function at one point of a call. `row` says which, if the call has many."""
 
-    def __init__(self, graph: Graph, notes: Notes, call: Call, rows: Rows, row: int) -> None:
-        self._graph, self._call, self._rerun = graph, call, rerun(graph)
+    def __init__(self, graph: Graph, notes: Notes, aux: Aux | None, call: Call, rows: Rows, row: int) -> None:
+        self._n_values, graph = len(graph.outputs), aux.whole if aux else graph
+        self._graph, self._aux, self._call, self._rerun = graph, aux, call, rerun(graph)
         self._arrays = {param: call.untraced(param, rows, row) for param in call.arrays}
         dtypes = [numbers(array).dtype for array in self._arrays.values()]
         self._epsilon = max([notes.epsilon, *(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")])
         self._point = _flat(self._arrays)
         self.traced: Floats = self._rerun(self._point)
         self.untraced: Floats | None = None
+        #: How the untraced aux differs, if not in its numbers.
+        self._unlike: str | None = None
         #: The arguments that were moved off the call's, as they were.
-        self.moved: dict[Param, Any] = {}
-        if not notes.hashed and np.isfinite(self.traced).all():
+        self.moved: dict[Leaf, Any] = {}
+        if not notes.hashed and np.isfinite(self.value).all():
             self._move([p for p, dtype in zip(self._arrays, dtypes, strict=True) if dtype.kind == "f"])
 
-    def _move(self, params: list[Param]) -> None:
-        params = [p for p in params if not self._call.foreign.get(p) and _hides_much(self._arrays[p], is_data=p != 0)]
-        arrays = self._arrays | {param: _moved(self._arrays[param]) for param in params}
-        if params and np.isfinite(traced := self._rerun(point := _flat(arrays))).all():
-            self.moved = {param: self._arrays[param] for param in params}
-            self._arrays, self._point, self.traced = arrays, point, traced
+    @property
+    def value(self) -> Floats:
+        """The traced one, without aux."""
+        return self.traced[: self._n_values]
+
+    def _move(self, leaves: list[Leaf]) -> None:
+        arrays, inputs = dict(self._arrays), set(self._call.inputs)
+        x_hides = _hides_much(self._point[: self._graph.n_inputs], is_data=False)
+        moved, start = {}, 0
+        for leaf in leaves:
+            given = arrays[leaf]
+            if not self._call.foreign.get(leaf) and np.size(given):
+                is_input = leaf in inputs
+                if (is_input and x_hides) or _hides_much(given, is_data=not is_input):
+                    moved[leaf], arrays[leaf] = given, _moved(given, start)
+                    start += np.size(given)
+        if moved and np.isfinite((traced := self._rerun(point := _flat(arrays)))[: self._n_values]).all():
+            self.moved, self._arrays, self._point, self.traced = moved, arrays, point, traced
+
+    def _results(self, returned: Any) -> list[Any]:
+        if not self._aux:
+            return [returned]
+        value, aux = pair(returned)
+        if isinstance(found := self._aux.untraced(aux), str):
+            self._unlike, found = found, []
+        return [value, *found]
 
     def run(self, fn: Callable[..., Any]) -> None:
         """`untraced` stays None for a function that only runs traced."""
         try:
             with np.errstate(all="ignore"):
-                result = np.asarray(self._call.apply(fn, self._arrays))
-                if result.dtype.kind == "f":
-                    self._epsilon = max(self._epsilon, float(np.finfo(result.dtype).eps))
-                self.untraced = floats(result, np.dtype(float)).flatten()
+                results = [*map(np.asarray, self._results(self._call.apply(fn, self._arrays)))]
+                epsilons = [float(np.finfo(result.dtype).eps) for result in results if result.dtype.kind == "f"]
+                self._epsilon = max([self._epsilon, *epsilons])
+                self.untraced = _flat(dict(enumerate(results)))
         except Exception:
             pass
         for param, true in self.moved.items():  # the function may have kept its argument, as in `self.w = w`
@@ -71,7 +95,7 @@ class Comparison:
 
     def difference(self) -> str | None:
         """In words, if there is one."""
-        return None if self.untraced is None else self._difference(self.untraced)
+        return self._unlike or (None if self.untraced is None else self._difference(self.untraced))
 
     def _difference(self, untraced: Floats) -> str | None:
         traced = self.traced
@@ -92,12 +116,14 @@ class Comparison:
         if settled.all():
             return None
         k = int(settled.argmin())
-        entry = f"entry {k} of its result is" if traced.size > 1 else "its value is"
+        entry = f"entry {k} of its result is" if self._n_values > 1 else "its value is"
+        if self._aux and k >= self._n_values:
+            entry = f"{self._aux.name(k)} is"
         return f"{entry} {traced[k]:.15g} traced, and {untraced[k]:.15g} untraced"
 
 
-def _flat(arrays: dict[Param, Any]) -> Floats:
-    return np.concatenate([floats(array, np.dtype(float)).ravel() for array in arrays.values()])
+def _flat(arrays: dict[Leaf, Any]) -> Floats:
+    return np.concatenate([np.empty(0), *(floats(array, np.dtype(float)).ravel() for array in arrays.values())])
 
 
 def _hides_much(given: Any, *, is_data: bool) -> bool:
@@ -108,10 +134,10 @@ def _hides_much(given: Any, *, is_data: bool) -> bool:
     return bool((x.size > 1 and (x == x[0]).all()) or (x == 0).any() or (x == 1).any())
 
 
-def _moved(given: Any) -> Any:
+def _moved(given: Any, start: int) -> Any:
     """A little towards 0, or from 0 a little up, as most domains allow. No two elements move alike."""
     x = np.ravel(given)
-    shares = 1 + np.arange(1, x.size + 1) * 0.6180339887498949 % 1
+    shares = 1 + (start + np.arange(1, x.size + 1)) * 0.6180339887498949 % 1
     moved = np.where(x == 0, shares / 16, x * (1 - shares / 32)).astype(x.dtype)
     if isinstance(given, np.ndarray):
         return laid_out(moved.reshape(given.shape), steps_of(given))

@@ -1,16 +1,20 @@
 """How a call's arguments divide into the input, data, and static values."""
 
-import inspect
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable
 from copy import deepcopy
+from enum import Enum
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from gradrace.compiled import floats, numbers, strangers
 from gradrace.compiled.backend import Floats
+from gradrace.function import trees
+from gradrace.function.auxiliary import Aux, pair
+from gradrace.function.names import Param, Path, element, name_of
 from gradrace.function.statics import Statics
 from gradrace.function.strides import Steps, laid_out, overlap, steps_of
 from gradrace.graph import Graph
@@ -18,197 +22,326 @@ from gradrace.tracing.foreign import dressed, is_pandas
 from gradrace.tracing.notes import Notes
 from gradrace.tracing.tracer import Sort, trace_with_notes
 
-#: An argument's position, or its name if it was given by keyword.
-Param = int | str
+#: An argument that is no tree, or an argument and the number of one of its leaves.
+Leaf = Param | tuple[Param, int]
 Shape = tuple[int, ...]
-Names = Param | Iterable[Param]
-#: The arguments that have a first axis which the function does not see.
-Rows = Collection[Param]
+#: The arrays that have a first axis which the function does not see.
+Rows = Collection[Leaf]
+#: What a trace of any function depends on.
+Layout = Hashable
 
 _DOUBLE = np.dtype(float)
 _PYTHON = {float: Sort("f", 8, True), int: Sort("i", 8, True), bool: Sort("b", 1, True)}
+_PLAIN = (type(None), str, bytes, Enum)
 
 
-def params(fn: Callable[..., Any], names: Names, what: str) -> frozenset[Param]:
-    """Every position and keyword by which the arguments of these names or positions can be given."""
-    try:
-        parameters = list(inspect.signature(fn).parameters.values())
-    except (TypeError, ValueError):
-        parameters = []
-    positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    named = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    kinds = {p.kind for p in parameters}
-    any_name = not parameters or inspect.Parameter.VAR_KEYWORD in kinds
-    any_position = not parameters or inspect.Parameter.VAR_POSITIONAL in kinds
-    found: set[Param] = set()
-    for name in [names] if isinstance(names, int | str) else names:
-        if name in positional or name in range(len(positional)):
-            position = positional.index(name) if isinstance(name, str) else name
-            found |= {position, positional[position]}
-        elif (any_name or name in named) if isinstance(name, str) else (any_position and name >= 0):
-            found.add(name)
-        else:
-            raise ValueError(f"{what}= names {name!r}, and the function's arguments are {', '.join(named)}")
-    return frozenset(found)
+class Function(NamedTuple):
+    """A function, and how its calls are read."""
+
+    fn: Callable[..., Any]
+    dtype: np.dtype[Any]
+    statics: Statics
+    has_aux: bool
+    #: The namedtuples that it takes as trees, although they convert to arrays.
+    records: set[type]
 
 
-def refuse_two_meanings(fn: Callable[..., Any], n_positional: int, method: str, **keywords: Any) -> None:
-    """Refuse a keyword that was given to a method of ours, if the function would take it too."""
-    try:
-        parameters = list(inspect.signature(fn).parameters.values())
-    except (TypeError, ValueError):
-        return
-    for position, p in enumerate(parameters):
-        is_open = p.kind is p.KEYWORD_ONLY or (p.kind is p.POSITIONAL_OR_KEYWORD and position >= n_positional)
-        if is_open and keywords.get(p.name) is not None:
-            raise TypeError(
-                f"{p.name}= has two meanings here, as both {method} and the function take it: give the function its "
-                f"own {p.name} by position, or wrap it in a function that has no such argument"
-            )
-
-
-class Layout(NamedTuple):
-    """What a trace of any function depends on."""
-
-    shape: Shape
-    #: For each later argument in order: its position or keyword, and its shape if it is data, else None and its key.
-    later: tuple[tuple[Param, Shape | None, Hashable], ...]
-    #: What tells arguments that are no plain arrays from those that are.
-    foreign: tuple[Hashable, ...]
-    #: The arguments that the function does not see in C order.
-    steps: tuple[tuple[Param, Steps], ...]
+def param_of(leaf: Leaf) -> Param:
+    return leaf[0] if isinstance(leaf, tuple) else leaf
 
 
 class Call:
     """The arguments of one call."""
 
-    def __init__(
-        self, dtype: np.dtype[Any], statics: Statics, x: ArrayLike, args: tuple[Any, ...], named: dict[str, Any]
-    ) -> None:
-        self.dtype = dtype
-        self.given: dict[Param, Any] = {0: x}
-        self.given.update(enumerate(args, 1))
-        self.given.update(sorted(named.items()))
-        #: The first argument and the data, in the dtype.
-        self.arrays: dict[Param, Floats] = {}
+    def __init__(self, function: Function, x: Any, args: tuple[Any, ...], named: dict[str, Any]) -> None:
+        self._function, self.dtype = function, function.dtype
+        #: Each argument, and each leaf of those that are trees.
+        self.given: dict[Leaf, Any] = {}
+        self.trees: dict[trees.Tree, tuple[Param, Any]] = {}
+        #: The inputs and then the data, in the dtype.
+        self.arrays: dict[Leaf, Floats] = {}
         #: The keys of the others.
-        self.keys: dict[Param, Hashable] = {}
+        self.keys: dict[Leaf, Hashable] = {}
         #: The sorts of the arrays that were not given as numpy's float64.
-        self.sorts: dict[Param, Sort] = {}
+        self.sorts: dict[Leaf, Sort] = {}
         #: The types in those that have ways of their own.
-        self.foreign: dict[Param, frozenset[type]] = {}
+        self.foreign: dict[Leaf, frozenset[type]] = {}
         #: The arrays that were not given in C order, as they were.
-        self.strided: dict[Param, NDArray[Any]] = {}
-        for param, value in self.given.items():
-            if param and (value is None or param in statics.params):
-                self.keys[param] = statics.key(param, value)
-            elif type(value) is np.ndarray and value.dtype == _DOUBLE and value.ndim:
-                array = self.arrays[param] = floats(value, dtype)
-                if array is not value and not value.flags.c_contiguous:
-                    self.strided[param] = value
-            elif type(value) in _PYTHON:
-                self.arrays[param] = floats(np.array(value, float), dtype)
-                self.sorts[param] = _PYTHON[type(value) if param else float]
-            else:
-                self._convert(param, value)
+        self.strided: dict[Leaf, NDArray[Any]] = {}
+        #: The classes of the namedtuples that were taken as arrays.
+        self.namedtuples: tuple[type, ...] = ()
+        self._take([(0, x)], (), is_data=False)
+        #: The arrays of the first argument.
+        self.inputs = [*self.arrays]
+        if args:
+            self._take(enumerate(args, 1), function.statics.params, is_data=True)
+        if named:
+            self._take(sorted(named.items()), function.statics.params, is_data=True)
 
-    def _convert(self, param: Param, value: Any) -> None:
+    def _take(self, values: Iterable[tuple[Any, Any]], static: Collection[Leaf], *, is_data: bool) -> None:
+        dtype, given, arrays = self.dtype, self.given, self.arrays
+        for leaf, value in values:
+            given[leaf] = value
+            kind = type(value)
+            if static and leaf in static:
+                self._keep(leaf)
+            elif kind is np.ndarray and value.dtype == _DOUBLE and value.ndim:
+                array = arrays[leaf] = value if value.dtype is dtype and value.flags.carray else floats(value, dtype)
+                if array is not value and not value.flags.c_contiguous:
+                    self.strided[leaf] = value
+            elif kind in _PYTHON or kind is np.float64:
+                arrays[leaf] = np.array(value, float) if dtype is _DOUBLE else floats(np.array(value, float), dtype)
+                if kind is not np.float64:
+                    self.sorts[leaf] = _PYTHON[kind if is_data else float]
+            elif type(leaf) is tuple:
+                self._take_leaf(leaf, value, is_data)
+            elif kind is dict:
+                self._open(leaf, value, is_data)
+            else:
+                self._take_argument(leaf, value, is_data)
+
+    def _keep(self, leaf: Leaf) -> None:
+        self.keys[leaf] = self._function.statics.key(leaf, self.given[leaf])
+
+    def _take_argument(self, param: Param, value: Any, is_data: bool) -> None:
+        """Whatever converts to an array is one."""
+        if value is None and is_data:
+            return self._keep(param)
+        inner = value
+        while type(inner) in (list, tuple) and inner and inner[0] is not value:
+            inner = inner[0]
+        is_tree = type(inner) in self._function.records or trees.is_never_an_array(type(inner))
+        if is_tree or (param in self._function.statics.paths and trees.is_container(value)):
+            return self._open(param, value, is_data)
         try:
-            array = numbers(value)
+            self._convert(param, value, is_data)
         except (TypeError, ValueError) as error:
-            if not param:
+            if trees.is_container(value):
+                return self._open(param, value, is_data)
+            if not is_data:
                 raise
             advice = f"if it is no array of numbers, name it in static=, as in static=[{param!r}]"
             raise TypeError(f"argument {param!r} cannot be data ({error}): {advice}") from None
-        self.arrays[param] = floats(array, self.dtype)
+        if trees.is_namedtuple(inner):
+            self.namedtuples += (type(inner),)
+
+    def _open(self, param: Param, value: Any, is_data: bool) -> None:
+        leaves, spec = trees.flatten(value)
+        paths = self._function.statics.paths.get(param)
+        tree = trees.tree_of(param, spec, tuple(paths) if paths else ())
+        self.trees[tree] = param, spec
+        if paths and tree.strays:
+            raise ValueError(f"static= names {paths[tree.strays[0]]!r}, and the argument has no such part")
+        if tree.odd_keys:
+            self.given[param, -1] = spec.paths()
+            self._keep((param, -1))
+        for leaf in sorted(tree.derived) if tree.derived else ():
+            if _has_a_slope(leaves[leaf[1]]):
+                name = self.label(leaf)
+                raise TypeError(
+                    f"{name} is not a field that its dataclass was given, so no gradient would reach the fields that "
+                    f"it was computed from: make it a property, or hold it fixed with static=[{name!r}]"
+                )
+        static = tree.static | tree.derived if tree.derived else tree.static
+        self._take(zip(tree.leaves, leaves, strict=True), static, is_data=is_data)
+
+    def _take_leaf(self, leaf: Leaf, value: Any, is_data: bool) -> None:
+        """What is no number is static in data. Among parameters it is more likely a mistake, such as "1e-3"."""
+        is_plain = isinstance(value, _PLAIN) or (type(value) is np.ndarray and value.dtype.kind in "USMm")
+        if value is None or (is_plain and is_data):
+            return self._keep(leaf)
+        try:
+            self._convert(leaf, value, is_data)
+        except (TypeError, ValueError) as error:
+            if is_data and not isinstance(value, Number) and not hasattr(type(value), "__array__"):
+                return self._keep(leaf)
+            name, role = self.label(leaf), "data" if is_data else "differentiated"
+            advice = f"if it is no array of numbers, name it in static=, as in static=[{name!r}]"
+            raise TypeError(f"{name} cannot be {role} ({error}): {advice}") from None
+
+    def _convert(self, leaf: Leaf, value: Any, is_data: bool) -> None:
+        array = numbers(value)
+        self.arrays[leaf] = floats(array, self.dtype)
         if not array.flags.c_contiguous:
-            self.strided[param] = array
-        if param and (array.dtype.kind != "f" or array.itemsize < 8):
-            self.sorts[param] = Sort(array.dtype.kind, array.itemsize)
+            self.strided[leaf] = array
+        if is_data and (array.dtype.kind != "f" or array.itemsize < 8):
+            self.sorts[leaf] = Sort(array.dtype.kind, array.itemsize)
         kinds = frozenset(type(part) for part in strangers(value) if hasattr(part, "__array_ufunc__"))
         if kinds or (type(value) is np.ndarray and not value.ndim):
-            self.foreign[param] = kinds
+            self.foreign[leaf] = kinds
 
-    def types(self) -> tuple[dict[Param, Sort], list[bool]]:
+    def _tree(self, param: Param) -> tuple[trees.Tree, Any] | None:
+        for tree, (its, spec) in self.trees.items():
+            if its == param:
+                return tree, spec
+        return None
+
+    def under(self, param: Param, path: Path) -> list[Leaf]:
+        """The arrays in a part of an argument."""
+        leaves: list[Any] = found[0].under(path) if (found := self._tree(param)) else [] if path else [param]
+        return [leaf for leaf in leaves if leaf in self.arrays]
+
+    def label(self, leaf: Leaf, fn: Callable[..., Any] | None = None) -> str:
+        """As the function's own code would name it, such as `params["w"]`."""
+        name = name_of(fn or self._function.fn, param_of(leaf))
+        return (
+            name + trees.codes(found[1])[leaf[1]]
+            if isinstance(leaf, tuple) and (found := self._tree(leaf[0]))
+            else name
+        )
+
+    def name(self, fn: Callable[..., Any], position: int) -> str:
+        """That of an input or a datum, such as `params["w"][2]`, by its number in the graph of a call with no rows."""
+        for leaf, array in self.arrays.items():
+            if position < array.size:
+                return element(self.label(leaf, fn), array.shape, position)
+            position -= array.size
+        raise IndexError("the call has no such input or datum")
+
+    def objects(self) -> list[Any]:
+        """What the function may read from its arguments that can change without changing the layout."""
+        found = [maker for _, spec in self.trees.values() for maker in trees.makers(spec)]
+        for leaf in self.keys:
+            self._function.statics.key(leaf, self.given[leaf], found)
+        return found
+
+    def types(self) -> tuple[dict[Leaf, Sort], list[bool]]:
         """What `isinstance` and `is True` can tell of the arrays."""
-        return self.sorts, [self.given[param] for param in self.sorts if type(self.given[param]) is bool]
+        return self.sorts, [self.given[leaf] for leaf in self.sorts if type(self.given[leaf]) is bool]
 
-    def shape(self, param: Param, rows: Rows) -> Shape:
-        return self.arrays[param].shape[param in rows :]
+    def shape(self, leaf: Leaf, rows: Rows) -> Shape:
+        return self.arrays[leaf].shape[leaf in rows :]
 
-    def steps(self, param: Param, rows: Rows) -> Steps:
-        return steps_of(self.strided[param], param in rows) if param in self.strided else ()
+    def steps(self, leaf: Leaf, rows: Rows) -> Steps:
+        return steps_of(self.strided[leaf], leaf in rows) if leaf in self.strided else ()
 
     def layout(self, rows: Rows) -> Layout:
-        later = [
-            (param, None, self.keys[param]) if param in self.keys else (param, self.shape(param, rows), None)
-            for param in self.given
-            if param
-        ]
+        shapes = [self.shape(leaf, rows) for leaf in self.arrays] if rows else [a.shape for a in self.arrays.values()]
         steps = tuple((p, found) for p in self.strided if (found := self.steps(p, rows))) if self.strided else ()
-        return Layout(self.shape(0, rows), tuple(later), self._foreign(rows) if self.foreign else (), steps)
+        foreign = self._foreign(rows) if self.foreign else ()
+        return (*self.arrays,), (*shapes,), (*self.keys.items(),), (*self.trees,), foreign, steps
 
     def _foreign(self, rows: Rows) -> tuple[Hashable, ...]:
         """pandas skips NaNs, and aligns its operands, so this tells which have a NaN and which labels are equal."""
-        whole = [(param, kinds) for param, kinds in self.foreign.items() if param not in rows]
+        whole = [(leaf, kinds) for leaf, kinds in self.foreign.items() if leaf not in rows]
         labels = self.labels(rows)
         equal = [next(k for k, other in enumerate(labels) if other.equals(axis)) for axis in labels]
-        return *whole, *equal, *(bool(np.isnan(self.arrays[param]).any()) for param, kinds in whole if kinds)
+        return *whole, *equal, *(bool(np.isnan(self.arrays[leaf]).any()) for leaf, kinds in whole if kinds)
 
     def labels(self, rows: Rows) -> list[Any]:
         """The axes of the arguments that the function gets from pandas."""
-        parts = [part for param in self.foreign if param not in rows for part in strangers(self.given[param])]
+        parts = [part for leaf in self.foreign if leaf not in rows for part in strangers(self.given[leaf])]
         return [axis for part in parts if is_pandas(part) for axis in part.axes]
 
     def lengths(self, rows: Rows) -> set[int | None]:
-        return {array.shape[0] if array.ndim else None for param, array in self.arrays.items() if param in rows}
+        return {array.shape[0] if array.ndim else None for leaf, array in self.arrays.items() if leaf in rows}
 
     def flat(self, rows: Rows) -> tuple[Floats, Floats]:
         """The input and the data, as `Compiled` takes them."""
-        lengths = self.lengths(rows) if rows else set()
-        if len(lengths) > 1 or None in lengths:
-            shapes = ", ".join(str(array.shape) for param, array in self.arrays.items() if param in rows)
+        n = len(self.inputs)
+        if not rows:
+            parts = [*self.arrays.values()]
+            return self._joined(parts[:n]), self._joined(parts[n:])
+        if len(lengths := self.lengths(rows)) > 1 or None in lengths:
+            shapes = ", ".join(f"{a.shape} in {self.label(leaf)}" for leaf, a in self.arrays.items() if leaf in rows)
             raise ValueError(f"arguments with a row for each point need first axes of one length, not shapes {shapes}")
-        x, *data = (
-            array.reshape(len(array), math.prod(array.shape[1:])) if param in rows else array.reshape(-1)
-            for param, array in self.arrays.items()
-        )
-        if len(data) < 2:
-            return x, data[0] if data else np.empty(0, self.dtype)
-        if any(part.ndim == 2 for part in data):
-            data = [np.broadcast_to(part, (*lengths, part.shape[-1])) for part in data]  # type: ignore[arg-type]
-        return x, np.concatenate(data, axis=-1)
+        parts = [
+            array.reshape(len(array), math.prod(array.shape[1:])) if leaf in rows else array.reshape(-1)
+            for leaf, array in self.arrays.items()
+        ]
+        return self._by_row(parts[:n]), self._by_row(parts[n:])
 
-    def trace(self, fn: Callable[..., Any], rows: Rows) -> tuple[Graph, Notes]:
-        shapes = {param: self.shape(param, rows) for param in self.arrays}
+    def _joined(self, parts: list[Floats]) -> Floats:
+        if len(parts) == 1:
+            return parts[0].ravel()
+        return np.concatenate(parts, axis=None) if parts else np.empty(0, self.dtype)
 
-        def as_given(param: Param, part: Any) -> Any:
-            if not shapes[param]:
+    def _by_row(self, parts: list[Floats]) -> Floats:
+        if (n := next((len(part) for part in parts if part.ndim == 2), None)) is None:
+            return self._joined(parts)
+        return np.hstack([np.broadcast_to(part, (n, part.shape[-1])) for part in parts]) if parts[1:] else parts[0]
+
+    def like_x(self, flat: Floats, rows: Rows = ()) -> Any:
+        """The first argument's structure, from the last axis of an array. Its other axes come first in each leaf."""
+        outer = flat.shape[:-1]
+        if 0 in self.arrays:
+            return flat.reshape(outer + self.arrays[0].shape[0 in rows :])
+        tree, (_, spec) = next(iter(self.trees.items()))
+        leaves: list[Any] = [None] * len(tree.leaves)
+        start = 0
+        for leaf in self.inputs:
+            array = self.arrays[leaf]
+            if outer:
+                shape = self.shape(leaf, rows)
+                part = flat[..., start : (start := start + math.prod(shape))].reshape(outer + shape)
+            elif array.ndim:
+                part = flat[start : (start := start + array.size)]
+                part = part if array.ndim == 1 else part.reshape(array.shape)
+            else:
+                part, start = flat.item(start), start + 1  # type: ignore[assignment]
+            leaves[leaf[1]] = part  # type: ignore[index]
+        return spec.unflatten(leaves)
+
+    def trace(self, fn: Callable[..., Any], rows: Rows, aux: Aux | None = None) -> tuple[Graph, Notes]:
+        """The graph of the value. If the function has aux, then `aux` gets it."""
+        shapes = {leaf: self.shape(leaf, rows) for leaf in self.arrays}
+        sizes, n = [math.prod(shape) for shape in shapes.values()], len(self.inputs)
+        sorts = [self.sorts.get(leaf, Sort()) for leaf in shapes]
+        returned = []
+
+        def as_given(leaf: Leaf, part: Any) -> Any:
+            if not shapes[leaf]:
                 return part[0]
-            array, steps = part.reshape(shapes[param]), self.steps(param, rows)
+            array, steps = part.reshape(shapes[leaf]), self.steps(leaf, rows)
             # Each element needs a place of its own, and pandas lays out as it likes. The comparison judges those two.
-            if not overlap(array.shape, steps) and not is_pandas(self.given[param]):
+            if not overlap(array.shape, steps) and not is_pandas(self.given[leaf]):
                 array = laid_out(array, steps)
-            return dressed(array, [] if param in rows else [self.given[param]])
+            return dressed(array, [] if leaf in rows else [self.given[leaf]])
 
-        def of_flat(*parts: Any) -> Any:
-            return self.apply(fn, {param: as_given(param, part) for param, part in zip(shapes, parts, strict=True)})
+        def of_flat(x: Any, *data: Any) -> Any:
+            inputs = [x[end - size : end] for size, end in zip(sizes[:n], np.cumsum(sizes[:n]), strict=True)]
+            if 0 not in shapes:  # the tape gives all inputs one sort, and a leaf may be a number of Python's
+                inputs = [part.tolist() if sort.python else part for part, sort in zip(inputs, sorts, strict=False)]
+            parts = zip(shapes, [*inputs, *data], strict=True)
+            returned.append(self.apply(fn, {leaf: as_given(leaf, part) for leaf, part in parts}))
+            if not self._function.has_aux:
+                return returned[0]
+            value, extra = pair(returned[0])
+            return aux.joined(value, extra) if aux else value
 
-        return trace_with_notes(
-            of_flat, [(math.prod(shapes[param]), self.sorts.get(param, Sort())) for param in shapes]
-        )
+        first = sum(sizes[:n]), self.sorts.get(0, Sort())
+        try:
+            graph, notes = trace_with_notes(of_flat, [first, *zip(sizes[n:], sorts[n:], strict=True)])
+        except (TypeError, ValueError) as error:
+            if returned and not self._function.has_aux and isinstance(returned[0], tuple) and len(returned[0]) == 2:
+                raise type(error)(f"{error}. If it returns (value, aux), give gr.value_and_grad has_aux=True") from None
+            raise
+        return aux.split(graph) if aux else graph, notes
 
-    def apply(self, fn: Callable[..., Any], arrays: dict[Param, Any]) -> Any:
-        """Call the function with these in place of the first argument and the data."""
-        given = self.given | arrays
+    def argument(self, param: Param, arrays: dict[Leaf, Any]) -> Any:
+        """An argument, with these in place of its arrays."""
+        if not (found := self._tree(param)):
+            return arrays.get(param, self.given[param])
+        return found[1].unflatten([arrays.get(leaf, self.given[leaf]) for leaf in found[0].leaves])
+
+    def apply(self, fn: Callable[..., Any], arrays: dict[Leaf, Any]) -> Any:
+        """Call the function with these in place of the inputs and the data."""
+        given = {param: self.argument(param, arrays) for param in self.given if not isinstance(param, tuple)}
         by_name = {param: value for param, value in given.items() if isinstance(param, str)}
         return fn(*[given[param] for param in given if param not in by_name], **by_name)
 
-    def untraced(self, param: Param, rows: Rows, row: int) -> Any:
-        """A copy of an array, or of its row, for the function to run on. The first argument is float64."""
-        value = self.given[param]
-        if param not in rows and (type(value) in _PYTHON or self.foreign.get(param)):
-            return deepcopy(value) if param or isinstance(value, list | tuple) else value * 1.0
-        array: NDArray[Any] = numbers(value)[(row, ...) if param in rows else ...]
-        array = laid_out(array.astype(array.dtype if param in self.sorts else float, "C"), self.steps(param, rows))
-        return array if array.ndim or (param in self.foreign and param not in rows) else array[()]
+    def untraced(self, leaf: Leaf, rows: Rows, row: int) -> Any:
+        """A copy of an array, or of its row, for the function to run on. The inputs are float64."""
+        value = self.given[leaf]
+        if leaf not in rows and (type(value) in _PYTHON or self.foreign.get(leaf)):
+            return deepcopy(value) if param_of(leaf) != 0 or isinstance(value, list | tuple) else value * 1.0
+        array: NDArray[Any] = numbers(value)[(row, ...) if leaf in rows else ...]
+        array = laid_out(array.astype(array.dtype if leaf in self.sorts else float, "C"), self.steps(leaf, rows))
+        return array if array.ndim or (leaf in self.foreign and leaf not in rows) else array[()]
+
+
+def _has_a_slope(value: Any) -> bool:
+    try:
+        return numbers(value).dtype.kind == "f"
+    except (TypeError, ValueError):
+        return False

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from gradrace.compiled import Compiled, numbers
-from gradrace.function import ValueAndGrad, examined, value_and_grad
-from gradrace.function.arguments import Param, refuse_two_meanings
+from gradrace.function import ValueAndGrad, examined, trees, value_and_grad
+from gradrace.function.arguments import Call
+from gradrace.function.names import Param, element, refuse_two_meanings
+from gradrace.function.strides import laid_out
 from gradrace.tracing.advice import KEY_ADVICE
 
 Array = NDArray[np.float64]
@@ -23,7 +25,7 @@ _COPIES = 67
 
 def gradcheck(
     fn: Callable[..., Any],
-    x: ArrayLike,
+    x: Any,
     /,
     *args: Any,
     rtol: float | None = None,
@@ -35,31 +37,29 @@ def gradcheck(
     `fn` is a function that traces, what `gr.value_and_grad` or `gr.compile` returned, or any function that returns
     the tuple (value, gradient). The differences run the Python function untraced, where there is one. A function that
     traces is checked as `gr.value_and_grad` runs it, in a call and in a batch. If the value is an array, the whole
-    Jacobian is checked.
+    Jacobian is checked. `x` may be a tree, and its gradient is then one of the same structure.
 
     Each slope must be within `atol`, plus `rtol` of its own size (1e-6, or 1e-3 in float32), plus the error bar of
     the differences. If not, or if one is not finite, an AssertionError names the worst input. `atol` is for
     a value or slope that is 0 but for the rounding of terms that cancel.
     """
     refuse_two_meanings(fn, 1 + len(args), "gr.gradcheck", rtol=rtol, atol=atol)
-    point, atol = np.asarray(x), atol or 0.0
-    if point.dtype.kind not in "biuf":
-        raise TypeError(f"x must be real numbers, not {point.dtype.name}")
+    first, atol = _first(fn, x, args, kwargs), atol or 0.0
+    point = first.point
     if not np.isfinite(point).all():
-        raise AssertionError(f"{_name('x', point.shape, np.isfinite(point).argmin())} is not finite")
+        raise AssertionError(f"{first.name(int(np.isfinite(point).argmin()))} is not finite")
     if not (0 <= atol < math.inf and 0 <= (rtol or 0) < math.inf):
         raise ValueError(f"rtol and atol must be finite and not negative, not {rtol} and {atol}")
     with np.errstate(all="ignore"):
-        claims = _claims(fn, point.astype(float), args, kwargs)
+        claims = _claims(fn, first, args, kwargs)
         for where, value, slopes in claims.results:
             value, slopes = np.array(value, float), np.array(slopes)
             if slopes.shape != value.shape + point.shape:
                 raise AssertionError(f"the gradient has shape {slopes.shape}, not {value.shape + point.shape}")
             single = slopes.dtype == np.float32
             start = point.astype(np.float32 if single else float)
-            check = _Check(
-                claims.function, start, value, slopes, (1e-3 if single else 1e-6) if rtol is None else rtol, atol
-            )
+            tolerances = (1e-3 if single else 1e-6) if rtol is None else rtol, atol
+            check = _Check(claims.function, first.name, start, value, slopes, *tolerances)
             if isinstance(fn, ValueAndGrad):  # untraced, it runs in float64 whatever its dtype
                 check.precision = np.float64
             try:
@@ -71,6 +71,58 @@ def gradcheck(
         raise AssertionError(str(claims.mismatch))
 
 
+class _Array:
+    """A first argument that is an array."""
+
+    def __init__(self, x: Any) -> None:
+        if (given := np.asarray(x)).dtype.kind not in "biuf":
+            raise TypeError(f"x must be real numbers, not {given.dtype.name}")
+        self.point = given.astype(float)
+        self.name: Callable[[int], str] = partial(element, "x", given.shape)
+
+    def at(self, point: Array) -> Any:
+        return point
+
+    def slopes(self, value: Any, gradient: Any) -> Any:
+        return gradient
+
+
+class _Tree(_Array):
+    """A first argument that is a tree. Its point is flat."""
+
+    def __init__(self, fn: Callable[..., Any], call: Call) -> None:
+        self._call, self.name = call, partial(call.name, fn)
+        self.point = np.concatenate([np.empty(0), *(numbers(call.given[leaf]).ravel() for leaf in call.inputs)])
+
+    def at(self, point: Array) -> Any:
+        call, arrays, start = self._call, {}, 0
+        for leaf in call.inputs:
+            part = point[start : (start := start + call.arrays[leaf].size)].reshape(call.shape(leaf, ()))
+            arrays[leaf] = laid_out(part, call.steps(leaf, ())) if part.ndim else part[()]
+        return call.argument(0, arrays)
+
+    def slopes(self, value: Any, gradient: Any) -> Any:
+        call, outer, found = self._call, np.shape(value), [np.empty((*np.shape(value), 0), np.float32)]
+        steps = trees.flatten(call.given[0])[1].accessors()
+        for leaf in call.inputs:
+            try:
+                part = np.asarray(steps[leaf[1]](gradient))  # type: ignore[index]
+            except (AttributeError, LookupError, TypeError):
+                raise AssertionError(f"the gradient has nothing for {call.label(leaf)}") from None
+            if part.shape != (shape := outer + call.shape(leaf, ())):
+                raise AssertionError(f"the gradient of {call.label(leaf)} has shape {part.shape}, not {shape}")
+            found.append(part.reshape(*outer, -1))
+        return np.concatenate(found, axis=-1)
+
+
+def _first(fn: Any, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Array:
+    if isinstance(fn, Compiled) or not trees.is_container(x):
+        return _Array(x)
+    f = fn if isinstance(fn, ValueAndGrad) else value_and_grad(fn, static=[*range(1, 1 + len(args)), *kwargs])
+    call = f._call(x, args, kwargs)
+    return _Array(x) if 0 in call.arrays else _Tree(f._fn, call)
+
+
 class _Claims(NamedTuple):
     #: Each value and slopes to be checked, after words on where they are from.
     results: list[tuple[str, Any, Any]]
@@ -79,37 +131,40 @@ class _Claims(NamedTuple):
     mismatch: Exception | None = None
 
 
-def _claims(fn: Any, x: Array, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Claims:
+def _claims(fn: Any, first: _Array, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Claims:
     def bound(function: Any) -> Callable[[Any], Any]:
-        return lambda point: function(point, *args, **kwargs)
+        return lambda point: function(first.at(point), *args, **kwargs)
 
+    x = first.point
     if isinstance(fn, Compiled):
         bound(fn.value)(x)  # which checks the shape of x
         return _Claims(_results(fn, x, *args, **kwargs), bound(fn.value))
     if isinstance(fn, ValueAndGrad):
-        compiled, data, mismatch = examined(fn, x, args, kwargs)
-        return _Claims(_results(compiled, x, data), bound(fn.__wrapped__), mismatch)  # type: ignore[attr-defined]
+        compiled, data, mismatch = examined(fn, first.at(x.copy("K")), args, kwargs)
+        untraced = bound(fn._fn)
+        function = (lambda point: untraced(point)[0]) if fn._function.has_aux else untraced
+        return _Claims(_results(compiled, x, data), function, mismatch)
     result = bound(fn)(x.copy("K"))
     if isinstance(result, tuple) and len(result) == 2:
-        return _Claims([("", *result)], lambda point: bound(fn)(point)[0])
+        return _Claims([("", result[0], first.slopes(*result))], lambda point: bound(fn)(point)[0])
     # Arguments that cannot be data, such as labels that index, are what `static=` would have to name.
     later: list[tuple[Param, Any]] = [*enumerate(args, 1), *kwargs.items()]
     given = {param: _kind(value) for param, value in later}
     choices = [[param for param, kind in given.items() if kind not in data] for data in ("biuf", "f", "")]
     for static in choices[:-1]:
         try:
-            return _claims(value_and_grad(fn, static=static), x, args, kwargs)
+            return _claims(value_and_grad(fn, static=static), first, args, kwargs)
         except TypeError as error:
             if KEY_ADVICE in str(error):
                 raise
-    return _claims(value_and_grad(fn, static=choices[-1]), x, args, kwargs)
+    return _claims(value_and_grad(fn, static=choices[-1]), first, args, kwargs)
 
 
 def _kind(value: Any) -> str:
     try:
         return numbers(value).dtype.kind
     except (TypeError, ValueError):
-        return "O"
+        return "i" if trees.is_container(value) else "O"  # a tree may hold integers that index
 
 
 def _results(f: Compiled, x: Array, data: Any = None) -> list[tuple[str, Any, Any]]:
@@ -127,9 +182,16 @@ class _Check:
     """One comparison. Arrays of values have an entry for each output."""
 
     def __init__(
-        self, function: Callable[[Array], Any], x: NDArray[Any], value: Array, slopes: Array, rtol: float, atol: float
+        self,
+        function: Callable[[Array], Any],
+        name: Callable[[int], str],
+        x: NDArray[Any],
+        value: Array,
+        slopes: Array,
+        rtol: float,
+        atol: float,
     ) -> None:
-        self.function, self.rtol, self.atol = function, rtol, atol
+        self.function, self.name, self.rtol, self.atol = function, name, rtol, atol
         self.precision, self.eps = x.dtype.type, float(np.finfo(x.dtype).eps)
         self.x, self.shape = x.astype(float), value.shape
         self.value, self.claimed = value.ravel(), slopes.astype(float).reshape(value.size, x.size)
@@ -148,7 +210,7 @@ class _Check:
         if not right.all():
             k = int(right.argmin())
             raise AssertionError(
-                f"{_name('value', self.shape, k)} is {self.value[k]:.12g} with the gradient, and "
+                f"{element('value', self.shape, k)} is {self.value[k]:.12g} with the gradient, and "
                 f"{self.centre[k]:.12g} from the function alone: it must be finite, and the same on each call, "
                 "traced or not"
             )
@@ -167,9 +229,9 @@ class _Check:
             raise AssertionError(f"{self._report(k, i, estimates[k, i])}; {tally}")
 
     def _report(self, k: int, i: int, estimate: float) -> str:
-        output = f" of {_name('value', self.shape, k)}" if self.shape else ""
+        output = f" of {element('value', self.shape, k)}" if self.shape else ""
         text = (
-            f"at {_name('x', self.x.shape, i)} = {self.x.flat[i]:.12g} the gradient{output} is "
+            f"at {self.name(i)} = {self.x.flat[i]:.12g} the gradient{output} is "
             f"{self.claimed[k, i]:.9g}, and numerical differentiation gives {estimate:.9g}"
         )
         return text if np.isfinite(estimate) else f"{text} (the function must be finite on both sides)"
@@ -267,7 +329,3 @@ def _extrapolated(samples: Iterator[tuple[float, Array, Array]]) -> Iterator[tup
             # The coarser neighbour has e**6 times the truncation error.
             scatter = np.maximum(np.abs(middle - finer), np.abs(middle - coarser) / 10)
             yield least, middle, np.maximum(scatter * least, floor)
-
-
-def _name(array: str, shape: tuple[int, ...], flat: Any) -> str:
-    return f"{array}[{', '.join(map(str, np.unravel_index(flat, shape)))}]" if shape else array

@@ -7,34 +7,36 @@ import numpy as np
 
 from gradrace._rust import digest
 from gradrace.function.classes import Class, namespace
+from gradrace.function.names import Param, Path
 
 #: Deeper values, which may hold themselves, count by identity.
 _DEPTH = 100
 _ATOMS = {type(None), bool, int, str, bytes, range}
 
 
-class _Identity:
+class Identity:
     def __init__(self, value: Any) -> None:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
+        return isinstance(other, Identity) and other.value is self.value
 
     def __hash__(self) -> int:
         return id(self.value)
 
 
 class Statics:
-    """The positions and keywords of a function's static arguments."""
+    """A function's static arguments, and the static parts of its others."""
 
-    def __init__(self, params: frozenset[int | str]) -> None:
-        self.params = params
+    def __init__(self, parts: dict[Param, dict[Path, Param]]) -> None:
+        self.params = frozenset(param for param, paths in parts.items() if () in paths)
+        self.paths = {param: paths for param, paths in parts.items() if () not in paths}
         #: Those that the function itself has changed, such as a list that it logs to. They count by identity.
-        self.changing: set[int | str] = set()
+        self.changing: set[Hashable] = set()
 
-    def key(self, param: int | str, value: Any, objects: list[Any] | None = None) -> Hashable:
+    def key(self, leaf: Hashable, value: Any, objects: list[Any] | None = None) -> Hashable:
         """`objects` gets the parts of the value that can change without changing its key."""
-        return _key(value, [] if objects is None else objects, 0 if param in self.changing else _DEPTH, set())
+        return _key(value, [] if objects is None else objects, 0 if leaf in self.changing else _DEPTH, set())
 
 
 def _key(value: Any, objects: list[Any], depth: int, outer: set[int]) -> Any:
@@ -56,8 +58,8 @@ def _key(value: Any, objects: list[Any], depth: int, outer: set[int]) -> Any:
     try:
         hash(value)
     except TypeError:
-        return _Identity(value)
-    return (kind, value) if depth and not Class(kind).is_users else _Identity(value)
+        return Identity(value)
+    return (kind, value) if depth and not Class(kind).is_users else Identity(value)
 
 
 def _parts(value: Any) -> list[Any] | None:

@@ -99,6 +99,11 @@ class Survey:
                 self._visit(self._pending.pop())
             self._spread()
 
+    def may_read(self, names: set[str]) -> set[str]:
+        """Those of these attributes that the code may ask of an argument."""
+        named = {steps[0][1] for steps in self._chains}
+        return {name for name in names if name in named or (self._reflective and not name.startswith("_"))}
+
     def _guard(self, kind: Any, owner: Any, key: Any = None) -> None:
         self.spots[kind, id(owner), key] = Spot(kind, owner, key)
 

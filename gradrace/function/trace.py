@@ -1,6 +1,5 @@
 """One trace of a function: its graph, the calls that it serves, and the check that it is the function."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,8 @@ import numpy as np
 from gradrace._rust import Ranges
 from gradrace.compiled import Compiled
 from gradrace.function.agreement import Comparison
-from gradrace.function.arguments import Call, Rows
+from gradrace.function.arguments import Call, Function, Rows
+from gradrace.function.auxiliary import Aux
 from gradrace.function.coverage import covering
 from gradrace.function.interpreted import ranges
 from gradrace.function.watch import Watch
@@ -46,10 +46,9 @@ class Trace:
     A `thorough` trace is slower, and finds out which branches run, so that it needs no guards for the others.
     """
 
-    def __init__(
-        self, fn: Callable[..., Any], objects: list[Any], call: Call, rows: Rows, *, may_fail: bool, thorough: bool
-    ) -> None:
-        self._fn, self.watch = fn, Watch([fn, *objects])
+    def __init__(self, function: Function, call: Call, rows: Rows, *, may_fail: bool, thorough: bool) -> None:
+        self._fn, self.watch = function.fn, Watch([function.fn, *call.objects()])
+        self.aux = Aux() if function.has_aux else None
         self.graph: Graph | None = None
         self.compiled: Compiled | None = None
         #: Whether it has been compared with the function, and whether that was at a point with a finite value.
@@ -63,7 +62,7 @@ class Trace:
         before = self.watch.random_states()
         try:
             with self.watch.running(), covering(thorough) as coverage:
-                self.graph, self._notes = call.trace(fn, rows)
+                self.graph, self._notes = call.trace(self._fn, rows, self.aux)
         except Exception:
             if may_fail:
                 return
@@ -111,19 +110,19 @@ class Trace:
     def check_nans(self, call: Call, rows: Rows, values: Any) -> None:
         """Raise a Mismatch if the function skips a NaN that is in the results of a call."""
         if (nans := np.isnan(values)).any():
-            self._judge(self._compare(call, rows, int(nans.argmax()) if rows else 0), _FOREIGN)
+            self._judge(self._compare(call, rows, int(nans.nonzero()[0][0]) if rows else 0), _FOREIGN)
 
     def _compare(self, call: Call, rows: Rows, row: int) -> Comparison:
         assert self.graph is not None
-        comparison = Comparison(self.graph, self._notes, call, rows, row)
+        comparison = Comparison(self.graph, self._notes, self.aux, call, rows, row)
         with self.watch.running():
             comparison.run(self._fn)
         return comparison
 
     def _check_first(self, call: Call, rows: Rows) -> None:
         assert self.graph is not None
-        comparison = Comparison(self.graph, self._notes, call, rows, 0)
-        telling = bool(np.isfinite(comparison.traced).any())
+        comparison = Comparison(self.graph, self._notes, self.aux, call, rows, 0)
+        telling = bool(np.isfinite(comparison.value).any())
         if self.checked and not telling:
             return
         before = self.watch.random_states()
@@ -142,9 +141,10 @@ class Trace:
         self.checked, self.settled = True, telling
 
     def _repeat(self, call: Call, rows: Rows, comparison: Comparison) -> None:
+        aux = self.aux and Aux()
         with self.watch.running():
-            graph = call.trace(self._fn, rows)[0]
-        if not comparison.is_rearranged(graph):
+            graph = call.trace(self._fn, rows, aux)[0]
+        if not comparison.is_rearranged(aux.whole if aux else graph):
             raise Mismatch(_VARIES) from None
 
     def _judge(self, comparison: Comparison, advice: str) -> None:

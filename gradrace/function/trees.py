@@ -1,0 +1,171 @@
+"""Dicts, tuples, lists and dataclasses, nested to any depth. optree takes them apart, and puts them together."""
+
+import atexit
+import dataclasses
+import json
+from collections import OrderedDict, defaultdict, deque
+from contextlib import ExitStack, suppress
+from functools import cache, lru_cache, partial
+from types import ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradrace.function.methods import KEY
+from gradrace.function.names import Param, Path
+
+if TYPE_CHECKING:
+    from optree import PyTreeSpec
+
+_NAMESPACE = "gradrace"
+_COMMON = {dict, np.ndarray, float, np.float64, int, str}
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__", "__float__", "__getitem__")
+
+
+@cache
+def _optree() -> ModuleType:
+    """A program that has only arrays does not wait for the import."""
+    import optree
+
+    # By default, dicts that differ only in their order have one structure. A function may tell them apart.
+    stack = ExitStack()
+    stack.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE))
+    atexit.register(stack.close)
+    return optree
+
+
+def _fields(value: Any) -> tuple[list[Any], tuple[str, ...], tuple[str, ...]]:
+    state: Any = object.__getstate__(value)
+    own, slots = state if type(state) is tuple else (state, {})
+    held = {**(own or {}), **slots}
+    held.pop(KEY, None)
+    return list(held.values()), tuple(held), tuple(held)
+
+
+def _rebuilt(kind: Any, names: tuple[str, ...], values: Any) -> Any:
+    """With no `__post_init__`, which has run on these values already, and might reject a gradient."""
+    value = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
+    for name, held in zip(names, values, strict=True):
+        object.__setattr__(value, name, held)
+    return value
+
+
+@lru_cache(maxsize=1024)
+def _has_fields(kind: type) -> bool:
+    """Whether it is a dataclass or a SimpleNamespace, which optree then knows."""
+    if kind is not SimpleNamespace and not dataclasses.is_dataclass(kind):
+        return False
+    optree = _optree()
+    fields = _fields if kind is not SimpleNamespace else lambda value: ([*vars(value).values()], *[(*vars(value),)] * 2)
+    with suppress(ValueError):  # it is registered
+        optree.register_pytree_node(
+            kind, fields, partial(_rebuilt, kind), path_entry_type=optree.GetAttrEntry, namespace=_NAMESPACE
+        )
+    return True
+
+
+def is_namedtuple(value: Any) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_fields")
+
+
+def is_container(value: Any) -> bool:
+    kind = type(value)
+    return kind in (dict, list, tuple, OrderedDict, defaultdict, deque) or is_namedtuple(value) or _has_fields(kind)
+
+
+@lru_cache(maxsize=1024)
+def is_never_an_array(kind: type) -> bool:
+    """Whether it is a container that numpy does not convert."""
+    if kind in (dict, OrderedDict, defaultdict):
+        return True
+    return _has_fields(kind) and not any(hasattr(kind, name) for name in _ARRAY_PROTOCOLS)
+
+
+def _shape(value: Any) -> tuple[int, ...] | None:
+    """That of lists or tuples which hold only numbers, and are an array."""
+    if type(value) not in (list, tuple) or not value:
+        return None
+    if all(issubclass(kind, _NUMBERS) for kind in set(map(type, value))):
+        return (len(value),)
+    inner = _shape(value[0])
+    return (len(value), *inner) if inner and all(_shape(part) == inner for part in value[1:]) else None
+
+
+def _is_an_array(value: Any) -> bool:
+    return type(value) not in _COMMON and not _has_fields(type(value)) and _shape(value) is not None
+
+
+def _meet(value: Any) -> bool:
+    _has_fields(type(value))
+    return False
+
+
+def flatten(tree: Any) -> tuple[list[Any], "PyTreeSpec"]:
+    """The leaves and the structure of an argument. Inside it, a list or a tuple of numbers is one leaf."""
+    is_leaf = _is_an_array if type(tree) not in (list, tuple) else lambda part: part is not tree and _is_an_array(part)
+    return _optree().tree_flatten(tree, is_leaf, none_is_leaf=True, namespace=_NAMESPACE)
+
+
+def flatten_all(tree: Any) -> tuple[list[Any], "PyTreeSpec"]:
+    """The same for a result, in which each number of a list is a leaf."""
+    return _optree().tree_flatten(tree, _meet, none_is_leaf=True, namespace=_NAMESPACE)
+
+
+def codes(spec: "PyTreeSpec") -> list[str]:
+    """What follows the name of a tree to reach each leaf, such as `["layers"][0].bias`."""
+
+    def code(step: Any) -> str:
+        is_text = isinstance(step, _optree().MappingEntry) and type(step.entry) is str
+        return f"[{json.dumps(step.entry, ensure_ascii=False)}]" if is_text else step.codify()
+
+    return ["".join(map(code, steps)) for steps in spec.accessors()]
+
+
+def makers(spec: "PyTreeSpec") -> list[Any]:
+    """The classes of its containers, and the factories of its defaultdicts. A function may run their code."""
+    found: list[Any] = []
+    spec.walk(
+        [None] * spec.num_leaves, lambda kind, about, _: found.extend([kind, about[0] if kind is defaultdict else None])
+    )
+    return found
+
+
+def _is_derived(step: Any) -> bool:
+    """Whether it leads to an attribute of a dataclass that was computed, and not given."""
+    if not dataclasses.is_dataclass(step.type):
+        return False
+    field = step.type.__dataclass_fields__.get(step.entry)
+    return field is None or (not field.init and hasattr(step.type, "__post_init__"))
+
+
+class Tree:
+    """The structure of an argument, and what follows from that alone. A leaf goes by its argument and its number."""
+
+    def __init__(self, param: Param, spec: "PyTreeSpec", static: tuple[Path, ...]) -> None:
+        accessors = spec.accessors()
+        self.leaves = [(param, k) for k in range(spec.num_leaves)]
+        self.paths: list[Path] = spec.paths()
+        self.static = {leaf for path in static for leaf in self.under(path)}
+        #: The static paths that lead to nothing.
+        self.strays = [path for path in static if not self.under(path)]
+        #: Whether a dict has keys that are not text, which may be equal and yet differ, or have attributes.
+        self.odd_keys = any(
+            isinstance(step, _optree().MappingEntry) and type(step.entry) is not str
+            for steps in accessors
+            for step in steps
+        )
+        owners = {
+            leaf: next((steps.path[:depth] for depth, step in enumerate(steps) if _is_derived(step)), None)
+            for leaf, steps in zip(self.leaves, accessors, strict=True)
+            if param == 0 and leaf not in self.static
+        }
+        given = {leaf for leaf, owner in owners.items() if owner is None}
+        #: The leaves that a dataclass in the first argument may have computed from others that get a gradient.
+        self.derived = {leaf for leaf, owner in owners.items() if owner is not None and given & {*self.under(owner)}}
+
+    def under(self, path: Path) -> list[tuple[Param, int]]:
+        return [leaf for leaf, own in zip(self.leaves, self.paths, strict=True) if own[: len(path)] == path]
+
+
+tree_of = lru_cache(maxsize=4096)(Tree)
