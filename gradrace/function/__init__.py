@@ -13,6 +13,7 @@ from gradrace.compiled import Compiled, checked_settings, compile, loader
 from gradrace.compiled.backend import Floats
 from gradrace.function.arguments import Call, Function, Layout, Leaf, Rows, param_of
 from gradrace.function.cache import Cache
+from gradrace.function.explain import Explanation, explained
 from gradrace.function.methods import Method, is_method, recipe
 from gradrace.function.namedtuples import Namedtuples
 from gradrace.function.names import Names, listed, parts, refuse_two_meanings
@@ -103,6 +104,10 @@ class ValueAndGrad:
         """The graph of the value, for arguments like these. Its inputs and data are their arrays, flat and in order."""
         call = self._call(x, args, named)
         return self._checked(call, (), call.flat(())[1])[1]
+
+    def explain(self, x: Any, /, *args: Any, **named: Any) -> Explanation:
+        """Where the first NaN or infinity of a call arises: the op, its operands, and the file and line. Print it."""
+        return explained(self, x, args, named)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Self:
         """On a method, it differentiates the argument after `self`."""
