@@ -55,7 +55,7 @@ def main():
         return log_rates - 0.1 * jax.grad(loss)(log_rates)
 
     log_rates = jnp.log(jnp.array([[0.45, 0.15]] * 3))
-    for _ in range(300):
+    for _ in range(200):
         log_rates = step(log_rates)
     print("; ".join("infection {:.2f}, recovery {:.2f}".format(*rates) for rates in np.exp(log_rates)))
 

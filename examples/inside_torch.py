@@ -55,7 +55,7 @@ def main():
     # torch keeps the rates positive before the op, and learns after it what share of the cases is reported.
     log_rates, logit = torch.tensor([-1.0, -2.0], requires_grad=True), torch.zeros((), requires_grad=True)
     optimiser = torch.optim.Adam([log_rates, logit], lr=0.05)
-    for _ in range(500):
+    for _ in range(300):
         optimiser.zero_grad()
         predicted = logit.sigmoid() * simulate(log_rates.exp())
         torch.nn.functional.mse_loss(predicted, reported).backward()

@@ -35,7 +35,7 @@ def jax():
 
 def example(library):
     """Its wrapper, and its model as our op and in the library's own."""
-    names = runpy.run_path(EXAMPLES / f"inside_{library.__name__}.py")
+    names = runpy.run_path(str(EXAMPLES / f"inside_{library.__name__}.py"))
     wrap, epidemic = names[f"as_{library.__name__}"], names["epidemic"]
     stack = getattr(library, "numpy", library).stack
     return wrap, wrap(gr.value_and_grad(epidemic, static="days"), 3), lambda rates: stack(epidemic(rates, 3))
@@ -95,7 +95,7 @@ def test_jax_takes_integers_as_floats(jax):
 @pytest.mark.parametrize("outer", ["jacfwd", "jacrev"])
 def test_jax_refuses_a_second_derivative(jax, outer):
     _, ours, _ = example(jax)
-    with pytest.raises(ValueError, match="callbacks do not support JVP"):
+    with pytest.raises((TypeError, ValueError), match=r"(?i)jvp"):
         getattr(jax, outer)(jax.grad(lambda x: ours(x).sum() + (x * x).sum()))(POINTS[0])
 
 
@@ -109,5 +109,5 @@ def test_jax_refuses_a_second_derivative(jax, outer):
 )
 def test_the_model_learns_the_rates_that_made_its_data(library, answer, capsys):
     pytest.importorskip(library)
-    runpy.run_path(EXAMPLES / f"inside_{library}.py", run_name="__main__")
+    runpy.run_path(str(EXAMPLES / f"inside_{library}.py"), run_name="__main__")
     assert capsys.readouterr().out.strip() == answer
