@@ -32,6 +32,7 @@ Layout = Hashable
 
 _DOUBLE = np.dtype(float)
 _PYTHON = {float: Sort("f", 8, True), int: Sort("i", 8, True), bool: Sort("b", 1, True)}
+_MOST_AXES = 64
 _PLAIN = (type(None), str, bytes, Enum)
 
 
@@ -77,6 +78,9 @@ class Call:
             self._take(enumerate(args, 1), function.statics.params, is_data=True)
         if named:
             self._take(sorted(named.items()), function.statics.params, is_data=True)
+        for param, paths in function.statics.paths.items():
+            if strays := found[0].strays if (found := self._tree(param)) else [*paths] * (param in self.arrays):
+                raise ValueError(f"static= names {paths[strays[0]]!r}, and the argument has no such part")
 
     def _take(self, values: Iterable[tuple[Any, Any]], static: Collection[Leaf], *, is_data: bool) -> None:
         dtype, given, arrays = self.dtype, self.given, self.arrays
@@ -108,7 +112,9 @@ class Call:
         if value is None and is_data:
             return self._keep(param)
         inner = value
-        while type(inner) in (list, tuple) and inner and inner[0] is not value:
+        for _ in range(_MOST_AXES):
+            if type(inner) not in (list, tuple) or not inner:
+                break
             inner = inner[0]
         is_tree = type(inner) in self._function.records or trees.is_never_an_array(type(inner))
         if is_tree or (param in self._function.statics.paths and trees.is_container(value)):
@@ -130,8 +136,6 @@ class Call:
         paths = self._function.statics.paths.get(param)
         tree = trees.tree_of(param, spec, tuple(paths) if paths else ())
         self.trees[tree] = param, spec
-        if paths and tree.strays:
-            raise ValueError(f"static= names {paths[tree.strays[0]]!r}, and the argument has no such part")
         if tree.odd_keys:
             self.given[param, -1] = spec.paths()
             self._keep((param, -1))

@@ -13,7 +13,7 @@ from gradrace.compiled.backend import Floats
 from gradrace.function import trees
 from gradrace.function.names import element
 from gradrace.graph import Graph
-from gradrace.tracing.array import array, contents
+from gradrace.tracing.array import SCALARS, contents
 from gradrace.tracing.notes import notes
 from gradrace.tracing.var import Var
 
@@ -130,11 +130,10 @@ def _leaf(name: str, given: Any) -> _Leaf:
     if isinstance(given, _WORDS):
         return _Leaf(name, None, plain=given)
     try:
-        if isinstance(given, Var) or getattr(np.asarray(given), "dtype", None) == np.dtype(object):
-            held = array(given)
-            found = contents(held)
+        held = np.asarray(given)
+        if held.dtype == object and all(isinstance(item, SCALARS) for item in held.flat):
             notes().sorts_matter = True  # data that come back have the sort that they came with
-            return _Leaf(name, held.shape, found.sorts[-1:] or "f")
+            return _Leaf(name, held.shape, contents(held).sorts[-1:] or "f")
         return _Leaf(name, numbers(given).shape, plain=deepcopy(given))
     except (TypeError, ValueError):
         raise TypeError(

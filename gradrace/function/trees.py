@@ -3,6 +3,7 @@
 import atexit
 import dataclasses
 import json
+import warnings
 from collections import OrderedDict, defaultdict, deque
 from contextlib import ExitStack, suppress
 from functools import cache, lru_cache, partial
@@ -36,31 +37,35 @@ def _optree() -> ModuleType:
 
 
 def _fields(value: Any) -> tuple[list[Any], tuple[str, ...], tuple[str, ...]]:
-    state: Any = object.__getstate__(value)
+    state: Any = vars(value) if type(value) is SimpleNamespace else object.__getstate__(value)
     own, slots = state if type(state) is tuple else (state, {})
-    held = {**(own or {}), **slots}
+    held = {**(value._asdict() if is_namedtuple(value) else {}), **(own or {}), **slots}
     held.pop(KEY, None)
     return list(held.values()), tuple(held), tuple(held)
 
 
 def _rebuilt(kind: Any, names: tuple[str, ...], values: Any) -> Any:
-    """With no `__post_init__`, which has run on these values already, and might reject a gradient."""
-    value = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
-    for name, held in zip(names, values, strict=True):
-        object.__setattr__(value, name, held)
+    """With no constructor or `__post_init__`, which have run on these values already, and might reject a gradient."""
+    held = dict(zip(names, values, strict=True))
+    if issubclass(kind, tuple):
+        value: Any = tuple.__new__(kind, [held.pop(name) for name in kind._fields])
+    else:
+        value = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
+    for name, part in held.items():
+        object.__setattr__(value, name, part)
     return value
 
 
 @lru_cache(maxsize=1024)
 def _has_fields(kind: type) -> bool:
-    """Whether it is a dataclass or a SimpleNamespace, which optree then knows."""
-    if kind is not SimpleNamespace and not dataclasses.is_dataclass(kind):
+    """Whether it is a dataclass, a SimpleNamespace or a subclass of a namedtuple. optree then knows it."""
+    is_heir = issubclass(kind, tuple) and hasattr(kind, "_asdict") and "_asdict" not in vars(kind)
+    if kind is not SimpleNamespace and not dataclasses.is_dataclass(kind) and not is_heir:
         return False
     optree = _optree()
-    fields = _fields if kind is not SimpleNamespace else lambda value: ([*vars(value).values()], *[(*vars(value),)] * 2)
-    with suppress(ValueError):  # it is registered
+    with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # it is known already, or is a namedtuple
         optree.register_pytree_node(
-            kind, fields, partial(_rebuilt, kind), path_entry_type=optree.GetAttrEntry, namespace=_NAMESPACE
+            kind, _fields, partial(_rebuilt, kind), path_entry_type=optree.GetAttrEntry, namespace=_NAMESPACE
         )
     return True
 
