@@ -1,11 +1,13 @@
 """Running the command line from tests."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from unittest import mock
 
 COMMAND = [sys.executable, "-P", "-m", "gradrace"]
 #: Drawing the report takes most of a quick race's time, so a test that reads only the results does without.
@@ -33,6 +35,22 @@ def cells(folder):
 
 def statuses(folder):
     return {cell["engine"]: cell["status"] for cell in cells(folder)}
+
+
+def scripts(output):
+    """The Python that a race advises in the terminal."""
+    return [textwrap.dedent(block) for block in re.findall(r"^    import .*\n(?:    .*\n)+", output, re.MULTILINE)]
+
+
+def executed(script):
+    """Its names, once it has run as a user's script in the current folder would."""
+    known = set(sys.modules)
+    with mock.patch.object(sys, "path", [str(Path.cwd()), *sys.path]):
+        exec(script, names := {})
+    for name in sys.modules.keys() - known:
+        if Path(getattr(sys.modules[name], "__file__", None) or "/").is_relative_to(Path.cwd()):
+            del sys.modules[name]
+    return names
 
 
 def engine_file(folder, name, compile_body, top=""):

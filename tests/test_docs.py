@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from textwrap import dedent
 
+import numpy as np
 import pytest
 from racing import bench, cells, gradrace, statuses
 
@@ -43,6 +44,8 @@ def test_the_example_scenarios_and_suite(tmp_path):
     assert str(tmp_path) not in (tmp_path / "out" / "results.json").read_text()
     (tmp_path / "rows.csv").write_text("0.5,2.5,1\n")
     assert own.load(f"{tmp_path}/model.py:logistic", 2, None, str(tmp_path / "rows.csv")).graph.n_data == 3
+    np.savez(tmp_path / "arrays.npz", w=np.zeros(2), X=np.eye(3, 2), y=np.ones(3))
+    assert own.load(f"{tmp_path}/model.py:ridge", None, None, str(tmp_path / "arrays.npz")).graph.n_data == 9
 
 
 def test_the_contributors_scenario_has_the_size_asked_for():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from racing import cells, engine_file, gradrace, refusal
+from racing import cells, engine_file, executed, gradrace, refusal, scripts
 
 import gradrace as gr
 from gradrace.race.options import Options
@@ -67,12 +67,9 @@ def test_a_race_ends_with_python_that_works_holds_no_path_and_resumes(tmp_path):
         "Read d.csv: 2 rows of 3 numbers; no header",
     ]
     assert "Best for [b]<i>.py:fit in loop mode (float64, 1 thread, 20 evals): rust" in done.stdout
-    lines = [line.strip() for line in done.stdout.splitlines() if "f = gr." in line]
-    assert len(lines) == 2
-    for line in lines:
-        names = {"x": [1.0, 1.0], "X": [[1.0, 1.0]], "data": np.array([1.0, 2.0, 1.0])}
-        exec(MODEL + line.replace("  # ", "\n"), names)
-        assert np.ravel(names.get("grad", names.get("grads"))).tolist() == [4.0, 8.0]
+    loop, batch = map(executed, scripts(done.stdout))
+    assert loop["grad"] == pytest.approx([-5, -10])
+    assert batch["grads"][:2] == pytest.approx(np.array([[-5, -10], [-70.4, -88]]))
     assert not any(str(tmp_path) in path.read_text() for path in Path("out").glob("re*.*"))
     assert "<i>.py" not in Path("out/report.html").read_text()
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from gradrace.cli import advice
 from gradrace.cli.flags import Flags, refuse_own_settings
-from gradrace.cli.printing import printable, say
+from gradrace.cli.printing import printable
 from gradrace.cli.progress import resume_command, run_missing
 from gradrace.cli.report import publish
 from gradrace.cli.values import absolute, one_of, positive, several, whole
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add("--scenarios", "A,B", several(kinds.resolve_scenario), "names, model.py:function, or saved graphs")
     flags.shared("--inputs", "the length of x, for your own function")
     flags.shared("--points", "its inputs: .npy or CSV, a row a point (default: from 0.5 to 1.5)")
-    flags.shared("--data", "its data, as in fn(x, data): one row for all, or a row a point")
+    flags.shared("--data", "its data: a .npz of arrays by name, or rows for fn(x, data), one for all or one a point")
     flags.shared("--sizes", f"ops in a graph, up to {MAX_SIZE:,}")
     flags.shared("--modes", "loop (a call a point), batch, or both")
     flags.shared("--dtype", "float64, float32, or both", dest="dtypes")
@@ -79,11 +79,9 @@ def run(args: argparse.Namespace) -> int:
         saving.clear(folder)  # the report would show other results than the file's
         if not run_missing(races[-1], record, folder, owed=races[:-1]):
             return 130
-        publish(record, folder)
+        publish(record, folder, advice.with_folders(races[-1], record))
         if not resuming.is_unfinished(record):
             run_folder.mark_complete(folder)
-    for line in advice.lines(races[-1], record):
-        say(line)
     return _exit_code(record, folder)
 
 

@@ -20,8 +20,9 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def publish(record: results.Results, folder: Path) -> None:
+def publish(record: results.Results, folder: Path, shown: results.Results | None = None) -> None:
+    """The terminal gets `shown`, if that is given."""
     report.write(record, folder)
     with to_stdout():
-        report.show(record, Console())
+        report.show(shown or record, Console())
     say(f"\nReport: {folder / 'report.html'} and report.md")

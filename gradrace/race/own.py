@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from numpy.typing import NDArray
 
 import gradrace as gr
 from gradrace.errors import InputError
-from gradrace.race.own_function import traced
+from gradrace.race.own_arguments import Arguments, bound, flat, mapped
+from gradrace.race.own_function import Found, Function
 from gradrace.scenarios import MAX_SIZE
 from gradrace.tables import read_numbers
+from gradrace.tables.npz import Archive, is_npz
 
 MAX_INPUTS = 1_000_000
 
@@ -27,11 +30,19 @@ _FUNCTION = re.compile(r"(.*\.py)(?::([^:/]*))?", re.IGNORECASE | re.DOTALL)
 class Own:
     spec: str
     graph: gr.Graph
-    trace_s: float | None
-    function: str | None  # the expression for it in the user's file; None for a saved graph
     points: NDArray[np.float64] | None
     data: NDArray[np.float64] | None
-    files_read: tuple[str, ...] = ()  # a line for the user on each of those two
+    points_file: str | None
+    data_file: str | None
+    files_read: tuple[str, ...]  # a line for the user on each of those two
+    # Of a function, and not of a saved graph:
+    function: Function | None = None
+    trace_s: float | None = None
+    #: Its value as plain Python gives it, for the graph's inputs and data.
+    untraced: Callable[[NDArray[np.float64], NDArray[np.float64]], float] | None = None
+    # Of one that takes a .npz file:
+    arguments: Arguments | None = None
+    static: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -45,7 +56,10 @@ class Own:
     def digest(self) -> str:
         """Of all that a cell's figures depend on."""
         parts = [b"" if table is None else table.tobytes() for table in (self.points, self.data)]
-        return hashlib.sha256(b"|".join([self.graph.digest.encode(), *parts])).hexdigest()
+        for name, array in sorted(self.arguments.arrays.items() if self.arguments else []):
+            parts += [ascii((name, array.dtype.str, array.shape)).encode(), array.tobytes()]
+        # The first part sets these figures apart from those of runs that timed no trace.
+        return hashlib.sha256(b"|".join([b"python", self.graph.digest.encode(), *parts])).hexdigest()
 
 
 def is_own(scenario: str) -> bool:
@@ -71,6 +85,26 @@ def resolve(spec: str, folder: Path) -> str | None:
 
 
 def load(spec: str, n_inputs: int | None, points_file: str | None, data_file: str | None) -> Own:
+    function = _FUNCTION.fullmatch(spec)
+    if function and data_file and is_npz(data_file):
+        own = _named(spec, Archive(data_file), Found(function[1], function[2]), n_inputs, points_file)
+    else:
+        own = _flat(spec, n_inputs, points_file, data_file)
+    name, graph = own.name, own.graph
+    if graph.output_shape or len(graph.outputs) != 1:
+        raise InputError(
+            f"{name} has {len(graph.outputs):,} outputs (shape {graph.output_shape}), and the race is of one scalar's "
+            "gradient: reduce them to one, as with np.sum"
+        )
+    if not 1 <= graph.n_inputs <= MAX_INPUTS:
+        raise InputError(f"{name} has {graph.n_inputs:,} inputs, and the race takes from 1 to {MAX_INPUTS:,}")
+    if graph.size > MAX_SIZE:
+        raise InputError(f"{name} has {graph.size:,} ops, and the race takes up to {MAX_SIZE:,}")
+    return own
+
+
+def _flat(spec: str, n_inputs: int | None, points_file: str | None, data_file: str | None) -> Own:
+    """A saved graph, or a function of a vector and a row of data."""
     name, function = os.path.basename(spec), _FUNCTION.fullmatch(spec)
     graph = None if function else gr.load(spec)
     if graph is not None:
@@ -87,23 +121,48 @@ def load(spec: str, n_inputs: int | None, points_file: str | None, data_file: st
             f"{os.path.basename(data_file or '')} has {len(data):,} rows for {len(points):,} points: "
             "--data needs one row for all, or a row for each point"
         )
+    tables = points, data, points_file, data_file, (*about_points, *about_data)
+    if graph is not None:
+        return Own(spec, graph, *tables)
 
-    trace_s = expression = None
-    if graph is None:
-        assert function
-        if (n_inputs := n_inputs if points is None else points.shape[1]) is None:
-            raise InputError(f"say how many inputs {name} takes with --inputs N, or give --points FILE")
-        graph, trace_s, expression = traced(function[1], function[2], n_inputs, 0 if data is None else data.shape[1])
-    if graph.output_shape or len(graph.outputs) != 1:
+    assert function
+    if (n_inputs := n_inputs if points is None else points.shape[1]) is None:
+        raise InputError(f"say how many inputs {name} takes with --inputs N, or give --points FILE")
+    found = Found(function[1], function[2])
+    traced = found.traced_flat(n_inputs, 0 if data is None else data.shape[1])
+
+    def untraced(x: NDArray[np.float64], row: NDArray[np.float64]) -> float:
+        return found.untraced(x, row) if row.size else found.untraced(x)
+
+    return Own(spec, traced.graph, *tables, found.function, traced.seconds, untraced)
+
+
+def _named(spec: str, archive: Archive, found: Found, n_inputs: int | None, points_file: str | None) -> Own:
+    """A function that takes the arrays of a .npz file."""
+    name = os.path.basename(spec)
+    arguments, about = bound(found.fn, name, archive)
+    first, start = arguments.first, None
+    if arguments.start is not None:
+        start = flat(mapped(arguments.arrays.get, arguments.start))[None]
+        if n_inputs not in (None, start.size):
+            raise InputError(f"{archive.name}: {first!r} has {start.size:,} values, not the {n_inputs:,} of --inputs")
+        n_inputs = start.size
+    points, about_points = _table(points_file, n_inputs, f"inputs of {name}")
+    points = start if points is None else points
+    if points is None and n_inputs is None:
         raise InputError(
-            f"{name} has {len(graph.outputs):,} outputs (shape {graph.output_shape}), and the race is of one scalar's "
-            "gradient: reduce them to one, as with np.sum"
+            f"{name} needs a start: save one as {first!r} in {archive.name}, or a dict's entries as '{first}.key'; "
+            f"or give --inputs N or --points FILE (read {about})"
         )
-    if not 1 <= graph.n_inputs <= MAX_INPUTS:
-        raise InputError(f"{name} has {graph.n_inputs:,} inputs, and the race takes from 1 to {MAX_INPUTS:,}")
-    if graph.size > MAX_SIZE:
-        raise InputError(f"{name} has {graph.size:,} ops, and the race takes up to {MAX_SIZE:,}")
-    return Own(spec, graph, trace_s, expression, points, data, (*about_points, *about_data))
+    traced = found.traced_named(arguments, np.linspace(0.5, 1.5, n_inputs or 0) if points is None else points[0])
+    about += f"; static: {', '.join(map(repr, traced.static))}" * bool(traced.static)
+
+    def untraced(x: NDArray[np.float64], _: NDArray[np.float64]) -> float:
+        args, named = arguments.split()
+        return found.untraced(arguments.shaped(x), *args, **named)
+
+    tables = points, traced.data, points_file, archive.path, (*about_points, f"Read {about}")
+    return Own(spec, traced.graph, *tables, found.function, traced.seconds, untraced, arguments, traced.static)
 
 
 def _table(path: str | None, width: int | None, what: str) -> tuple[NDArray[np.float64] | None, list[str]]:

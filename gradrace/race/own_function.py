@@ -7,45 +7,121 @@ import runpy
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 import gradrace as gr
 from gradrace.errors import InputError, unknown
+from gradrace.function import ValueAndGrad
+from gradrace.race.own_arguments import Arguments, flat
 
 
-def traced(path: str, name: str, n_inputs: int, n_data: int) -> tuple[gr.Graph, float, str]:
-    """The graph, the seconds that tracing took, and the expression for the plain function in the file."""
-    file = os.path.basename(path)
+class Function(NamedTuple):
+    """Where a function is, and the Python that names it."""
+
+    path: str
+    plain: str  # the expression for it without any `gr.value_and_grad` round it
+    has_aux: bool
+
+    @property
+    def root(self) -> str:
+        """The name in the file with which the expression starts."""
+        return self.plain.partition(".")[0]
+
+    @property
+    def scalar(self) -> str:
+        """The expression for a function that returns the value alone."""
+        return f"lambda *args: {self.plain}(*args)[0]" if self.has_aux else self.plain
+
+
+class Traced(NamedTuple):
+    graph: gr.Graph
+    seconds: float
+    static: tuple[str, ...] = ()  # the arguments that are part of the graph
+    data: NDArray[np.float64] | None = None  # the others, as its one row of data
+
+
+def names_in(path: str) -> dict[str, Any]:
     if (folder := os.path.dirname(path)) not in sys.path:
         sys.path.append(folder)  # so that it can import its neighbours
     with _blamed(path):
-        names = runpy.run_path(path, run_name="_gradrace_scenario")
-    first, *attributes = name.split(".")
-    if first not in names:
-        functions = [key for key, value in names.items() if callable(value) and not key.startswith("_")]
-        raise InputError(f"{file}: {unknown('function', first, functions) if functions else 'it has no function'}")
-    with _blamed(path):
-        fn = reduce(getattr, attributes, names[first])
-    if not callable(fn):
-        raise InputError(f"{file}: {name} is not a function, but of type {type(fn).__name__}")
-    if type(fn).__module__.startswith("gradrace.") and hasattr(fn, "__wrapped__"):
-        fn, name = fn.__wrapped__, f"{name}.__wrapped__"
+        return runpy.run_path(path, run_name="_gradrace_scenario")
 
-    code = getattr(inspect.unwrap(fn), "__code__", None)
-    where = f"{os.path.basename(code.co_filename)}, line {code.co_firstlineno}" if code else file
-    try:
-        inspect.signature(fn, follow_wrapped=False).bind(*[None] * (2 if n_data else 1))
-    except TypeError as error:
-        call = "(x, data), as --data is given" if n_data else "(x), or with --data as (x, data)"
-        raise InputError(f"{where}: the race calls the function as {name}{call}: {error}") from None
-    except ValueError:
-        pass  # some built-in functions have no signature
-    with _blamed(path, where):
-        start = time.perf_counter()
-        graph = gr.trace(fn, n_inputs, n_data=n_data)
-        return graph, time.perf_counter() - start, name
+
+class Found:
+    """A function of the user's, loaded from its file."""
+
+    def __init__(self, path: str, name: str) -> None:
+        file, names = os.path.basename(path), names_in(path)
+        first, *attributes = name.split(".")
+        if first not in names:
+            functions = [key for key, value in names.items() if callable(value) and not key.startswith("_")]
+            fault = unknown("function", first, functions) if functions else "it has no function"
+            raise InputError(f"{file}: {fault}")
+        with _blamed(path):
+            fn = reduce(getattr, attributes, names[first])
+        if not callable(fn):
+            raise InputError(f"{file}: {name} is not a function, but of type {type(fn).__name__}")
+        self.function, self._declared = Function(path, name, False), frozenset[int | str]()
+        if isinstance(fn, ValueAndGrad):
+            self.function, self._declared = Function(path, f"{name}.__wrapped__", False), fn._statics.params
+            fn = fn.__wrapped__  # type: ignore[attr-defined]
+        self.fn: Callable[..., Any] = fn
+        code = getattr(inspect.unwrap(fn), "__code__", None)
+        self._where = f"{os.path.basename(code.co_filename)}, line {code.co_firstlineno}" if code else file
+
+    def scalar(self, *args: Any, **named: Any) -> Any:
+        result = self.fn(*args, **named)
+        return result[0] if self.function.has_aux else result
+
+    def untraced(self, *args: Any, **named: Any) -> float:
+        """Its value. An error in it is an InputError."""
+        with _blamed(self.function.path, self._where), np.errstate(all="ignore"):
+            return float(np.asarray(self.scalar(*args, **named), float).item())
+
+    def traced_flat(self, n_inputs: int, n_data: int) -> Traced:
+        try:
+            inspect.signature(self.fn, follow_wrapped=False).bind(*[None] * (2 if n_data else 1))
+        except TypeError as error:
+            call = "(x, data), as --data is given" if n_data else "(x), or with --data as (x, data)"
+            raise InputError(
+                f"{self._where}: the race calls the function as {self.function.plain}{call}: {error}. "
+                "To give it arrays by name, use --data FILE.npz"
+            ) from None
+        except ValueError:
+            pass  # some built-in functions have no signature
+        with _blamed(self.function.path, self._where):
+            start = time.perf_counter()
+            graph = gr.trace(self.scalar, n_inputs, n_data=n_data)
+            return Traced(graph, time.perf_counter() - start)
+
+    def traced_named(self, arguments: Arguments, point: NDArray[np.float64]) -> Traced:
+        """Only those arguments are static that were declared so, or that cannot be data, as labels that index."""
+
+        def attempt(static: list[str]) -> Traced:
+            x, (args, named) = arguments.shaped(point), arguments.split()
+            with _blamed(self.function.path, self._where):
+                start = time.perf_counter()
+                graph = gr.value_and_grad(self.fn, static=static).graph(x, *args, **named)
+                seconds = time.perf_counter() - start
+            values = arguments.values()
+            order = [*list(values)[: len(args)], *sorted(named)]
+            data = [flat(values[name]) for name in order if name not in static]
+            return Traced(graph, seconds, tuple(static), np.concatenate(data)[None] if graph.n_data else None)
+
+        with contextlib.suppress(InputError):
+            return attempt([name for name in arguments.later if name in self._declared])
+        traced = attempt(list(arguments.later))
+        for name in arguments.later:
+            if name not in self._declared:
+                with contextlib.suppress(InputError):
+                    traced = attempt([other for other in traced.static if other != name])
+        return traced
 
 
 @contextlib.contextmanager

@@ -3,8 +3,9 @@
 Their points are not chosen as ours are: float32 may not hold them, and they may lie at an optimum or on a kink.
 """
 
+import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ from gradrace.race import problem
 from gradrace.race.gradient_check import WHEN, fault, worst
 from gradrace.race.own import Own
 from gradrace.race.protocol import N_CHECKS, Inputs
+from gradrace.runs.privacy import anonymous
 from gradrace.runs.results import Cell
 from gradrace.runs.timing import Check
 from gradrace.tracing.untraced import evaluate
@@ -86,6 +88,34 @@ class OwnProblem:
             if not self._not_finite(near):
                 self.checks[-1] = near
 
+    def on(self, graph: gr.Graph) -> "OwnProblem":
+        """The same points, on another trace of the function."""
+        other = copy.copy(self)
+        other.graph, other.plain, other._answers, other._noise = graph, lowering.plain(graph), {}, {}
+        return other
+
+    def _distinct(self, checks: Iterable[int]) -> list[int]:
+        return list({self.checks[k].tobytes(): k for k in checks}.values())
+
+    def compared_with_function(self) -> dict[str, Any] | None:
+        """The oracle's values of the graph against the function's untraced, as docs/results.md has it."""
+        if self.own.untraced is None:
+            return None
+        status, errors = "same", []
+        for k in self._distinct(range(N_CHECKS)):
+            want = self.answers("float64")[k].value
+            try:
+                got = self.own.untraced(*np.split(self._whole(self.checks)[k].copy(), [self.graph.n_inputs]))
+            except InputError as error:
+                return {"status": "raised", "reason": anonymous(str(error))}
+            errors.append(relative_error(got, want))
+            if errors[-1] > TOLERANCE["float64"]:
+                status = "close"
+                # The function may round to float32 on the way, which a trace does not.
+                if not any(abs(got - want) <= MARGIN * self.noise(dtype, k)[0] for dtype in _DIGITS):
+                    return {"status": "differs", "reason": f"{want:.15g} traced, and {got:.15g} untraced"}
+        return {"status": status, "points": len(errors), "error": worst(errors), "graph_hash": self.graph.digest}
+
     def _whole(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
         """Rows as the plain graph takes them."""
         return rows if self.shared is None else np.hstack([rows, np.tile(self.shared, (len(rows), 1))])
@@ -117,6 +147,8 @@ class OwnProblem:
                     f"{self.own.name} is not finite at the default points, from {CENTRE - RADIUS} to "
                     f"{CENTRE + RADIUS} ({how}): give points of its domain with --points FILE"
                 )
+            if not self.own.points_file:
+                raise InputError(f"{self.own.name} is not finite at the start that its --data has: {how}")
             raise InputError(f"{self.own.name} is not finite at row {row + 1} of its --points: {how}")
 
     def _rounded(self, dtype: str) -> NDArray[np.float64]:
@@ -149,13 +181,16 @@ class OwnProblem:
             self._noise[dtype, k] = max(filter(math.isfinite, value)), max(filter(math.isfinite, grad), default=0.0)
         return self._noise[dtype, k]
 
-    def record_accuracy(self, cell: Cell, checks: Sequence[Check]) -> None:
-        """Sets the status. A zero gradient, or an error that rounding explains, is neither a fault nor a proof."""
+    def record_accuracy(self, cell: Cell, checks: Sequence[Check]) -> int:
+        """Sets the status, and returns the number of points at which the gradient is proved.
+
+        A zero gradient, or an error that rounding explains, is neither a fault nor a proof.
+        """
         cell.tolerance = tolerance = TOLERANCE[cell.dtype]
         limits = np.finfo(cell.dtype)
         smallest = float(limits.tiny) / tolerance
         errors: dict[str, list[float]] = {"gradient": [], "value": []}
-        faults, doubt = [], ""
+        faults, doubt, proved = [], "", []
         for k, value, grad in checks:
             answer = self.answers(cell.dtype)[k]
             true_grad = answer.grad[: self.graph.n_inputs]
@@ -167,6 +202,7 @@ class OwnProblem:
                 error, difference = relative_error(got, want), relative_error(got, want, scale=1.0)
                 flat = what == "gradient" and max(map(abs, want)) < smallest
                 if error <= tolerance and not flat:
+                    proved += [k] * (what == "gradient")
                     errors[what].append(error)
                 elif difference <= smallest or difference <= MARGIN * self.noise(cell.dtype, k)[what == "gradient"]:
                     doubt = f"the true {what} is zero, on a kink or lost to rounding in {cell.dtype}"
@@ -180,3 +216,4 @@ class OwnProblem:
             cell.status = "ok"
         else:
             cell.status, cell.reason = "unverified", f"at the check points {doubt}; try other --points"
+        return len(self._distinct(proved))

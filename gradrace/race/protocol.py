@@ -76,3 +76,5 @@ class Outcome:
     #: As in `Cell.samples`.
     sample: dict[str, Any] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
+    #: The fields of the graph that it traced from a user's function, if that is not the runner's.
+    graph: dict[str, Any] | None = None

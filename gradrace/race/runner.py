@@ -9,7 +9,7 @@ from gradrace.compiled import loader
 from gradrace.errors import InputError
 from gradrace.race import conformance, plan, sources, suites
 from gradrace.race.kinds import ENTRANTS, KINDS, Kind
-from gradrace.race.kinds.own_graph import OwnKind
+from gradrace.race.kinds.own_line import LineKind
 from gradrace.race.launch import GB, Limits, default_memory, launch
 from gradrace.race.options import Options
 from gradrace.race.protocol import Job, Outcome, Task
@@ -52,7 +52,6 @@ class Race:
         if not keys:
             raise InputError("these flags make no cell: `gradrace list` shows what runs in each of the --kinds")
         self._kinds = {name: KINDS[name](self.options) for name in dict.fromkeys(key.kind for key in keys)}
-        self._own_kinds = {mine.name: OwnKind(self.options, mine) for mine in self.own.values()}
         stated = plan.whole_under(chosen) if options.seconds is None else {}
         whole_under = [stated.get(key, 0) for key in keys]
         keys = [key._replace(scenario=os.path.basename(key.scenario)) for key in keys]
@@ -65,6 +64,7 @@ class Race:
             if self.specs[name] != spec:
                 both = " and ".join(os.path.basename(one) for one in (spec, self.specs[name]))
                 raise InputError(f"two engines are called {name!r} ({both}): give one another NAME")
+        self._own_kinds = {mine.name: LineKind(self.options, mine, self.specs) for mine in self.own.values()}
         self.sources = dict(found.values())
         #: The engines' entries in the results.
         self.engines = {

@@ -33,6 +33,11 @@ class Timing:
     seconds: float
     whole_under: float = 0.0  # evals that take fewer seconds than this are all run
 
+    @property
+    def for_timer(self) -> tuple[int, NDArray[np.float64], bool, NDArray[Any] | None]:
+        shared = None if self.shared is None else self.shared.astype(self.dtype)
+        return len(self.inputs.centre), self.checks, self.mode == "batch", shared
+
 
 @dataclass(frozen=True)
 class TimedTask(Task):
@@ -48,33 +53,14 @@ class TimedTask(Task):
         start = perf_counter()
         f = self.compile(engine)
         call_s = perf_counter() - start
-        sampler = Sampler(f, self.timing, self.threads)
-        first_s = sampler.time(sampler.n_first, check=0)  # a lazy compiler does its work here
-
-        # Each result is told before the next call, so that a wrong one is known even if that call never ends.
-        tell(phase="run", chunk=sampler.chunk, checks=sampler.timer.checks)
-        sampler.take(sampler.chunk or 1, check=1)
-        tell(checks=sampler.timer.checks)
-        sampler.sample(first_s, deadline - perf_counter())
-        sampler.take(sampler.chunk or 1, check=2)
-        tell(checks=sampler.timer.checks)
-
-        return {
-            "compile_s": call_s + max(0.0, first_s - sampler.n_first * score.steady(sampler.eval_s)),
-            "first_s": first_s,
-            "evals": sampler.evals,
-            "points": sampler.points,
-            "eval_s": sampler.eval_s,
-        }
+        return Sampler(f, self.timing, self.threads, Timer(*self.timing.for_timer)).run(call_s, tell, deadline)
 
 
 class Sampler:
     """Draws fresh points for each sample, and keeps its time."""
 
-    def __init__(self, f: Compiled, timing: Timing, threads: int) -> None:
-        self.f, self.timing, self.threads = f, timing, threads
-        shared = None if timing.shared is None else timing.shared.astype(timing.dtype)
-        self.timer = Timer(len(timing.inputs.centre), timing.checks, timing.mode == "batch", shared)
+    def __init__(self, f: Compiled, timing: Timing, threads: int, timer: Timer) -> None:
+        self.f, self.timing, self.threads, self.timer = f, timing, threads, timer
         self.rng = np.random.default_rng()
         self.most_points = max(1, MOST_BYTES // (8 * max(1, timing.inputs.width)))
         self.chunk = self._chunk() if self.timer.batched else None
@@ -87,6 +73,26 @@ class Sampler:
     @property
     def evals(self) -> int:
         return self.n_first + sum(self.points)
+
+    def run(self, call_s: float, tell: Tell, deadline: float) -> dict[str, Any]:
+        """The process's sample. `call_s` is how long `f` took to make."""
+        first_s = self.time(self.n_first, check=0)  # a lazy compiler does its work here
+
+        # Each result is told before the next call, so that a wrong one is known even if that call never ends.
+        tell(phase="run", chunk=self.chunk, checks=self.timer.checks)
+        self.take(self.chunk or 1, check=1)
+        tell(checks=self.timer.checks)
+        self.sample(first_s, deadline - perf_counter())
+        self.take(self.chunk or 1, check=2)
+        tell(checks=self.timer.checks)
+
+        return {
+            "compile_s": call_s + max(0.0, first_s - self.n_first * score.steady(self.eval_s)),
+            "first_s": first_s,
+            "evals": self.evals,
+            "points": self.points,
+            "eval_s": self.eval_s,
+        }
 
     def _chunk(self) -> int:
         """The points in one batch. It follows from the graph and the evals alone, never from a time."""

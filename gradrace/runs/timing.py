@@ -70,7 +70,10 @@ class Timer:
         if check is not None:
             rows[checked] = self.check_points[check]
         X, own = map(np.ascontiguousarray, np.hsplit(rows, [self.n_inputs]))
-        seconds, values, grads = time_calls(f, X, own if own.size else self.shared, self.batched, self.watch)
+        seconds, values, grads = self.calls(f, X, own if own.size else self.shared)
         if check is not None:
             self.checks += [(check, float(values[i]), grads[i].tolist()) for i in checked]
         return seconds
+
+    def calls(self, f: Any, X: NDArray[Any], data: NDArray[Any] | None) -> tuple[float, Any, Any]:
+        return time_calls(f, X, data, self.batched, self.watch)

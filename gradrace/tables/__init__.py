@@ -3,6 +3,7 @@
 `sheet` cuts a file into rows at the delimiter that `delimiters` finds, and `fields` says what each field holds. For a
 table of numbers, `heading` finds where the data starts, `columns` which columns to read, and `numbers` reads them. For
 ratings, `id_columns` finds two columns of ids, and `pairs` reads them. A file that has two readings is refused.
+`npy` and `npz` read numpy's own files.
 """
 
 from gradrace.tables.numbers import Numbers, read_numbers

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gradrace.tables import columns, heading, npy, telling
 from gradrace.tables.delimiters import SEMICOLON
 from gradrace.tables.fields import NUMBER, is_total, kind, shown
+from gradrace.tables.npz import is_npz
 from gradrace.tables.sheet import Block, Fault, Row, Sheet, blamed, content_of, text_of
 
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -31,6 +32,8 @@ def read_numbers(path: str, width: int | None = None) -> Numbers:
     """`width` is the number of values that a row needs, if that is known. A lone column of as many is turned."""
     name = os.path.basename(path)
     with blamed(path, name):
+        if is_npz(path):
+            raise Fault("only a function's --data takes a .npz file; save one array with numpy.save")
         content = content_of(path)
         if content.startswith(b"\x93NUMPY") or path.lower().endswith(".npy"):
             values, notes = npy.read(content, width), []

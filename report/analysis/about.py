@@ -12,7 +12,8 @@ from gradrace.runs.results import Results
 _METHOD = (
     "The score is the total time: compiling, plus the stated number of evals, each a value and its gradient. "
     "Compiling starts with cold caches, and includes whatever the first eval takes over a steady one, and any "
-    "stall that comes only once. Imports, one-off set-up and tracing are not counted.",
+    "stall that comes only once. Imports and one-off set-up are not counted. Nor is tracing, except in a cell of your "
+    "own function that records the Python which it timed: there it is part of compiling.",
     "Loop mode makes one Python call for each point. Batch mode has all the points up front. "
     "A ranking never mixes graphs, modes, dtypes or thread counts, and its ratios are to its best total.",
     "A tensor reference is the scenario's model rewritten by hand on whole arrays. It is timed and checked as an "

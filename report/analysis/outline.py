@@ -14,6 +14,7 @@ from gradrace.report.analysis import (
     standings,
     summary,
     training,
+    verdict,
 )
 from gradrace.report.analysis.focus import Focus, choose
 from gradrace.report.analysis.sections import Finding, Section
@@ -54,6 +55,7 @@ def outline(results: Results) -> Outline:
     ]
     sections = [section for section in possible if section]
     findings = [*summary.progress(results), *summary.winners(races), *summary.tensors(races), *summary.faults(results)]
+    findings += verdict.findings(results, races)
     findings += [finding for section in sections for finding in section.findings]
     answer = [finding for finding in findings if finding.leading or finding.warning] or findings
     question = "Which autograd engine compiles a scalar graph and takes its gradients soonest?"

@@ -17,6 +17,7 @@ class Finding(NamedTuple):
     text: str
     warning: bool = False
     leading: bool = False  # part of the answer, which a page shows before anything else
+    code: Sequence[str] = ()  # lines of Python that follow the sentence
 
 
 class Field(NamedTuple):

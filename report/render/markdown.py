@@ -98,7 +98,13 @@ def _folded(summary: str, blocks: Iterable[str]) -> str:
 
 
 def _listed(findings: Sequence[Finding]) -> str:
-    return "\n".join(f"- **{escaped(finding.lead)}**: {escaped(finding.text)}" for finding in findings)
+    return "\n".join(f"- **{escaped(one.lead)}**: {escaped(one.text)}{_fenced(one.code)}" for one in findings)
+
+
+def _fenced(code: Sequence[str]) -> str:
+    """Inside an item of a list. No run of backticks in the code is as long as the fence."""
+    fence = "```" + "`" * max((line.count("`") for line in code), default=0)
+    return "".join(f"\n  {line}" for line in [f"{fence}python", *code, fence]) if code else ""
 
 
 def _picture(plot: Plot) -> str:

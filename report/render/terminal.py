@@ -50,6 +50,11 @@ def _findings(findings: Sequence[Finding], console: Console) -> None:
     for finding in findings:
         lead = _text(f"{finding.lead}: ", console, "bold red" if finding.warning else "bold")
         console.print(Text.assemble(lead, _text(finding.text, console)))
+        for line in finding.code:  # never wrapped or translated, so that it can be pasted
+            text = line.encode(console.encoding, "backslashreplace").decode(console.encoding)
+            console.print(Text(f"    {text}"), soft_wrap=True)
+        if finding.code:
+            console.print()
 
 
 def _race(race: standings.Race, console: Console) -> None:
