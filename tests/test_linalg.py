@@ -4,11 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from matrices import WAYS, agrees, compiled, rng
 from numpy import linalg as la
 
 import gradrace as gr
-
-from matrices import WAYS, agrees, compiled, rng
 
 
 def cofactors(a):

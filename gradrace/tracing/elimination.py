@@ -31,6 +31,11 @@ def one_or_nan(sizes: np.ndarray) -> np.ndarray:
     return apply("where", apply("lt", 0.0, running("minimum", sizes)[..., -1:, None]), 1.0, nan)
 
 
+def is_noticed(small: Any) -> Any:
+    """Whether it is over half the rounding unit of the precision in which the graph will run."""
+    return apply("lt", 1.0, apply("add", 1.0, small))
+
+
 def _index(mask: np.ndarray) -> Any:
     return slice(None) if mask.all() else np.flatnonzero(mask)
 
@@ -189,3 +194,17 @@ def solve_lu(lu: Matrix, swaps: Iterable[Swap], x: Matrix) -> None:
         swap.run(x)
     substitute(lu, x, lower=True, unit=True)
     substitute(lu, x, lower=False)
+
+
+def solve_band(a: np.ndarray, x: Matrix) -> None:
+    """`x` is eliminated with the matrix, and L is not kept, as swaps would carry its entries out of the band."""
+    m = Matrix.of(a)
+    for k in range(len(m.pattern)):
+        here, after, swap = slice(k, k + 1), slice(k + 1, None), _pivot(m, k)
+        swap.run(m[:, k:])
+        swap.run(x)
+        m[after, here].scale("div", m.values[..., here, here])
+        for i in k + 1 + np.flatnonzero(m.pattern[after, k]):
+            m[i : i + 1, after].subtract(m[i : i + 1, here], m[here, after])
+            x[i : i + 1, :].subtract(m[i : i + 1, here], x[here, :])
+    substitute(m, x, lower=False)
