@@ -10,6 +10,7 @@ from gradrace.graph import Graph, checked_count
 from gradrace.tracing.advice import advice_on
 from gradrace.tracing.array import SCALARS, TracedArray
 from gradrace.tracing.notes import ACTIVE, Notes
+from gradrace.tracing.sparse import hook_scipy
 
 #: A float64 holds every integer up to this size.
 _EXACT = 2.0**53 - 1
@@ -35,6 +36,16 @@ def trace(fn: Callable[..., Any], n_inputs: int, n_data: int = 0) -> Graph:
 
 def trace_with_notes(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]]) -> tuple[Graph, Notes]:
     """`fn` gets a flat array for each part, of its size and sort. The first is the inputs, and the rest are data."""
+    hooked = hook_scipy()
+    try:
+        return _trace(fn, parts)
+    except (TypeError, ValueError):
+        if hooked or not hook_scipy():
+            raise
+    return _trace(fn, parts)  # the function itself imported scipy.sparse, whose products failed for want of the hook
+
+
+def _trace(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]]) -> tuple[Graph, Notes]:
     tape, notes, given, start = Tape(sum(size for size, _ in parts)), Notes(), [], 0
     inexact = []
     for k, (size, sort) in enumerate(parts):
