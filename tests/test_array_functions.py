@@ -1,9 +1,15 @@
 """numpy's array functions, traced once, against numpy itself at other points and against differences."""
 
+import math
+from collections import Counter
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import integrate
+from scipy.optimize import approx_fprime
 from test_numpy_code import cases
 
 import gradrace as gr
@@ -95,7 +101,7 @@ EVERYWHERE = cases("""
     np.std(m, 1, mean=m[:, :1])  ,  np.max(m, 0, where=m < 1, initial=-1.1)  ,  m.min(where=MASK, initial=a + 0.1)
     np.any(m > 0, 0, where=MASK) * u  ,  (m > 0).all(1, where=m < 1) * a
     np.max(m > 0, where=MASK, initial=False) * a  ,  np.logaddexp.reduce(m, 1, where=MASK)
-    np.divide(u, v, out=np.zeros_like(u), where=v != 0)  ,  np.log(m, out=m, where=m > 0); x
+    np.divide(u, v, out=np.zeros_like(u, float), where=v != 0)  ,  np.log(m, out=m, where=m > 0); x
     np.add(u, 1, out=m, where=MASK); x  ,  np.sqrt(K, out=u, where=K > 0); x  ,  np.clip(m, 0, 1, out=m, where=MASK); x
     np.multiply.outer(x[:3], u, out=np.ones_like(m), where=MASK)
     y = u > 0; np.less(v, 0, out=y, where=w > 0); ~y * a  ,  np.stack([u > 0, v > 0], dtype=float) / 2 * a
@@ -114,15 +120,24 @@ EVERYWHERE = cases("""
     np.bincount([1, 1, 1, 0], u > 0, 3) * a  ,  np.add.reduceat(x, [0, 4, 2, 9])  ,  np.maximum.reduceat(m, [0, 2])
     np.multiply.reduceat(m, [1, 3], 1)  ,  np.compress([1, 0, 1], m, 0)  ,  np.extract(MASK, m)
     np.choose([0, 2, 1, 0], [u, K, w])  ,  np.copyto(u, v); x  ,  np.copyto(m, 2, where=m > 0); x
-    np.putmask(m, m > 0, [a, 1, 2]); x  ,  np.put(x, [1, 13], [7, c], "wrap"); x  ,  m.put(0, b); x  ,  np.place(m, MASK, [c, 0]); x  ,  np.put_along_axis(m, np.array([[0], [2], [1]]), b, 1); x  ,  integrate.trapezoid(u, K)  ,  integrate.trapezoid(m, v)  ,  integrate.cumulative_trapezoid(u, K, initial=0)  ,  integrate.simpson(x, dx=0.1)  ,  integrate.simpson(u, x=K)
+    np.putmask(m, m > 0, [a, 1, 2]); x  ,  np.put(x, [1, 13], [7, c], "wrap"); x  ,  m.put(0, b); x
+    np.place(m, MASK, [c, 0]); x
+    np.put_along_axis(m, np.array([[0], [2], [1]]), b, 1); x  ,  integrate.trapezoid(u, K)  ,  integrate.trapezoid(m, v)
+    integrate.cumulative_trapezoid(u, K, initial=0)  ,  integrate.simpson(x, dx=0.1)  ,  integrate.simpson(u, x=K)
+    np.stack(u)  ,  (np.hstack(np.array([a, b])) > 0) * c  ,  np.vstack(m)  ,  np.column_stack(u)  ,  np.dstack(u)
+    np.histogram(A, 3, weights=m)[0]  ,  np.isreal(u) * v
+    np.apply_over_axes(np.max, t, [0, -1])  ,  np.apply_over_axes(np.cumsum, m, 1)  ,  np.iscomplex(u) + v
+    np.nanmax(m / 2, 0, initial=np.nan, where=MASK)  ,  np.divmod(u, 0.75, out=(v, w), where=K > 0); x
+    np.power(u, 2, out=v, where=w > 0); x  ,  np.sum(x > 0, initial=1.5) * a  ,  np.max(x > 9, initial=0.5) * a
+    np.geomspace(np.exp(a), 9, 4)  ,  np.geomspace(-np.exp(u), -1, 3, False, axis=1)
 """)
 
 #: numpy raises an error for a NaN in these, or gives what has no meaning.
 AT_NUMBERS = cases("""
     np.interp(w, np.sort(u), v)  ,  np.interp(A, np.cumsum(np.exp(u)) - 2, K, left=a)  ,  np.interp(w, K + a, v, 0, 0)
     np.interp(w, K + np.tanh(u) / 9, v, period=2.6)  ,  np.interp(K, K, v, period=2.4 + np.tanh(a) / 9)
-    np.geomspace(np.exp(a), 9, 4)  ,  np.geomspace(-np.exp(u), -1, 3, False, axis=1)
     np.quantile(m, 1 / (1 + np.exp(u)), 1)  ,  np.nanpercentile(x, 100 / (1 + np.exp(a)))
+    np.histogram(A, K, density=True, weights=np.exp(m))[0]
 """)
 
 
@@ -140,3 +155,129 @@ def test_one_graph_is_right_at_every_point(code):
     for x in points[:2]:
         slopes = np.stack([np.subtract(fn(x + h), fn(x - h)) / 2e-6 for h in 1e-6 * np.eye(12)], -1)
         np.testing.assert_allclose(f.jacobian(x), np.nan_to_num(slopes), rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("code", [code for code in EVERYWHERE if ";" not in code and "piecewise" not in code])
+def test_data_may_change_their_type(code):
+    fn, rng = function(code), np.random.default_rng(1)
+    f = gr.value_and_grad(lambda scale, x: scale * np.stack([fn(x)]))
+    for x in (rng.integers(-3, 4, 12), np.where(np.arange(12) == 5, np.nan, rng.normal(size=12))):
+        np.testing.assert_allclose(f.value(2.0, x)[0], 2.0 * np.array(fn(x)), rtol=1e-12, atol=1e-13)
+
+
+def ops(code):
+    return Counter(op for op, _ in gr.trace(function(code), 12))
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ('np.einsum("ij,ij", m, A)', {"dot": 1}),
+        ('np.einsum("ij,kj,kl,l", m, m, m, u)', {"dot": 3 + 4 + 3}),
+        ('np.einsum("ij,k->", m, u)', {"sum": 2, "mul": 1}),
+        ("np.interp([-5, -1, 0, 0.1, 2, 7], K, u)", {"dot": 2}),
+        ("np.convolve(x, u)", {"dot": 15}),
+        ("np.sum(m, where=MASK)", {"sum": 1}),
+        ("np.mean(m, where=MASK)", {"sum": 1, "div": 1}),
+        ("np.bincount([0, 1, 0, 1], u)", {"sum": 2}),
+        ("np.median(x[:3])", {"minimum": 3, "maximum": 3}),
+    ],
+)
+def test_the_ops_are_few(code, expected):
+    assert ops(code) == expected
+
+
+@st.composite
+def contractions(draw):
+    """Subscripts, with the shape of each operand. Some axes have a length of 1, and broadcast."""
+    sizes = {label: draw(st.integers(1, 3)) for label in "abcZ"} | {".": 0}
+    terms, shapes = draw(st.lists(st.text("abcZ", max_size=3), min_size=1, max_size=4)), []
+    for k, term in enumerate(terms):
+        own = sizes | {draw(st.sampled_from("abcZ...")): 1}
+        shape, at = [own[label] for label in term], draw(st.integers(0, len(term)))
+        if (unnamed := draw(st.sampled_from([None, None, [], [2], [1], [3, 2]]))) is not None:
+            terms[k], shape[at:at] = f"{term[:at]}...{term[at:]}", unnamed
+        shapes.append(shape)
+    output = draw(st.permutations([*sorted(set("".join(terms)) - {"."}), "..."]))
+    output = "".join(label for label in output if label == "..." or draw(st.booleans()))
+    return ",".join(terms) + draw(st.sampled_from(["", f"->{output}"])), shapes
+
+
+@given(contractions())
+def test_any_contraction_is_numpys(contraction):
+    subscripts, shapes = contraction
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+
+    def fn(x):
+        return np.einsum(subscripts, *map(np.reshape, np.split(x, ends[:-1]), shapes))
+
+    x = np.random.default_rng(0).normal(size=ends[-1])
+    value = gr.compile(gr.trace(fn, len(x))).value(x)
+    assert np.shape(value) == np.shape(fn(x))
+    np.testing.assert_allclose(value, fn(x), atol=1e-11)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("slide", [np.convolve, np.correlate])
+def test_sliding_products_of_any_lengths(slide, mode):
+    def fn(x):
+        return np.concatenate([slide(x[:n], x[5 : 5 + m], mode) for n in range(1, 6) for m in range(1, 6)])
+
+    x = np.random.default_rng(0).normal(size=10)
+    np.testing.assert_allclose(gr.compile(gr.trace(fn, 10)).value(x), fn(x), atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "skipping", [np.nansum, np.nanmean, np.nanprod, np.nanvar, np.nanstd, np.nanmax, np.nanmin, np.nanmedian]
+)
+@pytest.mark.parametrize("engine", ["rust-tuned", "python-indexed"])
+def test_missing_data_put_no_nan_in_the_gradient(skipping, engine):
+    def loss(p, t, y):
+        return skipping((p[0] * np.exp(-p[1] * t) - y) ** 2)
+
+    t, y, p = np.arange(6.0), np.array([2, np.nan, 0.7, 0.1, np.nan, 0.3]), np.array([1.5, 0.4])
+    expected = approx_fprime(p, loss, 1e-8, t[y > 0], y[y > 0])
+    assert gr.value_and_grad(loss, engine=engine)(p, t, y)[1] == pytest.approx(expected, rel=1e-5)
+    assert gr.value_and_grad(lambda p: loss(p, t, y), engine=engine)(p)[1] == pytest.approx(expected, rel=1e-5)
+
+
+def test_what_a_mask_leaves_out_takes_no_share_of_a_tie():
+    f = gr.value_and_grad(lambda x: np.max(x, where=x < 5, initial=1))
+    assert f([1, 7, 8, 0])[1].tolist() == [0.5, 0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("code", "error", "words"),
+    [
+        ("np.exp(m, where=MASK, out=None)", TypeError, "np.exp with where= and no out="),
+        ("np.exp(m, where=MASK, out=np.zeros((3, 4)))", TypeError, "np.zeros_like"),
+        ("np.max(m, where=MASK)", ValueError, "initial"),
+        ("np.sum(m, where=A)", TypeError, "booleans"),
+        ("np.sum(u, where=MASK)", ValueError, "dimensions|broadcast"),
+        ("np.stack([u, v], dtype=int, casting='unsafe')", TypeError, "np.stack with dtype int64"),
+        ("np.linspace(a, b, dtype=int)", TypeError, "np.linspace with dtype int64"),
+        ("np.einsum('i,i', u, x)", ValueError, "[Ss]ize|broadcast"),
+        ("np.einsum('ij', u)", ValueError, "subscript"),
+        ("np.einsum('i,i', u)", ValueError, "2 operands"),
+        ("np.einsum('i->j', u)", ValueError, "did not appear"),
+        ("np.einsum('...i->i', m)", ValueError, r"'\.\.\.'"),
+        ("np.einsum('i1', m)", ValueError, "letters"),
+        ("np.interp(a, K[::-1], u)", TypeError, "unless xp increases"),
+        ("np.interp(a, K, x)", ValueError, "same length"),
+        ("np.gradient(x, u)", ValueError, "must match"),
+        ("np.convolve(x, u, 'most')", ValueError, "mode"),
+        ("np.quantile(x, 1.5)", ValueError, "range"),
+        ("np.quantile(u, 0.5, method='inverted_cdf', weights=K + 2)", TypeError, "np.quantile .*weights"),
+        ("np.nanquantile(x, 0.5, method='lower')", TypeError, "method='lower'"),
+        ("np.partition(x, 2)", TypeError, "np.partition"),
+        ("np.bincount(u, v)", TypeError, "np.bincount.*static="),
+        ("np.histogram(u)", TypeError, "np.histogram.*static="),
+        ("la.norm(m, 'nuc')", TypeError, "singular values"),
+        ("la.norm(m, 3)", ValueError, "order"),
+        ("np.asarray(x, dtype=float)", TypeError, "dtype=float"),
+        ("np.array([a, b], float)", TypeError, "dtype=float"),
+    ],
+)
+def test_a_bad_call_names_its_cause(code, error, words):
+    with pytest.raises(error, match=words):
+        gr.trace(function(code), 12)

@@ -152,8 +152,10 @@ def plain(a: Any) -> np.ndarray | None:
     return np.array(_objects(a).tolist()).reshape(a.shape) if contents(a).traced is None else None
 
 
-def stand_in(a: Any) -> np.ndarray:
-    """Plain numbers in its place, on which numpy can check a call and find the shape of the result."""
+def stand_in(a: Any) -> Any:
+    """Plain numbers in place of an argument, on which numpy can check a call and find the shape of the result."""
+    if a is None:
+        return None
     return np.broadcast_to(1.0, array(a).shape) if (numbers := plain(a)) is None else numbers
 
 

@@ -161,7 +161,7 @@ def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> 
         raise refused(
             f"cannot trace np.linalg.norm with ord={ord!r}, which takes singular values: use ord='fro', 1 or np.inf"
         )
-    np.linalg.norm(stand_in(x), ord, axis)
+    np.linalg.norm(stand_in(x), ord, axis)  # for its checks
     sizes, extreme = apply("abs", astype(x, float, copy=False)), np.max if ord > 0 else np.min
     if len(axes) == 2:
         return extreme(sizes.sum(axes[math.isinf(ord)], keepdims=True), axes, keepdims=keepdims)

@@ -46,6 +46,7 @@ _USUAL = {TracedArray, Var, np.ndarray, float, int, np.float64}
 
 
 def _numpy(*lines: str, home: Any = np) -> set[Any]:
+    """Those of these functions that the installed numpy has."""
     names = " ".join(lines).split()
     return {function for name, function in vars(home).items() if name in names}
 
@@ -65,13 +66,17 @@ _THROUGH_UFUNCS |= _numpy("polygrid2d polyval2d", home=polynomial)
 _REARRANGING = _numpy(
     "append array_split atleast_1d atleast_2d atleast_3d block broadcast_arrays broadcast_to choose column_stack",
     "compress concatenate copy cross delete diag diag_indices_from diagflat diagonal dsplit dstack expand_dims extract",
-    "fill_diagonal flip fliplr flipud hsplit hstack insert iscomplexobj isrealobj kron matrix_transpose meshgrid",
-    "moveaxis ndim pad ravel real repeat reshape resize result_type roll rollaxis rot90 shape size split squeeze stack",
-    "swapaxes take take_along_axis tile transpose tril tril_indices_from triu triu_indices_from unstack vsplit vstack",
+    "fill_diagonal flip fliplr flipud hsplit hstack insert iscomplex iscomplexobj isreal isrealobj kron",
+    "matrix_transpose meshgrid moveaxis ndim pad ravel real repeat reshape resize result_type roll rollaxis rot90",
+    "shape size split squeeze stack swapaxes take take_along_axis tile transpose tril tril_indices_from triu",
+    "triu_indices_from unstack vsplit vstack",
 ) | {sliding_window_view}
 
 #: The commonest of them that copy nothing, and so must not take time for each element.
 _VIEWS = _numpy("atleast_1d atleast_2d broadcast_to expand_dims moveaxis ravel reshape squeeze swapaxes transpose")
+
+#: These ask each element of an array that is given for their sequence, and so would ask a Var again.
+_STACKING = _numpy("column_stack dstack hstack stack vstack")
 
 #: These put the integer 0 in an object array, whatever else it holds.
 _PADDING = _numpy("diag diagflat pad tril triu")
@@ -81,7 +86,7 @@ _COMPARISONS = _numpy("equal greater greater_equal less less_equal not_equal")
 
 def _trace_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     name = name_of(ufunc)
-    (out,) = options.pop("out", (None,))[:1]
+    outs = options.pop("out", (None,) * ufunc.nout)
     dtype, where = options.pop("dtype", None), options.pop("where", True)
     if method == "reduceat":
         inputs, starts = inputs[:1], inputs[1]
@@ -98,10 +103,12 @@ def _trace_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options:
     elementwise = None if ufunc.signature else RULES.get(name)
     if method == "__call__" and name in RULES:
         if where is not True:  # what is left out is often a pole, and a NaN there would cost a second run
-            inputs = tuple(chosen(where, operand, True) for operand in inputs)
+            inputs = tuple(one if isinstance(one, int | float) else chosen(where, one, True) for one in inputs)
         result = RULES[name](*inputs, **options)
     elif method == "reduce" and rule:
         a, initial = inputs[0], options.get("initial")
+        if isinstance(initial, float) and np.size(a) and not are_floats(a):  # numpy converts it to their type
+            initial = ufunc.reduce(np.zeros(0, bool if are_conditions(array(a)) else int), initial=initial).item()
         if where is not True:
             a = chosen(indexing.mask_of(where, np.shape(a)), a, _neutral(ufunc, a, initial))
         result, where = reduced(partial(_started, rule, initial), a, axis, options.get("keepdims", False)), True
@@ -117,7 +124,9 @@ def _trace_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options:
         return moved(ufunc.at, holder(inputs[0]), inputs[1], array(inputs[2]))
     else:
         raise untraceable(name if method == "__call__" else f"{name}.{method}")
-    return _delivered(f"np.{name}", result, out, where)
+    if ufunc.nout > 1:
+        return tuple(_delivered(f"np.{name}", part, out, where) for part, out in zip(result, outs, strict=True))
+    return _delivered(f"np.{name}", result, outs[0], where)
 
 
 def _delivered(name: str, result: Any, out: Any, where: Any) -> Any:
@@ -138,7 +147,7 @@ def _neutral(ufunc: np.ufunc, a: Any, initial: Any) -> Any:
     if initial is None:
         raise ValueError(f"np.{ufunc.__name__} has no identity, so a reduction with where= needs initial= too")
     # Copies of `initial` would take shares of a tie with it.
-    return {np.maximum: -math.inf, np.minimum: math.inf}.get(ufunc, initial) if are_floats(a) else initial
+    return {"maximum": -math.inf, "minimum": math.inf}.get(name_of(ufunc), initial) if are_floats(a) else initial
 
 
 def _started(rule: Callable[[np.ndarray], Any], initial: Any, a: np.ndarray) -> Any:
@@ -186,6 +195,8 @@ def _composite(function: Any, /, *args: Any, out: Any = None, **options: Any) ->
 def _rearranged(function: Any, /, *args: Any, **options: Any) -> Any:
     if (dtype := options.pop("dtype", None)) is not None:
         return as_dtype(_dotted(function), _rearranged(function, *args, **options), dtype)
+    if function in _STACKING and args and isinstance(args[0], np.ndarray):
+        args = (list(args[0]), *args[1:])
     try:
         result = moved(function, *args, **options)
     except (IndexError, TypeError) as error:

@@ -95,8 +95,10 @@ def einsum(*operands: Any, optimize: Any = False, dtype: Any = None, order: Any 
     terms, output = _parsed(operands)
     terms = [_Term(array(as_dtype("np.einsum", term.values, dtype)), term.labels) for term in terms]
     shapes = [part for term in terms for part in (np.broadcast_to(0.0, term.values.shape), term.labels)]
-    if not optimize or optimize is True or isinstance(optimize, str):
-        optimize = optimize if isinstance(optimize, str) else "greedy", sys.maxsize
+    if not optimize or optimize is True:
+        optimize = "optimal" if len(terms) < 5 else "greedy"
+    if isinstance(optimize, str):
+        optimize = optimize, sys.maxsize  # with numpy's limit on memory, a step may take many operands at once
     _, *path = np.einsum_path(*shapes, output, optimize=optimize)[0]  # it also checks the labels against the shapes
     conditions = all(are_conditions(term.values) for term in terms)
     terms = [_viewed(term, list(dict.fromkeys(term.labels))) for term in terms]

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gradrace.tracing.advice import untraceable
+from gradrace.tracing.advice import INDEX_ADVICE
 from gradrace.tracing.array import array, cast, chosen, contents, copied, moved, plain, stand_in, store
 from gradrace.tracing.composites import total
 from gradrace.tracing.elementwise import truth
+from gradrace.tracing.notes import refused
 from gradrace.tracing.registry import traces
 
 
@@ -26,7 +27,7 @@ def mask_of(where: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 def _untraced(name: str, indices: Any) -> np.ndarray:
     if (numbers := plain(indices)) is None:
-        raise untraceable(name)
+        raise refused(f"cannot trace this call of {name}: {INDEX_ADVICE}")
     return numbers if numbers.size else numbers.astype(int)
 
 
@@ -72,10 +73,19 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **options: Any) 
     return result.reshape(x.shape)[()]
 
 
+@traces(np.apply_over_axes)
+def apply_over_axes(func: Callable[[Any, int], Any], a: Any, axes: Any) -> Any:
+    for axis in np.atleast_1d(axes).tolist():
+        result = array(func(a, axis + a.ndim * (axis < 0)))
+        if result.ndim not in (a.ndim, a.ndim - 1):
+            raise ValueError("the function must keep every axis, or drop the one that it is given")
+        a = result if result.ndim == a.ndim else np.expand_dims(result, axis)
+    return a
+
+
 def in_segments(rule: Callable[[np.ndarray], Any], a: np.ndarray, starts: Any) -> np.ndarray:
     """A ufunc's `reduceat` along the last axis, given the rule of its `reduce`."""
-    starts = _untraced("np.take", starts)
-    np.add.reduceat(np.zeros(a.shape[-1]), starts)
+    np.add.reduceat(np.zeros(a.shape[-1]), starts := _untraced("reduceat", starts))  # numpy checks them
     result = np.zeros_like(a, shape=(*a.shape[:-1], 0))
     parts = (rule(a[..., start : max(start + 1, end)]) for start, end in pairwise([*starts, a.shape[-1]]))
     return np.concatenate([result, *(array(part)[..., None] for part in parts)], -1)
@@ -86,6 +96,16 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     counts = np.bincount(bins := _untraced("np.bincount", x), minlength=minlength)
     if weights is None:
         return counts
-    np.bincount(bins, stand_in(weights))
+    np.bincount(bins, stand_in(weights))  # numpy checks the lengths
     groups = np.split(array(cast("f", weights))[np.argsort(bins, kind="stable")], counts.cumsum())[:-1]
     return array([total(group) for group in groups])
+
+
+@traces(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    """Only the weights may be traced."""
+    samples = _untraced("np.histogram", a)
+    _, edges = np.histogram(samples, _untraced("np.histogram", bins)[()], range, weights=stand_in(weights))
+    inside = (edges[0] <= samples) & (samples <= edges[-1])
+    sums = bincount(np.searchsorted(edges[1:-1], samples[inside], "right"), array(weights)[inside], len(edges) - 1)
+    return sums / np.diff(edges) / total(sums) if density else sums, edges

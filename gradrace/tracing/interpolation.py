@@ -14,7 +14,7 @@ from gradrace.tracing.selection import is_number
 
 @traces(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
-    shape = np.shape(np.interp(*(a if a is None else stand_in(a) for a in (x, xp, fp, left, right, period))))
+    shape = np.shape(np.interp(*map(stand_in, (x, xp, fp, left, right, period))))
     x, xp, fp = (array(cast("f", a)).ravel() for a in (x, xp, fp))
     if period is not None:
         x, xp, fp = _in_one_period(x, xp, fp, apply("abs", period))

@@ -144,7 +144,7 @@ def _quantiles(
     a, q = array(a), array(apply("div", q, whole))
     lines, shares = rows(a, axis), plain(q)
     # The quantiles of 0, 1, 2, ... say where those of any row lie, by any method.
-    places = np.quantile(np.arange(lines.shape[-1]), 0 if shares is None else shares.ravel(), method=method)
+    places = np.quantile(np.arange(lines.shape[-1]), [0] if shares is None else shares.ravel(), method=method)
     if shares is not None and not skips_nans:
         result = _at_plain_places(lines, places)
     elif method == "linear":

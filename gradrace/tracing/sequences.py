@@ -63,14 +63,14 @@ def logspace(
 @traces(np.geomspace)
 def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0) -> Any:
     check_dtype("np.geomspace", dtype)
-    np.geomspace(np.abs(stand_in(start)), np.abs(stand_in(stop)), num)
-    sign = chosen(apply("lt", start, 0), -1.0, 1.0)
-    logs = linspace(*(apply("log", apply("mul", end, sign)) for end in (start, stop)), num, endpoint)
-    result = apply("exp", logs) * sign
+    np.geomspace(np.abs(stand_in(start)), np.abs(stand_in(stop)), num)  # it refuses a plain 0
+    sign = np.sign(array(start))
+    start, stop = apply("mul", start, sign), apply("mul", stop, sign)
+    result = apply("exp", linspace(apply("log", start), apply("log", stop), num, endpoint))
     result[:1] = array(start)
     if endpoint and num > 1:
         result[-1:] = array(stop)
-    return np.moveaxis(result, 0, axis)
+    return np.moveaxis(result * sign, 0, axis)
 
 
 @traces(np.diff)
@@ -106,7 +106,7 @@ def _gradient(f: np.ndarray, spacing: Any, axis: int, edge_order: Any) -> Any:
         spacing = wrap(array(spacing)) if numbers is None else numbers[()]
         return np.gradient._implementation(f, spacing, axis=axis, edge_order=edge_order)  # type: ignore[attr-defined]
     x = cast("f", spacing)
-    np.gradient(np.zeros(f.shape[axis]), np.arange(x.size).reshape(x.shape), edge_order=edge_order)
+    np.gradient(np.zeros(f.shape[axis]), np.arange(x.size).reshape(x.shape), edge_order=edge_order)  # for its checks
     return along(partial(_slopes, x, edge_order), f, axis)
 
 

@@ -33,7 +33,9 @@ from gradrace.tracing.selection import is_number
 
 
 def _count(a: np.ndarray, axis: Axis, keepdims: bool, where: Any) -> Any:
-    return rows(a, axis).shape[-1] if where is True else reduced(total, mask_of(where, a.shape), axis, keepdims)
+    if where is not True:
+        return reduced(total, mask_of(where, a.shape), axis, keepdims)
+    return a.size if axis is None else math.prod(a.shape[i] for i in normalize_axis_tuple(axis, a.ndim))
 
 
 def _only(where: Any, a: Any) -> Any:
@@ -75,7 +77,7 @@ def _spread(
     a, count = array(_only(where, a)), _count(a, axis, True, where)
     centre = apply("div", reduced(total, a, axis, True), count) if mean is None else mean
     sums = reduced(squares_for_a_root if root else squares, _only(where, apply("sub", a, centre)), axis, keepdims)
-    freedom = apply("maximum", apply("sub", count, ddof if correction is None else correction), 0)
+    freedom = np.maximum(count - (ddof if correction is None else correction), 0)
     if where is not True:
         freedom = array(chosen(freedom, freedom, math.nan) if skips_nans else freedom).reshape(np.shape(sums))
     return apply("sqrt", apply("div", sums, freedom)) if root else apply("div", sums, freedom)
@@ -123,10 +125,12 @@ def _nan_extreme(
     where: Any = True,
 ) -> Any:
     a = array(a)
-    result = function(_filled(a, neutral), axis, keepdims=keepdims, initial=initial, where=where)
-    if initial is not None or not are_floats(a):
+    first = None if initial is None else wrap(_filled(initial, neutral))
+    result = function(_filled(a, neutral), axis, keepdims=keepdims, initial=first, where=where)
+    if not are_floats(a):
         return result
-    return chosen(reduced(total, is_number(a), axis, keepdims), result, math.nan)
+    count = reduced(total, _numbers(a, where), axis, keepdims)
+    return chosen(count if initial is None else count + is_number(initial), result, math.nan)
 
 
 traces(np.nanmax)(partial(_nan_extreme, np.max, -math.inf))
@@ -169,8 +173,7 @@ def cov(
 ) -> Any:
     """Each pair of variables is one dot op, which both halves of the matrix share."""
     check_dtype("np.cov", dtype)
-    m_, y_, fweights_, aweights_ = (a if a is None else stand_in(a) for a in (m, y, fweights, aweights))
-    shape = np.cov(m_, y_, rowvar, bias, ddof, fweights_, aweights_).shape
+    shape = np.cov(stand_in(m), stand_in(y), rowvar, bias, ddof, stand_in(fweights), stand_in(aweights)).shape
     parts = [array(as_dtype("np.cov", a, float)) for a in (m, y) if a is not None]
     variables = array(
         np.vstack([a if rowvar or (k and len(np.atleast_2d(a)) == 1) else a.T for k, a in enumerate(parts)])
