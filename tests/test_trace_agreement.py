@@ -310,7 +310,7 @@ def test_a_draw_or_a_clock_is_refused(draw, x):
 
 
 @pytest.mark.parametrize(
-    "attempt", [lambda x: math.exp(x[0]), lambda x: max(x), lambda x: np.sort(x)[0], lambda x: np.linalg.norm(x, 0)]
+    "attempt", [lambda x: math.exp(x[0]), lambda x: max(x), lambda x: np.argsort(x)[0], lambda x: np.fft.fft(x)]
 )
 def test_a_refusal_that_the_function_catches_still_counts(attempt):
     def guarded(x):
