@@ -22,6 +22,8 @@ from gradrace.tracing.untraced import evaluate
 #: From a graph with gates, and then from which of them are open, to the inputs whose slopes are not finite.
 Judge = Callable[[Graph], Callable[[NDArray[np.bool_]], NDArray[np.bool_]]]
 
+_COMPARISONS = ("lt", "le")
+
 
 class Edge(NamedTuple):
     """An op, by its place in the graph, and one of its operands, by its place among those."""
@@ -38,6 +40,7 @@ class Run:
         self.steps, self.results = list(graph), graph.results.tolist()
         whole = replace(graph, outputs=tuple(range(graph.n_values)), output_shape=(graph.n_values,))
         self.values: list[float] = compile(whole, dtype=self.dtype).value(x, data).tolist()
+        self.constants = range(graph.n_inputs + graph.n_data, self.results[0])
         self._carriers = cache(_carriers)
         self._rule: Callable[[str, int], Rerun] = cache(lambda name, n: rerun(_partials(OPCODE[name], n)))
 
@@ -51,10 +54,41 @@ class Run:
     def causes(self, op: int) -> list[int]:
         """The operands from which an op has its NaN or infinity. There are none if that begins with it."""
         name, args = self.steps[op]
+        if (decider := self._decider(op)) is not None:
+            tested = [decider] if (test := self.test(op)) is None else self.steps[test][1]
+            if found := [value for value in tested if not isfinite(self.values[value]) and value not in self.constants]:
+                return found
         found = [arg for arg in args if not isfinite(self.values[arg])]
         if len(set(found)) < 2 or isfinite(self.values[self.results[op]]):
             return found
         return [args[k] for k in self._carriers(name, tuple(map(_kind, self.operands(op))))]
+
+    def _chosen(self, op: int) -> int:
+        """The operand that a `where` gives."""
+        condition, then, otherwise = self.steps[op][1]
+        return then if self.values[condition] else otherwise
+
+    def _decider(self, op: int) -> int | None:
+        """If an op is a `where` that chooses a constant, the comparison or the number behind its condition.
+
+        Functions such as `np.sign` hand on a NaN in that way, and densities refuse their parameters.
+        """
+        if self.steps[op][0] != "where" or self._chosen(op) not in self.constants:
+            return None
+        value = self.steps[op][1][0]
+        while (at := self.maker(value)) is not None and self.values[value] in (0, 1):
+            name, args = self.steps[at]
+            if name in _COMPARISONS:
+                break
+            args = (self._chosen(at), args[0]) if name == "where" else args
+            moving = [arg for arg in args if arg not in self.constants]
+            value = next((arg for arg in moving if self.values[arg] == self.values[value]), (moving or args)[0])
+        return value
+
+    def test(self, op: int) -> int | None:
+        """The comparison for which an op chooses a constant, if it does."""
+        at = self.maker(self._decider(op))
+        return at if at is not None and self.steps[at][0] in _COMPARISONS else None
 
     def origins(self, ends: Sequence[int], reader: int | None) -> tuple[dict[int, int | None], dict[int, list[int]]]:
         """The values with which the NaNs and infinities of the `ends` begin, and the `causes` of each op on the way.
@@ -71,7 +105,7 @@ class Run:
 
         def order(value: int) -> tuple[bool, float, int]:
             op = found[value]
-            return value >= self.graph.n_inputs + self.graph.n_data, inf if op is None else op, value
+            return value >= self.constants.start, inf if op is None else op, value
 
         return {value: found[value] for value in sorted(found, key=order)}, dict(reversed(paths.items()))
 
@@ -88,13 +122,11 @@ class Run:
 
     def source_of_zero(self, op: int) -> int | None:
         """The value with which the 0 among an op's operands begins, if that is no constant."""
-        constants = range(self.graph.n_inputs + self.graph.n_data, self.results[0])
         source, at = None, op
         while True:
             name, args = self.steps[at]
-            if name == "where":
-                args = (args[1 if self.values[args[0]] else 2],)
-            zeros = [arg for arg in args if self.values[arg] == 0 and arg not in constants]
+            args = (self._chosen(at),) if name == "where" else args
+            zeros = [arg for arg in args if self.values[arg] == 0 and arg not in self.constants]
             if not zeros or (not ARITY[name] and len(zeros) < len(args)):
                 return source
             if (maker := self.maker(source := zeros[-1])) is None:
@@ -133,16 +165,19 @@ class Run:
     def _largest(self) -> float:
         return float(np.finfo(self.dtype).max)
 
-    def pole(self, judge: Judge) -> tuple[Edge, NDArray[np.bool_]] | None:
-        """The first slope that is not finite and spoils the gradient, with the inputs whose slopes it spoils.
+    def pole(self, judge: Judge) -> tuple[Edge, Edge, NDArray[np.bool_]] | None:
+        """The first and the last slope that is not finite on a path that spoils the gradient, and its inputs.
 
         Most such slopes do no harm, and which do depends on the engine. So each gets a gate, and the engine is asked.
         """
         if not (suspects := [edge for edge in self.slopes if not isfinite(self.slope(edge))]):
             return None
         spoilt, order = judge(_gated(self.graph, suspects)), np.arange(len(suspects))
-        n_open = bisect_left(range(len(suspects) + 1), True, key=lambda n: bool(spoilt(order < n).any()))
-        return (suspects[n_open - 1], spoilt(order < n_open)) if 0 < n_open <= len(suspects) else None
+        end = bisect_left(range(len(suspects) + 1), True, key=lambda n: bool(spoilt(order < n).any()))
+        if not 0 < end <= len(suspects):
+            return None
+        start = bisect_left(range(1, end), True, key=lambda n: not spoilt((n <= order) & (order < end)).any())
+        return suspects[start], suspects[end - 1], spoilt((start <= order) & (order < end))
 
     def overflow(self, seeds: Floats, inputs: NDArray[np.bool_]) -> tuple[Edge, float, NDArray[np.bool_]] | None:
         """Where finite slopes multiply or add up to an infinity on the way back to some of these inputs.

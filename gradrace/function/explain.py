@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from gradrace._rust import Var
 from gradrace.compiled import Compiled, compile
 from gradrace.compiled.backend import Floats
+from gradrace.function import trees
 from gradrace.function.blame import Edge, Run
 from gradrace.function.places import Place, places
 from gradrace.function.wording import Wording, index, listed
@@ -70,7 +71,9 @@ def explained(f: "ValueAndGrad", x: Any, args: tuple[Any, ...], named: dict[str,
 
     def again(start: Callable[[Var], None]) -> Graph:
         def started(*args: Any, **named: Any) -> Any:
-            start(np.ravel(args[0])[0])
+            leaves = (leaf for given in (*args, *named.values()) for leaf in trees.flatten_all(given)[0])
+            held = (np.asarray(leaf).flat for leaf in leaves if isinstance(leaf, Var) or hasattr(leaf, "__array__"))
+            start(next(item for items in held for item in items if isinstance(item, Var)))
             return f._fn(*args, **named)
 
         return call.trace(started, ())[0]
@@ -144,11 +147,12 @@ class _Inquiry:
 
         run = self.run
         if pole := run.pole(judge):
-            edge, reached = pole
+            edge, last, reached = pole
             if ends := run.causes(edge.op):
                 return self.of_values(ends, edge), reached
-            words = self.wording([edge.op, run.maker(zero := run.source_of_zero(edge.op))])
+            words = self.wording([edge.op, last.op, run.maker(zero := run.source_of_zero(edge.op))])
             lines = [f"The first cause is {words.slope(edge)}.", *words.traceback(edge.op), *words.zero(zero, edge.op)]
+            lines += [f"Its path goes on through {words.slope(last)}{words.at(last.op)}."] * (last.op != edge.op)
             return self.answer(words, lines, "slope", edge.op, slope=run.slope(edge)), reached
         if overflow := run.overflow(self.seeds, spoilt):
             edge, adjoint, reached = overflow
@@ -179,7 +183,7 @@ class _Inquiry:
 
         lines = [f"The first cause is {words.origin(origin, op)}."]
         if op is not None:
-            lines[0] += f" It goes into {words.op(op)}." * is_leaf
+            lines[0] += f" It goes into {words.op(op)}." * (is_leaf and run.test(op) is None)
             lines += [*words.traceback(op, reached), *words.zero(zero, op)]
         if turn is not None:
             lines.append(f"It turns into NaN in {words.op(turn)}{words.at(turn) * (turn != op)}.")

@@ -47,9 +47,9 @@ class Place:
     result: Any = None
 
     def element(self, values: Iterable[int]) -> tuple[int, ...] | None:
-        """The first index at which its result has one of these values."""
+        """The index at which its result has one of these values, if there is just one."""
         found = () if self.result is None else np.argwhere(np.isin(self.result, list(values)))
-        return tuple(found[0].tolist()) or None if len(found) else None
+        return tuple(found[0].tolist()) or None if len(found) == 1 else None
 
 
 @dataclass

@@ -34,16 +34,21 @@ class Wording:
             return f"{self.op(op, number)}, {self._reason(op)}"
         if isfinite(given := graph.constants[value - n_given]):
             return f"the constant {given:.6g}, which overflows {dtype}"
+        if op is not None and (test := self.run.test(op)) is not None:
+            comparison = self._written(self.run.steps[test][0], self.run.operands(test))
+            truth = "true" if self.run.values[self.run.results[test]] else "false"
+            return f"the {given} that {self._inside(op) or 'where'} gives because its test {comparison} is {truth}"
         for name, array in site.names.items() if (site := self.site(op)) else ():
             if len(found := np.argwhere(np.isnan(array) if isnan(given) else array == given)):
                 return f"the constant {given}, which is in {name}{index(found[0]) if array.ndim else ''}"
-        return f"the constant {given}, which the function has from outside or makes without its arguments"
+        return f"the constant {given}"
 
     def _reason(self, op: int) -> str:
         """Why finite operands give no finite result."""
         name, operands = self.run.steps[op][0], self.run.operands(op)
         if isnan(self.run.values[self.run.results[op]]) and TABLE[name].arity:
-            return "which is not defined"
+            is_ours = not isnan(evaluate(name, *np.array(operands)))
+            return "which is outside the domain in which it traces" if is_ours else "which is not defined"
         beside = (np.array([nextafter(a, side) if a else 0.5 for a in operands]) for side in (inf, -inf))
         if np.isfinite(evaluate(name, *np.array(operands))).all():
             return f"an overflow of {self.run.dtype}"
@@ -55,12 +60,12 @@ class Wording:
             return []
         if (maker := self.run.maker(value)) is None:
             return [f"The 0 comes from the argument {self.name(value)}."]
-        if op in self.places and self.places[op] is self.places[maker]:
+        if (callee := self._inside(maker)) and (callee, self.at(maker)) == (self._inside(op), self.at(op)):
             return []
-        return [f"The 0 comes from {self._inside(maker) or self.op(maker)}{self.at(maker)}."]
+        return [f"The 0 comes from {callee or self.op(maker)}{self.at(maker)}."]
 
     def slope(self, edge: Edge) -> str:
-        which = f" in operand {edge.operand + 1}" * (len(self.run.steps[edge.op][1]) > 1)
+        which = f" in operand {edge.operand + 1}" * (len(self.run.steps[edge.op][1]) > 1 and not self._inside(edge.op))
         return f"the slope {self.run.slope(edge):.6g} of {self.op(edge.op)}{which}"
 
     def op(self, op: int, result: float | None = None) -> str:
