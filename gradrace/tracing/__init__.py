@@ -1,3 +1,3 @@
 """From a Python function to a Graph. The tracer records; it holds no calculus and does not optimise."""
 
-from gradrace.tracing import dispatch, linalg  # noqa: F401  (they give Var and TracedArray numpy's functions)
+from gradrace.tracing import dispatch, least_squares, linalg  # noqa: F401  (they register numpy's functions)
