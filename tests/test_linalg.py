@@ -1,11 +1,15 @@
 """numpy's linear algebra as scalar ops: one graph is right at every point, or gives NaN."""
 
 import itertools
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
 from matrices import WAYS, agrees, compiled, rng
 from numpy import linalg as la
+from scipy.optimize import minimize
+from scipy.stats import multivariate_normal
 
 import gradrace as gr
 
@@ -190,3 +194,19 @@ def test_mistakes_raise_what_numpy_raises(fn, error):
     for run in (lambda: fn(np.arange(4.0)), lambda: gr.trace(fn, 4)):
         with pytest.raises(error):
             run()
+
+
+def test_the_gaussian_process_example_finds_the_most_likely_process(capsys):
+    example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "gaussian_process.py"))
+    example["main"]()
+    t = np.linspace(0, 10, 60)
+    y = np.sin(t) + rng(0).normal(0, 0.1, t.shape)
+
+    def unlikeliness(logs):
+        amplitude, length, noise = np.exp(logs)
+        kernel = np.exp(-((t[:, None] - t) ** 2) / (2 * length**2))
+        return -multivariate_normal(cov=amplitude**2 * kernel + noise**2 * np.eye(60)).logpdf(y)
+
+    best = np.exp(minimize(unlikeliness, [0, 0, -2]).x)
+    assert capsys.readouterr().out == "amplitude {:.1f}, length scale {:.1f}, noise {:.1f}\n".format(*best)
+    assert example["negative_log_likelihood"](np.zeros(3), t, y) == pytest.approx(unlikeliness(np.zeros(3)))
