@@ -171,6 +171,7 @@ REFUSED = [
     ("scipy.spatial.distance.cdist(m, m)", "scipy.spatial.distance.cdist: use np.linalg.norm"),
     ("np.cov([list(x), list(x)])", "np.stack"),
     ("scipy.sparse.csr_array((x, (range(4), range(4))))", "scipy.sparse.csr_array: .*dense"),
+    ("scipy.linalg.lstsq(m, x[:2])", "scipy.linalg.lstsq: use np.linalg.lstsq"),
     ("int(s)", "cannot become an integer"),
 ]
 
@@ -205,6 +206,7 @@ MODULES += ["scipy.spatial.distance", "scipy.special", "scipy.stats"]
 @pytest.mark.parametrize("name", advice._REMEDIES)
 def test_no_function_with_a_remedy_traces(name):
     functions = [getattr(module, name) for module in map(resolve_name, MODULES) if hasattr(module, name)]
+    functions += [resolve_name(name)] if "." in name else []
     assert functions
     ways = ["x", "m", "x, x", "m, m", "m, x[:2]", "X, x", "x, 1", "x, x, 1", "m, m, 1", "np.sin, 0, s"]
     for function in filter(lambda f: not isinstance(f, scipy.stats.rv_discrete), functions):
@@ -222,7 +224,7 @@ REMEDIES = [
     "np.hypot(np.cos(x), 2 * np.sin(x)) + np.arctan2(x, s)",
     "(F := np.fft.fft(np.eye(4), axis=0)).real @ x + F.imag @ x + np.convolve(x, x, 'same')",
     "np.linalg.slogdet(m)[1] + np.linalg.cholesky(m) + gradrace.scipy.linalg.expm(m) + m @ x[:2] / np.linalg.norm(x)",
-    "np.linalg.solve(m.T @ m, m.T @ x[:2]) + np.linalg.pinv(A) @ x[:2]",
+    "np.linalg.solve(m, x[:2]) + np.linalg.lstsq(m, x[:2])[0] + np.linalg.pinv(m) + np.linalg.qr(m)[1]",
     "gradrace.scipy.linalg.solve_banded((1, 0), m, x[:2])",
     "np.linalg.norm(m[:, None] - m, axis=-1)",
     "np.trapezoid(x, X) + (rule := np.polynomial.legendre.leggauss(5))[1] @ np.exp(s * rule[0])",

@@ -48,7 +48,7 @@ _FOURIER_ADVICE = (
     "its two parts are F.real @ x and F.imag @ x. For a convolution, use np.convolve"
 )
 
-#: By the last part of a function's name. These never trace, but for np.where and np.take with plain positions.
+#: By a function's name, or the last part of it. These never trace, but for np.where and np.take with plain positions.
 _REMEDIES = {
     name: remedy
     for names, remedy in {
@@ -65,9 +65,7 @@ _REMEDIES = {
             "for an inverse, np.linalg.cholesky for a root of a covariance, and gradrace.scipy.linalg.expm for an "
             "exponential. For the largest eigenvalue, repeat v = A @ v / np.linalg.norm(v) a fixed number of times"
         ),
-        "lstsq pinv polyfit qr": (
-            "for least squares, use np.linalg.solve(A.T @ A, A.T @ b), or np.linalg.pinv(A) @ b if A is a constant"
-        ),
+        **{f"scipy.linalg.{name}": f"use np.linalg.{name}" for name in ("lstsq", "pinv", "qr")},
         "lu solveh_banded spsolve": "use np.linalg.solve on a dense matrix, or gradrace.scipy.linalg.solve_banded",
         "fftconvolve oaconvolve": _FOURIER_ADVICE,
         "angle": _COMPLEX_ADVICE,
@@ -178,7 +176,7 @@ def _remedy(name: str) -> str | None:
     if _is_ours(name):
         return f"use gradrace.{name}"
     is_distribution = name.startswith("scipy.stats.") and name.count(".") > 2
-    return None if is_distribution else _REMEDIES.get(name.rpartition(".")[2])
+    return None if is_distribution else _REMEDIES.get(name) or _REMEDIES.get(name.rpartition(".")[2])
 
 
 def _module_remedy(name: str) -> str | None:
