@@ -210,3 +210,9 @@ def test_the_gaussian_process_example_finds_the_most_likely_process(capsys):
     best = np.exp(minimize(unlikeliness, [0, 0, -2]).x)
     assert capsys.readouterr().out == "amplitude {:.1f}, length scale {:.1f}, noise {:.1f}\n".format(*best)
     assert example["negative_log_likelihood"](np.zeros(3), t, y) == pytest.approx(unlikeliness(np.zeros(3)))
+
+
+@pytest.mark.parametrize("a", [1j * np.eye(2), [[np.complex128(1j), 0], [0, 1]]])
+def test_a_complex_matrix_is_refused(a):
+    with pytest.raises(TypeError, match="complex numbers"):
+        gr.trace(lambda x: la.solve(a, x), 2)

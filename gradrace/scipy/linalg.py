@@ -15,17 +15,7 @@ import scipy.linalg
 from gradrace.tracing import linalg
 from gradrace.tracing.array import across, apply, array, copied, holder, promote, running
 from gradrace.tracing.composites import matmul
-from gradrace.tracing.elimination import (
-    Matrix,
-    Swap,
-    factor_lu,
-    is_noticed,
-    is_plain,
-    reals,
-    solve_band,
-    solve_lu,
-    substitute,
-)
+from gradrace.tracing.elimination import Matrix, Swap, factor_lu, is_noticed, reals, solve_band, solve_lu, substitute
 from gradrace.tracing.linalg import solved, square
 from gradrace.tracing.notes import ACTIVE
 
@@ -72,15 +62,6 @@ def _transposes(trans: int | str) -> bool:
     return trans not in (0, "N")
 
 
-def _triangle(a: np.ndarray, lower: bool) -> np.ndarray:
-    return np.tril(a) if lower else np.triu(a)
-
-
-def _check_diagonal(a: np.ndarray) -> None:
-    if a.dtype != object and not a.diagonal(0, -2, -1).all():
-        raise np.linalg.LinAlgError("singular matrix: its diagonal has a zero")
-
-
 @_or_scipys
 def solve_triangular(
     a: Any,
@@ -93,8 +74,8 @@ def solve_triangular(
 ) -> Any:
     """The `x` of `a @ x = b`, or with `trans` of `a.T @ x = b`. Only one triangle of `a` is read."""
     a = square(reals(a))
-    if not unit_diagonal:
-        _check_diagonal(a)
+    if not unit_diagonal and a.dtype != object and not a.diagonal(0, -2, -1).all():
+        raise np.linalg.LinAlgError("singular matrix: its diagonal has a zero")
     if _transposes(trans):
         a, lower = a.mT, not lower
     return solved(lambda a, x: substitute(Matrix.of(a), x, lower=lower, unit=unit_diagonal), a, b)
@@ -108,11 +89,8 @@ def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finit
 
 @_or_scipys
 def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    """What `cho_solve` takes: the factor, with the other triangle as `a` has it, and `lower`."""
-    factor, rest = cholesky(a, lower), np.atleast_2d(reals(a))
-    used = _triangle(np.ones(factor.shape[-2:], bool), lower)
-    factor[..., ~used] = rest[..., ~used]
-    return factor, lower
+    """What `cho_solve` takes: the factor and `lower`. Its other triangle, which scipy leaves undefined, is 0."""
+    return cholesky(a, lower), lower
 
 
 @_or_scipys
@@ -201,7 +179,7 @@ def solve_banded(
     i, j = np.nonzero(np.tri(n, k=above, dtype=bool) & ~np.tri(n, k=-below - 1, dtype=bool))
     a = np.full((*ab.shape[:-2], n, n), 0.0, ab.dtype)
     a[..., i, j] = ab[..., above + i - j, j]
-    return linalg.solve(a, b) if is_plain(ab) else solved(solve_band, a, b)
+    return solved(solve_band, a, b) if a.dtype == object else linalg.solve(a, b)
 
 
 @_or_scipys
@@ -257,13 +235,14 @@ def _expm1(b: np.ndarray) -> Any:
 
 @_or_scipys
 def expm(A: Any) -> Any:
-    """The matrix exponential. It is NaN if the sizes in a column add up to over 1e9, or in float32 to over 1e5."""
+    """The matrix exponential. It is NaN if the 1-norm is over 2**30, or in float32 over 2**17."""
     a = square(np.atleast_2d(a) if (a := reals(A)).size == 1 else a)
     if a.dtype != object:
         return copied(scipy.linalg.expm(a))
     if a.shape[-1] == 1:
         return apply("exp", a)
     norm = running("maximum", across("sum", apply("abs", a).mT))[..., -1:, None]
+    # The error grows as the norm times the rounding unit, which must stay under 1%.
     covered = apply(
         "mul", apply("le", norm, 2.0**_HALVINGS), is_noticed(apply("div", 2.0**-7, apply("add", norm, 1.0)))
     )
@@ -271,7 +250,7 @@ def expm(A: Any) -> Any:
 
     # Halving too often would lose the digits that a diagonal entry has beyond its 1. So its excess over 1 is squared
     # beside it, and each of the two is taken from the one that is more accurate.
-    diagonal = (..., *np.diag_indices(a.shape[-1]))
+    diagonal: Any = (..., *np.diag_indices(a.shape[-1]))
     excess = x[diagonal]
     x[diagonal] = apply("add", excess, 1.0)
     for _ in range(_HALVINGS):

@@ -11,19 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradrace._rust import Var
-from gradrace.tracing.array import across, apply, array, cast, contents, holder, running
-
-
-def is_plain(a: Any) -> bool:
-    return contents(a).traced is None
+from gradrace.tracing.array import across, apply, array, cast, contents, holder, plain, running
+from gradrace.tracing.notes import refused
 
 
 def reals(a: Any) -> np.ndarray:
     """As LAPACK takes it, with booleans and integers as floats. If nothing in it is traced, it is a plain array."""
-    a = array(a)
-    if a.dtype != object or (found := contents(a)).traced is None:
-        return np.asarray(a, float)
-    return a if found.sorts == "f" else array(cast("f", a))
+    if (numbers := plain(a := array(a))) is None:
+        return a if contents(a).sorts == "f" else array(cast("f", a))
+    if numbers.dtype.kind == "c":
+        raise refused("cannot trace complex numbers: write the real and the imaginary parts as blocks of a real matrix")
+    return np.asarray(numbers, float)
 
 
 def one_or_nan(sizes: np.ndarray) -> np.ndarray:
@@ -36,7 +34,7 @@ def is_noticed(small: Any) -> Any:
     return apply("lt", 1.0, apply("add", 1.0, small))
 
 
-def _index(mask: np.ndarray) -> Any:
+def _index(mask: Any) -> Any:
     return slice(None) if mask.all() else np.flatnonzero(mask)
 
 
@@ -45,7 +43,7 @@ class Matrix:
     """A stack of matrices, changed in place. Outside the `pattern`, an entry is a plain 0 in all of them."""
 
     values: np.ndarray
-    pattern: np.ndarray
+    pattern: Any
 
     @classmethod
     def of(cls, a: np.ndarray, stack: tuple[int, ...] = ()) -> "Matrix":
@@ -92,7 +90,7 @@ class Swap(NamedTuple):
 
     @classmethod
     def of(cls, k: int, rows: np.ndarray, chosen: np.ndarray) -> "Swap":
-        if is_plain(chosen) and (ever := np.asarray(chosen, bool).reshape(-1, len(rows)).any(0)).any():
+        if (known := plain(chosen)) is not None and (ever := known.reshape(-1, len(rows)).any(0)).any():
             return cls(k, rows[ever], chosen[..., ever])
         return cls(k, rows, chosen)
 

@@ -80,7 +80,7 @@ class _Reflections:
         ratio = apply("pow", _squares(self.r) * _squares(self.solved(np.eye(r.shape[-1]))), -0.5)
         clear = apply("lt", array(rcond)[..., None, None], ratio) & is_noticed(ratio / (16 * sqrt(self.v.shape[-2])))
         self.r, mark = r, apply("where", clear, 1.0, nan)
-        diagonal = (..., *np.diag_indices(r.shape[-1]))
+        diagonal: Any = (..., *np.diag_indices(r.shape[-1]))
         r[diagonal] = apply("mul", r[diagonal], mark[..., 0])
         return mark
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import cache, partialmethod, wraps
+from math import prod
 from threading import Lock
 from typing import Any, NoReturn
 
@@ -140,7 +141,7 @@ class TracedSparse:
         return truth(entries) if are_conditions(self._values) else entries
 
     def toarray(self) -> Any:
-        return self._entries(np.ravel_multi_index(self._coords, self.shape), np.prod(self.shape)).reshape(self.shape)
+        return self._entries(np.ravel_multi_index(self._coords, self.shape), prod(self.shape)).reshape(self.shape)
 
     def todense(self) -> Any:
         return self._dense(self.toarray())
@@ -180,7 +181,7 @@ class TracedSparse:
     __getitem__ = __setitem__ = __iter__ = partialmethod(_refuse, "the indexing")
     __array__ = partialmethod(_refuse, "numpy's functions")
     __pow__ = __rtruediv__ = __abs__ = partialmethod(_refuse, "a power or an absolute value")
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = partialmethod(_refuse, "a comparison")  # type: ignore[assignment]
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = partialmethod(_refuse, "a comparison")
     __imul__ = __itruediv__ = partialmethod(_refuse, "a change in place")
 
 
