@@ -245,7 +245,7 @@ def _gated(graph: Graph, edges: Sequence[Edge]) -> Graph:
     results = graph.results.tolist()
     numbers = [number + len(edges) * (number >= n_given) for number in range(results[0])]
     count = results[0] + len(edges)
-    opcodes, offsets, operands = [], [0], []
+    opcodes, offsets, operands = [], [0], list[int]()
 
     def append(name: str, args: Sequence[int], width: int = 1) -> int:
         nonlocal count

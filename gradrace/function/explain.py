@@ -109,7 +109,8 @@ class _Inquiry:
         """The result, and the inputs in which it has no finite slope. A large Jacobian's rows are added up."""
         m, n, shape = len(self.graph.outputs), len(self.x), self.graph.output_shape
         if shape and min(m, n) * len(self.graph.operands) + m * n <= _MOST_WORK:
-            return compiled.value(self.x, data), ~np.isfinite(compiled.jacobian(self.x, data).reshape(m, n)).all(0)
+            jacobian = compiled.jacobian(self.x, data).reshape(m, n)
+            return compiled.value(self.x, data), np.isfinite(jacobian).sum(0) < m
         result, grad = compiled.vjp(self.x, self.seeds.reshape(shape), data) if shape else compiled(self.x, data)
         return result, ~np.isfinite(grad)
 

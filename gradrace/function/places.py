@@ -48,8 +48,8 @@ class Place:
 
     def element(self, values: Iterable[int]) -> tuple[int, ...] | None:
         """The index at which its result has one of these values, if there is just one."""
-        found = () if self.result is None else np.argwhere(np.isin(self.result, list(values)))
-        return tuple(found[0].tolist()) or None if len(found) == 1 else None
+        found = [] if self.result is None else np.argwhere(np.isin(self.result, list(values))).tolist()
+        return tuple(found[0]) or None if len(found) == 1 else None
 
 
 @dataclass

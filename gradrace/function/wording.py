@@ -80,7 +80,7 @@ class Wording:
     def _written(self, name: str, operands: Sequence[float]) -> str:
         """Of many operands, it shows those that are not finite, or else the largest."""
         if name in _SIGNS:
-            texts = map(self._number, operands)
+            texts = (self._number(operand) for operand in operands)
             return f" {_SIGNS[name]} ".join(f"({text})" if text[0] == "-" else text for text in texts)
         if len(operands) <= _FEW and name != "dot":
             return f"{name}({', '.join(map(self._number, operands))})"
