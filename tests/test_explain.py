@@ -15,6 +15,7 @@ import pytest
 
 import gradrace as gr
 from gradrace.graph.ops import TABLE
+from gradrace.scipy import stats
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -172,13 +173,17 @@ def test_an_infinity_that_turns_nan(tmp_path):
         (lambda x: np.sqrt(x).sum(), [0, 1, 0], "spoils the slope in x[0].\nLater causes spoil the slope in x[2]."),
         (lambda x: np.sqrt(x.sum()), [0] * 9, "in x[0], x[1], x[2], x[3], x[4] and 4 more."),
         (lambda x: np.sqrt(np.sqrt(x[0] * 2)), [0], "Its path goes on through the slope inf of sqrt(0)"),
-        (lambda x: np.where(x[0] < 1, x[0], -inf), [2], "the -inf that where gives because its test 2 < 1 is false"),
+        (lambda x: np.where(x[0] < 1, x[0], -inf), [2], "the -inf that where gives as 2 < 1 is false"),
         (lambda x: np.linalg.solve(x, np.ones(2)), [[1, 2], [2, 4]], "np.linalg.solve"),
+        (lambda x: sum([1 / (x[0] - j) for j in range(4)]), [2], "j = 2"),
+        (lambda x: stats.norm.logpdf(1.0, x[0], x[1]), [0, -1], "stats.norm.logpdf"),
+        (lambda x: stats.gamma.logpdf(x[0], x[1]), [-7, 2], "(-7)"),
         (lambda x: sum(np.log(v) for v in x), [1, 2, 0], "pass 3"),
     ],
 )
 def test_the_message(fn, x, words):
-    assert words in str(explain(fn, x))
+    found = explain(fn, x)
+    assert words in str(found).replace(found.source, "")
 
 
 def squares(w, y):

@@ -68,12 +68,18 @@ class Run:
         condition, then, otherwise = self.steps[op][1]
         return then if self.values[condition] else otherwise
 
+    def _is_constant(self, value: int) -> bool:
+        """Whether it is one, or a choice between two."""
+        if (op := self.maker(value)) is None:
+            return value in self.constants
+        return self.steps[op][0] == "where" and all(arg in self.constants for arg in self.steps[op][1][1:])
+
     def _decider(self, op: int) -> int | None:
         """If an op is a `where` that chooses a constant, the comparison or the number behind its condition.
 
         Functions such as `np.sign` hand on a NaN in that way, and densities refuse their parameters.
         """
-        if self.steps[op][0] != "where" or self._chosen(op) not in self.constants:
+        if self.steps[op][0] != "where" or not self._is_constant(self._chosen(op)):
             return None
         value = self.steps[op][1][0]
         while (at := self.maker(value)) is not None and self.values[value] in (0, 1):
@@ -89,6 +95,14 @@ class Run:
         """The comparison for which an op chooses a constant, if it does."""
         at = self.maker(self._decider(op))
         return at if at is not None and self.steps[at][0] in _COMPARISONS else None
+
+    def tests(self, op: int, paths: dict[int, list[int]]) -> list[int]:
+        """Its `test`. If it has only constants to choose from, also that of the next op on the paths."""
+        if (own := self.test(op)) is None:
+            return []
+        result = self.results[op]
+        following = next((k for k in paths if result in paths[k]), None) if self._is_constant(result) else None
+        return [own] if following is None or (outer := self.test(following)) is None else [outer, own]
 
     def origins(self, ends: Sequence[int], reader: int | None) -> tuple[dict[int, int | None], dict[int, list[int]]]:
         """The values with which the NaNs and infinities of the `ends` begin, and the `causes` of each op on the way.

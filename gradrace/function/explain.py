@@ -182,7 +182,7 @@ class _Inquiry:
         zero = None if is_leaf or op is None else run.source_of_zero(op)
         words = self.wording([op, turn, last, run.maker(zero), *(at for _, at in others)])
 
-        lines = [f"The first cause is {words.origin(origin, op)}."]
+        lines = [f"The first cause is {words.origin(origin, op, paths)}."]
         if op is not None:
             lines[0] += f" It goes into {words.op(op)}." * (is_leaf and run.test(op) is None)
             lines += [*words.traceback(op, reached), *words.zero(zero, op)]
@@ -194,7 +194,7 @@ class _Inquiry:
         for value, at in others:
             if words.at(at) not in seen and len(seen) <= _FURTHER:
                 seen.add(words.at(at))
-                lines.append(f"Another cause is {words.origin(value, at)}{words.at(at)}.")
+                lines.append(f"Another cause is {words.origin(value, at, paths)}{words.at(at)}.")
         if len(origins) > len(seen):
             lines.append(f"There are {len(origins):,} causes in all.")
         cause = "argument" if is_given else "constant" if is_leaf else "value"

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from numbers import Real
 from types import FrameType
 from typing import Any
@@ -154,13 +154,13 @@ def _site(entry: _Frame) -> Site:
     text = lines[line - 1].rstrip() if line <= len(lines) else ""
     around = _around(_parsed("".join(lines)), (line, start or 0), (last or line, end or 0))
     node, scope = around[-1] if around else None, dict(frame.f_locals)
-    targets = [
+    own = [outer for outer in around if outer.lineno >= code.co_firstlineno]
+    targets = [outer.target for outer, inner in pairwise(own) if isinstance(outer, ast.For) and inner in outer.body]
+    targets += [
         loop.target
-        for outer in around
-        if outer.lineno >= code.co_firstlineno
-        for loop in (
-            [outer] if isinstance(outer, ast.For) and line > outer.iter.lineno else getattr(outer, "generators", [])
-        )
+        for outer, inner in pairwise(own)
+        if inner in (getattr(outer, part, None) for part in ("elt", "key", "value"))
+        for loop in getattr(outer, "generators", [])
     ]
     names = [name.id for target in targets for name in ast.walk(target) if isinstance(name, ast.Name)]
     columns = [
@@ -193,7 +193,9 @@ def _parsed(source: str) -> ast.Module | None:
 
 def _around(tree: ast.AST | None, start: tuple[int, int], end: tuple[int, int]) -> list[Any]:
     """The statements and expressions that hold a span, from the outermost."""
-    for node in ast.iter_child_nodes(tree) if tree else ():
+    children = list(ast.iter_child_nodes(tree)) if tree else []
+    decorators = [node for child in children for node in getattr(child, "decorator_list", [])]  # they precede its span
+    for node in children + decorators:
         if not isinstance(node, ast.stmt | ast.expr):
             if inner := _around(node, start, end):
                 return inner

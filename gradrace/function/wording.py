@@ -24,7 +24,7 @@ class Wording:
     name: Callable[[int], str]
     places: dict[int, Place]
 
-    def origin(self, value: int, op: int | None) -> str:
+    def origin(self, value: int, op: int | None, paths: dict[int, list[int]]) -> str:
         """A value with which a NaN or an infinity begins, and the op that makes it or reads it."""
         graph, number, dtype = self.run.graph, self.run.values[value], self.run.dtype
         if value < (n_given := graph.n_inputs + graph.n_data):
@@ -34,14 +34,16 @@ class Wording:
             return f"{self.op(op, number)}, {self._reason(op)}"
         if isfinite(given := graph.constants[value - n_given]):
             return f"the constant {given:.6g}, which overflows {dtype}"
-        if op is not None and (test := self.run.test(op)) is not None:
-            comparison = self._written(self.run.steps[test][0], self.run.operands(test))
-            truth = "true" if self.run.values[self.run.results[test]] else "false"
-            return f"the {given} that {self._inside(op) or 'where'} gives because its test {comparison} is {truth}"
+        if op is not None and (tests := self.run.tests(op, paths)):
+            return f"the {given} that {self._inside(op) or 'where'} gives as {' and '.join(map(self._test, tests))}"
         for name, array in site.names.items() if (site := self.site(op)) else ():
             if len(found := np.argwhere(np.isnan(array) if isnan(given) else array == given)):
                 return f"the constant {given}, which is in {name}{index(found[0]) if array.ndim else ''}"
         return f"the constant {given}"
+
+    def _test(self, op: int) -> str:
+        truth = "true" if self.run.values[self.run.results[op]] else "false"
+        return f"{self._written(self.run.steps[op][0], self.run.operands(op))} is {truth}"
 
     def _reason(self, op: int) -> str:
         """Why finite operands give no finite result."""
