@@ -34,6 +34,17 @@ def branch(w, X):
 
 def logs(w):
     return np.sum(np.log(w))
+
+def levels(p, data):
+    return np.sum(data["counts"] * (data["y"] - p["z"]["raw"][data["group"]] - p["mu"]) ** 2)
+
+class Model:
+    @gr.value_and_grad(has_aux=True)
+    def loss(self, w, data):
+        return np.sum(w * data), {"largest": np.max(w)}
+
+model = Model()
+fixed = gr.value_and_grad(lambda p: p["a"] * p["b"], static='p["b"]')
 """
 RNG = np.random.default_rng(0)
 X, Y, W = RNG.normal(size=(6, 3)), RNG.normal(size=(6, 2)), RNG.normal(size=(3, 2))
@@ -70,7 +81,7 @@ def test_a_matrix_starts_from_the_file_and_what_is_not_taken_is_not_read():
 def test_only_the_arguments_that_must_be_are_static():
     group, counts, y = np.array([0, 2, 2, 1, 0, 1]), np.arange(6), Y[:, 0]
     race, names = raced("grouped", {"group": group, "y": y, "counts": counts, "n": 2, "shift": 0.25}, inputs=3)
-    assert race.files_read[0].endswith("static: 'group', 'n'")
+    assert race.files_read[0].endswith("static: group, n")
     mu = names["mu"]
     assert names["grad"] == pytest.approx(2 * mu * [1, 1, 0] - 2 * np.bincount(group, counts * (y - mu[group] - 0.25)))
 
@@ -79,8 +90,27 @@ def test_a_wrapped_function_keeps_its_static_arguments_and_points_take_the_shape
     np.save("p.npy", RNG.normal(size=(4, 6)))
     arrays = {"w": np.zeros((3, 2), int), "X": X, "y": Y, "l2": 2}
     race, names = raced("declared", arrays, points="p.npy", dtypes=["float32"])
-    assert race.files_read[1].endswith("static: 'y'")
+    assert race.files_read[1].endswith("static: y")
     assert names["grad"].dtype == np.float32 and names["grad"] == pytest.approx(-2 * X.T @ Y, rel=1e-5)
+
+
+def test_names_with_dots_make_dicts_of_parameters_and_of_data():
+    group, counts, y = np.array([0, 2, 2, 1, 0, 1]), np.arange(6), Y[:, 0]
+    arrays = {"p.z.raw": X[0], "data.y": y, "p.mu": 1, "data.group": group, "data.counts": counts}
+    race, loop, batch = raced("levels", arrays, ["loop", "batch"])
+    assert race.files_read[0].endswith("static: data['group']")
+    slopes = -2 * counts * (y - X[0][group] - 1)
+    assert loop["grad"]["mu"] == pytest.approx(slopes.sum()) == batch["grads"]["mu"][-1]
+    assert loop["grad"]["z"]["raw"] == pytest.approx(np.bincount(group, slopes))
+
+
+def test_a_decorated_method_keeps_its_aux_and_races_on_a_table_too():
+    _, names = raced("model.loss", {"w": W, "data": Y[:3]})
+    assert names["aux"] == {"largest": W.max()} and np.array_equal(names["grad"], Y[:3])
+    np.save("rows.npy", Y)
+    spec = f"{Path.cwd()}/model.py:model.loss"
+    race = Race(Options(scenarios=[spec], engines=["rust"], modes=["loop"], evals=9, inputs=2, data="rows.npy"))
+    assert np.array_equal(executed(race.run(race.keys[0], []).samples[0]["python"])["grad"], Y[0])
 
 
 def test_the_users_names_may_be_those_that_the_advice_would_use():
@@ -133,6 +163,7 @@ class Trap:
         ("loss --inputs 4", {}, "'w' has 6 values, not the 4 of --inputs"),
         ("loss --points d.npz", {}, "only a function's --data takes a .npz"),
         ("branch", {"w": W[0]}, "model.py, line 16: TypeError"),
+        ("fixed", {"p.a": 1.0, "p.b": 2.0}, "no static part in p"),
         ("logs", {"w": np.zeros(2)}, "not finite at the start"),
     ],
 )

@@ -42,7 +42,7 @@ class Own:
     untraced: Callable[[NDArray[np.float64], NDArray[np.float64]], float] | None = None
     # Of one that takes a .npz file:
     arguments: Arguments | None = None
-    static: tuple[str, ...] = ()
+    static: tuple[int | str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -155,7 +155,7 @@ def _named(spec: str, archive: Archive, found: Found, n_inputs: int | None, poin
             f"or give --inputs N or --points FILE (read {about})"
         )
     traced = found.traced_named(arguments, np.linspace(0.5, 1.5, n_inputs or 0) if points is None else points[0])
-    about += f"; static: {', '.join(map(repr, traced.static))}" * bool(traced.static)
+    about += f"; static: {', '.join(map(str, traced.static))}" * bool(traced.static)
 
     def untraced(x: NDArray[np.float64], _: NDArray[np.float64]) -> float:
         args, named = arguments.split()

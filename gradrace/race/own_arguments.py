@@ -19,12 +19,14 @@ from gradrace.tables.npz import Archive
 #: A leaf, or a dict of trees.
 Tree = Any
 
+_DEEPEST = 20  # further dots are part of a key
+
 
 def leaves(tree: Tree) -> Iterator[Any]:
     """In the order in which a graph has them."""
     if isinstance(tree, dict):
-        for key in sorted(tree):
-            yield from leaves(tree[key])
+        for part in tree.values():
+            yield from leaves(part)
     else:
         yield tree
 
@@ -57,6 +59,13 @@ class Arguments:
         """The later arguments, as a call takes them."""
         items = list(self.values().items())
         return tuple(value for _, value in items[: self.n_positional]), dict(items[self.n_positional :])
+
+    def parts(self) -> dict[str, NDArray[Any]]:
+        """The arrays of the later arguments, each as `static=` would name it."""
+        paths = {name: name.split(".", _DEEPEST) for name in leaves(self.later)}
+        return {
+            root + "".join(f"[{key!r}]" for key in keys): self.arrays[name] for name, (root, *keys) in paths.items()
+        }
 
     def shaped(self, x: NDArray[Any]) -> Tree:
         """The first argument for a flat point, or for rows of them, as a copy."""
@@ -114,7 +123,7 @@ def _tree(names: Sequence[str], file: str, depth: int = 1) -> Tree:
     """Of names that share their first `depth` parts."""
     keys: dict[str, list[str]] = {}
     for name in names:
-        if len(parts := name.split(".", 8)) == depth:
+        if len(parts := name.split(".", _DEEPEST)) == depth:
             if others := [other for other in names if other != name]:
                 raise InputError(f"{file} has both {shown(name)} and {shown(others[0])}: keep the array or the dict")
             return name

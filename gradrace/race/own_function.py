@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 import gradrace as gr
 from gradrace.errors import InputError, unknown
-from gradrace.function import ValueAndGrad
-from gradrace.race.own_arguments import Arguments, flat
+from gradrace.function import ValueAndGrad, examined
+from gradrace.race.own_arguments import Arguments
 
 
 class Function(NamedTuple):
@@ -42,7 +42,7 @@ class Function(NamedTuple):
 class Traced(NamedTuple):
     graph: gr.Graph
     seconds: float
-    static: tuple[str, ...] = ()  # the arguments that are part of the graph
+    static: tuple[int | str, ...] = ()  # the arguments that are part of the graph
     data: NDArray[np.float64] | None = None  # the others, as its one row of data
 
 
@@ -67,10 +67,10 @@ class Found:
             fn = reduce(getattr, attributes, names[first])
         if not callable(fn):
             raise InputError(f"{file}: {name} is not a function, but of type {type(fn).__name__}")
-        self.function, self._declared = Function(path, name, False), frozenset[int | str]()
+        self.function, self._declared = Function(path, name, False), list[int | str]()
         if isinstance(fn, ValueAndGrad):
-            self.function, self._declared = Function(path, f"{name}.__wrapped__", False), fn._statics.params
-            fn = fn.__wrapped__  # type: ignore[attr-defined]
+            self.function, self._declared = Function(path, f"{name}.__wrapped__", fn._function.has_aux), [*fn._static]
+            fn = fn._fn
         self.fn: Callable[..., Any] = fn
         code = getattr(inspect.unwrap(fn), "__code__", None)
         self._where = f"{os.path.basename(code.co_filename)}, line {code.co_firstlineno}" if code else file
@@ -101,26 +101,34 @@ class Found:
             return Traced(graph, time.perf_counter() - start)
 
     def traced_named(self, arguments: Arguments, point: NDArray[np.float64]) -> Traced:
-        """Only those arguments are static that were declared so, or that cannot be data, as labels that index."""
+        """Only those arrays are static that were declared so, or that cannot be data, as labels that index."""
 
-        def attempt(static: list[str]) -> Traced:
-            x, (args, named) = arguments.shaped(point), arguments.split()
+        def attempt(more: list[str]) -> Traced:
+            x, (args, named), static = arguments.shaped(point), arguments.split(), (*self._declared, *more)
             with _blamed(self.function.path, self._where):
                 start = time.perf_counter()
-                graph = gr.value_and_grad(self.fn, static=static).graph(x, *args, **named)
+                f = gr.value_and_grad(self.fn, static=static, has_aux=self.function.has_aux)
+                graph = f.graph(x, *args, **named)
                 seconds = time.perf_counter() - start
-            values = arguments.values()
-            order = [*list(values)[: len(args)], *sorted(named)]
-            data = [flat(values[name]) for name in order if name not in static]
-            return Traced(graph, seconds, tuple(static), np.concatenate(data)[None] if graph.n_data else None)
+                data = examined(f, x, args, named)[1][None].copy() if graph.n_data else None
+            return Traced(graph, seconds, static, data)
 
-        with contextlib.suppress(InputError):
-            return attempt([name for name in arguments.later if name in self._declared])
-        traced = attempt(list(arguments.later))
-        for name in arguments.later:
-            if name not in self._declared:
-                with contextlib.suppress(InputError):
-                    traced = attempt([other for other in traced.static if other != name])
+        parts = arguments.parts()
+        whole = [part for part, array in parts.items() if array.dtype.kind != "f"]
+        choices = list({tuple(choice): choice for choice in ([], whole, list(parts))}.values())
+        for needed in choices:
+            try:
+                traced = attempt(needed)
+                break
+            except InputError:
+                if needed is choices[-1]:
+                    raise
+        for part in needed if len(needed) > 1 else ():
+            with contextlib.suppress(InputError):
+                traced = attempt(fewer := [other for other in needed if other != part])
+                needed = fewer
+        if traced.graph.n_inputs != len(point):
+            raise InputError(f"{self._where}: the race takes no static part in {arguments.first}: make it an argument")
         return traced
 
 

@@ -134,5 +134,5 @@ def _written(tree: Tree, leaf: Callable[[str], str]) -> str:
     return "\n    ".join(["{", *entries]) + "\n}"
 
 
-def _literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False) if text.isprintable() else ascii(text)
+def _literal(text: str | int) -> str:
+    return json.dumps(text, ensure_ascii=False) if str(text).isprintable() else ascii(text)

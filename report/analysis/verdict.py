@@ -89,7 +89,8 @@ def _frameworks(name: str, races: Sequence[Race], cells: Sequence[Cell]) -> Find
     raced = {cell.engine for cell in theirs}
     if absent := {library: engines[-1] for library, engines in _FRAMEWORKS.items() if raced.isdisjoint(engines)}:
         sentences.append(f"{series(list(absent))} did not run. To try, add {series([*absent.values()])} to --engines.")
-    return Finding(f"Against torch and jax, on {name}", " ".join(sentences), leading=True)
+    text = " ".join(sentences)
+    return Finding(f"Against torch and jax, on {name}", text[:1].lower() + text[1:], leading=True)
 
 
 def _against_frameworks(race: Race, ranking: Sequence[Entry]) -> str:

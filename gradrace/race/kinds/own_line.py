@@ -15,7 +15,7 @@ from gradrace.race import own_function
 from gradrace.race.kinds.own_graph import OwnKind
 from gradrace.race.options import Options
 from gradrace.race.own import Own
-from gradrace.race.own_arguments import flat
+from gradrace.race.own_arguments import flat, mapped
 from gradrace.race.own_python import Script
 from gradrace.race.protocol import Outcome, Task, Tell
 from gradrace.race.sampling import Sampler, Timing
@@ -37,6 +37,8 @@ class LineTask(Task):
         if arguments := own.arguments:
             names |= {script.later[name]: value for name, value in arguments.values().items()}
             like, later = arguments.shaped(timing.checks[0]), arguments.split()
+            if timing.mode == "batch":  # whose scalars are numpy's, which a trace may tell from Python's
+                like = mapped(lambda rows: rows[0], arguments.shaped(timing.checks))
         make = compile(script.make, "<advice>", "exec")
 
         tell(phase="compile")
