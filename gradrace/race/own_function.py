@@ -110,7 +110,7 @@ class Found:
                 f = gr.value_and_grad(self.fn, static=static, has_aux=self.function.has_aux)
                 graph = f.graph(x, *args, **named)
                 seconds = time.perf_counter() - start
-                data = examined(f, x, args, named)[1][None].copy() if graph.n_data else None
+                data = examined(f, x, args, named)[1][None].astype(float) if graph.n_data else None
             return Traced(graph, seconds, static, data)
 
         parts = arguments.parts()

@@ -123,7 +123,7 @@ def _is_importable(path: Path) -> bool:
     name = path.stem
     if not name.isidentifier() or keyword.iskeyword(name) or name in sys.stdlib_module_names or name[:2] == "__":
         return False
-    found = [PathFinder.find_spec(name, [str(path.parent)]), PathFinder.find_spec(name)]
+    found = [PathFinder.find_spec(name, folders) for folders in ([str(path.parent)], [os.getcwd()], sys.path)]
     return bool(found[0]) and all(spec.origin == str(path) for spec in found if spec)
 
 
