@@ -128,6 +128,35 @@ def test_new_numbers_need_no_trace_and_another_order_does():
     assert value == 4 and list(grad.items()) == [("a", 0), ("b", 4)]
 
 
+def test_a_call_is_the_same_whatever_came_before():
+    def fn(p, d, *, z, a):
+        first, second = np.ravel(next(iter(p.values())), "K")[:2]
+        return scale * (first + 2 * second) * np.sum(d["k"] * d["k"] + d["k"]) * len(d["how"]) * (z - 2 * a)
+
+    def outcome(f, *args, **named):
+        try:
+            return pickle.dumps(f(*args, **named))
+        except TypeError as error:
+            return str(error)
+
+    rng, f = np.random.default_rng(1), gr.value_and_grad(fn)
+    choices = {
+        "w": [X, X + 1, np.asfortranarray(X), X[::-1], X.astype(np.float32), X.T.copy(), [1.0, 2.0]],
+        "b": [W, 2 * W, None],
+        "k": [np.array([1, 2]), np.array([2**40, 2]), np.array([True, False]), Y[:2], 2, 2.0, True, pd.Series(Y)],
+        "how": ["a", "ab"],
+        "order": ["wb", "bw"],
+        "scale": [1.0, 2.0],
+    }
+    usual = {key: options[0] for key, options in choices.items()}
+    for key, options in choices.items():
+        for now in (usual | change for option in options for change in ({}, {key: option}, {key: option})):
+            scale, named = now["scale"], dict(zip(rng.permutation([*"za"]).tolist(), rng.normal(size=2), strict=True))
+            args = {name: now[name] for name in now["order"]}, {"k": now["k"], "how": now["how"]}
+            assert outcome(f, *args, **named) == outcome(gr.value_and_grad(fn), *args, **named)
+    assert f._repeats.known
+
+
 def test_what_converts_to_an_array_stays_one():
     f = gr.value_and_grad(lambda p, d: np.sum(p * d))
     for given_ in [(1.0, 2.0), [1, 2], Pair(1.0, 2.0), (W, W), [Pair(1.0, 2.0)], Pair(W, W)]:

@@ -17,6 +17,7 @@ from gradrace.function.explain import Explanation, explained
 from gradrace.function.methods import Method, is_method, recipe
 from gradrace.function.namedtuples import Namedtuples
 from gradrace.function.names import Names, listed, parts, refuse_two_meanings
+from gradrace.function.repeats import Repeats
 from gradrace.function.statics import Statics
 from gradrace.function.trace import Mismatch, Trace
 from gradrace.graph import Graph
@@ -40,6 +41,7 @@ class ValueAndGrad:
             raise ValueError("the first argument is the one that is differentiated, so it cannot be static")
         self._function = Function(fn, np.dtype(dtype), self._statics, has_aux, set())
         self._cache, self._namedtuples = Cache(), Namedtuples(fn, self._function.records)
+        self._repeats = Repeats(self._statics)
         #: If it is bound, the attribute of a class that it is from, and the instance.
         self._origin: tuple[ValueAndGrad, Any] | None = None
 
@@ -49,8 +51,12 @@ class ValueAndGrad:
     def __call__(self, x: object, /, *args: Any, **named: Any) -> tuple[float, Any]: ...
     def __call__(self, x: Any, /, *args: Any, **named: Any) -> tuple[float, Any]:
         """The value, and the gradient like `x`."""
+        if self._repeats.known and (results := self._repeats.run(x, args, named)):
+            return results
         call = self._call(x, args, named)
-        value, grad = self._run(call, (), Compiled.__call__)
+        value, grad, trace = self._run(call, (), Compiled.__call__)
+        if call.trees:
+            self._repeats.note(call, trace, x, args, named)
         return value, call.like_x(grad)
 
     def batch(self, X: Any, /, *args: Any, rows: Names | None = None, **named: Any) -> tuple[Floats, Any]:
@@ -62,7 +68,7 @@ class ValueAndGrad:
             refuse_two_meanings(self._fn, 1 + len(args), "f.batch", rows=rows)
         call = self._call(X, args, named)
         by_row = self._reading(call) if rows is None else self._rows(call, rows)
-        values, grads = self._run(call, by_row, Compiled.batch)
+        values, grads, _ = self._run(call, by_row, Compiled.batch)
         return values, call.like_x(grads, by_row)
 
     def sum(
@@ -77,7 +83,7 @@ class ValueAndGrad:
         by_row = _data_arrays(call) if rows is None else self._rows(call, rows)
         if not by_row.isdisjoint(call.inputs) or not by_row:
             raise ValueError("a sum needs data with a row for each example, and one first argument for all")
-        value, grad = self._run(call, by_row, lambda compiled, point, data: compiled.sum(point, data, weights))
+        value, grad, _ = self._run(call, by_row, lambda compiled, point, data: compiled.sum(point, data, weights))
         return value, call.like_x(grad)
 
     def value(self, x: Any, /, *args: Any, **named: Any) -> Any:
@@ -87,7 +93,7 @@ class ValueAndGrad:
     def vjp(self, x: Any, v: ArrayLike, /, *args: Any, **named: Any) -> tuple[Any, Any]:
         """What the function returns, and v'J like `x`."""
         call = self._call(x, args, named)
-        values, grad = self._run(call, (), lambda compiled, point, data: compiled.vjp(point, v, data))
+        values, grad, _ = self._run(call, (), lambda compiled, point, data: compiled.vjp(point, v, data))
         return values, call.like_x(grad)
 
     def jacobian(self, x: Any, /, *args: Any, **named: Any) -> Any:
@@ -138,7 +144,7 @@ class ValueAndGrad:
         return self._call(x, args, named) if call.namedtuples and self._namedtuples.finds_records(call) else call
 
     def _run(self, call: Call, rows: Rows, method: Callable[[Compiled, Floats, Floats], tuple[Any, Any]]) -> Any:
-        """The method gives values and derivatives."""
+        """The values and the derivatives that the method gives, and the trace."""
         point, data = call.flat(rows)
         trace, compiled = self._compiled(call, rows, data)
         values, slopes = method(compiled, point, data)
@@ -151,7 +157,7 @@ class ValueAndGrad:
             if trace.foreign:
                 trace.check_nans(call, rows, numbers)
             values = values, aux.tree(numbers)
-        return values, slopes
+        return values, slopes, trace
 
     def _compiled(self, call: Call, rows: Rows, data: Floats) -> tuple[Trace, Compiled]:
         trace, graph = self._checked(call, rows, data)

@@ -87,6 +87,13 @@ class Trace:
             return False
         return self.watch.guards.hold() and (self.watch.own_guards is None or self._bears_own_changes(call, rows))
 
+    def serves_again(self, data: Any) -> bool:
+        """Whether a call that differs only in its numbers from one that it has served needs no `fits` or `check`."""
+        watch = self.watch
+        if self._outdated or not watch.guards.hold() or (watch.own_guards and not watch.own_guards.hold()):
+            return False
+        return not self._ranges or self._ranges.worst_row(data) is None
+
     def _bears_own_changes(self, call: Call, rows: Rows) -> bool:
         """Someone else may have moved the function's counter, by calling it or by a reset. That seldom matters."""
         if not self.watch.own_guards or self.watch.own_guards.hold():

@@ -117,6 +117,11 @@ def flatten_all(tree: Any) -> tuple[list[Any], "PyTreeSpec"]:
     return _optree().tree_flatten(tree, _meet, none_is_leaf=True, namespace=_NAMESPACE)
 
 
+def flatten_known(tree: Any) -> tuple[list[Any], "PyTreeSpec"]:
+    """`flatten_all`, but quicker, as a dataclass that neither of those has met is a leaf."""
+    return _optree().tree_flatten(tree, none_is_leaf=True, namespace=_NAMESPACE)
+
+
 def codes(spec: "PyTreeSpec") -> list[str]:
     """What follows the name of a tree to reach each leaf, such as `["layers"][0].bias`."""
 

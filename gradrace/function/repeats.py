@@ -1,0 +1,83 @@
+"""A sampler makes one kind of call over and over. With trees, to recognise that takes a third of the time of a `Call`."""
+
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from gradrace.compiled.backend import Floats
+from gradrace.function import trees
+from gradrace.function.arguments import Call
+from gradrace.function.statics import Statics
+from gradrace.function.trace import Trace
+
+_SIMPLE = {np.ndarray, float, np.float64, int}
+_NOTHING = np.empty(0)
+
+
+def _seen(x: Any, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+    """The leaves of all arguments, and all else that decides how a `Call` reads them, but for the static values."""
+    names = sorted(named) if named else None
+    leaves, spec = trees.flatten_known((x, *args, *map(named.get, names)) if names else (x, *args))
+    looks = [(leaf.shape, leaf.strides, leaf.dtype) if type(leaf) is np.ndarray else type(leaf) for leaf in leaves]
+    return leaves, [spec, names, looks]
+
+
+def _joined(parts: list[Any]) -> Floats:
+    return np.concatenate(parts, axis=None, dtype=float) if parts else _NOTHING
+
+
+class _Repeat:
+    """The calls that look like one which has run. It keeps neither that call's arrays nor its trace alive."""
+
+    def __init__(self, call: Call, leaves: list[Any], looks: list[Any], trace: Trace) -> None:
+        self.looks, self.trace = looks, weakref.ref(trace)
+        self.keys = [(k, leaf, call.keys[leaf]) for k, leaf in enumerate(leaves) if leaf in call.keys]
+        arrays = [k for k, leaf in enumerate(leaves) if leaf in call.arrays]
+        self.inputs, self.data = arrays[: len(call.inputs)], arrays[len(call.inputs) :]
+        self._spec = trees.flatten(call.given[0])[1]
+        self._parts, start = [], 0
+        for k in self.inputs:
+            array = call.arrays[leaves[k]]
+            self._parts.append((k, start, start := start + array.size, array.shape))
+
+    def like_x(self, flat: Floats) -> Any:
+        leaves: list[Any] = [None] * self._spec.num_leaves
+        for k, start, end, shape in self._parts:
+            part = flat[start:end] if shape else flat.item(start)
+            leaves[k] = part.reshape(shape) if len(shape) > 1 else part  # type: ignore[union-attr]
+        return self._spec.unflatten(leaves)
+
+
+class Repeats:
+    """The last few kinds of call that had trees of plain arrays and numbers, in float64."""
+
+    def __init__(self, statics: Statics) -> None:
+        self._statics = statics
+        self.known: deque[_Repeat] = deque(maxlen=4)
+
+    def note(self, call: Call, trace: Trace, x: Any, args: tuple[Any, ...], named: dict[str, Any]) -> None:
+        if call.dtype != float or trace.aux or trace.foreign or not trace.settled or not call.inputs:
+            return
+        given = [call.given[leaf] for leaf in call.arrays]
+        if call.foreign or not all(type(value) in _SIMPLE and np.asarray(value).dtype != object for value in given):
+            return
+        opened = {param for param, _ in call.trees.values()}
+        leaves = [leaf for leaf in call.given if leaf not in opened]
+        values, looks = _seen(x, args, named)
+        if [*map(id, values)] == [id(call.given[leaf]) for leaf in leaves]:  # unless a list or the like is static
+            self.known.appendleft(_Repeat(call, leaves, looks, trace))
+
+    def run(self, x: Any, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[float, Any] | None:
+        """The value and the gradient, if the call is of a known kind and needs no check."""
+        leaves, looks = _seen(x, args, named)
+        for repeat in (*self.known,):
+            if repeat.looks != looks or not (trace := repeat.trace()):
+                continue
+            if repeat.keys and any(self._statics.key(leaf, leaves[k]) != key for k, leaf, key in repeat.keys):
+                continue
+            if trace.serves_again(data := _joined([leaves[k] for k in repeat.data])):
+                value, grad = trace.compiled(_joined([leaves[k] for k in repeat.inputs]), data)  # type: ignore[misc]
+                return value, repeat.like_x(grad)
+        return None
