@@ -376,6 +376,8 @@ def test_the_comparison_moves_scalars_apart():
     ("params", "data", "options", "error", "words"),
     [
         (PARAMS | {"b": "1e-3"}, DATA, {}, TypeError, r'params\["b"\] cannot be differentiated'),
+        (PARAMS | {"b": Link.SQUARE}, DATA, {}, TypeError, r'params\["b"\] cannot be differentiated'),
+        (PARAMS | {"b": True}, DATA, {}, TypeError, r'params\["b"\] cannot be differentiated'),
         (PARAMS, {"X": [X, Pair(1, 2j)]}, {}, TypeError, r'data\["X"\]\[1\]\.right cannot be data'),
         (PARAMS, DATA | {"y": np.ma.array(Y, mask=True)}, {}, TypeError, r'data\["y"\].*masked'),
         (PARAMS, DATA, {"static": "data.z"}, ValueError, "'data.z'.* no such part"),

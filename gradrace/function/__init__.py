@@ -204,7 +204,7 @@ class ValueAndGrad:
 
     def _reading(self, call: Call) -> set[Leaf]:
         """Which arrays of a batch have a row for each point. Earlier calls have no say in it."""
-        inputs, data = set(call.inputs), _data_arrays(call)
+        inputs, data = set(call.inputs), set() if call.patterns else _data_arrays(call)
         if not inputs and not data:
             raise ValueError("a batch needs an array with a row for each point")
         readings = [inputs, inputs | data, data] if inputs and data else [inputs | data]

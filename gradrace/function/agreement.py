@@ -8,6 +8,7 @@ import numpy as np
 
 from gradrace.compiled import floats, numbers
 from gradrace.compiled.backend import Floats
+from gradrace.function import sparse
 from gradrace.function.arguments import Call, Leaf, Rows
 from gradrace.function.auxiliary import Aux, pair
 from gradrace.function.interpreted import rerun
@@ -27,7 +28,7 @@ class Comparison:
         self._n_values, graph = len(graph.outputs), aux.whole if aux else graph
         self._graph, self._aux, self._call, self._rerun = graph, aux, call, rerun(graph)
         self._arrays = {param: call.untraced(param, rows, row) for param in call.arrays}
-        dtypes = [numbers(array).dtype for array in self._arrays.values()]
+        dtypes = [numbers(_stored(array)).dtype for array in self._arrays.values()]
         self._epsilon = max([notes.epsilon, *(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")])
         self._point = _flat(self._arrays)
         self.traced: Floats = self._rerun(self._point)
@@ -50,7 +51,7 @@ class Comparison:
         moved, start = {}, 0
         for leaf in leaves:
             given = arrays[leaf]
-            if not self._call.foreign.get(leaf) and np.size(given):
+            if not self._call.foreign.get(leaf) and leaf not in self._call.patterns and np.size(given):
                 is_input = leaf in inputs
                 if (is_input and x_hides) or _hides_much(given, is_data=not is_input):
                     moved[leaf], arrays[leaf] = given, _moved(given, start)
@@ -122,8 +123,14 @@ class Comparison:
         return f"{entry} {traced[k]:.15g} traced, and {untraced[k]:.15g} untraced"
 
 
+def _stored(array: Any) -> Any:
+    return sparse.split(array)[0] if sparse.is_sparse(array) else array
+
+
 def _flat(arrays: dict[Leaf, Any]) -> Floats:
-    return np.concatenate([np.empty(0), *(floats(array, np.dtype(float)).ravel() for array in arrays.values())])
+    return np.concatenate(
+        [np.empty(0), *(floats(_stored(array), np.dtype(float)).ravel() for array in arrays.values())]
+    )
 
 
 def _hides_much(given: Any, *, is_data: bool) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gradrace.compiled import floats, numbers, strangers
 from gradrace.compiled.backend import Floats
-from gradrace.function import trees
+from gradrace.function import sparse, trees
 from gradrace.function.auxiliary import Aux, pair
 from gradrace.function.names import Param, Path, element, name_of
 from gradrace.function.statics import Statics
@@ -20,6 +20,7 @@ from gradrace.function.strides import Steps, laid_out, overlap, steps_of
 from gradrace.graph import Graph
 from gradrace.tracing.foreign import dressed, is_pandas
 from gradrace.tracing.notes import Notes
+from gradrace.tracing.sparse import traced_sparse
 from gradrace.tracing.tracer import Sort, trace_with_notes
 
 #: An argument that is no tree, or an argument and the number of one of its leaves.
@@ -69,6 +70,8 @@ class Call:
         self.foreign: dict[Leaf, frozenset[type]] = {}
         #: The arrays that were not given in C order, as they were.
         self.strided: dict[Leaf, NDArray[Any]] = {}
+        #: The patterns of the sparse matrices. Their arrays are their stored numbers.
+        self.patterns: dict[Leaf, Hashable] = {}
         #: The classes of the namedtuples that were taken as arrays.
         self.namedtuples: tuple[type, ...] = ()
         self._take([(0, x)], (), is_data=False)
@@ -93,14 +96,14 @@ class Call:
                 array = arrays[leaf] = value if value.dtype is dtype and value.flags.carray else floats(value, dtype)
                 if array is not value and not value.flags.c_contiguous:
                     self.strided[leaf] = value
-            elif kind in _PYTHON or kind is np.float64:
+            elif kind is np.float64 or (kind in _PYTHON and (is_data or kind is not bool or leaf == 0)):
                 arrays[leaf] = np.array(value, float) if dtype is _DOUBLE else floats(np.array(value, float), dtype)
                 if kind is not np.float64:
                     self.sorts[leaf] = _PYTHON[kind if is_data else float]
+            elif kind is not np.ndarray and sparse.is_sparse(value):
+                self._take_sparse(leaf, value, is_data)
             elif type(leaf) is tuple:
                 self._take_leaf(leaf, value, is_data)
-            elif kind is dict:
-                self._open(leaf, value, is_data)
             else:
                 self._take_argument(leaf, value, is_data)
 
@@ -116,7 +119,7 @@ class Call:
             if type(inner) not in (list, tuple) or not inner:
                 break
             inner = inner[0]
-        is_tree = type(inner) in self._function.records or trees.is_never_an_array(type(inner))
+        is_tree = type(inner) in self._function.records or trees.is_never_an_array(inner)
         if is_tree or (param in self._function.statics.paths and trees.is_container(value)):
             return self._open(param, value, is_data)
         try:
@@ -155,6 +158,8 @@ class Call:
         if value is None or (is_plain and is_data):
             return self._keep(leaf)
         try:
+            if is_plain or type(value) is bool:
+                raise TypeError(f"it is of type {type(value).__name__}")
             self._convert(leaf, value, is_data)
         except (TypeError, ValueError) as error:
             if is_data and not isinstance(value, Number) and not hasattr(type(value), "__array__"):
@@ -162,6 +167,14 @@ class Call:
             name, role = self.label(leaf), "data" if is_data else "differentiated"
             advice = f"if it is no array of numbers, name it in static=, as in static=[{name!r}]"
             raise TypeError(f"{name} cannot be {role} ({error}): {advice}") from None
+
+    def _take_sparse(self, leaf: Leaf, matrix: Any, is_data: bool) -> None:
+        if not is_data:
+            raise TypeError(f"{self.label(leaf)} cannot be differentiated, as it is sparse: pass its .toarray()")
+        if matrix.dtype.kind not in "biuf":
+            raise TypeError(f"{self.label(leaf)} cannot be data: it must be real numbers, not {matrix.dtype.name}")
+        values, self.patterns[leaf] = sparse.split(matrix)
+        self._convert(leaf, np.ascontiguousarray(values), is_data)
 
     def _convert(self, leaf: Leaf, value: Any, is_data: bool) -> None:
         array = numbers(value)
@@ -198,6 +211,8 @@ class Call:
         """That of an input or a datum, such as `params["w"][2]`, by its number in the graph of a call with no rows."""
         for leaf, array in self.arrays.items():
             if position < array.size:
+                if leaf in self.patterns:
+                    return sparse.entry(self.label(leaf, fn), self.given[leaf], position)
                 return element(self.label(leaf, fn), array.shape, position)
             position -= array.size
         raise IndexError("the call has no such input or datum")
@@ -223,7 +238,7 @@ class Call:
         shapes = [self.shape(leaf, rows) for leaf in self.arrays] if rows else [a.shape for a in self.arrays.values()]
         steps = tuple((p, found) for p in self.strided if (found := self.steps(p, rows))) if self.strided else ()
         foreign = self._foreign(rows) if self.foreign else ()
-        return (*self.arrays,), (*shapes,), (*self.keys.items(),), (*self.trees,), foreign, steps
+        return (*self.arrays,), (*shapes,), (*self.keys.items(),), (*self.trees, *self.patterns.items()), foreign, steps
 
     def _foreign(self, rows: Rows) -> tuple[Hashable, ...]:
         """pandas skips NaNs, and aligns its operands, so this tells which have a NaN and which labels are equal."""
@@ -246,6 +261,11 @@ class Call:
         if not rows:
             parts = [*self.arrays.values()]
             return self._joined(parts[:n]), self._joined(parts[n:])
+        for leaf in self.patterns.keys() & rows:
+            raise ValueError(
+                f"{self.label(leaf)} is sparse, so it cannot have a row for each point: pass its .toarray(), or name "
+                "only the other arrays in rows="
+            )
         if len(lengths := self.lengths(rows)) > 1 or None in lengths:
             shapes = ", ".join(f"{a.shape} in {self.label(leaf)}" for leaf, a in self.arrays.items() if leaf in rows)
             raise ValueError(f"arguments with a row for each point need first axes of one length, not shapes {shapes}")
@@ -294,6 +314,8 @@ class Call:
         returned = []
 
         def as_given(leaf: Leaf, part: Any) -> Any:
+            if leaf in self.patterns:
+                return traced_sparse(self.given[leaf], part)
             if not shapes[leaf]:
                 return part[0]
             array, steps = part.reshape(shapes[leaf]), self.steps(leaf, rows)
@@ -337,6 +359,8 @@ class Call:
     def untraced(self, leaf: Leaf, rows: Rows, row: int) -> Any:
         """A copy of an array, or of its row, for the function to run on. The inputs are float64."""
         value = self.given[leaf]
+        if leaf in self.patterns:
+            return value.copy()
         if leaf not in rows and (type(value) in _PYTHON or self.foreign.get(leaf)):
             return deepcopy(value) if param_of(leaf) != 0 or isinstance(value, list | tuple) else value * 1.0
         array: NDArray[Any] = numbers(value)[(row, ...) if leaf in rows else ...]

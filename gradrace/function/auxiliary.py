@@ -26,7 +26,7 @@ def pair(returned: Any) -> tuple[Any, Any]:
         found = f"a {type(returned).__name__} of {len(returned)}" if many else "one value or array"
         raise TypeError(f"with has_aux=True the function must return a pair (value, aux), and it returns {found}")
     value, aux = returned
-    if trees.is_never_an_array(type(value)):
+    if trees.is_never_an_array(value):
         raise TypeError(f"with has_aux=True the value comes first in (value, aux), and not a {type(value).__name__}")
     return value, aux
 
@@ -80,10 +80,12 @@ class Aux:
     def values(self, point: Floats, data: Floats) -> Floats:
         """Its traced numbers at a point, or a row of them for each of many."""
         many = [len(part) for part in (point, data) if part.ndim == 2][:1]
-        found = np.empty((*many, len(self.graph.outputs) if self.graph else 0), point.dtype)
-        if self.compiled and not many:
+        if self.graph is None or self.compiled is None:
+            return np.empty((*many, 0), point.dtype)
+        if not many:
             return self.compiled.value(point, data)
-        for row in range(len(found) if self.compiled and many else 0):
+        found = np.empty((*many, len(self.graph.outputs)), point.dtype)
+        for row in range(len(found)):
             found[row] = self.compiled.value(*(part[row] if part.ndim == 2 else part for part in (point, data)))
         return found
 
@@ -94,7 +96,7 @@ class Aux:
             if leaf.shape is None:
                 leaves.append(leaf.plain)
             elif not leaf.sort:
-                leaves.append(np.repeat(numbers(leaf.plain)[None], *rows, axis=0) if rows else deepcopy(leaf.plain))
+                leaves.append(np.repeat(numbers(leaf.plain)[None], rows[0], axis=0) if rows else deepcopy(leaf.plain))
             else:
                 part = _as_its_sort(leaf, values[..., start : start + leaf.size].reshape(rows + leaf.shape))
                 leaves.append(part if part.ndim else part.item())

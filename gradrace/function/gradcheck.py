@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradrace.compiled import Compiled, numbers
-from gradrace.function import ValueAndGrad, examined, trees, value_and_grad
+from gradrace.function import ValueAndGrad, examined, sparse, trees, value_and_grad
 from gradrace.function.arguments import Call
 from gradrace.function.names import Param, element, refuse_two_meanings
 from gradrace.function.strides import laid_out
@@ -162,7 +162,7 @@ def _claims(fn: Any, first: _Array, args: tuple[Any, ...], kwargs: dict[str, Any
 
 def _kind(value: Any) -> str:
     try:
-        return numbers(value).dtype.kind
+        return (value if sparse.is_sparse(value) else numbers(value)).dtype.kind
     except (TypeError, ValueError):
         return "i" if trees.is_container(value) else "O"  # a tree may hold integers that index
 

@@ -1,4 +1,4 @@
-"""A sampler makes one kind of call over and over. With trees, to recognise that takes a third of the time of a `Call`."""
+"""A sampler makes one kind of call over and over. With trees, to recognise it is quicker than to build a `Call`."""
 
 import weakref
 from collections import deque

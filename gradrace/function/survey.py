@@ -299,12 +299,14 @@ class Survey:
                 self._state(value, own)
         elif issubclass(kind, (*_CONTAINERS, tuple, frozenset)):
             self._container(value, own)
+            if role is Role.LIBRARYS:  # such as a sparse matrix in the DOK format
+                self._attributes(own)
         elif role is Role.GENERATOR:
             self.generators.append(value)
         elif "__wrapped__" in own or kind in (staticmethod, classmethod):
             self._loosen(value.__wrapped__)
             if hasattr(kind, "cache_clear"):  # it returns what it has stored
-                self._state(value, own, named=False)
+                self._hidden(value, own)
         elif issubclass(kind, weakref.ref):
             self._loosen(value())
         elif tell := probe(value):
@@ -336,8 +338,12 @@ class Survey:
         if not _ATOMS.issuperset(map(type, members)):
             self._loosen(*members)
 
-    def _state(self, value: Any, own: dict[str, Any], *, named: bool = True) -> None:
+    def _state(self, value: Any, own: dict[str, Any]) -> None:
         """All that a library's object holds, but for what it caches."""
+        self._hidden(value, own)
+        self._attributes(own)
+
+    def _hidden(self, value: Any, own: dict[str, Any]) -> None:
         if type(value).__name__.endswith("BlockManager") and hasattr(value, "blocks") and hasattr(value, "axes"):
             for name in ("blocks", "axes"):  # the rest of this part of pandas is caches
                 self._guard("attribute", value, name)
@@ -345,7 +351,9 @@ class Survey:
         elif hidden := _parts(value, own):
             self._guard("members", value)
             self._members(hidden)
-        for name in list(own) if named else ():
+
+    def _attributes(self, own: dict[str, Any]) -> None:
+        for name in list(own):
             if "cache" not in name:
                 self._loosen(self._item(own, name))
 

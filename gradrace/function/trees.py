@@ -75,13 +75,13 @@ def is_namedtuple(value: Any) -> bool:
 
 
 def is_container(value: Any) -> bool:
-    kind = type(value)
-    return kind in (dict, list, tuple, OrderedDict, defaultdict, deque) or is_namedtuple(value) or _has_fields(kind)
+    kind: type = type(value)
+    return kind in (dict, list, tuple, OrderedDict, defaultdict, deque) or _has_fields(kind) or is_namedtuple(value)
 
 
-@lru_cache(maxsize=1024)
-def is_never_an_array(kind: type) -> bool:
+def is_never_an_array(value: Any) -> bool:
     """Whether it is a container that numpy does not convert."""
+    kind: type = type(value)
     if kind in (dict, OrderedDict, defaultdict):
         return True
     return _has_fields(kind) and not any(hasattr(kind, name) for name in _ARRAY_PROTOCOLS)
@@ -98,11 +98,12 @@ def _shape(value: Any) -> tuple[int, ...] | None:
 
 
 def _is_an_array(value: Any) -> bool:
-    return type(value) not in _COMMON and not _has_fields(type(value)) and _shape(value) is not None
+    kind: type = type(value)
+    return kind not in _COMMON and not _has_fields(kind) and _shape(value) is not None
 
 
 def _meet(value: Any) -> bool:
-    _has_fields(type(value))
+    is_container(value)  # which shows optree a new dataclass
     return False
 
 
@@ -135,9 +136,11 @@ def codes(spec: "PyTreeSpec") -> list[str]:
 def makers(spec: "PyTreeSpec") -> list[Any]:
     """The classes of its containers, and the factories of its defaultdicts. A function may run their code."""
     found: list[Any] = []
-    spec.walk(
-        [None] * spec.num_leaves, lambda kind, about, _: found.extend([kind, about[0] if kind is defaultdict else None])
-    )
+
+    def note(kind: type, about: Any, _: Any) -> None:
+        found.extend([kind, about[0]] if kind is defaultdict else [kind])
+
+    spec.walk([None] * spec.num_leaves, note)
     return found
 
 
