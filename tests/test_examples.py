@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -56,7 +57,31 @@ def test_an_example(tmp_path, name, answer):
         assert re.search(answer, run.stdout, re.MULTILINE), run.stdout
 
 
-@pytest.mark.parametrize("page", ["tracing", "graph-file"])
+def test_the_hierarchical_example_finds_the_posterior(tmp_path):
+    """Given the spread and the noise, the model is Gaussian, so a grid over those two gives the exact moments."""
+    program = ROOT / "examples" / "hierarchical_hmc.py"
+    data = runpy.run_path(str(program))["simulate"](np.random.default_rng(0))
+    y = np.array([data["y"][data["group"] == group] for group in np.unique(data["group"])])
+    (n, each), averages = y.shape, y.mean(axis=1)
+    spread, noise = np.meshgrid(np.linspace(-3, 3, 301), np.linspace(-1, 1, 301))
+    between = np.exp(2 * spread) + np.exp(2 * noise) / each
+    precision = n / between + 1 / 10**2
+    mean = averages.sum() / between / precision
+    squares = spread**2 + noise**2 + y.size * y.var(axis=1).mean() / np.exp(2 * noise)
+    squares += averages @ averages / between - precision * mean**2
+    weights = np.exp(-0.5 * (squares + n * np.log(between) + np.log(precision)) - (y.size - n) * noise)
+
+    run = python(program, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    printed = dict(re.findall(r"(\w+): (.*)", run.stdout))
+    for name, values, variance in [("mean", mean, 1 / precision), ("log_spread", spread, 0), ("log_noise", noise, 0)]:
+        centre = np.average(values, weights=weights)
+        deviation = np.sqrt(np.average((values - centre) ** 2 + variance, weights=weights))
+        # With about 1,000 effective draws, each has a standard error of 0.03 deviations.
+        assert [*map(float, printed[name].split("+-"))] == pytest.approx([centre, deviation], abs=0.12 * deviation)
+
+
+@pytest.mark.parametrize("page", ["tracing", "graph-file", "arguments"])
 def test_the_snippets_of_a_page(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)
