@@ -70,11 +70,14 @@ def recipe(descriptor: Any, instance: Any) -> tuple[Any, ...]:
     """How to pickle a bound function. The class that defines it is named, as a subclass may override it."""
     for owner in [*type(instance).__mro__, *(instance.__mro__ if isinstance(instance, type) else ())]:
         for name, member in vars(owner).items():
-            if (member.__func__ if isinstance(member, classmethod) else member) is descriptor:
+            if _descriptor(member) is descriptor:
                 return _found, (owner, name, instance)
     raise TypeError(f"cannot pickle {descriptor.__name__}, which is no longer a method of its class")
 
 
 def _found(owner: type, name: str, instance: Any) -> Any:
-    member = vars(owner)[name]
-    return (member.__func__ if isinstance(member, classmethod) else member)._method.bound(instance)
+    return _descriptor(vars(owner)[name])._method.bound(instance)
+
+
+def _descriptor(member: Any) -> Any:
+    return member.__func__ if isinstance(member, classmethod) else member
