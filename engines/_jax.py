@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.compilation_cache import compilation_cache
+from jax.scipy import special
 
 from gradrace import Graph
-from gradrace.engines._names import namesakes
+from gradrace.engines._names import ELEMENTARY, as_in_numpy, namesakes
 
 #: Up to this many operands, binary ops measure faster than a stack and a reduction.
 _FEW = 4
@@ -37,10 +38,11 @@ def _dot(*args: Array) -> Array:
 
 # jax's own functions are each under jit. So are those composed here, so that any op is one dispatch.
 EXTRA_RULES: dict[str, Callable[..., Any]] = {
-    "tan": jnp.tan,
-    "arcsinh": jnp.arcsinh,
-    "arctan2": jnp.arctan2,
+    **as_in_numpy(jnp, f"{ELEMENTARY} hypot log2 log10 cbrt sinc remainder"),
+    **{op: jax.jit(rule) for op, rule in as_in_numpy(special, "gamma betaln logit log_ndtr ndtri").items()},
     "gammaln": lax.lgamma,
+    "digamma": lax.digamma,
+    "erfinv": lax.erf_inv,
     "amax": jax.jit(lambda *args: jnp.stack(args).max()),
     "amin": jax.jit(lambda *args: jnp.stack(args).min()),
 }

@@ -11,7 +11,7 @@ from torch import Tensor
 from gradrace import Graph
 from gradrace.compiled.backend import Floats
 from gradrace.engines._chunks import chunk
-from gradrace.engines._names import namesakes
+from gradrace.engines._names import ELEMENTARY, as_in_numpy, namesakes
 
 #: Up to this many operands, binary ops measure faster than a stack and a reduction.
 _FEW = 4
@@ -29,10 +29,8 @@ def _dot(*args: Tensor) -> Tensor:
 
 
 EXTRA_RULES: dict[str, Callable[..., Any]] = {
-    "tan": torch.tan,
-    "arcsinh": torch.asinh,
-    "arctan2": torch.atan2,
-    "gammaln": torch.lgamma,
+    **as_in_numpy(torch, f"{ELEMENTARY} hypot log2 log10 sinc remainder"),
+    **as_in_numpy(torch.special, "gammaln digamma logit log_ndtr erfinv ndtri"),
     "amax": lambda *args: torch.stack(args).amax(0),
     "amin": lambda *args: torch.stack(args).amin(0),
 }

@@ -25,7 +25,7 @@ from autograd.scipy import special
 import gradrace as gr
 from gradrace.compiled.backend import Floats
 from gradrace.engines._chunks import chunk
-from gradrace.engines._names import namesakes
+from gradrace.engines._names import ELEMENTARY, as_in_numpy, namesakes
 
 VERSION = metadata.version("autograd")
 
@@ -82,10 +82,8 @@ defvjp_argnums(_softmax, _softmax_vjp)
 defvjp(_softplus, lambda y, a: lambda g: g * -np.expm1(-y))
 
 _EXTRA_RULES: dict[str, Callable[..., Any]] = {
-    "tan": anp.tan,
-    "arcsinh": anp.arcsinh,
-    "arctan2": anp.arctan2,
-    "gammaln": special.gammaln,
+    **as_in_numpy(anp, f"{ELEMENTARY} hypot log2 log10 sinc remainder"),
+    **as_in_numpy(special, "gammaln digamma gamma logit erfinv"),
     "amax": lambda *args: anp.max(anp.array(args), 0),
     "amin": lambda *args: anp.min(anp.array(args), 0),
 }

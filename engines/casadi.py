@@ -30,6 +30,7 @@ import gradrace as gr
 from gradrace.compiled.backend import Floats
 from gradrace.engines import _erfc
 from gradrace.engines._chunks import chunk
+from gradrace.engines._names import ELEMENTARY
 from gradrace.graph.ops import ARITY, CORE_OPS
 
 VERSION = ca.__version__
@@ -37,7 +38,7 @@ VERSION = ca.__version__
 #: The most points in a block. More spread the cost of dispatch further, but lose as much to the cache.
 BLOCK = 512
 
-_EXTRA_CODES = {"tan": ca.OP_TAN, "arcsinh": ca.OP_ASINH, "arctan2": ca.OP_ATAN2}
+_EXTRA_CODES = {op: getattr(ca, f"OP_{op.replace('arc', 'a').upper()}") for op in f"{ELEMENTARY} hypot erfinv".split()}
 EXTRA_OPS = tuple(_EXTRA_CODES)
 
 #: CasADi's code for each op of one or two operands that it has.

@@ -28,7 +28,7 @@ from gradrace.compiled.backend import Floats
 from gradrace.engines import _erfc
 from gradrace.engines._chunks import chunk
 from gradrace.engines._llvm import import_drjit
-from gradrace.engines._names import namesakes
+from gradrace.engines._names import ELEMENTARY, as_in_c, namesakes
 from gradrace.errors import no_rule
 
 dr = import_drjit()
@@ -104,7 +104,7 @@ def _pow(a: Any, b: Any) -> Any:
 
 
 #: `dr.lgamma` is left out, as it has only 11 digits in float64.
-_EXTRA_RULES: dict[str, Callable[..., Any]] = {"tan": dr.tan, "arcsinh": dr.asinh, "arctan2": dr.atan2}
+_EXTRA_RULES: dict[str, Callable[..., Any]] = as_in_c(dr, f"{ELEMENTARY} hypot log2 cbrt")
 EXTRA_OPS = tuple(_EXTRA_RULES)
 
 _RULES: dict[str, Callable[..., Any]] = {

@@ -23,7 +23,7 @@ import tensorflow as tf
 import gradrace as gr
 from gradrace.compiled.backend import Floats
 from gradrace.engines._chunks import chunk
-from gradrace.engines._names import namesakes
+from gradrace.engines._names import ELEMENTARY, as_in_c, namesakes
 
 VERSION = tf.__version__
 
@@ -49,9 +49,8 @@ def _softmax(*terms: Any) -> Any:
 
 
 _EXTRA_RULES: dict[str, Callable[..., Any]] = {
-    "tan": tf.tan,
-    "arcsinh": tf.asinh,
-    "arctan2": tf.atan2,
+    **as_in_c(tf.math, f"{ELEMENTARY} digamma erfinv ndtri"),
+    "remainder": tf.math.floormod,
     "gammaln": tf.math.lgamma,
     "amax": lambda *terms: tf.reduce_max(_stack(terms), 0),
     "amin": lambda *terms: tf.reduce_min(_stack(terms), 0),

@@ -151,9 +151,9 @@ def test_no_slope_passes_a_stop(held):
 
 @pytest.mark.parametrize("op", [op for op in TABLE.values() if op.function and op.arity], ids=lambda op: op.name)
 def test_an_op_of_the_table_traces_through_its_function(op):
-    function, point = resolve_name(op.function), np.array([0.3, 0.6, 0.9])[: op.arity]
+    function, point = resolve_name(op.function), np.array([0.3, 0.6, 0.9])[: op.arity] + (op.name == "arccosh")
     ways = [lambda x: function(*x), lambda x: function(*x[:, None])[0]]
-    if op.function.startswith("numpy.") and op.name not in ("maximum", "minimum", "lt", "le", "where"):
+    if op.function.startswith("numpy.") and op.name not in ("maximum", "minimum", "lt", "le", "where", "sinc"):
         ways.append(lambda x: function(*np.asarray(x)[:, None])[0])
     for way in ways:
         assert list(gr.trace(way, op.arity)) == [(op.name, tuple(range(op.arity)))]
@@ -172,15 +172,11 @@ def test_importing_gradrace_does_not_import_scipy():
         ("np.linalg.solve(np.eye(6), x)", "np.linalg.solve: .*A @ x"),
         ("np.sort(x)", "np.sort: .*np.max"),
         ("np.median(x)", "np.median: .*np.max"),
-        ("np.arctan(x)", "arctan: .*gr.exp"),
-        ("np.log10(s)", "log10: .*np.log"),
-        ("np.isnan(x)", "isnan: .*gr.where"),
         ("np.einsum('i,i', x, x)", "np.einsum: .*@"),
         ("np.fft.fft(x)", "np.fft.fft: .*gr.exp"),
         ("special.logsumexp(x)", "scipy.special.logsumexp: use gr.logsumexp"),
         ("special.softmax(x)", "scipy.special.softmax: use gr.softmax"),
         ("special.j0(x)", "j0: .*gr.exp"),
-        ("np.ceil(x)", "ceil: .*np.floor"),
         ("np.arctan2(1.0, np.asarray(x))", "plain object arrays"),
         ("x.astype(int)", "astype with dtype int64.*static="),
         ("s.astype(int)", "astype with dtype int64.*static="),
@@ -193,8 +189,6 @@ def test_importing_gradrace_does_not_import_scipy():
         ("x.argmax()", "argmax: .*gr.softmax"),
         ("x.sort()", "sort: .*np.max"),
         ("x.round(2)", "round: .*gr.where"),
-        ("x % 2", "remainder: .*gr.where"),
-        ("2 // s", "rounded.*gr.where"),
         ("np.where(x > 0)", "np.where: .*gr.where"),
         ("np.max([s, x[1]])", "np.max: .*np.stack"),
         ("x * np.ma.array(A[0], mask=MASK)", "masked array.*filled"),

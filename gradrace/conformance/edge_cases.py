@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf, isnan, nan, pi
+from math import inf, isnan, nan
 from typing import Any
 
 import numpy as np
 
 import gradrace as gr
+from gradrace.conformance.further_cases import FURTHER_CASES, Row
 from gradrace.conformance.packing import Pack, later_ops
 from gradrace.graph.ops import ARITY
 from gradrace.tracing.array import apply
@@ -27,7 +28,7 @@ class Case:
 
     @property
     def name(self) -> str:
-        return f"{self.formula} at {', '.join(f'{v:g}' for v in self.x)}"
+        return f"{self.formula} at {', '.join(f'{v:.7g}' if 0 < abs(v - 1) < 1e-5 else f'{v:g}' for v in self.x)}"
 
     @cached_property
     def graph(self) -> gr.Graph:
@@ -80,7 +81,7 @@ _FORMULAS: dict[str, Callable[[Any], Any]] = {
     "x": lambda x: x[0],
 }
 
-_TABLE: list[tuple[str, tuple[float, ...], float, tuple[float, ...] | None]] = [
+_TABLE: list[Row] = [
     # IEEE results, never an exception.
     ("log(x)", (-1,), nan, None),
     ("log(x)", (0,), -inf, (inf,)),
@@ -167,41 +168,7 @@ _TABLE: list[tuple[str, tuple[float, ...], float, tuple[float, ...] | None]] = [
     ("floor(x)", (1e30,), 1e30, (0,)),
     ("floor(x)", (-inf,), -inf, (0,)),
     ("floor(x)", (nan,), nan, None),
-    # The ops with a decomposition.
-    ("safe_dot(x > 1, 2; y, 3)", (0, inf), 6, (0, 0)),
-    ("safe_dot(x)", (0, 2, 5, 3), 6, (5, 3, 0, 2)),
-    ("amax(x)", (7, 7, 7, 7), 7, (0.25, 0.25, 0.25, 0.25)),
-    ("amax(x)", (2, -inf, 1, 2), 2, (0.5, 0, 0, 0.5)),
-    ("amax(x)", (1, inf, 2), inf, (0, 1, 0)),
-    ("amax(x)", (1, nan, 2), nan, None),
-    ("amax(sqrt(x), 1, 2)", (0,), 2, (0,)),
-    ("amin(x)", (0, 0, 5, 0), 0, (1 / 3, 1 / 3, 0, 1 / 3)),
-    ("tan(x)", (0,), 0, (1,)),
-    ("tan(x)", (1.5703125,), 2066.8551897466036, (4271891.375382468,)),
-    ("tan(x)", (1e10,), -0.5583496378112418, (1.311754318043945,)),
-    ("tan(x)", (inf,), nan, None),
-    ("arcsinh(x)", (0,), 0, (1,)),
-    ("arcsinh(x)", (-1e-30,), -1e-30, (1,)),
-    ("arcsinh(x)", (-1e30,), -69.77069997038132, (1e-30,)),
-    ("arcsinh(x)", (inf,), inf, None),
-    ("arctan2(x, y)", (0, 2), 0, (0.5, 0)),
-    ("arctan2(x, y)", (2, 0), pi / 2, (0, -0.5)),
-    ("arctan2(x, y)", (0, -2), pi, (-0.5, 0)),
-    ("arctan2(x, y)", (-0.0, -2), -pi, (-0.5, 0)),
-    ("arctan2(x, y)", (-1, -1), -3 * pi / 4, (-0.5, 0.5)),
-    ("arctan2(x, y)", (1e30, 1e30), pi / 4, (5e-31, -5e-31)),
-    ("arctan2(x, y)", (0, 0), 0, None),
-    ("arctan2(x, y)", (inf, -inf), 3 * pi / 4, None),
-    ("gammaln(x)", (0,), inf, None),
-    ("gammaln(x)", (-3,), inf, None),
-    ("gammaln(x)", (1e-30,), 69.07755278982137, (-1e30,)),
-    ("gammaln(x)", (1e30,), 6.807755278982137e31, (69.07755278982137,)),
-    ("gammaln(x)", (-10.25,), -14.20399790093109, (5.516858419886273,)),
-    ("gammaln(x)", (inf,), inf, None),
-    ("gammaln(x)", (1,), 0, None),
-    ("gammaln(x)", (2,), 0, None),
-    ("kink(x)", (-1e-30,), -1, (0,)),
-    ("kink(x)", (0,), 0, None),
+    *FURTHER_CASES,
 ]
 
 CASES = [Case(formula, _FORMULAS[formula], x, value, grad) for formula, x, value, grad in _TABLE]
