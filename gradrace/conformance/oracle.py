@@ -73,7 +73,12 @@ def _trigamma(a: Any) -> Any:
 def _betaln(a: Any, b: Any) -> tuple[Any, Sequence[Any]]:
     if not (0 < a < mp.inf and 0 < b < mp.inf):
         raise ValueError
-    with mp.extraprec(20 + min(abs(mp.mag(a / b)), 2200)):  # for what cancels
+    if a < b:
+        y, slopes = _betaln(b, a)
+        return y, slopes[::-1]
+    if b < a * mp.eps:
+        return mp.loggamma(b) - b * mp.digamma(a), (-b * _trigamma(a), mp.digamma(b) - mp.digamma(a))
+    with mp.extraprec(20 + mp.mag(a / b)):  # for what cancels
         whole = mp.digamma(a + b)
         return mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b), (mp.digamma(a) - whole, mp.digamma(b) - whole)
 
