@@ -2,7 +2,9 @@
 our plain engines fall short of `rust-tuned`."""
 
 #: In float32 the square in the slope overflows, or as in TensorFlow's arcsinh, the slope comes from the result.
-_FAR_SLOPES = ["arcsinh(x) at -1e+30", "arctan2(x, y) at 1e+30, 1e+30"]
+_FAR_SLOPES = ["arcsinh(x) at -1e+30", "arccosh(x) at 1e+30", "arctan2(x, y) at 1e+30, 1e+30"]
+#: In float32 the squares in the slope leave the range.
+_FAR_HYPOT = ["hypot(x, y) at 3e+30, 4e+30", "hypot(x, y) at 3e-30, -4e-30"]
 
 #: The slope comes from the rounded result, as y(1 - y), y + 1 or 1 - y², so it is 0 far out in a tail.
 TAILS = {"sigmoid": "sigmoid(x) at 40", "expm1": "expm1(x) at -40", "tanh": "tanh(x) at 20"}
@@ -20,10 +22,22 @@ _TORCH_AND_JAX = [
     "0 * sqrt(x) at 0",
     "amax(sqrt(x), 1, 2) at 0",
     "logsumexp(x[0], logsumexp(x[1:])) at 0, -inf, -inf",
+    # The kink of hypot has the slopes NaN, or a half each in jax. The slope of sinc cancels near 0.
+    "hypot(x, y) at 0, 0",
+    "sinc(x) at 9.53674e-07",
 ]
 
-#: floor passes on a zero, which meets the pole.
-_TORCH = [*_TORCH_AND_JAX, "floor(sqrt(x) + 0.5) at 0"]
+#: The slope is the exponential of a difference that cancels.
+_FAR_LOG_NDTR = ["log_ndtr(x) at -40", "log_ndtr(x) at -1e+10"]
+
+_TORCH = [
+    *_TORCH_AND_JAX,
+    *_FAR_LOG_NDTR,
+    # floor passes on a zero, which meets the pole.
+    "floor(sqrt(x) + 0.5) at 0",
+    # Its trigamma has ten digits.
+    "digamma(x) at -0.25",
+]
 
 _JAX = [
     *_TORCH_AND_JAX,
@@ -38,6 +52,15 @@ _JAX = [
     "x**y at 0, 0",
     # In float32, lgamma misses its root by a few ulp of 1.
     "gammaln(x) at 1",
+    *_FAR_LOG_NDTR,
+    *_FAR_HYPOT,
+    # These lose a few digits.
+    "sinh(x) at 80",
+    "cosh(x) at -80",
+    # The pole is NaN, and in float32 the slopes leave the range.
+    "digamma(x) at 0",
+    "digamma(x) at 1e+30",
+    "betaln(x, y) at 1e-10, 1e-10",
 ]
 
 _CASADI = [
@@ -53,10 +76,14 @@ _CASADI = [
     # fmax and fmin drop a NaN, as C's do.
     *(f"{op}(x, y) at {x}" for op in ("maximum", "minimum") for x in ("nan, 1", "1, nan")),
     "amax(x) at 1, nan, 2",
+    # The kink of hypot has the slopes NaN, and erfinv has 12 digits in its tail.
+    "hypot(x, y) at 0, 0",
+    "erfinv(x) at 0.999999",
 ]
 
 _DRJIT = [
     *_FAR_SLOPES,
+    *_FAR_HYPOT,
     # Its sin, cos and tan are made for angles under 8192. Far beyond, a sine is not even between -1 and 1.
     *(f"{op}(x) at 1e+10" for op in ("sin", "cos", "tan")),
     # atan2 ignores the sign of a zero, and divides infinities.
@@ -74,6 +101,8 @@ _DRJIT = [
     # A power is exp2(y * log2(x)), unless y is a whole constant.
     "x**0.5 at 0",
     "kink(x) at 0",
+    "erfinv(x) at 1",
+    "ndtri(x) at 0",
     "x**y at -2, 3",
     "x**y at 0, 1",
     "x**y at 0, 0",
@@ -106,6 +135,9 @@ _TENSORFLOW = [
     "logsumexp(x[0], logsumexp(x[1:])) at 0, -inf, -inf",
     "x**0 at 0",
     "x**y at 0, 0",
+    # erfinv goes through ndtri, which loses a tiny operand. In float32 the slope of digamma underflows.
+    "erfinv(x) at -1e-30",
+    "digamma(x) at 1e+30",
 ]
 
 DEPARTURES = {
@@ -121,6 +153,7 @@ DEPARTURES = {
     "autograd": [
         *(name for name in _TORCH_AND_JAX if not name.startswith(("tanh", "logsumexp"))),
         "sqrt(maximum(x, 0)) at -1",
+        "sinc(x) at 0",  # the slope is 0 / 0
     ],
 }
 

@@ -40,7 +40,10 @@ EXACT += [np.isposinf, np.isneginf, np.nan_to_num, np.real, np.imag, partial(np.
 EXACT += [partial(np.round, decimals=-1), partial(np.nan_to_num, nan=2, posinf=3, neginf=-4), lambda x: np.modf(x)[1]]
 SMOOTH = [np.tan, np.arcsin, np.arccos, np.arctan, np.sinh, np.cosh, np.arcsinh, np.arccosh, np.arctanh, np.log2]
 SMOOTH += [np.log10, np.exp2, np.cbrt, np.sinc, np.deg2rad, np.rad2deg, np.radians, np.degrees]
-SMOOTH += [getattr(special, name) for name in "expit log_expit logit erfinv erfcinv ndtr log_ndtr ndtri entr".split()]
+SMOOTH += [
+    getattr(special, name)
+    for name in ["expit", "log_expit", "logit", "erfinv", "erfcinv", "ndtr", "log_ndtr", "ndtri", "entr"]
+]
 SMOOTH += [special.gamma, special.gammaln, special.loggamma, special.psi]
 EXACT_OF_TWO = [np.fmax, np.fmin, np.heaviside, np.copysign, np.logical_xor, np.isclose]
 SMOOTH_OF_TWO = [np.hypot, np.logaddexp2, special.xlogy, special.xlog1py, special.rel_entr]
@@ -194,3 +197,16 @@ def test_a_remainder_of_narrow_data_is_refused(data):
     assert f([2.0], [3.5])[0] == 3
     with pytest.raises(TypeError, match="astype"):
         f([2.0], data)
+
+
+@pytest.mark.parametrize(
+    ("fn", "x"),
+    [
+        (np.sinc, [3.0]),
+        (np.sinc, [1e4 + 0.3]),
+        (lambda x: special.betaln(*x), [1e5, 2.5]),
+        (lambda x: special.beta(*x), [9e5, 2.5]),
+    ],
+)
+def test_the_digits_that_numpy_and_scipy_lose_refuse_no_trace(fn, x):
+    assert gr.value_and_grad(fn).value(x) == pytest.approx(fn(np.array(x)), 1e-8, 1e-16)

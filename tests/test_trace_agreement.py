@@ -374,3 +374,10 @@ def test_a_running_op_lays_its_result_out_as_numpy_does(running, axis):
 
     x = np.arange(2.0, 8)
     assert gr.compile(gr.trace(fn, 6))(x)[0] == fn(x)
+
+
+@pytest.mark.parametrize("n", [3_000, 14_000, 100_000])
+@pytest.mark.parametrize("total", [np.sum, np.mean, lambda terms: terms @ terms], ids=["sum", "mean", "dot"])
+def test_a_long_sum_of_like_terms_is_no_mismatch(total, n):
+    f = gr.value_and_grad(lambda w, X: total(w[0] + X))
+    assert f([0.7], np.ones(n))[0] == pytest.approx(total(0.7 + np.ones(n)), 1e-10)

@@ -16,7 +16,7 @@ from gradrace.compiled.backend import Floats
 from gradrace.function.interpreted import rerun
 from gradrace.graph import Graph
 from gradrace.graph.ops import ARITY, OPCODE
-from gradrace.graph.transforms import _partials
+from gradrace.graph.transforms import partials_of
 from gradrace.tracing.untraced import evaluate
 
 #: From a graph with gates, and then from which of them are open, to the inputs whose slopes are not finite.
@@ -42,7 +42,7 @@ class Run:
         self.values: list[float] = compile(whole, dtype=self.dtype).value(x, data).tolist()
         self.constants = range(graph.n_inputs + graph.n_data, self.results[0])
         self._carriers = cache(_carriers)
-        self._rule: Callable[[str, int], Rerun] = cache(lambda name, n: rerun(_partials(OPCODE[name], n)))
+        self._rule: Callable[[str, int], Rerun] = cache(lambda name, n: rerun(partials_of(OPCODE[name], n)))
 
     def maker(self, value: int | None) -> int | None:
         """The op whose result it is."""

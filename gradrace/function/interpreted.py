@@ -10,7 +10,7 @@ _KNOWN = OPS.keys() - {"safe_dot"}
 
 
 def rerun(graph: Graph) -> Rerun:
-    return Rerun(decompose(graph, "float64", _KNOWN))
+    return Rerun(decompose(graph, "float64", _KNOWN, roughly=True))
 
 
 def ranges(graph: Graph, limits: list[tuple[int, float, float]]) -> Ranges:

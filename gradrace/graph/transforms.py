@@ -16,19 +16,22 @@ from gradrace.tracing.tracer import trace
 
 def jvp(graph: Graph) -> Graph:
     """The graph of the outputs' tangents, in their shape. A tangent for each input follows its data."""
-    return Graph(**SIGNATURES.jvp(graph, _partials), output_shape=graph.output_shape)
+    return Graph(**SIGNATURES.jvp(graph, partials_of), output_shape=graph.output_shape)
 
 
 def vjp(graph: Graph) -> Graph:
     """The graph of the inputs' adjoints, as a flat array. An adjoint for each output follows its data."""
-    return Graph(**SIGNATURES.vjp(graph, _partials), output_shape=(graph.n_inputs,))
+    return Graph(**SIGNATURES.vjp(graph, partials_of), output_shape=(graph.n_inputs,))
 
 
-def decompose(graph: Graph, dtype: str, keep: Collection[str] = ()) -> Graph:
-    """The graph with only core ops and those to `keep`. It is the same object if it has no other."""
+def decompose(graph: Graph, dtype: str, keep: Collection[str] = (), *, roughly: bool = False) -> Graph:
+    """The graph with only core ops and those to `keep`. It is the same object if it has no other.
+
+    Done `roughly`, it loses the digits that numpy and scipy lose.
+    """
     if not further_ops(graph.opcodes, but=keep):
         return graph
-    rules = partial(_decomposition, dtype, frozenset(keep))
+    rules = partial(_decomposition, dtype, frozenset(keep), roughly)
     return Graph(**SIGNATURES.inline(graph, rules), output_shape=graph.output_shape)
 
 
@@ -43,7 +46,7 @@ class _Ops:
 
 
 @lru_cache(maxsize=512)
-def _partials(opcode: int, n: int) -> Graph:
+def partials_of(opcode: int, n: int) -> Graph:
     """From an op's `n` operands and its result to the two factors of each partial derivative."""
     op = TABLE[OPS[opcode]]
 
@@ -59,9 +62,9 @@ def _partials(opcode: int, n: int) -> Graph:
 
 
 @lru_cache(maxsize=512)
-def _decomposition(dtype: str, keep: frozenset[str], opcode: int, n: int) -> Graph | None:
+def _decomposition(dtype: str, keep: frozenset[str], roughly: bool, opcode: int, n: int) -> Graph | None:
     op = TABLE[OPS[opcode]]
-    if (rule := op.decomposition) is None or op.name in keep:
+    if (rule := (roughly and op.roughly) or op.decomposition) is None or op.name in keep:
         return None
     graph = trace(lambda x: rule(_Ops(dtype), *x) if op.arity else rule(_Ops(dtype), [*x]), n)
     return decompose(graph, dtype, keep)

@@ -26,7 +26,7 @@ from gradrace.scipy._distribution import (
 from gradrace.scipy._operands import floats, is_traced, select
 from gradrace.scipy.linalg import solve_triangular
 from gradrace.tracing.notes import refused
-from gradrace.tracing.untraced import _Ops
+from gradrace.tracing.untraced import PlainOps
 
 __all__ = [
     "bernoulli",
@@ -73,7 +73,7 @@ def _off_the_unit(z: Any) -> Any:
 def _betaln(a: Any, b: Any) -> Any:
     """Plain numbers get the graph's formula too, as scipy's loses up to five digits if one is far the larger."""
     formula: Any = TABLE["betaln"].decomposition
-    return betaln(a, b) if is_traced(a) or is_traced(b) else formula(_Ops(), a, b)
+    return betaln(a, b) if is_traced(a) or is_traced(b) else formula(PlainOps(), a, b)
 
 
 def _times(count: Any, logarithm: Any) -> Any:

@@ -16,8 +16,8 @@ from gradrace.tracing.notes import notes, refused
 from gradrace.tracing.registry import RULES
 
 PLAIN_ARRAY_ADVICE = (
-    "np.asarray(x), np.array([a, b]) and A.dot(x) give plain object arrays, which trace only arithmetic: "
-    "use np.asanyarray(x), np.stack([a, b]) and A @ x"
+    "A.dot(x), a list in place of an array, and `array` imported by name give plain object arrays, which trace only "
+    "arithmetic: use A @ x, and np.array([a, b]) or np.stack([a, b]) with the `np.` written out"
 )
 INDEX_ADVICE = (
     "a traced value cannot be an index or a mask: select with gr.where(condition, a, b). For integer labels, name "
@@ -56,6 +56,7 @@ _REMEDIES = {
             "a position among traced values is not known yet: use np.max, np.min or np.sort for the values, "
             "gr.where(x == np.max(x), a, b) to select by them, or gr.softmax for a smooth choice"
         ),
+        "partition": "the order of its other elements is not known: use np.sort",
         "digitize histogram searchsorted": (
             "a position among traced values is not known yet: count with np.sum(edges < x), or look up with np.interp"
         ),
@@ -125,7 +126,7 @@ _BY_WORDS = {
 _COMPLEX = re.compile(r"'complex' and 'Var'|'Var' and 'complex'|cannot trace (a|.* with dtype) c(omplex|longdouble)")
 
 #: What compiled code says of traced values, which a callback may have handed to it.
-_OBJECTS = re.compile(r"dtype\('O'\)|dtype object|not a proper array of floats")
+_OBJECTS = re.compile(r"dtype\('O'\)|dtype object|input type 'object'|not a proper array of floats")
 
 _LIBRARIES = {"numpy", "scipy", "pandas", "sklearn"}
 

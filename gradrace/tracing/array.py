@@ -118,9 +118,9 @@ def reduced(rule: Callable[[np.ndarray], Any], a: Any, axis: Axis = None, keepdi
 
 def _in_order_of(a: np.ndarray, result: Any) -> Any:
     """A result, laid out in memory like `a`. As in numpy, that decides whether `ravel` gives a view."""
-    laid_out = np.empty_like(np.asarray(a), object)
+    laid_out = np.empty_like(np.asarray(a), result.dtype)
     laid_out[...] = result
-    return laid_out.view(TracedArray)
+    return wrap(laid_out)
 
 
 def along(rule: Callable[[np.ndarray], Any], a: Any, axis: int) -> Any:

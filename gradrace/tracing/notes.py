@@ -16,6 +16,8 @@ class Notes:
     labels_matter: bool = False
     #: Whether a traced value was a key. It then equals only itself, whatever its number.
     hashed: bool = False
+    #: Whether a call reached the tracer only through a wrapper that was put in a library.
+    hooked: bool = False
     #: The coarsest rounding that the function asks for.
     epsilon: float = sys.float_info.epsilon
     #: That of the plain arrays which it uses. Only a number of Python's comes down to it, if there are `python` ones.

@@ -9,6 +9,7 @@ from gradrace._rust import Tape
 from gradrace.graph import Graph, checked_count
 from gradrace.tracing.advice import advice_on
 from gradrace.tracing.array import SCALARS, TracedArray
+from gradrace.tracing.hooks import AFTER_A_FAILURE, ALWAYS, hooking
 from gradrace.tracing.notes import ACTIVE, Notes
 from gradrace.tracing.sparse import hook_scipy
 
@@ -27,8 +28,9 @@ class Sort(NamedTuple):
 def trace(fn: Callable[..., Any], n_inputs: int, n_data: int = 0) -> Graph:
     """The Graph of `fn(x)`, or of `fn(x, data)` if there are data. Both are 1-D arrays of traced values.
 
-    `fn` runs once, and returns a scalar or an array. The Graph is a snapshot: it keeps what `fn` read from outside its
-    arguments, and any random draw. What cannot be traced, such as a branch on a traced value, raises a TypeError.
+    `fn` returns a scalar or an array. It runs once, and once more if that fails. The Graph is a snapshot: it keeps what
+    `fn` read from outside its arguments, and any random draw. What cannot be traced, such as a branch on a traced
+    value, raises a TypeError.
     """
     n_inputs, n_data = checked_count("n_inputs", n_inputs), checked_count("n_data", n_data)
     return trace_with_notes(fn, [(n_inputs, Sort()), (n_data, Sort())][: 2 if n_data else 1])[0]
@@ -36,17 +38,28 @@ def trace(fn: Callable[..., Any], n_inputs: int, n_data: int = 0) -> Graph:
 
 def trace_with_notes(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]]) -> tuple[Graph, Notes]:
     """`fn` gets a flat array for each part, of its size and sort. The first is the inputs, and the rest are data."""
-    hooked = hook_scipy()
+    had_sparse = hook_scipy()
     try:
-        return _trace(fn, parts)
-    except (TypeError, ValueError):
-        if hooked or not hook_scipy():
+        with hooking(ALWAYS):
+            return _trace(fn, parts, Notes())
+    except (TypeError, ValueError) as error:
+        # If the function itself imported scipy.sparse, its products may have failed for want of the hook.
+        failure, notes = error, Notes(hooked=not had_sparse and hook_scipy())
+        if not notes.hooked and not isinstance(error, TypeError):
             raise
-    return _trace(fn, parts)  # the function itself imported scipy.sparse, whose products failed for want of the hook
+    try:
+        with hooking(AFTER_A_FAILURE):
+            traced = _trace(fn, parts, notes)
+        if notes.hooked:
+            return traced
+    except Exception:
+        if notes.hooked:
+            raise
+    raise failure  # no hook had a part in the second try, so it tells nothing new
 
 
-def _trace(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]]) -> tuple[Graph, Notes]:
-    tape, notes, given, start = Tape(sum(size for size, _ in parts)), Notes(), [], 0
+def _trace(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]], notes: Notes) -> tuple[Graph, Notes]:
+    tape, given, start = Tape(sum(size for size, _ in parts)), [], 0
     inexact = []
     for k, (size, sort) in enumerate(parts):
         given.append(tape.inputs((start, size), (sort.kind, sort.itemsize), k > 0, sort.python).view(TracedArray))
@@ -79,7 +92,7 @@ def _run(fn: Callable[..., Any], given: list[TracedArray], notes: Notes) -> Any:
     try:
         returned = fn(*given)
         caught = notes.caught()
-    except (IndexError, TypeError, ValueError, AttributeError) as error:
+    except Exception as error:
         if advice := advice_on(error):
             raise TypeError(f"{advice} (the error was: {error})") from error
         raise

@@ -43,7 +43,7 @@ _RULES: dict[str, Callable[..., Any]] = {
 }
 
 
-class _Ops:
+class PlainOps:
     """What a decomposition is written in."""
 
     dtype = "float64"
@@ -60,7 +60,7 @@ def _rule(name: str) -> Callable[..., Any]:
         return _RULES[name]
     if op.function or not op.decomposition:
         return resolve_name(op.function) if op.arity else partial(resolve_name(op.function), axis=-1)
-    run = partial(op.decomposition, _Ops())
+    run = partial(op.decomposition, PlainOps())
     if op.arity:
         return np.vectorize(lambda *operands: run(*np.array(operands, float)), otypes=[float])
     return partial(np.apply_along_axis, lambda row: run(list(row)), -1)

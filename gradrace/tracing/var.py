@@ -111,7 +111,7 @@ class _Methods:
     )
     __float__ = __complex__ = _refusal(
         "a traced value has no number yet: use gr.exp, gr.log and so on in place of the math module, drop "
-        "float() and dtype=float, and collect values in a list or np.zeros_like(x), not in an array of floats"
+        "float(), and collect values in a list or np.zeros_like(x), not in an array of floats"
     )
     __int__ = _refusal(ROUNDING_ADVICE)
     __index__ = _refusal(INDEX_ADVICE)

@@ -140,10 +140,14 @@ def _sinc(m: Any, x: Any) -> Any:
     return m.where(s.is_small, polynomial(s.small * s.small, s.series), s.sign / pi * m.sin(s.angle) / s.large)
 
 
-def _sinc_slope(m: Any, x: Any, y: Any) -> Any:
+def _rough_sinc(m: Any, x: Any) -> Any:
+    return m.where(x, m.sin(angle := pi * x) / angle, 1.0)
+
+
+def _sinc_slope(m: Any, x: Any, y: Any) -> tuple[Any]:
     s = _Sinc(m, x)
     series = s.small * polynomial(s.small * s.small, [2 * k * c for k, c in enumerate(s.series)][1:])
-    return m.where(s.is_small, series, (s.sign * m.cos(s.angle) - y) / s.large)
+    return (m.where(s.is_small, series, (s.sign * m.cos(s.angle) - y) / s.large),)
 
 
 def _remainder(m: Any, x: Any, y: Any) -> Any:
@@ -192,6 +196,6 @@ ELEMENTARY = [
     _logarithm(46, 2),
     _logarithm(47, 10),
     _unary(48, "cbrt", REALS, lambda m, x, y: Product(1 / (3 * y), 1 / y), _cbrt),
-    _unary(49, "sinc", REALS, _sinc_slope, _sinc),
+    Op(49, "sinc", "numpy.sinc", (REALS,), _sinc_slope, _sinc, _rough_sinc),
     Op(50, "remainder", "numpy.remainder", ((-1e12, 1e12), (1e-9, inf)), _remainder_slopes, _remainder),
 ]

@@ -111,6 +111,10 @@ def _betaln(m: Any, x: Any, y: Any) -> Any:
     return m.gammaln(m.where(b < 0, nan, b)) + (stirling + m.log1p(excess))
 
 
+def _rough_betaln(m: Any, a: Any, b: Any) -> Any:
+    return m.gammaln(m.where(m.minimum(a, b) < 0, nan, a)) + m.gammaln(b) - m.gammaln(a + b)
+
+
 def _digamma_gap(m: Any, a: Any, b: Any) -> Any:
     """`digamma(a) - digamma(a + b)`"""
     g = _Gap(m, a, b)
@@ -127,5 +131,5 @@ GAMMA = [
     Op(36, "gammaln", "scipy.special.gammaln", (REALS,), lambda m, x, y: (m.digamma(x),), _gammaln),
     Op(51, "digamma", "scipy.special.digamma", (REALS,), _trigamma, _digamma),
     Op(52, "gamma", "scipy.special.gamma", (REALS,), lambda m, x, y: (Product(y, m.digamma(x)),), _gamma),
-    Op(53, "betaln", "scipy.special.betaln", (POSITIVE, POSITIVE), _betaln_slopes, _betaln),
+    Op(53, "betaln", "scipy.special.betaln", (POSITIVE, POSITIVE), _betaln_slopes, _betaln, _rough_betaln),
 ]

@@ -24,14 +24,20 @@ impl Jitter {
         y == y.trunc() && y.abs() * self.size < 1e-3
     }
 
+    /// Like terms that are added in turn all round the same way, so a long sum's error grows with its length. This
+    /// allows each term an eighth of float64's epsilon, which the comparison's margin brings up to the worst case.
+    fn growth(&self, n_terms: usize) -> f64 {
+        1.0 + n_terms as f64 * f64::EPSILON / 8.0 / self.size
+    }
+
     fn rounds(&mut self, Step { op, args, result }: Step, values: &mut [f64]) {
         let (n, first) = (args.len(), result as usize);
         let size = |k: usize| values[args[k] as usize].abs();
         let beside = match op {
             _ if op.selects() || !rules::has_gradient(op) || matches!(op, Op::Neg | Op::Abs) => return,
             _ if op.is_polynomial() && (0..n).map(size).chain([values[first]]).all(|y| self.is_exact(y)) => return,
-            Op::Sum => (0..n).map(size).sum(),
-            Op::Dot => (0..n / 2).map(|k| size(k) * size(n / 2 + k)).sum(),
+            Op::Sum => self.growth(n) * (0..n).map(size).sum::<f64>(),
+            Op::Dot => self.growth(n / 2) * (0..n / 2).map(|k| size(k) * size(n / 2 + k)).sum::<f64>(),
             Op::Logsumexp => 1.0,
             _ => 0.0,
         };

@@ -1,0 +1,126 @@
+"""What numpy does not hand over: its constructors, reductions of lists, and what sympy.lambdify writes."""
+
+import threading
+from math import nan
+
+import numpy as np
+import pytest
+import sympy as sp
+from numpy.testing import assert_allclose
+from scipy import special
+
+import gradrace as gr
+
+X = np.array([0.5, 1.25, -0.75, 2.0])
+POINTS = np.random.default_rng(0).normal(0, 2, (12, 4))
+
+
+def numpys_own():
+    return np.array, np.asarray, np.full, np.nan_to_num, dict(vars(np.maximum)), dict(vars(np.logical_and))
+
+
+def writes_through(x):
+    np.asarray(x, dtype=float)[0] = 3
+    np.array(x, float)[1] = 4
+    return x @ x
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: np.asarray(x, dtype=float) @ x,
+        lambda x: np.asarray(x > 0, float) @ x + np.sum(np.asarray(x > 1, dtype=int) * x),
+        lambda x: np.array([x[0], 1, x[1] > 0], dtype=np.float64, ndmin=2).std(),
+        lambda x: np.linalg.det(np.array([[x[0], 1], [x[1], x[2]]])),
+        lambda x: np.linalg.solve(np.array([[x[0], 1], [x[1], 9]]), np.array([1, 2], dtype=float))[0],
+        lambda x: np.exp(np.array([1.0, x[0]])).sum() + special.erf(np.array([x[1], x[2]])).sum(),
+        lambda x: np.maximum(np.asarray(x), 0).sum() + np.where(np.array([x[0], x[1]]) > 0, 1, x[2]).sum(),
+        lambda x: np.sort(np.array([v * v for v in x]))[1] * np.array(x[0], float),
+        lambda x: np.full(3, x[0], float).sum() * np.ascontiguousarray(x[::2], dtype=float).max(),
+        lambda x: np.max([x[0], x[1], 0.1]) - np.min([x, -x]) + np.any([x[0] > 1, x[1] > 1]),
+        lambda x: np.logical_and.reduce([x > 0, x < 2]) @ x + np.all((x[0] > 0, x[1] > 0)),
+        lambda x: np.asarray(x, float)[np.array([0, 2])].sum() + len(np.array([[1], [1, 2]], dtype=object)),
+        writes_through,
+    ],
+)
+def test_it_traces_and_numpy_is_left_as_it_was(fn):
+    before, f = numpys_own(), gr.value_and_grad(fn)
+    assert_allclose([f(x)[0] for x in POINTS], [fn(x.copy()) for x in POINTS], 1e-13, 1e-14)
+    gr.gradcheck(fn, X)
+    assert numpys_own() == before
+
+
+def test_a_nan_is_replaced_in_a_plain_object_array():
+    f = gr.value_and_grad(lambda x, y: np.nan_to_num(np.array([x[0] * y, x[1]])).sum())
+    assert f([1.0, 2.0], 3.0)[0] == 5
+    value, grad = f([1.0, 2.0], nan)
+    assert (value, grad.tolist()) == (2, [0, 1])
+
+
+def test_a_function_that_traces_without_them_runs_once_and_meets_no_wrapper():
+    seen = []
+    gr.trace(lambda x: seen.append(np.array) or np.array([x[0], x[1]]).sum(), 2)
+    assert seen == [np.array]
+
+
+def test_the_error_is_that_of_the_line_which_still_fails():
+    before = numpys_own()
+    with pytest.raises(TypeError, match="cannot decide a branch"):
+        gr.trace(lambda x: 1 if np.asarray(x, float)[0] > 0 else 0, 2)
+    assert numpys_own() == before
+
+
+def test_a_second_try_counts_only_if_a_wrapper_had_a_part_in_it():
+    tries = []
+    with pytest.raises(TypeError, match="no number yet"):
+        gr.trace(lambda x: tries.append(1) or (float(x[0]) if len(tries) == 1 else x[0]), 1)
+
+
+def test_threads_may_trace_and_compute_meanwhile():
+    before, inside, done, results = numpys_own(), threading.Event(), threading.Event(), []
+
+    def waiting(x):
+        y = np.asarray(x, float)
+        inside.set()
+        done.wait(30)
+        return np.asarray(y, float).sum()
+
+    thread = threading.Thread(target=lambda: results.append(len(gr.trace(waiting, 2))))
+    thread.start()
+    assert inside.wait(30)
+    plain, graph = np.array([1, 2], float), gr.trace(lambda x: np.array([*x], float).max(), 3)
+    done.set()
+    thread.join()
+    assert type(plain) is np.ndarray and plain.dtype == float and len(graph) == 1 and results == [1]
+    assert numpys_own() == before
+
+
+a, b = sp.symbols("a b", real=True)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        sp.Piecewise((a * b, a > 0), (sp.sin(a), True)),
+        sp.Piecewise((a, (a > 0) & (b < 1)), (b**2, (a < -1) | (b > 2)), (sp.sqrt(a - b), ~(a <= b)), (1, True)),
+        sp.Piecewise((a, sp.ITE(a > 0, b > 0, b < 1)), (b, sp.Xor(a > 1, b > 1)), (3, sp.Ne(a, b))),
+        sp.Max(a, b, 1) + sp.Min(a, b) + sp.Heaviside(a) * b + sp.sign(a) * sp.Abs(b),
+        sp.Mod(a, b) + sp.floor(a) * b + sp.ceiling(b) * a + sp.frac(a),
+        sp.sinc(a) + sp.cot(a) + sp.sec(b) + sp.acot(b) + sp.coth(a) + sp.atan2(a, b) + sp.log(a * a, 10),
+        sp.asin(sp.tanh(a)) + sp.acos(sp.sin(b)) + sp.acosh(2 + a * a) + sp.asinh(b) + sp.atanh(sp.cos(a)),
+        sp.gamma(a) + sp.loggamma(1 + b * b) + sp.erf(a) + sp.erfinv(sp.tanh(b)) + sp.beta(a * a, b * b),
+        sp.Matrix([[a, 1], [b, sp.sinh(a * b)]]).det(),
+    ],
+    ids=range(9),
+)
+@pytest.mark.parametrize("on_arrays", [False, True])
+def test_the_output_of_lambdify_traces(expression, on_arrays):
+    written = sp.lambdify((a, b), expression)
+
+    def fn(x):
+        with np.errstate(invalid="ignore"):
+            return np.sum(written(x[:2], x[2:])) if on_arrays else written(x[0], x[1]) * 1.0
+
+    f = gr.value_and_grad(fn)
+    assert_allclose([f(x)[0] for x in POINTS], [fn(x) for x in POINTS], 1e-12)
+    gr.gradcheck(fn, POINTS[0])
