@@ -185,8 +185,9 @@ def newest(session: nox.Session) -> None:
     if not python.exists():
         from_conda_forge(session, folder, f"python=3.{LAST_MINOR}")
     wanted = [*PROJECT["project"]["dependencies"], "numpy>=2.5", "hypothesis", "networkx", "pytest", "pytest-xdist"]
-    pip_install(session, python, "--upgrade", *wanted)
-    files = [f"tests/test_{name}.py" for name in ("tracer", "numpy_code", "library", "gradcheck")]
+    pip_install(session, python, "--upgrade", *wanted, "sympy")
+    topics = "tracer numpy_code library gradcheck hooks array_functions linalg sparse advice trees methods explain"
+    files = [f"tests/test_{name}.py" for name in topics.split()]
     files += sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/test_trace_*.py"))
     flags = ["-W", "error::FutureWarning", *(session.posargs or ["-n", "2"])]  # users would see such a warning
     session.run(python, "-m", "pytest", *files, *flags, env={"PYTHONPATH": str(ROOT)})

@@ -165,7 +165,7 @@ REFUSED = [
             "multivariate_normal.cdf(x, X)": "multivariate_normal.cdf",
         }.items()
     ),
-    ("np.linalg.solve(np.array([[s, 1], [1, s]]), X[:2])", "np.linalg.solve: .*np.stack"),
+    ("np.linalg.solve([[s, 1], [1, s]], X[:2])", "np.linalg.solve: .*np.stack"),
     ("np.linalg.cholesky([[s, 1], [1, s]])", "np.linalg.cholesky: .*np.stack"),
     ("np.interp(0.5, [0, 1], [s, s])", "np.interp: .*np.stack"),
     ("scipy.spatial.distance.cdist(m, m)", "scipy.spatial.distance.cdist: use np.linalg.norm"),

@@ -10,6 +10,7 @@ from racing import bench, cells, gradrace, statuses
 
 from gradrace.compiled import loader
 from gradrace.race import kinds, own
+from gradrace.tracing import catalogue
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -58,6 +59,11 @@ def test_the_contributors_scenario_has_the_size_asked_for():
 def test_every_built_in_has_its_row(page, names):
     first_column = "".join(re.findall(r"^\|[^|]*", (ROOT / "docs" / f"{page}.md").read_text(), re.MULTILINE))
     assert [name for name in names if f"`{name}`" not in first_column] == []
+
+
+def test_the_table_of_what_traces_is_that_of_the_code():
+    remedy = "run `python -m gradrace.tracing.catalogue > docs/what-traces.md`"
+    assert (ROOT / "docs" / "what-traces.md").read_text() == catalogue.page() + "\n", remedy
 
 
 def test_the_files_that_contributors_are_sent_to_exist():

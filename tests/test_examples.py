@@ -81,7 +81,7 @@ def test_the_hierarchical_example_finds_the_posterior(tmp_path):
         assert [*map(float, printed[name].split("+-"))] == pytest.approx([centre, deviation], abs=0.12 * deviation)
 
 
-@pytest.mark.parametrize("page", ["tracing", "graph-file", "arguments"])
+@pytest.mark.parametrize("page", ["tracing", "graph-file", "arguments", "scipy"])
 def test_the_snippets_of_a_page(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)

@@ -91,6 +91,7 @@ TRACES = cases("""
     x[:0].sum() + s  ,  np.prod(x[:0]) * s  ,  x[:0] @ x[:0] + s  ,  m[:, :0].sum(1) + s  ,  m[:, :0] @ m[:, :0].T + s
     np.linalg.norm(x[:0]) + s  ,  np.concatenate([np.exp(x[:0]), x])  ,  m[:0].mean(1).sum() + s  ,  x.sum().sum()
     np.floor(x) * x  ,  math.floor(s + 1.2) * x  ,  np.floor(np.asarray(x)) * x  ,  np.floor(x > 0) * x  ,  (+x)[0] + s
+    np.arctan2(1.0, np.asarray(x))  ,  np.max([s, x[1]])  ,  (x + 0.01).round(1) * x  ,  x % 0.7  ,  2 // (s + 0.1) * x
     np.not_equal.accumulate(x > 0) * x  ,  np.logaddexp.accumulate(m, 1)  ,  np.subtract.accumulate(m)  ,  np.cumsum(s)
 """)
 
@@ -169,28 +170,15 @@ def test_importing_gradrace_does_not_import_scipy():
 @pytest.mark.parametrize(
     ("code", "words"),
     [
-        ("np.linalg.solve(np.eye(6), x)", "np.linalg.solve: .*A @ x"),
-        ("np.sort(x)", "np.sort: .*np.max"),
-        ("np.median(x)", "np.median: .*np.max"),
-        ("np.einsum('i,i', x, x)", "np.einsum: .*@"),
-        ("np.fft.fft(x)", "np.fft.fft: .*gr.exp"),
-        ("special.logsumexp(x)", "scipy.special.logsumexp: use gr.logsumexp"),
-        ("special.softmax(x)", "scipy.special.softmax: use gr.softmax"),
-        ("special.j0(x)", "j0: .*gr.exp"),
-        ("np.arctan2(1.0, np.asarray(x))", "plain object arrays"),
+        ("np.arctan2(1.0, [s, s])", "plain object arrays"),
         ("x.astype(int)", "astype with dtype int64.*static="),
         ("s.astype(int)", "astype with dtype int64.*static="),
         ("np.sum(x, dtype=int)", "dtype int64"),
         ("x.mean(dtype=int)", "np.mean with dtype int64"),
-        ("np.sum(x, where=MASK)", "where=.*np.where"),
-        ("np.mean(x, where=MASK)", "np.mean .*where.*use only"),
-        ("np.clip(x, 0, 1, where=MASK)", "np.clip .*where.*use only"),
+        ("np.clip(x, 0, 1, where=MASK)", "np.clip with where= and no out="),
         ("np.linalg.norm(m, 2)", "norm with ord=2"),
         ("x.argmax()", "argmax: .*gr.softmax"),
-        ("x.sort()", "sort: .*np.max"),
-        ("x.round(2)", "round: .*gr.where"),
         ("np.where(x > 0)", "np.where: .*gr.where"),
-        ("np.max([s, x[1]])", "np.max: .*np.stack"),
         ("x * np.ma.array(A[0], mask=MASK)", "masked array.*filled"),
         ("np.exp(x, out=np.zeros(6))", "np.zeros_like"),
         *[
@@ -200,8 +188,6 @@ def test_importing_gradrace_does_not_import_scipy():
         ("np.take_along_axis(m, m, 1)", "take_along_axis: .*static="),
         ("[1, 2][int(s)]", "static="),
         ("np.take(A, x)", "index.*static="),
-        ("scipy.sparse.csr_array(A) @ x", "sparse.*toarray"),
-        ("scipy.linalg.solve_triangular(np.eye(6), x)", "scipy.linalg.*@ x"),
     ],
 )
 def test_the_rest_is_refused_with_its_name_and_the_remedy(code, words):

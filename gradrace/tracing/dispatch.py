@@ -52,18 +52,18 @@ def _numpy(*lines: str, home: Any = np) -> set[Any]:
 
 
 #: numpy writes these with ufuncs, which come back to us.
-_THROUGH_UFUNCS = _numpy(
+THROUGH_UFUNCS = _numpy(
     "all amax amin any apply_along_axis cumulative_prod cumulative_sum max min outer poly polyadd polyder polyint",
     "polysub polyval prod ptp put_along_axis sum trapezoid",
 )
-_THROUGH_UFUNCS |= _numpy(
+THROUGH_UFUNCS |= _numpy(
     "cross diagonal matmul matrix_norm matrix_transpose multi_dot outer tensordot trace vecdot vector_norm",
     home=np.linalg,
 )
-_THROUGH_UFUNCS |= _numpy("polygrid2d polyval2d", home=polynomial)
+THROUGH_UFUNCS |= _numpy("polygrid2d polyval2d", home=polynomial)
 
 #: These only move elements, or combine them one by one, which numpy can do on plain object arrays.
-_REARRANGING = _numpy(
+REARRANGING = _numpy(
     "append array_split atleast_1d atleast_2d atleast_3d block broadcast_arrays broadcast_to choose column_stack",
     "compress concatenate copy cross delete diag diag_indices_from diagflat diagonal dsplit dstack expand_dims extract",
     "fill_diagonal flip fliplr flipud hsplit hstack insert iscomplex iscomplexobj isreal isrealobj kron",
@@ -169,11 +169,11 @@ def _trace_function(function: Any, args: tuple[Any, ...], options: dict[str, Any
         return apply(op.name, *args)
     if function in RULES:
         return _composite(function, *args, **options)
-    if function in _THROUGH_UFUNCS:
+    if function in THROUGH_UFUNCS:
         return wrap(function._implementation(*args, **options))
     if function is np.result_type:  # most of scipy's functions start with it
         refuse_if_hopeless()
-    if function in _REARRANGING:
+    if function in REARRANGING:
         return _rearranged(function, *args, **options)
     raise untraceable(_dotted(function))
 
@@ -245,8 +245,7 @@ class _Shared:
             return NotImplemented
         return _trace_function(func, args, kwargs)
 
-    astype, clip, mean, std, var = map(_method, (np.astype, np.clip, np.mean, np.std, np.var))
-    round = _refused("round")
+    astype, clip, mean, round, std, var = map(_method, (np.astype, np.clip, np.mean, np.round, np.std, np.var))
 
 
 class _OfArrays:

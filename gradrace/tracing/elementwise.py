@@ -22,7 +22,6 @@ traces("logaddexp2")(lambda a, b: apply("logsumexp", apply("mul", a, log(2)), ap
 traces("deg2rad", "radians")(partial(apply, "mul", pi / 180))
 traces("rad2deg", "degrees")(partial(apply, "mul", 180 / pi))
 traces(np.real_if_close)(lambda a, tol=100: a)
-traces(np.imag)(lambda val: full_like(val, 0))
 traces("greater")(lambda a, b: apply("lt", b, a))
 traces("greater_equal")(lambda a, b: apply("le", b, a))
 traces("logical_and")(lambda a, b: apply("where", a, truth(b), False))
@@ -128,3 +127,4 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *args: Any, **options:
 
 traces(np.zeros_like, np.empty_like)(lambda a, *args, **options: full_like(a, 0, *args, **options))
 traces(np.ones_like)(lambda a, *args, **options: full_like(a, 1, *args, **options))
+traces(np.imag)(lambda val: full_like(val, 0))

@@ -22,11 +22,15 @@ NUMPY_OPS = {resolve_name(op.function): op for op in TABLE.values() if op.functi
 #: A key is a function that numpy hands over, the name of a ufunc, or that of its method, such as "add.reduce".
 RULES: dict[Any, Callable[..., Any]] = {name: partial(apply, op) for name, op in OP_OF.items()}
 
-_HOMES = ("numpy", "numpy._core.umath", "scipy.special", "scipy.special._ufuncs")
+#: The module that registered each of the others, by which the manual groups them.
+HOMES: dict[Any, str] = {}
+
+_LIBRARIES = ("numpy", "numpy._core.umath", "scipy.special", "scipy.special._ufuncs")
 
 
 def traces(*keys: Any) -> Callable[[Rule], Rule]:
     """Register a rule, which has the function's own parameters. That of a `reduce` reduces the last axis."""
+    HOMES.update(dict.fromkeys(keys, sys._getframe(1).f_globals["__name__"].rpartition(".")[2]))
 
     def register(rule: Rule) -> Rule:
         RULES.update(dict.fromkeys(keys, rule))
@@ -38,6 +42,6 @@ def traces(*keys: Any) -> Callable[[Rule], Rule]:
 @lru_cache(maxsize=256)
 def name_of(ufunc: np.ufunc) -> str:
     """Anyone can make a ufunc that is called `exp`, so only numpy's and scipy's own go by their names."""
-    homes = [vars(sys.modules[home]) for home in _HOMES if home in sys.modules]
+    homes = [vars(sys.modules[home]) for home in _LIBRARIES if home in sys.modules]
     names = (name for name in (*RULES, ufunc.__name__) if any(home.get(name) is ufunc for home in homes))
     return next(names, f"the ufunc {ufunc.__name__!r}, which is neither numpy's nor scipy's")

@@ -70,7 +70,9 @@ def _dividing(rule: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         traced = [one for one in found if one.traced is not None]
         are_data, are_whole = all(one.data for one in traced), all("f" not in one.sorts for one in found)
         notes().sorts_matter |= are_data
-        if are_data and any(one.traced._single or (are_whole and _is_narrow(one.range)) for one in traced):
+        if are_data and any(
+            getattr(one.traced, "_single", False) or (are_whole and _is_narrow(one.range)) for one in traced
+        ):
             raise refused(
                 "cannot trace a remainder or // of data that are float32, unsigned or narrow integers, as a trace does "
                 "not round or wrap as they do: compute it before the call, or convert with .astype(float) or (int)"
