@@ -108,7 +108,8 @@ EDGY = [
     *_elementwise("np.exp(-(abs({0} / (2 + np.sin({1}))) ** 0.75))", "np.where(np.sqrt({0}) > 0.5, {1}, 1)"),
     *_elementwise("np.exp(-np.exp(1000 * {0})) + np.sin({0})", "np.exp(-1 / {0} ** 2) * {1} + np.tanh({0})"),
     *_elementwise("1 / (1 + (abs({0}) / abs({1})) ** 1.5)"),
-    *_elementwise(*_ANYWHERE),
+    *_elementwise(*(template for template in _ANYWHERE if "{1}" in template)),
+    *_steps("i->i", *(template for template in _ANYWHERE if "{1}" not in template)),
     # A pole behind or ahead of what passes no slope.
     *_elementwise("gr.stop_gradient(np.sqrt(abs({0}))) * {1}", "np.sqrt(np.floor(abs({0}))) * {1}"),
     *_elementwise("np.sqrt(({0} - gr.stop_gradient({0})) ** 2 + np.minimum({1}, 0) ** 2)"),

@@ -100,19 +100,24 @@ class _Gap:
         return value, slope * (self.near + self.far)
 
 
+def _unless_negative(m: Any, a: Any) -> Any:
+    """Else NaN, in slope too."""
+    return a * m.where(a < 0, nan, 1.0)
+
+
 def _betaln(m: Any, x: Any, y: Any) -> Any:
-    a, b = m.where(x < y, y, x), m.where(x < y, x, y)
-    g = _Gap(m, m.where(b > 0, a, 1.0), b)
+    a, b = m.where(x < y, y, x), _unless_negative(m, m.where(x < y, x, y))
+    g = _Gap(m, m.where(b, a, 1.0), b)
     value, slope = g.series([b / (2 * k * (2 * k - 1)) for k, b in g.terms])
     stirling = g.drop * (value + g.far * slope) - (g.z - 0.5) * g.log_ratio - b * (m.log(g.z + b) - 1)
     # The product of the shift's ratios, less 1.
     shifted = m.where(g.shifted, b, 0.0)
     excess = reduce(lambda total, r: total + r * (1 + total), (shifted / (g.small + k) for k in range(g.n)))
-    return m.gammaln(m.where(b < 0, nan, b)) + (stirling + m.log1p(excess))
+    return m.gammaln(b) + (stirling + m.log1p(excess))
 
 
 def _rough_betaln(m: Any, a: Any, b: Any) -> Any:
-    return m.gammaln(m.where(m.minimum(a, b) < 0, nan, a)) + m.gammaln(b) - m.gammaln(a + b)
+    return m.gammaln(_unless_negative(m, a)) + m.gammaln(_unless_negative(m, b)) - m.gammaln(a + b)
 
 
 def _digamma_gap(m: Any, a: Any, b: Any) -> Any:
@@ -124,7 +129,8 @@ def _digamma_gap(m: Any, a: Any, b: Any) -> Any:
 
 
 def _betaln_slopes(m: Any, a: Any, b: Any, y: Any) -> list[Any]:
-    return [_digamma_gap(m, *pair) for pair in ((a, b), (b, a))]
+    a, b = _unless_negative(m, a), _unless_negative(m, b)
+    return [_digamma_gap(m, a, b), _digamma_gap(m, b, a)]
 
 
 GAMMA = [
