@@ -191,6 +191,35 @@ def test_integers_and_pythons_numbers_round_as_they_do_untraced(fn, kind):
         assert f(x, n)[0] == pytest.approx(fn(x, n))
 
 
+@pytest.mark.parametrize(
+    ("code", "later"),
+    [
+        ("7 % d + 7 // d + np.fmod(7, d) + d % 0", [0, 2, -3]),
+        ("np.rint(d) + np.round(d)", np.float32([0.5, 1.5, 2**23 + 1])),
+        *((f"np.{name}(d) + d", [True, False, True]) for name in ("fabs", "square", "conjugate", "round")),
+        ("(d ^ (x > 1)) + 2 * ((x[0] > 0) ^ d[0]) + 4 * (True ^ d)", [True, False, True]),
+        ("((d ^ 1) + d) * 2 + ((x > 1) ^ (x > 2))", [1, 0, 1]),
+    ],
+)
+@np.errstate(divide="ignore")
+def test_data_of_other_types_give_numpys_values(code, later):
+    fn = eval(f"lambda x, d: x * ({code})")
+    f, x, later = gr.value_and_grad(fn), np.array([0.5, 1.5, 2.5]), np.array(later)
+    for d in (np.ones_like(later), later):
+        assert_array_equal(f.value(x, d), fn(x, d))
+
+
+def test_a_relative_entropy_keeps_its_digits_where_its_operands_are_near():
+    rng = np.random.default_rng(0)
+    y = 10 ** rng.uniform(-9, 12, 100)
+    x = y * (1 + rng.choice([-1, 1], 100) * 10 ** rng.uniform(-13, -0.01, 100))
+    values, slopes = run(special.rel_entr, x, y)
+    logarithms = np.array([mp.log(mp.mpf(a) / b) for a, b in zip(x, y, strict=True)], float)
+    assert_allclose(values, x * logarithms, 1e-13)
+    assert_allclose(slopes, np.stack([logarithms + 1, -x / y], 1), 1e-12)
+    assert not np.isfinite(run(special.rel_entr, [0.0], [0.0])[1][0, 0])
+
+
 @pytest.mark.parametrize("data", [np.float32([0.3]), np.uint8([3]), np.int16([3])])
 def test_a_remainder_of_narrow_data_is_refused(data):
     f = gr.value_and_grad(lambda x, d: np.sum(x * (d % 2)))

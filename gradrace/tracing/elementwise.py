@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from gradrace.tracing.advice import BITS_ADVICE, refusal
-from gradrace.tracing.array import apply, are_bits, array, cast, contents, copied, moved, store, wrap
+from gradrace.tracing.array import apply, are_bits, are_floats, array, cast, contents, copied, moved, store, wrap
 from gradrace.tracing.notes import notes, refused
 from gradrace.tracing.registry import traces
 
 traces("float_power")(partial(apply, "pow"))
-traces("fabs")(partial(apply, "abs"))
+traces("fabs")(lambda a: apply("abs", a if are_floats(a) else cast("f", a)))
 traces("logaddexp")(partial(apply, "logsumexp"))
-traces("positive", "conjugate")(copied)
-traces("square")(lambda a: apply("mul", a, a))
+traces("positive")(copied)
+traces("conjugate")(lambda a: copied(_counted(a)))
+traces("square")(lambda a: apply("mul", number := _counted(a), number))
 traces("exp2")(partial(apply, "pow", 2.0))
 traces("logaddexp2")(lambda a, b: apply("logsumexp", apply("mul", a, log(2)), apply("mul", b, log(2))) / log(2))
 traces("deg2rad", "radians")(partial(apply, "mul", pi / 180))
@@ -27,6 +28,11 @@ traces("greater_equal")(lambda a, b: apply("le", b, a))
 traces("logical_and")(lambda a, b: apply("where", a, truth(b), False))
 traces("logical_or")(lambda a, b: apply("where", a, True, truth(b)))
 traces("logical_not")(lambda a: apply("where", a, False, True))
+
+
+def _counted(a: Any) -> Any:
+    """Conditions as integers, for a function that numpy has no loop of booleans for."""
+    return cast("i", a) if contents(a).sorts == "b" else a
 
 
 def truth(a: Any) -> Any:
@@ -49,17 +55,22 @@ def reciprocal(a: Any) -> Any:
     return apply("div", 1.0, a)
 
 
-def _logic(op: str, bitwise: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+def _logic(rule: Callable[[Any, Any], Any], bitwise: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     """On 0 and 1, logic is arithmetic."""
     if are_bits(a) and are_bits(b):
-        return apply(op, a, b)
+        return rule(a, b)
     if contents(a).traced is None and contents(b).traced is None:
         return moved(bitwise, a, b)
     raise refusal(BITS_ADVICE)
 
 
-both = traces("bitwise_and")(partial(_logic, "mul", np.bitwise_and))
-either = traces("bitwise_or")(partial(_logic, "maximum", np.bitwise_or))
+def _just_one(a: Any, b: Any) -> Any:
+    return apply("where", apply("mul", a, b), False, apply("maximum", a, b))
+
+
+both = traces("bitwise_and")(partial(_logic, partial(apply, "mul"), np.bitwise_and))
+either = traces("bitwise_or")(partial(_logic, partial(apply, "maximum"), np.bitwise_or))
+just_one = traces("bitwise_xor")(partial(_logic, _just_one, np.bitwise_xor))
 
 
 @traces("invert")
@@ -99,9 +110,13 @@ def _note_rounding(dtype: Any) -> None:
 
 @traces(np.astype)
 def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+    found = contents(x)
+    if not copy:
+        notes().sorts_matter |= found.data
+        if np.dtype(dtype) == _own_dtype(found):
+            return x
     if np.dtype(dtype) == bool:
         return truth(x)
-    found = contents(x)
     if np.dtype(dtype) == np.int64 and "f" not in found.sorts:
         notes().sorts_matter = True
         return cast("i", x)
@@ -109,7 +124,20 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     widens = np.dtype(dtype) == np.float64 and getattr(found.traced, "_single", False)
     if (widens or found.sorts != "f") and np.dtype(dtype).kind == "f":
         return cast("f", x)
-    return copied(x) if copy else x
+    return copied(x) if copy or np.dtype(dtype).kind == "f" else x
+
+
+def is_narrow(limits: tuple[float, float] | None) -> bool:
+    """Whether integers of this range are of another type than int64."""
+    return limits is not None and limits[0] > -(2.0**63)
+
+
+def _own_dtype(found: Any) -> np.dtype:
+    """The dtype that an array has untraced, given its contents, if it is one that `astype` takes."""
+    if found.sorts == "i":
+        return np.dtype(object if is_narrow(found.range) else np.int64)
+    is_single = getattr(found.traced, "_single", False)
+    return np.dtype({"b": bool, "f": np.float32 if is_single else float}.get(found.sorts, object))
 
 
 @traces(np.full_like)

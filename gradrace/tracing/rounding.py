@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradrace.tracing.array import apply, array, cast, contents, copied, wrap
+from gradrace.tracing.array import apply, array, cast, chosen, contents, copied, wrap
+from gradrace.tracing.elementwise import is_narrow
 from gradrace.tracing.notes import notes, refused
 from gradrace.tracing.registry import traces
 
@@ -46,7 +47,8 @@ def trunc(a: Any) -> Any:
 def rint(a: Any) -> Any:
     """A half goes to the even side."""
     whole = apply("floor", a) * 1.0
-    rest, is_odd = apply("sub", a, whole), whole - 2 * apply("floor", 0.5 * whole)
+    wide = cast("f", whole)  # half of it is exact in float32 too, so there is no need to refuse its floor
+    rest, is_odd = apply("sub", a, whole), wide - 2 * apply("floor", 0.5 * wide)
     return _up_if(apply("where", is_odd, rest >= 0.5, rest > 0.5), whole)
 
 
@@ -56,13 +58,13 @@ def around(a: Any, decimals: int = 0) -> Any:
     notes().sorts_matter |= found.data
     if decimals < 0:
         return cast("f" if "f" in found.sorts else "i", rint(apply("div", a, scale)) * scale)
-    if "f" not in found.sorts:
+    if found.sorts == "i":
         return copied(a)
     return rint(apply("mul", a, scale)) / scale if decimals else rint(a)
 
 
 def _dividing(rule: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Integers give integers. A narrow type is refused where it would show, as the graph computes in a wide one."""
+    """Integers give integers, and 0 for a divisor of 0. A narrow type is refused where it would show."""
 
     @wraps(rule)
     def divided(a: Any, b: Any) -> Any:
@@ -71,20 +73,16 @@ def _dividing(rule: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         are_data, are_whole = all(one.data for one in traced), all("f" not in one.sorts for one in found)
         notes().sorts_matter |= are_data
         if are_data and any(
-            getattr(one.traced, "_single", False) or (are_whole and _is_narrow(one.range)) for one in traced
+            getattr(one.traced, "_single", False) or (are_whole and is_narrow(one.range)) for one in traced
         ):
             raise refused(
                 "cannot trace a remainder or // of data that are float32, unsigned or narrow integers, as a trace does "
                 "not round or wrap as they do: compute it before the call, or convert with .astype(float) or (int)"
             )
         result = rule(wrap(array(a)), wrap(array(b)))
-        return cast("i", result) if are_whole else result
+        return cast("i", chosen(b, result, 0)) if are_whole else result
 
     return divided
-
-
-def _is_narrow(limits: tuple[float, float] | None) -> bool:
-    return limits is not None and limits[0] > -(2.0**63)
 
 
 @traces("remainder")

@@ -43,5 +43,10 @@ def entr(x: Any) -> Any:
 @traces("rel_entr")
 def rel_entr(x: Any, y: Any) -> Any:
     x, y = cast("f", x), cast("f", y)
-    is_outside = apply("lt", apply("minimum", x, y), 0)
-    return apply("where", is_outside, inf, xlogy(x, x) - xlogy(x, y))
+    # At the origin the infinite slopes of the two terms would cancel, so the first gets a finite one.
+    far = xlogy(x, apply("where", y, x, 2.0)) - xlogy(x, y)
+    # Where `x` is near `y` their values cancel.
+    gap, least = apply("sub", x, y), apply("minimum", x, y)
+    is_near = apply("lt", abs(gap), least)
+    near = x * apply("log1p", apply("where", is_near, gap, 0.0) / apply("where", is_near, y, 1.0))
+    return apply("where", apply("lt", least, 0), inf, apply("where", is_near, near, far))

@@ -12,7 +12,7 @@ from gradrace._rust import Var
 from gradrace.tracing import rounding, selection, special  # noqa: F401  (they register their rules)
 from gradrace.tracing.advice import BITS_ADVICE, INDEX_ADVICE, KEY_ADVICE, PLAIN_ARRAY_ADVICE, ROUNDING_ADVICE, refusal
 from gradrace.tracing.array import SCALARS, apply, listed
-from gradrace.tracing.elementwise import both, either, inverted
+from gradrace.tracing.elementwise import both, either, inverted, just_one
 from gradrace.tracing.notes import notes
 from gradrace.tracing.registry import RULES
 
@@ -55,6 +55,7 @@ def adopt(methods: type, heir: type = Var) -> None:
 class _Methods:
     __and__ = __rand__ = _binary(both)
     __or__ = __ror__ = _binary(either)
+    __xor__ = __rxor__ = _binary(just_one)
     __eq__ = _binary(lambda a, b: (a <= b) * (a >= b))
     __ne__ = _binary(lambda a, b: (1.0 - (equal := a == b))._cast("b", equal._python))
 
@@ -115,7 +116,7 @@ class _Methods:
     )
     __int__ = _refusal(ROUNDING_ADVICE)
     __index__ = _refusal(INDEX_ADVICE)
-    __xor__ = __rxor__ = __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _refusal(BITS_ADVICE)
+    __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _refusal(BITS_ADVICE)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self
