@@ -165,8 +165,10 @@ REFUSED = [
             "multivariate_normal.cdf(x, X)": "multivariate_normal.cdf",
         }.items()
     ),
-    ("np.linalg.solve([[s, 1], [1, s]], X[:2])", "np.linalg.solve: .*np.stack"),
-    ("np.linalg.cholesky([[s, 1], [1, s]])", "np.linalg.cholesky: .*np.stack"),
+    ("scipy.special.polygamma(0, x)", "scipy.special.polygamma: .*digamma"),
+    ("np.vectorize(abs)(x)", "np.vectorize: .*whole array"),
+    ("np.finfo(x.dtype).eps", r"np.finfo\(float\)"),
+    ("s[..., None]", "np.reshape"),
     ("np.interp(0.5, [0, 1], [s, s])", "np.interp: .*np.stack"),
     ("scipy.spatial.distance.cdist(m, m)", "scipy.spatial.distance.cdist: use np.linalg.norm"),
     ("np.cov([list(x), list(x)])", "np.stack"),
@@ -230,6 +232,7 @@ REMEDIES = [
     "np.trapezoid(x, X) + (rule := np.polynomial.legendre.leggauss(5))[1] @ np.exp(s * rule[0])",
     "scipy.interpolate.CubicSpline(range(4), np.eye(4))([0.5, 1.5]) @ x",
     "gradrace.scipy.special.gammaln(x) + gradrace.scipy.special.xlogy(s, x) + np.log(x) + np.polyval(X, x)",
+    "np.where(x > 0.4, gradrace.scipy.special.digamma(x), np.finfo(float).eps) * np.reshape(s, (1, 1))",
     "gr.value_and_grad and gradrace.scipy.stats.norm.pdf(x)",
 ]
 

@@ -1,9 +1,11 @@
 """What numpy does not hand over: its constructors, reductions of lists, and what sympy.lambdify writes."""
 
+import re
 import threading
 from math import nan
 
 import numpy as np
+import pandas as pd
 import pytest
 import sympy as sp
 from numpy.testing import assert_allclose
@@ -16,7 +18,8 @@ POINTS = np.random.default_rng(0).normal(0, 2, (12, 4))
 
 
 def numpys_own():
-    return np.array, np.asarray, np.full, np.nan_to_num, dict(vars(np.maximum)), dict(vars(np.logical_and))
+    ufuncs = dict(vars(np.maximum)), dict(vars(np.logical_and))
+    return np.array, np.asarray, np.full, np.nan_to_num, np.linalg.solve, pd.isna, ufuncs
 
 
 def writes_through(x):
@@ -40,6 +43,8 @@ def writes_through(x):
         lambda x: np.max([x[0], x[1], 0.1]) - np.min([x, -x]) + np.any([x[0] > 1, x[1] > 1]),
         lambda x: np.logical_and.reduce([x > 0, x < 2]) @ x + np.all((x[0] > 0, x[1] > 0)),
         lambda x: np.asarray(x, float)[np.array([0, 2])].sum() + len(np.array([[1], [1, 2]], dtype=object)),
+        lambda x: np.linalg.solve([[x[0], 1], [x[1], 9]], [1, 2])[0] + np.linalg.solve(np.eye(2), b=[x[2], 1])[0],
+        lambda x: np.linalg.cholesky([[1 + x[0] ** 2, x[0]], [x[0], 2]]).sum(),
         writes_through,
     ],
 )
@@ -55,6 +60,38 @@ def test_a_nan_is_replaced_in_a_plain_object_array():
     assert f([1.0, 2.0], 3.0)[0] == 5
     value, grad = f([1.0, 2.0], nan)
     assert (value, grad.tolist()) == (2, [0, 1])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "np.nan_to_num(x=np.asarray(y)) @ x",
+        "np.where(pd.isna(y), 7, x).sum() + np.where(pd.isnull(np.asarray(y)), 0, y) @ x",
+        "x.sum() / np.sum(pd.notna(y)) + pd.notnull(y[1]) * x[0] + pd.isna([y[1], 1])[0] * x[1]",
+        "x[0] * pd.isna(np.array([None, 'a', nan], object)).sum() + pd.isna([1, nan, None]).sum() + pd.isna('a')",
+    ],
+)
+def test_a_nan_that_comes_in_a_later_call_is_found(code):
+    fn = eval(f"lambda x, y: {code}")
+    f = gr.value_and_grad(fn)
+    for y in (X + 1, np.array([1, nan, 2, nan])):
+        assert_allclose(f(X, y)[0], fn(X, y), 1e-14)
+
+
+@pytest.mark.parametrize("asked", [float, np.float32, int, bool])
+@pytest.mark.parametrize("given", [float, np.float32, int, np.int32, bool])
+def test_asarray_shares_memory_where_numpy_does(given, asked):
+    def fn(x, y):
+        np.asarray(y, asked)[0] = 0
+        return np.asarray(x, float) @ y
+
+    f = gr.value_and_grad(fn)
+    if asked is int and np.dtype(given).kind == "f":
+        with pytest.raises(TypeError, match="dtype int64"):
+            f(X, np.ones(4, given))
+        return
+    for y in ([0, 1, 1, 0], [1, 1, 0, 1]):
+        assert f(X, np.array(y, given))[0] == fn(X, np.array(y, given))
 
 
 def test_a_function_that_traces_without_them_runs_once_and_meets_no_wrapper():
@@ -124,3 +161,37 @@ def test_the_output_of_lambdify_traces(expression, on_arrays):
     f = gr.value_and_grad(fn)
     assert_allclose([f(x)[0] for x in POINTS], [fn(x) for x in POINTS], 1e-12)
     gr.gradcheck(fn, POINTS[0])
+
+
+def test_lambdified_matrices_can_be_solved():
+    mass, force = (sp.lambdify((a, b), sp.Matrix(rows)) for rows in ([[3, sp.cos(b)], [sp.cos(b), 1]], [a * b, 1]))
+
+    def fn(x):
+        return np.linalg.solve(mass(*x), force(*x)).sum() + np.linalg.det(mass(*x))
+
+    f = gr.value_and_grad(fn)
+    assert_allclose([f(x)[0] for x in POINTS[:, :2]], [fn(x) for x in POINTS[:, :2]], 1e-12)
+    gr.gradcheck(fn, X[:2])
+
+
+ORDER_0 = [{"polygamma": lambda n, x: {0: special.digamma}[n](x)}, "scipy"]
+
+
+@pytest.mark.parametrize(
+    ("expression", "modules", "words", "rewritten", "advised"),
+    [
+        (sp.gamma(a * b).diff(a), None, "{0: scipy.special.digamma}", [], ORDER_0),
+        (sp.factorial(a) * b, None, "rewrite(sympy.gamma)", [sp.gamma], None),
+        (sp.rf(a, b), None, "rewrite(sympy.gamma)", [sp.gamma], None),
+        (sp.erf(a) * sp.binomial(a, b), "numpy", "modules='scipy'", [], "scipy"),
+        (sp.Piecewise((a, a > 0), (b, True)), "math", "modules='scipy'", [], "scipy"),
+        (sp.KroneckerDelta(a, b) + a, None, "rewrite(sympy.Piecewise)", [sp.Piecewise], None),
+    ],
+    ids=range(6),
+)
+def test_what_sympy_writes_and_does_not_trace_has_a_remedy_in_sympy(expression, modules, words, rewritten, advised):
+    written, mended = sp.lambdify([[a, b]], expression, modules), expression.rewrite(*rewritten)
+    with pytest.raises(TypeError, match=re.escape(words)):
+        gr.trace(written, 2)
+    value, _ = gr.value_and_grad(sp.lambdify([[a, b]], mended, advised))(X[:2])
+    assert_allclose(value, written(X[:2]), 1e-12)

@@ -80,6 +80,8 @@ _REMEDIES = {
             "those of np.polynomial.legendre.leggauss"
         ),
         "binom comb factorial multigammaln perm poch": "write it with gradrace.scipy.special.gammaln",
+        "polygamma": "that of order 0 is gradrace.scipy.special.digamma, and the higher ones do not trace",
+        "vectorize": "call the function on the whole array, with np.where(condition, a, b) for `if`, or in a loop",
         "entropy kl_div": "write it with gradrace.scipy.special.xlogy",
     }.items()
     for name in names.split()
@@ -119,7 +121,22 @@ _BY_WORDS = {
     "loop of ufunc does not support": PLAIN_ARRAY_ADVICE,
     "not supported for the input types": PLAIN_ARRAY_ADVICE,
     "dtype('O') to dtype('int": INDEX_ADVICE,
+    "numpy.object_'> not inexact": "the dtype of a traced array is object: write np.finfo(float)",
+    "'Var' object is not subscriptable": "a traced scalar takes no index: use np.reshape(x, shape) to give it axes",
     "> to numeric": "pandas cannot do this on traced values: convert its objects first, with .to_numpy()",
+}
+
+#: The author of an expression cannot change the code that sympy writes for it. These go by the words of the error.
+_FOR_SYMPY = {
+    "special.polygamma": (
+        "For order 0, give sympy.lambdify modules=[{'polygamma': lambda n, x: {0: scipy.special.digamma}[n](x)}, "
+        "'scipy']"
+    ),
+    r"special\.(comb|factorial|poch)": "Give sympy.lambdify the expression's .rewrite(sympy.gamma)",
+    "no number yet|cannot decide a branch": (
+        "sympy.lambdify takes what its modules lack from the math module, or writes an `if`: give it modules='scipy', "
+        "and the expression's .rewrite(sympy.Piecewise) if it has a KroneckerDelta"
+    ),
 }
 
 #: What Python and the tracer say of a complex operand or dtype.
@@ -152,6 +169,14 @@ def refuse_if_hopeless() -> None:
 
 def advice_on(error: Exception) -> str | None:
     """The remedy for an error that was raised while a function was traced, if it is one of ours to explain."""
+    advice = _advice_on(error)
+    if any(frame.f_code.co_name == "_lambdifygenerated" for frame, _ in walk_tb(error.__traceback__)):
+        said = advice or str(error)
+        return next((f"{said}. {more}" for known, more in _FOR_SYMPY.items() if re.search(known, said)), advice)
+    return advice
+
+
+def _advice_on(error: Exception) -> str | None:
     words = str(error)
     if _COMPLEX.search(words):
         return _COMPLEX_ADVICE

@@ -2,7 +2,7 @@
 
 numpy makes a plain object array of `np.asarray(x)` or `np.array([a, b])`, and can do no more than arithmetic on it. It
 also asks each element of `np.logical_and.reduce((a, b))` for its truth, which is how sympy writes `a & b`. Some
-libraries know numpy's functions by their identity, so these are wrapped only for a function that failed without that.
+libraries know numpy's functions by their identity, so most are wrapped only for a function that failed without that.
 """
 
 import sys
@@ -15,10 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from gradrace._rust import Var
 from gradrace.libraries import is_library
-from gradrace.tracing.array import TracedArray, contents, promote, wrap
+from gradrace.tracing.array import TracedArray, array, contents, promote, wrap
 from gradrace.tracing.elementwise import astype
 from gradrace.tracing.notes import ACTIVE, notes
+from gradrace.tracing.selection import is_number
 
 #: An object, the name of its attribute, and what makes the wrapper of that.
 Hook = tuple[Any, str, Callable[[Any], Any]]
@@ -46,32 +48,61 @@ def _constructor(position: int, original: Callable[..., Any]) -> Callable[..., A
             result = None
         if result is None:
             return original(*args, **options)
-        return wrap(result if dtype is None else astype(result, dtype, copy=np.dtype(dtype).char not in "dO"))
+        return wrap(result if dtype is None else astype(result, dtype, copy=False))
 
     return construct
 
 
-def _of_an_array(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Its first argument becomes a traced array, if it holds traced values."""
+def _handed_over(arg: Any) -> Any:
+    """A traced array, if it is a list or a plain object array that holds traced values."""
+    traced = _traced(np.asarray(arg)) if type(arg) in (list, tuple, np.ndarray) else None
+    return arg if traced is None else traced
 
+
+def _of_arrays(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def call(*args: Any, **options: Any) -> Any:
-        if args and ACTIVE.get() and type(args[0]) in (list, tuple, np.ndarray):
-            traced = _traced(np.asarray(args[0]))
-            args = args if traced is None else (traced, *args[1:])
-        return original(*args, **options)
+        if ACTIVE.get() is None:
+            return original(*args, **options)
+        return original(*map(_handed_over, args), **{name: _handed_over(arg) for name, arg in options.items()})
 
     return call
 
 
-#: This one would not fail on a plain object array, but leave its NaNs in it.
-ALWAYS: list[Hook] = [(np, "nan_to_num", _of_an_array)]
+def _finding_nans(rule: Callable[[Any], Any], original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A Series or a DataFrame is left to pandas, as `value_and_grad` checks those for NaNs on each call."""
+
+    @wraps(original)
+    def find(obj: Any) -> Any:
+        is_ours = ACTIVE.get() and type(obj) in (Var, TracedArray, np.ndarray, list) and _holds_traced(obj)
+        return rule(array(obj)) if is_ours else original(obj)
+
+    return find
+
+
+def _holds_traced(obj: Any) -> bool:
+    return np.asarray(obj, object if type(obj) is list else None).dtype == object and contents(obj).traced is not None
+
+
+_IS_NA, _NOT_NA = partial(_finding_nans, np.isnan), partial(_finding_nans, is_number)
+
+
+def always() -> list[Hook]:
+    """These would not fail on an array of objects, but overlook its NaNs."""
+    hooks: list[Hook] = [(np, "nan_to_num", _of_arrays)]
+    if pandas := sys.modules.get("pandas"):
+        finders = {"isna": _IS_NA, "isnull": _IS_NA, "notna": _NOT_NA, "notnull": _NOT_NA}
+        hooks += [(pandas, name, finder) for name, finder in finders.items() if name in vars(pandas)]
+    return hooks
+
+
+_LINALG = "cholesky det inv lstsq matrix_power pinv qr slogdet solve"
 
 AFTER_A_FAILURE: list[Hook] = [
-    *ALWAYS,
     *((np, name, partial(_constructor, 1)) for name in ("array", "asarray", "asanyarray", "ascontiguousarray")),
     (np, "full", partial(_constructor, 2)),
-    *((ufunc, "reduce", _of_an_array) for ufunc in (np.logical_and, np.logical_or, np.maximum, np.minimum)),
+    *((ufunc, "reduce", _of_arrays) for ufunc in (np.logical_and, np.logical_or, np.maximum, np.minimum)),
+    *((np.linalg, name, _of_arrays) for name in _LINALG.split()),
 ]
 
 _LOCK = Lock()

@@ -9,7 +9,7 @@ from gradrace._rust import Tape
 from gradrace.graph import Graph, checked_count
 from gradrace.tracing.advice import advice_on
 from gradrace.tracing.array import SCALARS, TracedArray
-from gradrace.tracing.hooks import AFTER_A_FAILURE, ALWAYS, hooking
+from gradrace.tracing.hooks import AFTER_A_FAILURE, always, hooking
 from gradrace.tracing.notes import ACTIVE, Notes
 from gradrace.tracing.sparse import hook_scipy
 
@@ -40,7 +40,7 @@ def trace_with_notes(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]]) 
     """`fn` gets a flat array for each part, of its size and sort. The first is the inputs, and the rest are data."""
     had_sparse = hook_scipy()
     try:
-        with hooking(ALWAYS):
+        with hooking(always()):
             return _trace(fn, parts, Notes())
     except (TypeError, ValueError) as error:
         # If the function itself imported scipy.sparse, its products may have failed for want of the hook.
@@ -48,7 +48,7 @@ def trace_with_notes(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]]) 
         if not notes.hooked and not isinstance(error, TypeError):
             raise
     try:
-        with hooking(AFTER_A_FAILURE):
+        with hooking(always() + AFTER_A_FAILURE):
             traced = _trace(fn, parts, notes)
         if notes.hooked:
             return traced
@@ -94,7 +94,7 @@ def _run(fn: Callable[..., Any], given: list[TracedArray], notes: Notes) -> Any:
         caught = notes.caught()
     except Exception as error:
         if advice := advice_on(error):
-            raise TypeError(f"{advice} (the error was: {error})") from error
+            raise TypeError(advice if str(error) in advice else f"{advice} (the error was: {error})") from error
         raise
     finally:
         ACTIVE.reset(token)
