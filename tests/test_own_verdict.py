@@ -84,6 +84,7 @@ def test_the_verdict_says_what_was_proved():
     assert found["The gradient of"].text.startswith("proved at 3 points, in 1 of 1 cell, against a reference")
     assert "run untraced at 3 check points, gives the graph's value" in found["The trace of"].text
     assert found["Against torch and jax, on"].text.startswith("torch and jax did not run.")
+    assert "we chose the workloads" not in markdown.page(outline(results), [])
     names = executed("\n".join(found["Best for"].code))
     assert names["grad"] == pytest.approx(np.cos(names["x"])) and results.cells[0].error < 1e-15
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from gradrace.report import units
 from gradrace.report.analysis.sections import Field, Section, Table
-from gradrace.report.analysis.standings import NOISE, grouped, label
+from gradrace.report.analysis.standings import NOISE, fact, grouped, label
 from gradrace.report.text import plain
 from gradrace.runs.results import Results
 
@@ -37,6 +37,11 @@ BIAS = (
     "We wrote rust-tuned, its yardstick c and the adapters of its rivals, and we chose the workloads. They are "
     "scalar graphs, which tensor libraries are not built for. Race your own function before you choose."
 )
+
+
+def bias(results: Results) -> str:
+    own = {fact(results, cell.scenario, "own") is True for cell in results.cells} == {True}
+    return "We wrote rust-tuned, its yardstick c and the adapters of its rivals." if own else BIAS
 
 
 def machine(results: Results) -> str:

@@ -32,6 +32,7 @@ class Scenario(NamedTuple):
 class Outline(NamedTuple):
     question: str
     answer: list[Finding]
+    bias: str
     further: list[Finding]
     sections: list[Section]
     scenarios: list[Scenario]
@@ -62,6 +63,7 @@ def outline(results: Results) -> Outline:
     return Outline(
         question=f"{question} {counted(len(results.cells), 'cell')}, on {about.machine(results)}.",
         answer=answer,
+        bias=about.bias(results),
         further=[finding for finding in findings if finding not in answer],
         sections=sections,
         scenarios=[_scenario(own, results) for own in grouped(races, lambda race: race.scenario).values()],

@@ -125,7 +125,7 @@ def _advice(race: Race, ranking: Sequence[Entry]) -> Iterator[Finding]:
         text += f" With the next best, {plain(rival.cell.engine)}, they take {total(rival.cell)}, {gap}."
     setting_up = sum(_sampled(cell, name, float) or 0.0 for name in ("import_s", "setup_s"))
     if 0 < setting_up < math.inf:
-        text += f" Loading the engine adds {units.seconds(setting_up)}, once in a process."
+        text += f" Loading the engine, once in a process, took {units.seconds(setting_up)} more in this run."
     code = [_printable(line) for line in python.split("\n")]
     yield Finding(f"Best for {plain(race.scenario)} in {race.conditions}", text, leading=True, code=code)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
-from gradrace.report.analysis import about, rankings
+from gradrace.report.analysis import rankings
 from gradrace.report.analysis.outline import Outline
 from gradrace.report.plots.gallery import Plot, of_kind
 from gradrace.report.render import explorer
@@ -46,7 +46,7 @@ def _template() -> Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(bias=about.BIAS, rankings=rankings, counted=counted, base64=_base64)
+    environment.globals.update(rankings=rankings, counted=counted, base64=_base64)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("report.html.jinja")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gradrace.report.analysis import about, rankings
+from gradrace.report.analysis import rankings
 from gradrace.report.analysis.outline import Outline, Scenario
 from gradrace.report.analysis.sections import Field, Finding, Section, Table
 from gradrace.report.analysis.standings import grouped
@@ -29,7 +29,7 @@ def page(parts: Outline, plots: Sequence[Plot]) -> str:
         "# gradrace report",
         escaped(parts.question),
         _listed(parts.answer),
-        f"**Our bias.** {escaped(about.BIAS)}",
+        f"**Our bias.** {escaped(parts.bias)}",
         *map(_picture, of_kind(plots, "headline")),
         *_two_abreast(of_kind(plots, "winners")),
         f"Contents: {', '.join(f'[{title}](#{title.lower()})' for title in titles)}.\n"
