@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from racing import executed, gradrace, refusal
+from racing import engine_file, executed, gradrace, refusal
 
 from gradrace.errors import InputError
 from gradrace.race import own
@@ -45,6 +45,19 @@ class Model:
 
 model = Model()
 fixed = gr.value_and_grad(lambda p: p["a"] * p["b"], static='p["b"]')
+
+def skipping(w, X, y, upper):
+    return np.nansum((np.minimum(X @ w, upper) - y) ** 2)
+
+def selecting(w, X, y, upper):
+    ok = ~np.isnan(y)
+    return np.sum((np.minimum(X @ w, upper)[ok] - y[ok]) ** 2)
+
+def labelled(w, X, y):
+    return np.sum(np.where(y == 1, 1, -1) * np.sin(X @ w))
+
+def tied(w, X, y):
+    return np.sum((y[:, None] >= y) @ np.sin(X @ w))
 """
 RNG = np.random.default_rng(0)
 X, Y, W = RNG.normal(size=(6, 3)), RNG.normal(size=(6, 2)), RNG.normal(size=(3, 2))
@@ -113,6 +126,29 @@ def test_a_decorated_method_keeps_its_aux_and_races_on_a_table_too():
     assert np.array_equal(executed(race.run(race.keys[0], []).samples[0]["python"])["grad"], Y[0])
 
 
+@pytest.mark.parametrize("function", ["skipping", "selecting"])
+def test_data_may_be_missing_or_infinite(function):
+    w, y, upper = W[:, 0], Y[:, 0] * [1, np.nan, 1, 1, np.nan, 1], np.array([np.inf] * 5 + [-9.0])
+    _, names = raced(function, {"w": w, "X": X, "y": y, "upper": upper})
+    rows = [0, 2, 3]
+    assert names["grad"] == pytest.approx(2 * X[rows].T @ (X @ w - y)[rows])
+
+
+@pytest.mark.parametrize("start", [W.astype(np.float32), np.asfortranarray(W), np.ones((3, 2), bool)])
+def test_the_advice_passes_the_start_as_the_timed_calls_get_it(start):
+    w = raced("loss", {"w": start, "X": X, "y": Y})[1]["w"]
+    assert w.dtype == float and w.flags.c_contiguous and np.array_equal(w, start)
+
+
+@pytest.mark.parametrize(("function", "y"), [("labelled", [0, 1, 1, 0, 1, 1]), ("tied", [0.1, 0.7] * 3)])
+def test_labels_and_ties_in_the_data_excuse_no_wrong_engine(tmp_path, function, y):
+    np.savez("d.npz", w=W[:, 0], X=X, y=y)
+    off = engine_file(tmp_path, "off", "f = gr.compile(graph, 'rust')\nreturn lambda x: (f(x)[0], f(x)[1] * 1.001)")
+    scenarios = [f"{Path.cwd()}/model.py:{function}"]
+    race = Race(Options(scenarios=scenarios, data="d.npz", engines=[str(off)], modes=["loop"], evals=9))
+    assert race.run(race.keys[0], []).status == "wrong"
+
+
 def test_the_users_names_may_be_those_that_the_advice_would_use():
     _, names = raced("f", {"value": 1.5, "np_": 7.0, "arrays": 5.0, "gr": 10.0, "not a name": 1})
     assert names["grad"] == 2 * 2 * 1.5 + 7 + 5 * 10
@@ -154,8 +190,9 @@ class Trap:
         ("loss", {"w": np.array(Trap())}, "'w' holds pickled objects"),
         ("loss", {"y": np.array(["a"])}, "'y' holds text"),
         ("loss", {"y": Y * 1j}, "'y' holds complex128"),
-        ("loss", {"X": np.where(X[4, 1] == X, np.nan, X)}, "'X' is nan at [4, 1]"),
-        ("loss", {"l2": np.inf}, "'l2' is inf, not a finite"),
+        ("loss", {"X": np.where(X[4, 1] == X, np.nan, X)}, "is nan; in its --data, 'X' is nan at [4, 1]"),
+        ("loss", {"l2": np.inf}, "its value is inf; in its --data, 'l2' is inf"),
+        ("loss", {"w": W * [1, np.nan]}, "'w' is nan at [0, 1], and the start must be finite"),
         ("loss", {"X": np.zeros(1_000_000, bool)}, "over the limit of 1,000,000"),
         ("loss", {"X": X.T}, "model.py, line 5: ValueError"),
         ("loss", {"w.a": W}, "both 'w' and 'w.a'"),

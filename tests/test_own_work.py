@@ -136,7 +136,7 @@ def test_a_saved_graph_gets_the_engines_that_suit_its_size(tmp_path):
         ("model.py:negative --inputs 2", "with --points FILE"),
         ("model.py:negative --points p.csv", "row 5 of its --points"),
         ("model.py:branch --inputs 2", "model.py, line 15: TypeError"),
-        ("model.py:residuals --inputs 2", "has 2 outputs"),
+        ("model.py:residuals --inputs 2", "outputs of shape (2,)"),
         ("model.py:rosn --inputs 2", "did you mean 'rosen'"),
         ("model.py:fit --inputs 2", "model.py, line 7: the race calls"),
         ("model.py:rosen", "--inputs N"),

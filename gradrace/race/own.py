@@ -92,9 +92,10 @@ def load(spec: str, n_inputs: int | None, points_file: str | None, data_file: st
         own = _flat(spec, n_inputs, points_file, data_file)
     name, graph = own.name, own.graph
     if graph.output_shape or len(graph.outputs) != 1:
+        aux = ", or for a pair (value, aux) decorate it with @gr.value_and_grad(has_aux=True)"
         raise InputError(
-            f"{name} has {len(graph.outputs):,} outputs (shape {graph.output_shape}), and the race is of one scalar's "
-            "gradient: reduce them to one, as with np.sum"
+            f"{name} has outputs of shape {graph.output_shape}, and the race is of one scalar's gradient: "
+            "reduce them to one, as with np.sum" + aux * bool(own.function and graph.output_shape == (2,))
         )
     if not 1 <= graph.n_inputs <= MAX_INPUTS:
         raise InputError(f"{name} has {graph.n_inputs:,} inputs, and the race takes from 1 to {MAX_INPUTS:,}")
@@ -127,7 +128,9 @@ def _flat(spec: str, n_inputs: int | None, points_file: str | None, data_file: s
 
     assert function
     if (n_inputs := n_inputs if points is None else points.shape[1]) is None:
-        raise InputError(f"say how many inputs {name} takes with --inputs N, or give --points FILE")
+        raise InputError(
+            f"say how many inputs {name} takes with --inputs N, or give --points FILE, or a start in --data FILE.npz"
+        )
     found = Found(function[1], function[2])
     traced = found.traced_flat(n_inputs, 0 if data is None else data.shape[1])
 

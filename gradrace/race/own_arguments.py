@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gradrace.errors import InputError
 from gradrace.tables import telling
 from gradrace.tables.fields import shown
-from gradrace.tables.npz import Archive
+from gradrace.tables.npz import Archive, not_finite
 
 #: A leaf, or a dict of trees.
 Tree = Any
@@ -110,6 +110,8 @@ def bound(fn: Callable[..., Any], called: str, archive: Archive) -> tuple[Argume
 
     trees = {name: _tree(given[name], archive.name) for name in (first.name, *later) if name in given}
     arrays = archive.read([name for argument in trees for name in given[argument]])
+    if bad := not_finite({name: arrays[name] for name in given.get(first.name, ())}):
+        raise InputError(f"{archive.name}: {bad[0]}, and the start must be finite")
     read = [f"{shown(name)} {array.shape or 'a number'}" for name, array in arrays.items()]
     notes = [f"{first.name!r} is the start"] * (first.name in trees)
     notes += [f"no array {first.name!r}{_nearest(first.name, unused)}"] * (first.name not in trees)

@@ -24,6 +24,7 @@ from gradrace.race.protocol import N_CHECKS, Inputs
 from gradrace.runs.privacy import anonymous
 from gradrace.runs.results import Cell
 from gradrace.runs.timing import Check
+from gradrace.tables.npz import not_finite
 from gradrace.tracing.untraced import evaluate
 
 if TYPE_CHECKING:
@@ -142,6 +143,8 @@ class OwnProblem:
 
     def _require_finite(self, point: NDArray[np.float64], row: int) -> None:
         if how := self._not_finite(point):
+            if holes := not_finite(self.own.arguments.arrays if self.own.arguments else {}):
+                how += f"; in its --data, {holes[0]}"
             if self.own.points is None:
                 raise InputError(
                     f"{self.own.name} is not finite at the default points, from {CENTRE - RADIUS} to "
@@ -164,7 +167,8 @@ class OwnProblem:
     def noise(self, dtype: str, k: int) -> tuple[float, float]:
         """How far rounding alone moves the value and the gradient at a check point.
 
-        The oracle runs at the dtype's precision, one ulp to either side of the point.
+        The oracle runs at the dtype's precision, one ulp to either side of the point. Data that are whole numbers stay,
+        and equal data move alike: a test such as `y == 1` would flip otherwise, and the jump would excuse any error.
         """
         from gradrace.conformance import oracle
 
@@ -173,6 +177,8 @@ class OwnProblem:
             n, limits = self.graph.n_inputs, np.finfo(dtype)
             step = np.where(point, float(limits.eps) * point, float(limits.tiny))
             step *= np.random.default_rng(0).choice((-1, 1), len(point))
+            data, first, which = np.unique(point[n:], return_index=True, return_inverse=True)
+            step[n:] = np.where(data == np.floor(data), 0, step[n:][first])[which]
             value, grad = [0.0], [float(limits.eps) * max(oracle.magnitudes(self.plain, point.tolist())[:n])]
             for near in (point + step, point - step):
                 rough = oracle.evaluate(self.plain, near.tolist(), _DIGITS[dtype])

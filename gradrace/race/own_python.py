@@ -87,11 +87,13 @@ class Script:
         arguments, chunk = self.own.arguments, self._cell.chunk
         assert arguments and self.own.data_file
 
-        def array(name: str) -> str:
-            return f"{self._arrays}[{_literal(name)}]" + ".item()" * (not arguments.arrays[name].ndim)
+        def array(name: str, cast: str = "") -> str:
+            return f"{self._arrays}[{_literal(name)}]{cast}" + ".item()" * (not arguments.arrays[name].ndim)
 
         def start(name: str) -> str:
-            one = array(name) + " * 1.0" * (arguments.arrays[name].dtype.kind != "f")
+            """As the timed calls get it, in float64 and C order."""
+            given = arguments.arrays[name]
+            one = array(name, '.astype("float64", order="C")' * (given.dtype != float or not given.flags.c_contiguous))
             return f"np.array([{one}] * {chunk})" if chunk else one
 
         first = self._points() if arguments.start is None else _written(arguments.start, start)

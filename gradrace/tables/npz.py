@@ -3,7 +3,7 @@
 import io
 import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ class Archive:
         self.names = list(self._members)
 
     def read(self, names: Sequence[str]) -> dict[str, NDArray[Any]]:
-        """Arrays of finite real numbers, each in its own shape and dtype."""
+        """Arrays of real numbers, each in its own shape and dtype."""
         with blamed(self.path, self.name):
             # zipfile unpacks no more of a member than the size that it states.
             if sum(self._members[name].file_size for name in names) > MAX_BYTES:
@@ -58,8 +58,15 @@ class Archive:
             raise Fault(f"{shown(name)} holds text; number its labels, as with np.unique(..., return_inverse=True)")
         if array.dtype.kind not in "biuf":
             raise Fault(f"{shown(name)} holds {array.dtype.name}, not real numbers")
+        return array
+
+
+def not_finite(arrays: Mapping[str, NDArray[Any]]) -> list[str]:
+    """Words for the first NaN or infinity of each array that has one."""
+    found = []
+    for name, array in arrays.items():
         if not (finite := np.isfinite(array)).all():
             index = np.unravel_index(finite.argmin(), array.shape)
             where = f" at [{', '.join(map(str, index))}]" * bool(index)
-            raise Fault(f"{shown(name)} is {array[index]}{where}, not a finite number")
-        return array
+            found.append(f"{shown(name)} is {array[index]}{where}")
+    return found
