@@ -144,3 +144,17 @@ def test_forgetting_has_aux_is_named(aux):
 def test_a_wrong_has_aux_is_named(fn, has_aux, words):
     with pytest.raises(TypeError, match=words):
         gr.value_and_grad(fn, has_aux=has_aux)(W)
+
+
+@pytest.mark.parametrize("has_aux", [False, True])
+def test_only_the_second_run_of_a_function_counts(has_aux):
+    def fn(x):
+        try:
+            x = np.asarray(x, dtype=float)
+        except TypeError:
+            return (x[0], "failed") if has_aux else x[0]
+        return (x @ x, {"twice": 2 * x}) if has_aux else x @ x
+
+    value, grad = gr.value_and_grad(fn, has_aux=has_aux)([2.0, 3.0])
+    assert grad.tolist() == [4, 6]
+    assert (value[0], value[1]["twice"].tolist()) == (13, [4, 6]) if has_aux else value == 13

@@ -328,3 +328,10 @@ def test_the_manual_shows_what_its_example_prints(tmp_path, monkeypatch, capsys)
     linecache.checkcache("model.py")
     exec(compile(code, "model.py", "exec"), {})
     assert capsys.readouterr().out == printed
+
+
+@pytest.mark.parametrize(("x", "line"), [([-1.0, 3.0], 2), ([1.0, 3.0], 4)])
+def test_a_function_that_the_tracer_runs_twice(tmp_path, x, line):
+    lines = ["a = np.sum(np.asarray(np.log(x)))", "x = np.asarray(x, dtype=float)", "return a + np.sqrt(x - 2).sum()"]
+    found = explain(program(tmp_path, lines), x)
+    assert (found.line, found.operands, found.element) == (line, (-1,), (0,))

@@ -413,3 +413,22 @@ gr.value_and_grad(lambda x: x["a"])({"a": 1.0})
 """
     done = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_lists_in_a_tree_are_not_joined_as_if_they_were_arrays(kind):
+    f = gr.value_and_grad(lambda p, data: np.sum(np.square(data["first"] + p["rest"])))
+    assert f({"rest": np.array([2.0, 3.0])}, {"first": np.array([1.5])})[0] == 3.5**2 + 4.5**2
+    with pytest.raises(TypeError, match="do not join or repeat"):
+        f({"rest": kind([2.0, 3.0])}, {"first": kind([1.5])})
+
+
+def test_a_function_that_takes_a_list_in_a_tree_for_an_array_is_still_compared():
+    def fn(p, kind):
+        p["a"] *= 2
+        return np.sum(p["a"] * (p["b"] - 1)) * (1 + isinstance(p["a"][0], kind))
+
+    f, p = gr.value_and_grad(fn, static="kind"), {"a": np.array([2.0, 3.0]), "b": [4.0, 5.0]}
+    assert f(p, str)[0] == 36
+    with pytest.raises(TypeError, match="36 traced, and 72 untraced"):
+        f(p, float)

@@ -3,12 +3,12 @@
 import contextlib
 from unittest.mock import patch
 
-from gradrace.function.arguments import Call
+from gradrace.function import applying
 
 
 @contextlib.contextmanager
 def traces():
     """A list with an entry for each trace that `value_and_grad` makes meanwhile."""
-    made, real = [], Call.trace
-    with patch.object(Call, "trace", lambda *args: made.append(None) or real(*args)):
+    made, real = [], applying.trace_with_notes
+    with patch.object(applying, "trace_with_notes", lambda *args: made.append(None) or real(*args)):
         yield made

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from gradrace.compiled import Compiled, checked_settings, compile, loader
 from gradrace.compiled.backend import Floats
+from gradrace.function.applying import traced
 from gradrace.function.arguments import Call, Function, Layout, Leaf, Rows, param_of
 from gradrace.function.cache import Cache
 from gradrace.function.explain import Explanation, explained
@@ -179,7 +180,7 @@ class ValueAndGrad:
     def _traced(self, call: Call, rows: Rows, may_fail: bool = False) -> tuple[Layout, Trace]:
         layout = call.layout(rows)
         if not (trace := self._cache.find(layout, call, rows)) or not (may_fail or trace.graph is not None):
-            trace = Trace(self._function, call, rows, may_fail=may_fail, thorough=self._cache.traces_in_vain(layout))
+            trace = Trace(call, rows, may_fail=may_fail, thorough=self._cache.traces_in_vain(layout))
             if changed := {leaf for leaf, key in call.keys.items() if self._statics.key(leaf, call.given[leaf]) != key}:
                 self._statics.changing |= changed
                 call.keys.update({leaf: self._statics.key(leaf, call.given[leaf]) for leaf in changed})
@@ -239,7 +240,7 @@ def examined(
     try:
         return f._compiled(call, (), data)[1], data, None
     except Mismatch as mismatch:
-        return compile(call.trace(f._fn, ())[0], *f._settings), data, mismatch
+        return compile(traced(call, f._fn, ()).graph, *f._settings), data, mismatch
 
 
 @overload

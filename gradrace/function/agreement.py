@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,11 @@ import numpy as np
 from gradrace.compiled import floats, numbers
 from gradrace.compiled.backend import Floats
 from gradrace.function import sparse
+from gradrace.function.applying import applied, arguments, untraced
 from gradrace.function.arguments import Call, Leaf, Rows
 from gradrace.function.auxiliary import Aux, pair
 from gradrace.function.interpreted import rerun
+from gradrace.function.sharing import twins
 from gradrace.function.strides import laid_out, steps_of
 from gradrace.graph import Graph
 from gradrace.tracing.notes import Notes
@@ -27,7 +31,7 @@ class Comparison:
     def __init__(self, graph: Graph, notes: Notes, aux: Aux | None, call: Call, rows: Rows, row: int) -> None:
         self._n_values, graph = len(graph.outputs), aux.whole if aux else graph
         self._graph, self._aux, self._call, self._rerun = graph, aux, call, rerun(graph)
-        self._arrays = {param: call.untraced(param, rows, row) for param in call.arrays}
+        self._arrays = {leaf: untraced(call, leaf, rows, row) for leaf in call.arrays}
         dtypes = [numbers(_stored(array)).dtype for array in self._arrays.values()]
         self._epsilon = max([notes.epsilon, *(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")])
         self._point = _flat(self._arrays)
@@ -39,6 +43,12 @@ class Comparison:
         self.moved: dict[Leaf, Any] = {}
         if not notes.hashed and np.isfinite(self.value).all():
             self._move([p for p, dtype in zip(self._arrays, dtypes, strict=True) if dtype.kind == "f"])
+        unmoved = {leaf: call.given[leaf] for leaf in call.arrays if leaf not in self.moved and leaf not in rows}
+        for leaf, earlier in twins(unmoved).items():
+            if self._arrays[leaf].dtype == self._arrays[earlier].dtype:  # an input is a float, whatever it was
+                self._arrays[leaf] = self._arrays[earlier]
+        self._lists = [leaf for leaf in call.arrays if call.is_a_list(leaf) and leaf not in rows]
+        self.has_lists = bool(self._lists)
 
     @property
     def value(self) -> Floats:
@@ -68,17 +78,17 @@ class Comparison:
         return [value, *found]
 
     def run(self, fn: Callable[..., Any]) -> None:
-        """`untraced` stays None for a function that only runs traced."""
-        try:
-            with np.errstate(all="ignore"):
-                results = [*map(np.asarray, self._results(self._call.apply(fn, self._arrays)))]
+        """`untraced` stays None for a function that only runs traced. Lists are arrays for one that fails on them."""
+        lists = {leaf: _listed(self._arrays[leaf].copy(), self._call.given[leaf]) for leaf in self._lists}
+        for arrays in [self._arrays | lists, deepcopy(self._arrays)] if lists else [self._arrays]:
+            with suppress(Exception), np.errstate(all="ignore"):
+                results = [*map(np.asarray, self._results(applied(fn, arguments(self._call, arrays))))]
                 epsilons = [float(np.finfo(result.dtype).eps) for result in results if result.dtype.kind == "f"]
                 self._epsilon = max([self._epsilon, *epsilons])
                 self.untraced = _flat(dict(enumerate(results)))
-        except Exception:
-            pass
+                break
         for param, true in self.moved.items():  # the function may have kept its argument, as in `self.w = w`
-            if isinstance(array := self._arrays[param], np.ndarray) and array.flags.writeable:
+            if isinstance(array := arrays[param], np.ndarray) and array.flags.writeable:
                 array.flat[:] = true.flat
 
     def is_rearranged(self, other: Graph) -> bool:
@@ -121,6 +131,11 @@ class Comparison:
         if self._aux and k >= self._n_values:
             entry = f"{self._aux.name(k)} is"
         return f"{entry} {traced[k]:.15g} traced, and {untraced[k]:.15g} untraced"
+
+
+def _listed(values: Any, like: Any) -> Any:
+    """In lists and tuples as `like` has them. The numbers are numpy's, which give NaN where Python's raise."""
+    return type(like)(map(_listed, values, like)) if type(like) in (list, tuple) else values
 
 
 def _stored(array: Any) -> Any:

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable
-from copy import deepcopy
-from enum import Enum
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -13,15 +11,11 @@ from numpy.typing import NDArray
 from gradrace.compiled import floats, numbers, strangers
 from gradrace.compiled.backend import Floats
 from gradrace.function import sparse, trees
-from gradrace.function.auxiliary import Aux, pair
 from gradrace.function.names import Param, Path, element, name_of
 from gradrace.function.statics import Statics
-from gradrace.function.strides import Steps, laid_out, overlap, steps_of
-from gradrace.graph import Graph
-from gradrace.tracing.foreign import dressed, is_pandas
-from gradrace.tracing.notes import Notes
-from gradrace.tracing.sparse import traced_sparse
-from gradrace.tracing.tracer import Sort, trace_with_notes
+from gradrace.function.strides import Steps, steps_of
+from gradrace.tracing.foreign import is_pandas
+from gradrace.tracing.tracer import Sort
 
 #: An argument that is no tree, or an argument and the number of one of its leaves.
 Leaf = Param | tuple[Param, int]
@@ -32,9 +26,8 @@ Rows = Collection[Leaf]
 Layout = Hashable
 
 _DOUBLE = np.dtype(float)
-_PYTHON = {float: Sort("f", 8, True), int: Sort("i", 8, True), bool: Sort("b", 1, True)}
+PYTHON = {float: Sort("f", 8, True), int: Sort("i", 8, True), bool: Sort("b", 1, True)}
 _MOST_AXES = 64
-_PLAIN = (type(None), str, bytes, Enum)
 
 
 class Function(NamedTuple):
@@ -56,7 +49,7 @@ class Call:
     """The arguments of one call."""
 
     def __init__(self, function: Function, x: Any, args: tuple[Any, ...], named: dict[str, Any]) -> None:
-        self._function, self.dtype = function, function.dtype
+        self.function, self.dtype = function, function.dtype
         #: Each argument, and each leaf of those that are trees.
         self.given: dict[Leaf, Any] = {}
         self.trees: dict[trees.Tree, tuple[Param, Any]] = {}
@@ -66,7 +59,7 @@ class Call:
         self.keys: dict[Leaf, Hashable] = {}
         #: The sorts of the arrays that were not given as numpy's float64.
         self.sorts: dict[Leaf, Sort] = {}
-        #: The types in those that have ways of their own.
+        #: The types in those that have ways of their own. It is empty for a 0-D array, and for a list in a tree.
         self.foreign: dict[Leaf, frozenset[type]] = {}
         #: The arrays that were not given in C order, as they were.
         self.strided: dict[Leaf, NDArray[Any]] = {}
@@ -96,10 +89,10 @@ class Call:
                 array = arrays[leaf] = value if value.dtype is dtype and value.flags.carray else floats(value, dtype)
                 if array is not value and not value.flags.c_contiguous:
                     self.strided[leaf] = value
-            elif kind is np.float64 or (kind in _PYTHON and (is_data or kind is not bool or leaf == 0)):
+            elif kind is np.float64 or (kind in PYTHON and (is_data or kind is not bool or leaf == 0)):
                 arrays[leaf] = np.array(value, float) if dtype is _DOUBLE else floats(np.array(value, float), dtype)
                 if kind is not np.float64:
-                    self.sorts[leaf] = _PYTHON[kind if is_data else float]
+                    self.sorts[leaf] = PYTHON[kind if is_data else float]
             elif kind is not np.ndarray and sparse.is_sparse(value):
                 self._take_sparse(leaf, value, is_data)
             elif type(leaf) is tuple:
@@ -108,7 +101,7 @@ class Call:
                 self._take_argument(leaf, value, is_data)
 
     def _keep(self, leaf: Leaf) -> None:
-        self.keys[leaf] = self._function.statics.key(leaf, self.given[leaf])
+        self.keys[leaf] = self.function.statics.key(leaf, self.given[leaf])
 
     def _take_argument(self, param: Param, value: Any, is_data: bool) -> None:
         """Whatever converts to an array is one."""
@@ -119,8 +112,8 @@ class Call:
             if type(inner) not in (list, tuple) or not inner:
                 break
             inner = inner[0]
-        is_tree = type(inner) in self._function.records or trees.is_never_an_array(inner)
-        if is_tree or (param in self._function.statics.paths and trees.is_container(value)):
+        is_tree = type(inner) in self.function.records or trees.is_never_an_array(inner)
+        if is_tree or (param in self.function.statics.paths and trees.is_container(value)):
             return self._open(param, value, is_data)
         try:
             self._convert(param, value, is_data)
@@ -136,7 +129,7 @@ class Call:
 
     def _open(self, param: Param, value: Any, is_data: bool) -> None:
         leaves, spec = trees.flatten(value)
-        paths = self._function.statics.paths.get(param)
+        paths = self.function.statics.paths.get(param)
         tree = trees.tree_of(param, spec, tuple(paths) if paths else ())
         self.trees[tree] = param, spec
         if tree.odd_keys:
@@ -154,7 +147,7 @@ class Call:
 
     def _take_leaf(self, leaf: Leaf, value: Any, is_data: bool) -> None:
         """What is no number is static in data. Among parameters it is more likely a mistake, such as "1e-3"."""
-        is_plain = isinstance(value, _PLAIN) or (type(value) is np.ndarray and value.dtype.kind in "USMm")
+        is_plain = isinstance(value, trees.WORDS) or (type(value) is np.ndarray and value.dtype.kind in "USMm")
         if value is None or (is_plain and is_data):
             return self._keep(leaf)
         try:
@@ -184,8 +177,12 @@ class Call:
         if is_data and (array.dtype.kind != "f" or array.itemsize < 8):
             self.sorts[leaf] = Sort(array.dtype.kind, array.itemsize)
         kinds = frozenset(type(part) for part in strangers(value) if hasattr(part, "__array_ufunc__"))
-        if kinds or (type(value) is np.ndarray and not value.ndim):
+        if kinds or (type(value) is np.ndarray and not value.ndim) or self.is_a_list(leaf):
             self.foreign[leaf] = kinds
+
+    def is_a_list(self, leaf: Leaf) -> bool:
+        """Whether it is a list or a tuple of numbers inside a tree."""
+        return type(leaf) is tuple and type(self.given[leaf]) in (list, tuple)
 
     def _tree(self, param: Param) -> tuple[trees.Tree, Any] | None:
         for tree, (its, spec) in self.trees.items():
@@ -198,22 +195,20 @@ class Call:
         leaves: list[Any] = found[0].under(path) if (found := self._tree(param)) else [] if path else [param]
         return [leaf for leaf in leaves if leaf in self.arrays]
 
-    def label(self, leaf: Leaf, fn: Callable[..., Any] | None = None) -> str:
+    def label(self, leaf: Leaf) -> str:
         """As the function's own code would name it, such as `params["w"]`."""
-        name = name_of(fn or self._function.fn, param_of(leaf))
-        return (
-            name + trees.codes(found[1])[leaf[1]]
-            if isinstance(leaf, tuple) and (found := self._tree(leaf[0]))
-            else name
-        )
+        name = name_of(self.function.fn, param_of(leaf))
+        if isinstance(leaf, tuple) and (found := self._tree(leaf[0])):
+            return name + trees.codes(found[1])[leaf[1]]
+        return name
 
-    def name(self, fn: Callable[..., Any], position: int) -> str:
+    def name(self, position: int) -> str:
         """That of an input or a datum, such as `params["w"][2]`, by its number in the graph of a call with no rows."""
         for leaf, array in self.arrays.items():
             if position < array.size:
                 if leaf in self.patterns:
-                    return sparse.entry(self.label(leaf, fn), self.given[leaf], position)
-                return element(self.label(leaf, fn), array.shape, position)
+                    return sparse.entry(self.label(leaf), self.given[leaf], position)
+                return element(self.label(leaf), array.shape, position)
             position -= array.size
         raise IndexError("the call has no such input or datum")
 
@@ -221,12 +216,8 @@ class Call:
         """What the function may read from its arguments that can change without changing the layout."""
         found = [maker for _, spec in self.trees.values() for maker in trees.makers(spec)]
         for leaf in self.keys:
-            self._function.statics.key(leaf, self.given[leaf], found)
+            self.function.statics.key(leaf, self.given[leaf], found)
         return found
-
-    def types(self) -> tuple[dict[Leaf, Sort], list[bool]]:
-        """What `isinstance` and `is True` can tell of the arrays."""
-        return self.sorts, [self.given[leaf] for leaf in self.sorts if type(self.given[leaf]) is bool]
 
     def shape(self, leaf: Leaf, rows: Rows) -> Shape:
         return self.arrays[leaf].shape[leaf in rows :]
@@ -287,85 +278,15 @@ class Call:
 
     def like_x(self, flat: Floats, rows: Rows = ()) -> Any:
         """The first argument's structure, from the last axis of an array. Its other axes come first in each leaf."""
-        outer = flat.shape[:-1]
         if 0 in self.arrays:
-            return flat.reshape(outer + self.arrays[0].shape[0 in rows :])
-        tree, (_, spec) = next(iter(self.trees.items()))
-        leaves: list[Any] = [None] * len(tree.leaves)
-        start = 0
-        for leaf in self.inputs:
-            array = self.arrays[leaf]
-            if outer:
-                shape = self.shape(leaf, rows)
-                part = flat[..., start : (start := start + math.prod(shape))].reshape(outer + shape)
-            elif array.ndim:
-                part = flat[start : (start := start + array.size)]
-                part = part if array.ndim == 1 else part.reshape(array.shape)
-            else:
-                part, start = flat.item(start), start + 1  # type: ignore[assignment]
-            leaves[leaf[1]] = part  # type: ignore[index]
-        return spec.unflatten(leaves)
+            return flat.reshape(flat.shape[:-1] + self.arrays[0].shape[0 in rows :])
+        return self.structure(rows).filled(flat)
 
-    def trace(self, fn: Callable[..., Any], rows: Rows, aux: Aux | None = None) -> tuple[Graph, Notes]:
-        """The graph of the value. If the function has aux, then `aux` gets it."""
-        shapes = {leaf: self.shape(leaf, rows) for leaf in self.arrays}
-        sizes, n = [math.prod(shape) for shape in shapes.values()], len(self.inputs)
-        sorts = [self.sorts.get(leaf, Sort()) for leaf in shapes]
-        returned = []
-
-        def as_given(leaf: Leaf, part: Any) -> Any:
-            if leaf in self.patterns:
-                return traced_sparse(self.given[leaf], part)
-            if not shapes[leaf]:
-                return part[0]
-            array, steps = part.reshape(shapes[leaf]), self.steps(leaf, rows)
-            # Each element needs a place of its own, and pandas lays out as it likes. The comparison judges those two.
-            if not overlap(array.shape, steps) and not is_pandas(self.given[leaf]):
-                array = laid_out(array, steps)
-            return dressed(array, [] if leaf in rows else [self.given[leaf]])
-
-        def of_flat(x: Any, *data: Any) -> Any:
-            inputs = [x[end - size : end] for size, end in zip(sizes[:n], np.cumsum(sizes[:n]), strict=True)]
-            if 0 not in shapes:  # the tape gives all inputs one sort, and a leaf may be a number of Python's
-                inputs = [part.tolist() if sort.python else part for part, sort in zip(inputs, sorts, strict=False)]
-            parts = zip(shapes, [*inputs, *data], strict=True)
-            returned.append(self.apply(fn, {leaf: as_given(leaf, part) for leaf, part in parts}))
-            if not self._function.has_aux:
-                return returned[0]
-            value, extra = pair(returned[0])
-            return aux.joined(value, extra) if aux else value
-
-        first = sum(sizes[:n]), self.sorts.get(0, Sort())
-        try:
-            graph, notes = trace_with_notes(of_flat, [first, *zip(sizes[n:], sorts[n:], strict=True)])
-        except (TypeError, ValueError) as error:
-            if returned and not self._function.has_aux and isinstance(returned[0], tuple) and len(returned[0]) == 2:
-                raise type(error)(f"{error}. If it returns (value, aux), give gr.value_and_grad has_aux=True") from None
-            raise
-        return aux.split(graph) if aux else graph, notes
-
-    def argument(self, param: Param, arrays: dict[Leaf, Any]) -> Any:
-        """An argument, with these in place of its arrays."""
-        if not (found := self._tree(param)):
-            return arrays.get(param, self.given[param])
-        return found[1].unflatten([arrays.get(leaf, self.given[leaf]) for leaf in found[0].leaves])
-
-    def apply(self, fn: Callable[..., Any], arrays: dict[Leaf, Any]) -> Any:
-        """Call the function with these in place of the inputs and the data."""
-        given = {param: self.argument(param, arrays) for param in self.given if not isinstance(param, tuple)}
-        by_name = {param: value for param, value in given.items() if isinstance(param, str)}
-        return fn(*[given[param] for param in given if param not in by_name], **by_name)
-
-    def untraced(self, leaf: Leaf, rows: Rows, row: int) -> Any:
-        """A copy of an array, or of its row, for the function to run on. The inputs are float64."""
-        value = self.given[leaf]
-        if leaf in self.patterns:
-            return value.copy()
-        if leaf not in rows and (type(value) in _PYTHON or self.foreign.get(leaf)):
-            return deepcopy(value) if param_of(leaf) != 0 or isinstance(value, list | tuple) else value * 1.0
-        array: NDArray[Any] = numbers(value)[(row, ...) if leaf in rows else ...]
-        array = laid_out(array.astype(array.dtype if leaf in self.sorts else float, "C"), self.steps(leaf, rows))
-        return array if array.ndim or (leaf in self.foreign and leaf not in rows) else array[()]
+    def structure(self, rows: Rows) -> trees.Structure:
+        """That of the first argument."""
+        if found := self._tree(0):
+            return trees.Structure(found[1], {leaf[1]: self.shape(leaf, rows) for leaf in self.inputs})  # type: ignore[index]
+        return trees.Structure(trees.flatten(None)[1], {0: self.shape(0, rows)})
 
 
 def _has_a_slope(value: Any) -> bool:

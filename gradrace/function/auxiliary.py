@@ -3,7 +3,6 @@
 import math
 from copy import deepcopy
 from dataclasses import replace
-from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +15,6 @@ from gradrace.graph import Graph
 from gradrace.tracing.array import SCALARS, contents
 from gradrace.tracing.notes import notes
 from gradrace.tracing.var import Var
-
-_WORDS = (type(None), str, bytes, Enum)
 
 
 def pair(returned: Any) -> tuple[Any, Any]:
@@ -109,7 +106,7 @@ class Aux:
         if spec != self._spec:
             return "aux has one structure traced, and another untraced"
         for given, leaf in zip(leaves, self._leaves, strict=True):
-            if leaf.shape is None or isinstance(given, _WORDS):
+            if leaf.shape is None or isinstance(given, trees.WORDS):
                 if type(given) is not type(leaf.plain) or given != leaf.plain:
                     return (
                         f"{leaf.name} is {'a number' if leaf.sort else repr(leaf.plain)} traced, and {given!r} untraced"
@@ -129,7 +126,7 @@ class Aux:
 
 
 def _leaf(name: str, given: Any) -> _Leaf:
-    if isinstance(given, _WORDS):
+    if isinstance(given, trees.WORDS):
         return _Leaf(name, None, plain=given)
     try:
         held = np.asarray(given)

@@ -16,6 +16,7 @@ from gradrace._rust import Var
 from gradrace.compiled import Compiled, compile
 from gradrace.compiled.backend import Floats
 from gradrace.function import trees
+from gradrace.function.applying import traced
 from gradrace.function.blame import Edge, Run
 from gradrace.function.places import Place, places
 from gradrace.function.wording import Wording, index, listed
@@ -76,13 +77,13 @@ def explained(f: "ValueAndGrad", x: Any, args: tuple[Any, ...], named: dict[str,
             start(next(item for items in held for item in items if isinstance(item, Var)))
             return f._fn(*args, **named)
 
-        return call.trace(started, ())[0]
+        return traced(call, started, ()).graph
 
     def locate(ops: set[int]) -> dict[int, Place]:
         with trace.watch.running(), np.errstate(all="ignore"):
             return places(again, graph, ops) if ops else {}
 
-    return _Inquiry(graph, compiled, f._settings, point, data, lambda k: call.name(f._fn, k), locate).explanation()
+    return _Inquiry(graph, compiled, f._settings, point, data, call.name, locate).explanation()
 
 
 @dataclass

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gradrace.compiled import Compiled, numbers
 from gradrace.function import ValueAndGrad, examined, sparse, trees, value_and_grad
+from gradrace.function.applying import applied, arguments, untraced
 from gradrace.function.arguments import Call
 from gradrace.function.names import Param, element, refuse_two_meanings
 from gradrace.function.strides import laid_out
@@ -90,8 +91,8 @@ class _Array:
 class _Tree(_Array):
     """A first argument that is a tree. Its point is flat."""
 
-    def __init__(self, fn: Callable[..., Any], call: Call) -> None:
-        self._call, self.name = call, partial(call.name, fn)
+    def __init__(self, call: Call) -> None:
+        self._call, self.name = call, call.name
         self.point = np.concatenate([np.empty(0), *(numbers(call.given[leaf]).ravel() for leaf in call.inputs)])
 
     def at(self, point: Array) -> Any:
@@ -99,7 +100,7 @@ class _Tree(_Array):
         for leaf in call.inputs:
             part = point[start : (start := start + call.arrays[leaf].size)].reshape(call.shape(leaf, ()))
             arrays[leaf] = laid_out(part, call.steps(leaf, ())) if part.ndim else part[()]
-        return call.argument(0, arrays)
+        return arguments(call, arrays)[0]
 
     def slopes(self, value: Any, gradient: Any) -> Any:
         call, outer, found = self._call, np.shape(value), [np.empty((*np.shape(value), 0), np.float32)]
@@ -120,7 +121,7 @@ def _first(fn: Any, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _A
         return _Array(x)
     f = fn if isinstance(fn, ValueAndGrad) else value_and_grad(fn, static=[*range(1, 1 + len(args)), *kwargs])
     call = f._call(x, args, kwargs)
-    return _Array(x) if 0 in call.arrays else _Tree(f._fn, call)
+    return _Array(x) if 0 in call.arrays else _Tree(call)
 
 
 class _Claims(NamedTuple):
@@ -141,8 +142,14 @@ def _claims(fn: Any, first: _Array, args: tuple[Any, ...], kwargs: dict[str, Any
         return _Claims(_results(fn, x, *args, **kwargs), bound(fn.value))
     if isinstance(fn, ValueAndGrad):
         compiled, data, mismatch = examined(fn, first.at(x.copy("K")), args, kwargs)
-        untraced = bound(fn._fn)
-        function = (lambda point: untraced(point)[0]) if fn._function.has_aux else untraced
+        call = fn._call(first.at(x), args, kwargs)
+
+        def function(point: Array) -> Any:
+            """On copies, as it may change its data in place."""
+            copies = {leaf: untraced(call, leaf) for leaf in [*call.arrays][len(call.inputs) :]}
+            returned = applied(fn._fn, arguments(call, copies) | {0: first.at(point)})
+            return returned[0] if fn._function.has_aux else returned
+
         return _Claims(_results(compiled, x, data), function, mismatch)
     result = bound(fn)(x.copy("K"))
     if isinstance(result, tuple) and len(result) == 2:

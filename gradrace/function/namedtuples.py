@@ -6,6 +6,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from gradrace.function.applying import traced
 from gradrace.function.arguments import Call
 from gradrace.function.watch import Watch
 
@@ -32,7 +33,7 @@ class Namedtuples:
         if not records and any(read.values()):
             try:
                 with watch.running():
-                    call.trace(self._fn, ())
+                    traced(call, self._fn, ())
             except Exception:
                 records = {kind for kind, names in read.items() if names}
         self._records |= records

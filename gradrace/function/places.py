@@ -80,16 +80,17 @@ class _Finder:
     """Tells how far the tape has come after each instruction, from the number of one more op that it records."""
 
     def __init__(self, graph: Graph, ops: Collection[int]) -> None:
-        self.graph, self.found = graph, dict[int, Place]()
-        self.n_given = graph.n_inputs + graph.n_data
+        self.graph, self.ops, self.n_given = graph, sorted(ops, reverse=True), graph.n_inputs + graph.n_data
+        self.start(None)
+
+    def start(self, var: Var | None) -> None:
+        """The tracer may run the function twice, and then only the second run counts."""
+        self.var = None if var is None else var._cast("f")
         #: The ops still to come, each after the number that its result has on a tape, where constants do not count.
-        self.pending = [(int(graph.results[op]) - len(graph.constants), op) for op in sorted(ops, reverse=True)]
-        self.var: Var | None = None
+        self.pending = [(int(self.graph.results[op]) - len(self.graph.constants), op) for op in self.ops]
+        self.found: dict[int, Place] = {}
         self.probes: list[int] = []
         self.stack: list[_Frame] = []
-
-    def start(self, var: Var) -> None:
-        self.var = var._cast("f")
 
     def enter(self, frame: FrameType, event: str, arg: Any) -> Any:
         if not self.pending or self.var is None:

@@ -30,8 +30,9 @@ class Reads:
     optional: set[str] = field(default_factory=set)
     #: Whether it may read attributes that it does not name.
     reflective: bool = False
-    #: Whether it asks if something `is True` or `is False`.
+    #: Whether it asks if something `is True` or `is False`, and whether it asks if one object `is` another.
     tests_identity: bool = False
+    compares_objects: bool = False
     #: The last names of what it calls with no argument.
     called_bare: set[str] = field(default_factory=set)
     #: All its names, and its text.
@@ -154,6 +155,7 @@ def _read(words: list[_Word], k: int, free: set[str], found: Reads) -> int:
             found.modules.add((name, words[k - 2].value))
         found.reflective |= op == "MATCH_CLASS"
         found.tests_identity |= op == "IS_OP" and words[k - 1].op == "constant" and type(words[k - 1].value) is bool
+        found.compares_objects |= op == "IS_OP" and words[k - 1].op != "constant"
         return k + 1
     steps = list(path.steps)
     while not (steps and steps[-1][0].startswith("set")):

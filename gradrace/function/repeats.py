@@ -9,6 +9,7 @@ import numpy as np
 from gradrace.compiled.backend import Floats
 from gradrace.function import trees
 from gradrace.function.arguments import Call
+from gradrace.function.sharing import twins
 from gradrace.function.statics import Statics
 from gradrace.function.trace import Trace
 
@@ -36,18 +37,8 @@ class _Repeat:
         self.keys = [(k, leaf, call.keys[leaf]) for k, leaf in enumerate(leaves) if leaf in call.keys]
         arrays = [k for k, leaf in enumerate(leaves) if leaf in call.arrays]
         self.inputs, self.data = arrays[: len(call.inputs)], arrays[len(call.inputs) :]
-        self._spec = trees.flatten(call.given[0])[1]
-        self._parts, start = [], 0
-        for k in self.inputs:
-            array = call.arrays[leaves[k]]
-            self._parts.append((k, start, start := start + array.size, array.shape))
-
-    def like_x(self, flat: Floats) -> Any:
-        leaves: list[Any] = [None] * self._spec.num_leaves
-        for k, start, end, shape in self._parts:
-            part = flat[start:end] if shape else flat.item(start)
-            leaves[k] = part.reshape(shape) if len(shape) > 1 else part  # type: ignore[union-attr]
-        return self._spec.unflatten(leaves)
+        self.like_x = call.structure(()).filled
+        self.twins = twins(dict(enumerate(call.given[leaf] for leaf in leaves))) if trace.compares_objects else None
 
 
 class Repeats:
@@ -58,7 +49,7 @@ class Repeats:
         self.known: deque[_Repeat] = deque(maxlen=4)
 
     def note(self, call: Call, trace: Trace, x: Any, args: tuple[Any, ...], named: dict[str, Any]) -> None:
-        if call.dtype != float or trace.aux or trace.foreign or not trace.settled or not call.inputs:
+        if call.dtype != float or trace.aux or trace.foreign or trace.changed or not trace.settled or not call.inputs:
             return
         given = [call.given[leaf] for leaf in call.arrays]
         if call.foreign or not all(type(value) in _SIMPLE and np.asarray(value).dtype != object for value in given):
@@ -76,6 +67,8 @@ class Repeats:
             if repeat.looks != looks or not (trace := repeat.trace()):
                 continue
             if repeat.keys and any(self._statics.key(leaf, leaves[k]) != key for k, leaf, key in repeat.keys):
+                continue
+            if repeat.twins is not None and repeat.twins != twins(dict(enumerate(leaves))):
                 continue
             if trace.serves_again(data := _joined([leaves[k] for k in repeat.data])):
                 value, grad = trace.compiled(_joined([leaves[k] for k in repeat.inputs]), data)  # type: ignore[misc]

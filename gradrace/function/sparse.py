@@ -19,7 +19,7 @@ def split(matrix: Any) -> tuple[NDArray[Any], Hashable]:
         values, places = matrix.data, (matrix.indices, matrix.indptr)
     else:
         values, places = (coo := matrix.tocoo()).data, coo.coords
-    return values, (matrix.__class__, matrix.shape, tuple((axis.dtype, digest(axis)) for axis in places))
+    return values, (matrix.__class__, matrix.shape, matrix.dtype, tuple((axis.dtype, digest(axis)) for axis in places))
 
 
 def entry(name: str, matrix: Any, position: int) -> str:

@@ -76,7 +76,7 @@ class Survey:
         self.generators: list[Any] = []
         #: Whether it may read a clock or an iterator, or make a generator that has no seed.
         self.clock = self.unseeded = False
-        self.tests_types = self.has_pandas = False
+        self.tests_types = self.compares_objects = self.has_pandas = False
 
         self.changing = set(changing)
         self._coverage, self._libraries = coverage, libraries
@@ -169,6 +169,7 @@ class Survey:
             self._optional.update(path.steps[0][1] for path in found.paths if path.root == "any")
         self.unseeded |= bool(_ENTROPY & found.names or _GENERATORS & found.called_bare)
         self.tests_types |= bool(_TYPE_TESTS & found.names) or found.tests_identity
+        self.compares_objects |= found.compares_objects
 
     def _spread(self) -> None:
         """Try each chain that starts from any value on each loose object that has its first attribute."""

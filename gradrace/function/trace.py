@@ -7,10 +7,12 @@ import numpy as np
 from gradrace._rust import Ranges
 from gradrace.compiled import Compiled
 from gradrace.function.agreement import Comparison
-from gradrace.function.arguments import Call, Function, Rows
+from gradrace.function.applying import traced
+from gradrace.function.arguments import Call, Leaf, Rows
 from gradrace.function.auxiliary import Aux
 from gradrace.function.coverage import covering
 from gradrace.function.interpreted import ranges
+from gradrace.function.sharing import shared, twins
 from gradrace.function.watch import Watch
 from gradrace.graph import Graph
 
@@ -31,9 +33,10 @@ _INTEGERS = (
     "arithmetic before the call, convert with .astype(float), or name the argument in static="
 )
 _TYPES = (
-    "Look for a test of a type or a dtype, an error that the function catches, an argument that it changes in place, "
-    "or a library that treats an array of objects in another way"
+    "Look for a test of a type, a dtype or an identity, an error that the function catches, an argument that it "
+    "changes in place, or a library that treats an array of objects in another way"
 )
+_LISTS = ". A list or a tuple of numbers in a tree is traced as an array, which + and * do not join or repeat"
 
 
 class Mismatch(TypeError):
@@ -46,7 +49,8 @@ class Trace:
     A `thorough` trace is slower, and finds out which branches run, so that it needs no guards for the others.
     """
 
-    def __init__(self, function: Function, call: Call, rows: Rows, *, may_fail: bool, thorough: bool) -> None:
+    def __init__(self, call: Call, rows: Rows, *, may_fail: bool, thorough: bool) -> None:
+        function = call.function
         self._fn, self.watch = function.fn, Watch([function.fn, *call.objects()])
         self.aux = Aux() if function.has_aux else None
         self.graph: Graph | None = None
@@ -55,6 +59,8 @@ class Trace:
         self.checked = self.settled = False
         #: Whether it has values of pandas or the like, whose sums skip a NaN.
         self.foreign = False
+        #: The arrays and trees that the function changes in place.
+        self.changed: list[Leaf] = []
         self._outdated = False
         self._ranges: Ranges | None = None
         self._sorts: Any = call.sorts
@@ -62,7 +68,7 @@ class Trace:
         before = self.watch.random_states()
         try:
             with self.watch.running(), covering(thorough) as coverage:
-                self.graph, self._notes = call.trace(self._fn, rows, self.aux)
+                self.graph, self._notes, self.changed = traced(call, self._fn, rows, self.aux)
         except Exception:
             if may_fail:
                 return
@@ -73,8 +79,9 @@ class Trace:
         notes, survey = self._notes, self.watch.survey
         self._ranges = ranges(self.graph, notes.limits) if notes.limits else None
         self._sorts = call.sorts if notes.sorts_matter else None
-        #: The sorts for which it has been checked, if the function may ask for them.
-        self._tried = [call.types()] if survey.tests_types else []
+        self.compares_objects = survey.compares_objects
+        #: The types for which it has been checked, if the function may ask for them.
+        self._tried = [self._types(call)] if survey.tests_types or survey.compares_objects else []
         self.foreign = survey.has_pandas or any(kinds for param, kinds in call.foreign.items() if param not in rows)
         self._labels = call.labels(rows) if notes.labels_matter or survey.has_pandas else None
         notes.limits = []
@@ -106,13 +113,29 @@ class Trace:
 
     def check(self, call: Call, rows: Rows, data: Any) -> None:
         """Raise a Mismatch unless it is the function. After the first call, only a doubtful one takes any time."""
+        if self.changed:
+            self._check_sharing(call)
         if not self.settled and 0 not in call.lengths(rows):
             self._check_first(call, rows)
-        if self._tried and call.types() not in self._tried and 0 not in call.lengths(rows):
+        if self._tried and self._types(call) not in self._tried and 0 not in call.lengths(rows):
             self._judge(self._compare(call, rows, 0), _TYPES)
-            self._tried.append(call.types())
+            self._tried.append(self._types(call))
         if self._ranges and (row := self._ranges.worst_row(data)) is not None:
             self._judge(self._compare(call, rows, row), _INTEGERS)
+
+    def _types(self, call: Call) -> tuple[Any, ...]:
+        """What `isinstance` and `is` can tell of the arrays."""
+        flags = [call.given[leaf] for leaf in call.sorts if type(call.given[leaf]) is bool]
+        return call.sorts, flags, self.compares_objects and twins(call.given)
+
+    def _check_sharing(self, call: Call) -> None:
+        outside = {id(spot.owner): spot.owner for spot in self.watch.survey.spots.values()}
+        if (leaf := shared(call, self.changed, outside.values())) is not None:
+            raise Mismatch(
+                f"the function changes {call.label(leaf)} in place, and it shares memory with another argument, leaf "
+                "or value that the function reads. A trace keeps those apart: pass a copy, or write `a = a + b` for "
+                "`a += b`"
+            )
 
     def check_nans(self, call: Call, rows: Rows, values: Any) -> None:
         """Raise a Mismatch if the function skips a NaN that is in the results of a call."""
@@ -150,11 +173,12 @@ class Trace:
     def _repeat(self, call: Call, rows: Rows, comparison: Comparison) -> None:
         aux = self.aux and Aux()
         with self.watch.running():
-            graph = call.trace(self._fn, rows, aux)[0]
+            graph = traced(call, self._fn, rows, aux).graph
         if not comparison.is_rearranged(aux.whole if aux else graph):
             raise Mismatch(_VARIES) from None
 
     def _judge(self, comparison: Comparison, advice: str) -> None:
         if difference := comparison.difference():
             where = "near" if comparison.moved else "at"
+            advice += _LISTS * comparison.has_lists
             raise Mismatch(f"the trace is not the function: {where} these arguments, {difference}. {advice}")

@@ -3,20 +3,26 @@
 import atexit
 import dataclasses
 import json
+import math
 import warnings
 from collections import OrderedDict, defaultdict, deque
 from contextlib import ExitStack, suppress
+from enum import Enum
 from functools import cache, lru_cache, partial
 from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gradrace.function.methods import KEY
 from gradrace.function.names import Param, Path
 
 if TYPE_CHECKING:
     from optree import PyTreeSpec
+
+#: Leaves that are no numbers, and are handed on as they are.
+WORDS = (type(None), str, bytes, Enum)
 
 _NAMESPACE = "gradrace"
 _COMMON = {dict, np.ndarray, float, np.float64, int, str}
@@ -123,6 +129,18 @@ def flatten_known(tree: Any) -> tuple[list[Any], "PyTreeSpec"]:
     return _optree().tree_flatten(tree, none_is_leaf=True, namespace=_NAMESPACE)
 
 
+def nodes(tree: Any) -> list[Any]:
+    """Its containers and its leaves."""
+    found: list[Any] = []
+
+    def note(node: Any) -> bool:
+        found.append(node)
+        return _meet(node)
+
+    _optree().tree_flatten(tree, note, namespace=_NAMESPACE)
+    return found
+
+
 def codes(spec: "PyTreeSpec") -> list[str]:
     """What follows the name of a tree to reach each leaf, such as `["layers"][0].bias`."""
 
@@ -150,6 +168,25 @@ def _is_derived(step: Any) -> bool:
         return False
     field = step.type.__dataclass_fields__.get(step.entry)
     return field is None or (not field.init and hasattr(step.type, "__post_init__"))
+
+
+class Structure:
+    """A tree whose arrays lie one after another in a flat one. `shapes` has theirs, by their numbers as leaves."""
+
+    def __init__(self, spec: "PyTreeSpec", shapes: dict[int, tuple[int, ...]]) -> None:
+        self._spec, start = spec, 0
+        self._parts = [(k, start, start := start + math.prod(shape), shape) for k, shape in shapes.items()]
+
+    def filled(self, flat: NDArray[Any]) -> Any:
+        """From the last axis. The others come first in each array, and the other leaves are None."""
+        leaves: list[Any] = [None] * self._spec.num_leaves
+        outer = flat.shape[:-1]
+        for k, start, end, shape in self._parts:
+            if outer or len(shape) > 1:
+                leaves[k] = flat[..., start:end].reshape(outer + shape)
+            else:
+                leaves[k] = flat[start:end] if shape else flat.item(start)
+        return self._spec.unflatten(leaves)
 
 
 class Tree:
