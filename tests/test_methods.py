@@ -176,3 +176,22 @@ def test_the_argument_after_self_cannot_be_static():
 
     with pytest.raises(ValueError, match="cannot be static"):
         Model().loss(1.0)
+
+
+def test_an_instance_that_gets_another_class():
+    class Plain:
+        def penalty(self, w):
+            return w * w
+
+        @gr.value_and_grad
+        def loss(self, w):
+            return self.penalty(w)
+
+    class Steep(Plain):
+        def penalty(self, w):
+            return w**4
+
+    model = Plain()
+    assert model.loss(3.0) == (9, 6)
+    model.__class__ = Steep
+    assert model.loss(3.0) == (81, 108)

@@ -432,3 +432,10 @@ def test_a_function_that_takes_a_list_in_a_tree_for_an_array_is_still_compared()
     assert f(p, str)[0] == 36
     with pytest.raises(TypeError, match="36 traced, and 72 untraced"):
         f(p, float)
+
+
+@pytest.mark.parametrize("in_a_tree", [False, True])
+def test_keywords_come_in_the_callers_order(in_a_tree):
+    f = gr.value_and_grad(lambda p, **columns: (p["w"] if in_a_tree else p) @ np.array([*columns.values()]))
+    for columns in [{"z": 2.0, "a": 3.0}, {"a": 3.0, "z": 2.0}] * 3:
+        assert f({"w": W[:2]} if in_a_tree else W[:2], **columns)[0] == pytest.approx(W[:2] @ [*columns.values()])

@@ -89,7 +89,8 @@ def untraced(call: Call, leaf: Leaf, rows: Rows = (), row: int = 0) -> Any:
 def arguments(call: Call, arrays: dict[Leaf, Any]) -> dict[Param, Any]:
     """The arguments, with these in place of their arrays."""
     given = call.given | arrays
-    found: dict[Param, Any] = {param: given[param] for param in given if not isinstance(param, tuple)}
+    found: dict[Param, Any] = {param: given[param] for param in given if isinstance(param, int)}
+    found |= {name: given[name] for name in call.keywords}
     for tree, (param, spec) in call.trees.items():
         found[param] = spec.unflatten([given[leaf] for leaf in tree.leaves])
     return found

@@ -67,6 +67,8 @@ class Call:
         self.patterns: dict[Leaf, Hashable] = {}
         #: The classes of the namedtuples that were taken as arrays.
         self.namedtuples: tuple[type, ...] = ()
+        #: The keywords in the caller's order, which a function can see. Their data are in that of the alphabet.
+        self.keywords = (*named,)
         self._take([(0, x)], (), is_data=False)
         #: The arrays of the first argument.
         self.inputs = [*self.arrays]
@@ -229,7 +231,8 @@ class Call:
         shapes = [self.shape(leaf, rows) for leaf in self.arrays] if rows else [a.shape for a in self.arrays.values()]
         steps = tuple((p, found) for p in self.strided if (found := self.steps(p, rows))) if self.strided else ()
         foreign = self._foreign(rows) if self.foreign else ()
-        return (*self.arrays,), (*shapes,), (*self.keys.items(),), (*self.trees, *self.patterns.items()), foreign, steps
+        structures = *self.trees, *self.patterns.items()
+        return (*self.arrays,), (*shapes,), (*self.keys.items(),), structures, self.keywords, foreign, steps
 
     def _foreign(self, rows: Rows) -> tuple[Hashable, ...]:
         """pandas skips NaNs, and aligns its operands, so this tells which have a NaN and which labels are equal."""

@@ -19,10 +19,9 @@ _NOTHING = np.empty(0)
 
 def _seen(x: Any, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[list[Any], list[Any]]:
     """The leaves of all arguments, and all else that decides how a `Call` reads them, but for the static values."""
-    names = sorted(named) if named else None
-    leaves, spec = trees.flatten_known((x, *args, *map(named.get, names)) if names else (x, *args))
+    leaves, spec = trees.flatten_known((x, *args, *map(named.get, sorted(named))) if named else (x, *args))
     looks = [(leaf.shape, leaf.strides, leaf.dtype) if type(leaf) is np.ndarray else type(leaf) for leaf in leaves]
-    return leaves, [spec, names, looks]
+    return leaves, [spec, looks, *named]
 
 
 def _joined(parts: list[Any]) -> Floats:

@@ -256,6 +256,7 @@ class Survey:
         """Each definition of a method or a property, as `super` may reach any."""
         if name in (of_class := self._class(value)).members:
             self._loosen(value)
+            self.spots["class", id(value)] = Spot("probe", value, partial(type, value))
             if self._is_new(id(of_class), name):
                 self._loosen(*[self._item(names, name) for names in of_class.namespaces])
 
