@@ -288,7 +288,8 @@ class Call:
     def structure(self, rows: Rows) -> trees.Structure:
         """That of the first argument."""
         if found := self._tree(0):
-            return trees.Structure(found[1], {leaf[1]: self.shape(leaf, rows) for leaf in self.inputs})  # type: ignore[index]
+            shapes = {leaf[1]: self.shape(leaf, rows) for leaf in found[0].leaves if leaf in self.arrays}
+            return trees.Structure(found[1], shapes)
         return trees.Structure(trees.flatten(None)[1], {0: self.shape(0, rows)})
 
 

@@ -48,7 +48,7 @@ def _parts(value: Any) -> list[Any]:
     """The arrays in it, and the containers that can change, once for each place that they have."""
     if isinstance(value, np.ndarray):
         return [value]
-    found = []
+    found: list[Any] = []
     for part in trees.nodes(value):
         if hasattr(type(part), "__array__") and not isinstance(part, np.generic):
             found.append(np.asarray(part))
