@@ -44,6 +44,32 @@ def test_sorts_duplicates_and_unsorted_entries():
     assert untidy.indices.tolist() == [2, 0, 2, 1]
 
 
+@pytest.mark.parametrize("use", ["A.toarray() @ w", "A.diagonal() * w", "(A + np.eye(4, 3)) @ w", "A @ (w > 0) * w[0]"])
+def test_a_trace_of_booleans_serves_no_other_numbers(use):
+    fn = eval(f"lambda w, A: {use}")
+    for dtypes in ((bool, float, int), (float, bool)):
+        f = gr.value_and_grad(fn)
+        for A in (scipy.sparse.csr_array(DENSE.astype(dtype)) for dtype in dtypes):
+            assert_allclose(f.value(W, A), fn(W, A))
+
+
+def test_sums_keep_the_type_of_their_entries():
+    def lower(dtype, *entries):
+        return scipy.sparse.csr_array((np.array(entries, dtype), ([0, 1, 2], [0, 0, 1])), shape=(3, 3))
+
+    plus = gr.value_and_grad(lambda w, A: (A + A.T) @ w * A.nnz)
+    for A in (lower(bool, 1, 1, 1), lower(bool, 0, 1, 0), lower(np.int8, 1, 2, 3), lower(np.int8, 60, 120, -7)):
+        assert_allclose(plus.jacobian(W, A), 3.0 * (A + A.T).toarray())
+    with pytest.raises(TypeError, match="Integer data"):
+        plus.value(W, lower(np.int8, 100, 2, 3))
+    minus = gr.value_and_grad(lambda w, A: (A - A.T) @ w)
+    A = lower(bool, 1, 1, 0)
+    assert minus.value(W, A).tolist() == ((A - A.T) @ W).tolist()
+    assert not minus.value(W, lower(np.uint8, 1, 0, 0)).any()
+    with pytest.raises(TypeError, match="Integer data"):
+        minus.value(W, lower(np.uint8, 1, 2, 3))
+
+
 def test_a_matrix_and_an_array_multiply_differently():
     f = gr.value_and_grad(lambda w, A: (A * w).sum(axis=0).sum() * (A * w).ndim)
     assert 2 * f(W, scipy.sparse.csr_matrix(DENSE))[0] == f(W, scipy.sparse.csr_array(DENSE))[0] == 2 * sum(DENSE @ W)

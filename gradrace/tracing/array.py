@@ -173,7 +173,11 @@ def are_floats(a: Any) -> bool:
 
 
 def are_conditions(a: np.ndarray) -> bool:
-    return a.size > 0 and _rust.contents(a.flat[0]).sorts == "b" and contents(a).sorts == "b"
+    if not a.size or _rust.contents(a.flat[0]).sorts != "b":
+        return False
+    found = contents(a)
+    notes().sorts_matter |= found.data
+    return found.sorts == "b"
 
 
 def are_bits(a: Any) -> bool:
@@ -238,8 +242,9 @@ def moved(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
 
 def promote(a: Any, sort: str = "") -> Any:
     """Give the elements of a TracedArray one sort. By default it is the widest, as when numpy joins arrays."""
-    if type(a) is TracedArray and len(found := contents(a).sorts) > 1 and a.flags.writeable:
-        _objects(a)[...] = cast(sort or found[-1], a)
+    if type(a) is TracedArray and len((found := contents(a)).sorts) > 1 and a.flags.writeable:
+        notes().sorts_matter |= found.data
+        _objects(a)[...] = cast(sort or found.sorts[-1], a)
     return a
 
 

@@ -11,7 +11,18 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from gradrace._rust import Var
-from gradrace.tracing.array import TracedArray, across, apply, are_conditions, array, cast, contents, store, wrap
+from gradrace.tracing.array import (
+    TracedArray,
+    across,
+    apply,
+    are_conditions,
+    are_floats,
+    array,
+    cast,
+    contents,
+    store,
+    wrap,
+)
 from gradrace.tracing.elementwise import truth
 from gradrace.tracing.foreign import TracedMatrix
 from gradrace.tracing.notes import ACTIVE, refused
@@ -19,8 +30,8 @@ from gradrace.tracing.notes import ACTIVE, refused
 
 def _refusal(what: str) -> TypeError:
     return refused(
-        f"cannot trace {what} of a sparse matrix that is traced: use its products with dense arrays, such as "
-        "A @ (B @ x), or its .toarray(), or work on the matrix before the call"
+        f"cannot trace {what}, as the sparse matrix is an argument or meets traced values: use its products with dense "
+        "arrays, such as A @ (B @ x), or its .toarray(), or work on the matrix before the call"
     )
 
 
@@ -28,9 +39,11 @@ def _is_sparse(value: Any) -> bool:
     return type(value) is TracedSparse or sys.modules["scipy.sparse"].issparse(value)
 
 
-def _by_key(keys: np.ndarray, size: int, reduce: Callable[[np.ndarray], Any], tail: tuple[int, ...] = ()) -> Any:
+def _by_key(
+    keys: np.ndarray, size: int, reduce: Callable[[np.ndarray], Any], tail: tuple[int, ...], zero: float
+) -> Any:
     """For each key, what `reduce` makes of the places where it occurs. Keys that occur as often go in one call."""
-    result, counts = np.full((size, *tail), 0.0, object), np.bincount(keys, minlength=size)
+    result, counts = np.full((size, *tail), zero, object), np.bincount(keys, minlength=size)
     places, starts = np.argsort(keys, kind="stable"), np.cumsum(counts) - counts
     for count in np.unique(counts[counts > 0]):
         group = np.flatnonzero(counts == count)
@@ -45,7 +58,7 @@ class TracedSparse:
 
     def __init__(self, kind: type, shape: tuple[int, ...], coords: tuple[np.ndarray, ...], values: Any) -> None:
         self._kind, self.shape, self._coords, self._values = kind, shape, coords, array(values)
-        self.ndim, self.nnz = len(shape), len(values)
+        self.ndim = len(shape)
         #: Whether it is of the older classes, whose `*` is the matrix product and whose dense form is an np.matrix.
         self._is_matrix = issubclass(kind, sys.modules["scipy.sparse"].spmatrix)
 
@@ -67,13 +80,13 @@ class TracedSparse:
             raise _refusal("a product with more than two axes")
         if x.shape[:1] != self.shape[-1:]:
             raise ValueError(f"cannot multiply a sparse matrix of shape {self.shape} by shape {x.shape}")
-        rows, size = (self._coords[0], self.shape[0]) if self.ndim == 2 else (np.zeros(self.nnz, int), 1)
+        rows, size = (self._coords[0], self.shape[0]) if self.ndim == 2 else (np.zeros_like(self._coords[0]), 1)
 
         def products(places: np.ndarray) -> Any:
             values, factors = self._values[places], x[self._coords[-1][places]]
             return across("dot", values, factors) if x.ndim == 1 else across("dot", values[:, None], factors.mT)
 
-        result = _by_key(rows, size, products, x.shape[1:])
+        result = _by_key(rows, size, products, x.shape[1:], 0.0)
         result = truth(result) if are_conditions(self._values) and are_conditions(x) else result
         result = wrap(result.reshape(self.shape[:-1] + x.shape[1:]))
         return self._dense(result) if isinstance(other, np.matrix | TracedMatrix) else result
@@ -90,7 +103,7 @@ class TracedSparse:
         if not (other := array(other)).ndim:
             return self._with(apply(op, self._values, other))
         if np.broadcast_shapes(other.shape, self.shape) != self.shape:
-            raise _refusal(f"the broadcasting to shape {other.shape}")
+            raise _refusal(f"broadcasting to shape {other.shape}")
         return self._with(apply(op, self._values, np.broadcast_to(other, self.shape)[self._coords]))
 
     def multiply(self, other: Any) -> "TracedSparse":
@@ -109,32 +122,34 @@ class TracedSparse:
     def __neg__(self) -> "TracedSparse":
         return self._with(apply("neg", self._values))
 
-    def __add__(self, other: Any) -> Any:
+    def _combined(self, op: str, order: int, other: Any) -> Any:
+        """A sum or a difference. Its operands are `self` and `other`, or the reverse if `order` is -1."""
         if _is_sparse(other):
             if (other := _stand_in(other)).shape != self.shape:
-                raise ValueError(f"cannot add sparse matrices of shapes {self.shape} and {other.shape}")
-            if are_conditions(self._values) and are_conditions(other._values):
-                raise _refusal("the sum with another of booleans")
-            coords = tuple(map(np.concatenate, zip(self._coords, other._coords, strict=True)))
-            return TracedSparse(self._kind, self.shape, coords, np.concatenate([self._values, other._values]))
+                raise ValueError(f"cannot add or subtract sparse matrices of shapes {self.shape} and {other.shape}")
+            own, others = (np.ravel_multi_index(a._coords, a.shape) for a in (self, other))
+            union = np.union1d(own, others)
+            sides = [a._entries(union.searchsorted(at), len(union)) for a, at in ((self, own), (other, others))]
+            values = apply(op, *sides[::order])
+            values = truth(values) if all(map(are_conditions, sides)) else values
+            return TracedSparse(self._kind, self.shape, np.unravel_index(union, self.shape), values)
         if np.ndim(other):
-            return self._dense(apply("add", self.toarray(), np.broadcast_to(array(other), self.shape)))
+            return self._dense(apply(op, *(self.toarray(), np.broadcast_to(array(other), self.shape))[::order]))
         if contents(other).traced is not None or other != 0:
             raise _refusal("the sum with a scalar")
-        return self
+        return -self if (op, order) == ("sub", -1) else self
 
-    __radd__ = __add__
-
-    def __sub__(self, other: Any) -> Any:
-        return self + -1.0 * (other if _is_sparse(other) else wrap(array(other)))
-
-    def __rsub__(self, other: Any) -> Any:
-        return -1.0 * self + other
+    __add__ = __radd__ = partialmethod(_combined, "add", 1)
+    __sub__, __rsub__ = partialmethod(_combined, "sub", 1), partialmethod(_combined, "sub", -1)
 
     def _sums(self, keys: np.ndarray, size: int, among: Any = slice(None)) -> Any:
         values = self._values[among]
         values = cast("i", values) if are_conditions(values) else values
-        return _by_key(keys[among], size, lambda at: across("sum", values[at]) if at.shape[1] > 1 else values[at[:, 0]])
+
+        def sums(places: np.ndarray) -> Any:
+            return across("sum", values[places]) if places.shape[1] > 1 else values[places[:, 0]]
+
+        return _by_key(keys[among], size, sums, (), 0 if values.size and not are_floats(values) else 0.0)
 
     def _entries(self, keys: np.ndarray, size: int, among: Any = slice(None)) -> Any:
         entries = self._sums(keys, size, among)
@@ -178,7 +193,7 @@ class TracedSparse:
     def _refuse(self, what: str, *args: Any, **options: Any) -> NoReturn:
         raise _refusal(what)
 
-    __getitem__ = __setitem__ = __iter__ = partialmethod(_refuse, "the indexing")
+    __getitem__ = __setitem__ = __iter__ = partialmethod(_refuse, "indexing")
     __array__ = partialmethod(_refuse, "numpy's functions")
     __pow__ = __rtruediv__ = __abs__ = partialmethod(_refuse, "a power or an absolute value")
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = partialmethod(_refuse, "a comparison")
@@ -187,7 +202,9 @@ class TracedSparse:
 
 def traced_sparse(like: Any, values: Any) -> TracedSparse:
     """What stands for the sparse `like`, with `values` in place of `like.tocoo().data`."""
-    return TracedSparse(type(like), like.shape, like.tocoo().coords, values)
+    result = TracedSparse(type(like), like.shape, like.tocoo().coords, values)
+    vars(result)["nnz"] = like.nnz  # a matrix that is computed has none, as scipy drops the zeros that arise
+    return result
 
 
 def _stand_in(a: Any) -> TracedSparse:
