@@ -52,6 +52,18 @@ def test_interp_at_knots_jumps_and_infinities(n, ends):
             np.testing.assert_allclose(gr.compile(plain).value(fp), expected, atol=1e-15)
 
 
+@pytest.mark.parametrize("n", [2, 4, 9])
+def test_interp_among_knots_that_are_out_of_order_is_numpys_or_nan(n):
+    rng, x = np.random.default_rng(n), np.arange(-1, n + 1, 0.5)
+    f = gr.value_and_grad(lambda fp, xp: np.interp(x, xp, fp))
+    for _ in range(50):
+        xp, fp, k = np.arange(float(n)), rng.normal(size=n), rng.integers(n - 1)
+        assert f.value(fp, xp) == pytest.approx(np.interp(x, xp, fp))
+        xp[k : k + 3] = xp[k : k + 3][::-1]
+        among = (k <= x) & (x < xp[k])
+        np.testing.assert_allclose(f.value(fp, xp), np.where(among, np.nan, np.interp(x, xp, fp)), atol=1e-15)
+
+
 def test_a_knot_takes_the_middle_of_its_slopes_and_a_jump_the_side_that_it_belongs_to():
     def slopes(xp, fp, *ends):
         return gr.value_and_grad(lambda x: np.interp(x, xp, fp, *ends).sum())(np.unique(xp))[1].tolist()
@@ -67,5 +79,8 @@ def test_a_value_that_is_not_finite_spoils_only_its_own_segments():
         assert f(1.5, [bad, 1, 3, bad]) == (2, 2)
 
 
-def test_interp_takes_two_ops_for_each_knot():
-    assert len(gr.trace(lambda a: np.interp(a[0], a[1:501], a[501:]), 1001)) < 2 * 500 + 120
+def test_interp_takes_two_ops_for_each_point_and_knot():
+    def ops(n_points):
+        return len(gr.trace(lambda a: np.interp(a[1000:], a[:500], a[500:1000]), 1000 + n_points))
+
+    assert ops(2) - ops(1) < 2 * 500 + 120 and ops(1) < 5 * 500 + 120  # the check of their order serves all points

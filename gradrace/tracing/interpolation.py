@@ -29,6 +29,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     result = chosen(x > xp[-1:], fp[-1] if right is None else right, result)
     if len(xp) > 1:  # with one knot, numpy takes a NaN to lie on it
         result = chosen(is_number(x), result, x)
+        if knots is None:
+            result = result * _one_or_nan(x, xp)
     return wrap(cast("f", result).reshape(shape))
 
 
@@ -39,6 +41,13 @@ def _in_one_period(x: Any, xp: Any, fp: Any, period: Any) -> tuple[Any, Any, Any
     else:
         xp, fp = xp[order := np.argsort(knots)], fp[order]
     return x, np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
+
+
+def _one_or_nan(x: np.ndarray, xp: np.ndarray) -> np.ndarray:
+    """NaN for the points among knots that are out of order, where numpy's result depends on the path of its search."""
+    rises = xp[:-1] <= xp[1:]
+    low, high = np.min(chosen(rises, math.inf, xp[1:])), np.max(chosen(rises, -math.inf, xp[:-1]))
+    return chosen(x < low, 1.0, chosen(high <= x, 1.0, math.nan))
 
 
 def _at_plain_points(x: np.ndarray, xp: np.ndarray, fp: np.ndarray) -> np.ndarray:
