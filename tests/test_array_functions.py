@@ -129,6 +129,9 @@ EVERYWHERE = cases("""
     np.apply_over_axes(np.max, t, [0, -1])  ,  np.apply_over_axes(np.cumsum, m, 1)  ,  np.iscomplex(u) + v
     np.nanmax(m / 2, 0, initial=np.nan, where=MASK)  ,  np.divmod(u, 0.75, out=(v, w), where=K > 0); x
     np.power(u, 2, out=v, where=w > 0); x  ,  np.sum(x > 0, initial=1.5) * a  ,  np.max(x > 9, initial=0.5) * a
+    np.hypot.reduce(m, 1)  ,  np.hypot.reduce(u[:1])  ,  np.hypot.reduce(m, where=MASK)  ,  np.hypot.reduce(u[:0]) + a
+    np.fmax.reduce(m)  ,  np.fmin.reduce(t, (0, 2), keepdims=True)  ,  np.fmax.reduce(m, 1, where=MASK, initial=-0.3)
+    np.fmin.reduce(x > 0) * a  ,  np.isnan(np.nanquantile(u[:0], 0.5)) * a
     np.geomspace(np.exp(a), 9, 4)  ,  np.geomspace(-np.exp(u), -1, 3, False, axis=1)
 """)
 
@@ -163,6 +166,15 @@ def test_data_may_change_their_type(code):
     f = gr.value_and_grad(lambda scale, x: scale * np.stack([fn(x)]))
     for x in (rng.integers(-3, 4, 12), np.where(np.arange(12) == 5, np.nan, rng.normal(size=12))):
         np.testing.assert_allclose(f.value(2.0, x)[0], 2.0 * np.array(fn(x)), rtol=1e-12, atol=1e-13)
+
+
+@pytest.mark.parametrize("code", ["np.tril(m) + m", "np.pad(u, 1) + a", "np.diag(u) + v", "np.einsum('i->', u)"])
+@pytest.mark.parametrize("dtypes", [(float, bool, int), (bool, float)])
+def test_a_trace_serves_only_the_types_for_which_it_is_right(code, dtypes):
+    fn = function(code)
+    f = gr.value_and_grad(lambda scale, x: scale * fn(x))
+    for x in map(np.linspace(1, 3, 12).astype, dtypes):
+        np.testing.assert_allclose(f.value(2.0, x), 2.0 * fn(x), rtol=1e-12)
 
 
 def ops(code):
@@ -274,8 +286,6 @@ def test_what_a_mask_leaves_out_takes_no_share_of_a_tie():
         ("np.histogram(u)", TypeError, "np.histogram.*static="),
         ("la.norm(m, 'nuc')", TypeError, "singular values"),
         ("la.norm(m, 3)", ValueError, "order"),
-        ("np.asarray(x, dtype=float)", TypeError, "dtype=float"),
-        ("np.array([a, b], float)", TypeError, "dtype=float"),
     ],
 )
 def test_a_bad_call_names_its_cause(code, error, words):

@@ -35,7 +35,9 @@ def everything(a, x, kind):
         (a * v[0]) @ dense.T,
         dense - a * v[0],
     ]
-    scaled = a * v[2]
+    scaled, other = a * v[2], sp.eye_array(4, 5)
+    results += [(scaled - other) @ v, (other - scaled) @ v, (0 - scaled) @ v, scaled - x, scaled.todense() @ v]
+    results += [w @ scaled.todense(), a.todense() @ v]
     results += [scaled.sum(), scaled.sum(0), scaled.todense(), *(scaled.tocsr().diagonal(k) for k in (0, 2, -2, 7))]
     results += [a * v, w * a, a * x.T] if "matrix" in kind else [(a * v).toarray(), (x * a).toarray()]
     return np.hstack([part for result in results for part in (np.shape(result), np.asarray(result).ravel())])
@@ -98,6 +100,7 @@ def test_a_change_to_a_closed_over_matrix_is_noticed(kind):
         lambda a: a + 1,
         lambda a: a**2,
         lambda a: a.data,
+        lambda a: (a - a).nnz,
         lambda a: a.max(),
         lambda a: a == 0,
         np.asarray,

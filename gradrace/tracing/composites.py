@@ -32,6 +32,7 @@ from gradrace.tracing.registry import traces
 total = traces("add.reduce")(partial(across, "sum"))
 traces("logaddexp.reduce")(partial(across, "logsumexp"))
 traces("multiply.reduce")(lambda a: _fold("mul", _counts(a), 1.0))
+traces("hypot.reduce")(lambda a: _fold("hypot", prefixed(0.0, a)))
 traces("logical_and.reduce")(lambda a: _fold("minimum", truth(a), True))
 traces("logical_or.reduce")(lambda a: _fold("maximum", truth(a), False))
 traces("add.accumulate")(lambda a: running("add", _counts(a)))

@@ -36,7 +36,7 @@ from gradrace.tracing.array import (
 )
 from gradrace.tracing.composites import as_dtype, total
 from gradrace.tracing.elementwise import truth
-from gradrace.tracing.foreign import check_product, dressed, has_its_own
+from gradrace.tracing.foreign import TracedMatrix, check_product, dressed, has_its_own
 from gradrace.tracing.notes import refused
 from gradrace.tracing.registry import NUMPY_OPS, OP_OF, RULES, name_of
 from gradrace.tracing.var import Var, adopt
@@ -147,7 +147,8 @@ def _neutral(ufunc: np.ufunc, a: Any, initial: Any) -> Any:
     if initial is None:
         raise ValueError(f"np.{ufunc.__name__} has no identity, so a reduction with where= needs initial= too")
     # Copies of `initial` would take shares of a tie with it.
-    return {"maximum": -math.inf, "minimum": math.inf}.get(name_of(ufunc), initial) if are_floats(a) else initial
+    beaten = {"maximum": -math.inf, "minimum": math.inf, "fmax": math.nan, "fmin": math.nan}
+    return beaten.get(name_of(ufunc), initial) if are_floats(a) else initial
 
 
 def _started(rule: Callable[[np.ndarray], Any], initial: Any, a: np.ndarray) -> Any:
@@ -238,7 +239,9 @@ class _Shared:
             return _trace_ufunc(ufunc, method, inputs, options)
         # The product of an array and a Series is an array.
         sources = [source for source in inputs if ufunc is not np.matmul or np.ndim(source) == 2]
-        return dressed(_trace_ufunc(ufunc, method, inputs, options), sources)
+        result = dressed(_trace_ufunc(ufunc, method, inputs, options), sources)
+        # That of an np.matrix and a vector is a row.
+        return result[None] if ufunc is np.matmul and type(result) is TracedMatrix and result.ndim == 1 else result
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if not _USUAL.issuperset(types) and has_its_own("__array_function__", types):

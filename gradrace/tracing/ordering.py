@@ -143,6 +143,8 @@ def _quantiles(
 ) -> Any:
     a, q = array(a), array(apply("div", q, whole))
     lines, shares = rows(a, axis), plain(q)
+    if skips_nans and not lines.shape[-1]:
+        lines = copied(np.full((*lines.shape[:-1], 1), math.nan))
     # The quantiles of 0, 1, 2, ... say where those of any row lie, by any method.
     places = np.quantile(np.arange(lines.shape[-1]), [0] if shares is None else shares.ravel(), method=method)
     if shares is not None and not skips_nans:

@@ -135,6 +135,8 @@ def _nan_extreme(
 
 traces(np.nanmax)(partial(_nan_extreme, np.max, -math.inf))
 traces(np.nanmin)(partial(_nan_extreme, np.min, math.inf))
+traces("fmax.reduce")(partial(_nan_extreme, np.max, -math.inf, axis=-1))
+traces("fmin.reduce")(partial(_nan_extreme, np.min, math.inf, axis=-1))
 
 
 @traces(np.average)
