@@ -133,5 +133,4 @@ def test_a_change_in_place_is_noticed(kind):
 def test_a_trace_for_floats_does_not_serve_booleans():
     f, A = gr.value_and_grad(lambda w, A, y: loss(w, A + A, y)), scipy.sparse.csr_array(DENSE)
     assert_right(f(W, A, Y), 2 * DENSE)
-    with pytest.raises(TypeError, match="booleans"):
-        f(W, A.astype(bool), Y)
+    assert_right(f(W, A.astype(bool), Y), 1.0 * (DENSE != 0))
