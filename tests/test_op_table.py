@@ -162,6 +162,11 @@ def test_gammaln_is_infinite_just_at_its_poles_and_has_no_slope_there(engine, dt
 
 
 @pytest.mark.parametrize("engine", ["rust", "rust-tuned"])
+def test_a_tiny_hypot_keeps_the_slope_of_its_shorter_leg(engine):
+    assert gr.compile(lone("hypot"), engine)([-2e-302, 5e-147])[1] == pytest.approx([-4e-156, 1], 1e-12, 0)
+
+
+@pytest.mark.parametrize("engine", ["rust", "rust-tuned"])
 def test_an_angle_has_no_slope_at_the_origin(engine):
     value, grad = gr.compile(lone("arctan2"), engine)([0, 0])
     assert value == 0 and not any(map(math.isfinite, grad))

@@ -91,9 +91,11 @@ def _arctanh(m: Any, x: Any) -> Any:
 
 def _hypot(m: Any, a: Any, b: Any) -> Any:
     """A power of two keeps the squares in range. They are guarded as those of `np.linalg.norm` are."""
-    low, high, up, down = (1e-146, 1e153, 600, -520) if m.dtype == "float64" else (1e-15, 1e18, 76, -66)
-    size = m.maximum(abs(a), abs(b))
-    scale = m.where(size < low, 2.0**up, m.where(size > high, 2.0**down, 1.0))
+    double, size = m.dtype == "float64", m.maximum(abs(a), abs(b))
+    scale = m.where(size > (1e153 if double else 1e18), 2.0 ** (-520 if double else -66), 1.0)
+    # In two steps, as one would take the smaller leg's adjoint out of range.
+    for low, power in ((1e-146, 300), (1e-230, 600)) if double else ((1e-15, 40), (1e-27, 80)):
+        scale = m.where(size < low, 2.0**power, scale)
     a, b = a * scale, b * scale
     return m.sqrt(m.where(squares := m.dot(a, b, a, b), squares, 0.0)) / scale
 

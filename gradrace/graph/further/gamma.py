@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from math import log, nan, pi
+from math import inf, log, nan, pi
 from typing import Any
 
 from gradrace.graph.entry import POSITIVE, REALS, Op, Product
@@ -136,6 +136,6 @@ def _betaln_slopes(m: Any, a: Any, b: Any, y: Any) -> list[Any]:
 GAMMA = [
     Op(36, "gammaln", "scipy.special.gammaln", (REALS,), lambda m, x, y: (m.digamma(x),), _gammaln),
     Op(51, "digamma", "scipy.special.digamma", (REALS,), _trigamma, _digamma),
-    Op(52, "gamma", "scipy.special.gamma", (REALS,), lambda m, x, y: (Product(y, m.digamma(x)),), _gamma),
+    Op(52, "gamma", "scipy.special.gamma", ((-inf, 170.6),), lambda m, x, y: (Product(y, m.digamma(x)),), _gamma),
     Op(53, "betaln", "scipy.special.betaln", (POSITIVE, POSITIVE), _betaln_slopes, _betaln, _rough_betaln),
 ]
