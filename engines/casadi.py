@@ -38,7 +38,8 @@ VERSION = ca.__version__
 #: The most points in a block. More spread the cost of dispatch further, but lose as much to the cache.
 BLOCK = 512
 
-_EXTRA_CODES = {op: getattr(ca, f"OP_{op.replace('arc', 'a').upper()}") for op in f"{ELEMENTARY} hypot erfinv".split()}
+#: Its erfinv is left out, as it can have as few as 7 digits.
+_EXTRA_CODES = {op: getattr(ca, f"OP_{op.replace('arc', 'a').upper()}") for op in f"{ELEMENTARY} hypot".split()}
 EXTRA_OPS = tuple(_EXTRA_CODES)
 
 #: CasADi's code for each op of one or two operands that it has.

@@ -76,9 +76,8 @@ _CASADI = [
     # fmax and fmin drop a NaN, as C's do.
     *(f"{op}(x, y) at {x}" for op in ("maximum", "minimum") for x in ("nan, 1", "1, nan")),
     "amax(x) at 1, nan, 2",
-    # The kink of hypot has the slopes NaN, and erfinv has 12 digits in its tail.
+    # The kink of hypot has the slopes NaN.
     "hypot(x, y) at 0, 0",
-    "erfinv(x) at 0.999999",
 ]
 
 _DRJIT = [

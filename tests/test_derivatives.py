@@ -1,11 +1,13 @@
 """`jvp` and `vjp` against the oracle, and their compositions against mpmath's second derivatives."""
 
 from dataclasses import replace
+from functools import partial
 from math import inf, nan
 from random import Random
 
 import numpy as np
 import pytest
+from domains import inside
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -92,7 +94,9 @@ def test_each_op_has_the_second_derivatives_of_mpmath(op):
         points.append([-2.5, -1.5, 0.3, 1][:n])
     if op in ("exp", "expm1"):
         del points[1]
-    for x in points:
+    elif op == "gamma":  # the sine of so large a number would have few digits
+        points[1] = [4.5]
+    for x in map(partial(inside, op), points):
         true = true_hessian(graph, x)
         for way, hessian in hessians(graph, x, "rust-tuned"):
             assert_allclose(hessian, true, 1e-10, 1e-12, err_msg=f"{way} at {x}")

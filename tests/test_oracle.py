@@ -4,12 +4,12 @@ import math
 from random import Random
 
 import pytest
+from domains import inside
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gradrace as gr
 from gradrace.conformance import drawn, oracle
-from gradrace.graph.ops import ARITY
 from gradrace.race.problem import Problem
 from gradrace.scenarios import SCENARIOS
 from gradrace.tracing.untraced import evaluate
@@ -20,7 +20,7 @@ mp = oracle.mp
 @pytest.mark.parametrize("op", sorted(oracle.RULES.keys() - {"stop_gradient"}))
 @pytest.mark.parametrize("point", [(0.3, 1.7, -0.4, 2.2), (2.5, -0.6, 0.9, 0.1)])
 def test_each_rule(op, point):
-    point = point[: ARITY[op]]
+    point = point[:2] if op == "pow" else inside(op, point)
     value, partials = oracle.RULES[op](*map(mp.mpf, point))
     assert float(value) == pytest.approx(evaluate(op, *point), rel=1e-14)
     for k, partial in enumerate(partials):

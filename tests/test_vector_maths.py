@@ -127,15 +127,15 @@ def test_special_angles_are_as_numpy_has_them(tuned, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_edge_cases_hold_in_every_lane(tuned, dtype):
     for case in edge_cases.CASES:
-        f = tuned(case.fn, len(case.x), dtype)
+        f, usual = tuned(case.fn, len(case.x), dtype), 1.75 if case.formula == "arccosh(x)" else 0.75
         assert edge_cases.difference(case, *f(case.x), dtype) is None, case.name
-        ordinary = f.batch(np.full((1, len(case.x)), 0.75))
+        ordinary = f.batch(np.full((1, len(case.x)), usual))
         for phase in range(3):
-            X = np.full((131, len(case.x)), 0.75)
+            X = np.full((131, len(case.x)), usual)
             X[phase::3] = case.x
             values, grads = f.batch(X)
             assert not any(edge_cases.difference(case, values[i], grads[i], dtype) for i in range(phase, 131, 3))
-            assert (values[X[:, 0] == 0.75] == ordinary[0]).all() and (grads[X[:, 0] == 0.75] == ordinary[1]).all()
+            assert (values[X[:, 0] == usual] == ordinary[0]).all() and (grads[X[:, 0] == usual] == ordinary[1]).all()
 
 
 def test_an_instruction_set_that_the_cpu_lacks_is_refused(monkeypatch):

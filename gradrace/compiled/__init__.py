@@ -130,12 +130,12 @@ def numbers(given: ArrayLike) -> NDArray[Any]:
     """A plain array of booleans, integers or floats."""
     if any(isinstance(part, np.ndarray) and np.any(getattr(part, "mask", False)) for part in strangers(given)):
         raise TypeError("a masked array would lose its mask: use its .filled(0) or .compressed()")
-    array = np.asarray(given)
-    if array.dtype.kind == "O" and isinstance(given, Mapping):
+    if type(given) is not np.ndarray and isinstance(given, Mapping) and not hasattr(type(given), "__array__"):
         raise TypeError(
             f"inputs must be real numbers, not a {type(given).__name__}: gr.value_and_grad takes a plain dict of "
             "arrays, and gr.compile one array"
         )
+    array = np.asarray(given)
     if array.dtype.kind == "O" and not any(item is None for item in array.flat):
         array = array.astype(float)
     if array.dtype.kind not in "biuf":
