@@ -28,9 +28,16 @@ def _dot(*args: Tensor) -> Tensor:
     return torch.linalg.vecdot(torch.stack(left), torch.stack(right), dim=0)
 
 
+def _gamma(a: Tensor) -> Tensor:
+    return torch.where(a < 0, torch.sin(torch.pi * a.detach()).sign(), 1.0) * torch.lgamma(a).exp()
+
+
+#: `torch.digamma` is left out, as its slope has only 10 digits in float64.
 EXTRA_RULES: dict[str, Callable[..., Any]] = {
     **as_in_numpy(torch, f"{ELEMENTARY} hypot log2 log10 sinc remainder"),
-    **as_in_numpy(torch.special, "gammaln digamma logit log_ndtr erfinv ndtri"),
+    **as_in_numpy(torch.special, "gammaln logit log_ndtr erfinv ndtri"),
+    "gamma": _gamma,
+    "betaln": lambda a, b: torch.lgamma(a) + torch.lgamma(b) - torch.lgamma(a + b),
     "amax": lambda *args: torch.stack(args).amax(0),
     "amin": lambda *args: torch.stack(args).amin(0),
 }

@@ -10,11 +10,12 @@ from importlib import metadata
 
 import numpy as np
 import pytest
+from domains import inside
 
 import gradrace as gr
 from gradrace.compiled import loader
 from gradrace.engines._chunks import BUDGET, chunk
-from gradrace.graph.ops import ARITY
+from gradrace.graph.ops import ARITY, CORE_OPS
 from gradrace.scenarios import SCENARIOS
 
 CHUNKED = ["torch", "torch-compile", "jax", "jax-jit", "drjit", "autograd", "tensorflow", "numpy-dynamic"]
@@ -45,10 +46,11 @@ def graph_of(n_inputs, constants, steps):
 
 @pytest.mark.parametrize("engine", ADAPTERS)
 def test_constants_stand_in_any_position(engine):
+    """The ops that it gets whole, and those of which derivatives are made."""
     steps = []
-    for op, arity in ARITY.items():
-        count = arity or 6
-        steps.append((op, [2 + k % 2 for k in range(count)]))
+    for op in (*CORE_OPS, "safe_dot", "kink", *getattr(loader.load(loader.resolve(engine)), "EXTRA_OPS", ())):
+        count = ARITY[op] or 6
+        steps.append((op, [3] if inside(op, [2.0]) != [2.0] else [2 + k % 2 for k in range(count)]))
         if count > 1:
             steps += [
                 (op, [(0, 2)[k % 2] for k in range(count)]),
@@ -57,7 +59,7 @@ def test_constants_stand_in_any_position(engine):
     graph, X = graph_of(2, [2.0, 0.3], steps), [[0.7, 1.3], [2.5, 0.1]]
     expected = gr.compile(graph, "python-indexed").batch(X)
     for got, want in zip(gr.compile(graph, engine).batch(X), expected, strict=True):
-        np.testing.assert_allclose(got, want, rtol=1e-12)
+        np.testing.assert_allclose(got, want, rtol=1e-12, equal_nan=False)
 
 
 @pytest.mark.parametrize("engine", BOTH_DTYPES)

@@ -1,5 +1,6 @@
 """`gradrace check`, on right engines and on engines with a known fault."""
 
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -63,13 +64,14 @@ def test_what_an_engine_declines_is_listed(tmp_path, capsys):
             raise gr.Unsupported("not yet")
     """
     code, out = check(capsys, engine_file(tmp_path, "partial", body), "--strict", "--dtype", "float64,float32")
-    assert code == 0 and "unsupported: erf, dot (not yet)" in out and "float32: unsupported: not yet" in out
+    assert code == 0 and "unsupported: erf, dot, hypot, erfinv, ndtri (not yet)" in out  # three are made of the two
+    assert "float32: unsupported: not yet" in out
 
 
 def test_an_engine_of_the_first_28_ops_passes_with_the_later_ones_listed(capsys):
     code, out = check(capsys, OF_28_OPS, *BRIEF)
     assert code == 0 and "unsupported: stop_gradient, floor (the engine has no rule for the op)" in out
-    assert "gammaln (the engine has no rule for the op 'floor')" in out and "some graphs" not in out
+    assert re.search(r"gammaln, .* \(the engine has no rule for the op 'floor'\)", out) and "some graphs" not in out
 
 
 def test_an_engine_of_the_first_28_ops_runs_what_decomposes_into_them():
@@ -98,7 +100,7 @@ def test_an_engine_that_raises_at_a_later_op_is_checked_on_the_rest(monkeypatch,
     found = tried(compile)
     assert found.failure is None and found.cases.keys() == FIRST_CASES
     assert "KeyError: 'floor'" in found.unsupported["floor"] and set(found.unsupported) < set(gr.OPS)
-    assert found.passed > 220 if slow_s else found.passed > 40 and len(compiled) < 15
+    assert found.passed > 220 if slow_s else found.passed > 40 and len(compiled) - len(found.unsupported) < 12
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,8 @@ def in_a_lost_tail(example, engine, dtype):
 @settings(max_examples=60)
 @given(rng=st.randoms(use_true_random=False))
 def test_drawn_graphs(engine, dtype, rng):
-    example = drawn.draw(rng, max_ops=30)
+    # jax-scan compiles for a second for each new set of further ops.
+    example = drawn.draw(rng, max_ops=30, ops=gr.OPS[:38] if engine == "jax-scan" else gr.OPS)
     assume(drawn.well_conditioned(example) and not in_a_lost_tail(example, engine, dtype))
     f = gr.compile(example.graph, engine, dtype)
     assert drawn.error(example, *f(example.x)) <= TOLERANCE[dtype], str(example)

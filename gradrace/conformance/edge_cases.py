@@ -12,7 +12,7 @@ import numpy as np
 import gradrace as gr
 from gradrace.conformance.further_cases import FURTHER_CASES, Row
 from gradrace.conformance.packing import Pack, later_ops
-from gradrace.graph.ops import ARITY
+from gradrace.graph.ops import ARITY, further_ops
 from gradrace.tracing.array import apply
 
 ULP = 8
@@ -177,10 +177,13 @@ CASES = [Case(formula, _FORMULAS[formula], x, value, grad) for formula, x, value
 def check(compile: Callable[[gr.Graph], gr.Compiled], dtype: str, mode: str) -> dict[str, str | None]:
     """For each case's name, what the engine gave instead, or None if it is right.
 
-    The cases that need `later_ops` are left out if the engine fails on their graph.
+    The cases that need `later_ops` are left out if the engine fails on their graph. The others go in two packs, as the
+    time for one grows with the square of its size.
     """
     late = [case for case in CASES if later_ops(case.graph, dtype)]
-    departures = _packed([case for case in CASES if case not in late], compile, dtype, mode)
+    early = [case for case in CASES if case not in late]
+    departures = _packed([case for case in early if not further_ops(case.graph.opcodes)], compile, dtype, mode)
+    departures |= _packed([case for case in early if further_ops(case.graph.opcodes)], compile, dtype, mode)
     with suppress(Exception):
         departures |= _packed(late, compile, dtype, mode)
     return {case.name: departures[case.name] for case in CASES if case.name in departures}
