@@ -35,8 +35,7 @@ _TORCH = [
     *_FAR_LOG_NDTR,
     # floor passes on a zero, which meets the pole.
     "floor(sqrt(x) + 0.5) at 0",
-    # It has neither function, and they lose digits when made of lgamma. A pole below 0 is infinite.
-    "gamma(x) at 1e-10",
+    # Both are made of lgamma. So a pole below 0 is infinite, and large terms cancel.
     "gamma(x) at -2",
     "betaln(x, y) at 1e+10, 2",
 ]

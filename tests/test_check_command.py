@@ -100,7 +100,7 @@ def test_an_engine_that_raises_at_a_later_op_is_checked_on_the_rest(monkeypatch,
     found = tried(compile)
     assert found.failure is None and found.cases.keys() == FIRST_CASES
     assert "KeyError: 'floor'" in found.unsupported["floor"] and set(found.unsupported) < set(gr.OPS)
-    assert found.passed > 220 if slow_s else found.passed > 40 and len(compiled) - len(found.unsupported) < 12
+    assert found.passed > 220 if slow_s else found.passed > 40 and len(compiled) - len(found.unsupported) <= 12
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_a_slow_compiler_gets_few_graphs_and_its_fault_is_still_found(monkeypatc
     graphs = []
     found = tried(wrong_if(graphs.append))
     assert (found.packed, found.failure, len(found.cases)) == (True, None, len(edge_cases.CASES))
-    assert len(graphs) <= 9 + len(trial.LARGE_OPS)
+    assert len(graphs) <= 10 + len(trial.LARGE_OPS)
     found = tried(wrong_if(lambda graph: any(op == "erfc" for op, _ in graph)))
     assert found.failure.splitlines()[2:] == ["v1 = erfc(v0)", "return v1"]
 

@@ -16,6 +16,7 @@ from gradrace.compiled import loader
 from gradrace.conformance import drawn, edge_cases
 from gradrace.conformance.accuracy import TOLERANCE
 from gradrace.conformance.packing import Pack
+from gradrace.graph.ops import CORE_OPS
 
 ENGINES = loader.builtin_names()
 #: These take seconds for any graph, so they get one packed graph where the others get many small ones.
@@ -92,8 +93,9 @@ def example_of(op):
 
 @pytest.mark.parametrize("mode", MODES)
 @with_dtypes(ENGINES)
-def test_every_op_in_one_packed_graph(engine, dtype, mode):
-    assert packed_failures([example_of(op) for op in gr.OPS], engine, dtype, mode) == []
+def test_every_op_in_packed_graphs(engine, dtype, mode):
+    for ops in (CORE_OPS, gr.OPS[len(CORE_OPS) :]):  # the time for one pack grows with the square of its size
+        assert packed_failures([example_of(op) for op in ops], engine, dtype, mode) == []
 
 
 @with_dtypes(SLOW_COMPILERS)
