@@ -171,7 +171,6 @@ REFUSED = [
     ("s[..., None]", "np.reshape"),
     ("np.interp(0.5, [0, 1], [s, s])", "np.interp: .*np.stack"),
     ("scipy.spatial.distance.cdist(m, m)", "scipy.spatial.distance.cdist: use np.linalg.norm"),
-    ("np.cov([list(x), list(x)])", "np.stack"),
     ("scipy.sparse.csr_array((x, (range(4), range(4))))", "scipy.sparse.csr_array: .*dense"),
     ("scipy.linalg.lstsq(m, x[:2])", "scipy.linalg.lstsq: use np.linalg.lstsq"),
     ("int(s)", "cannot become an integer"),

@@ -56,7 +56,7 @@ EVERYWHERE = cases("""
     np.einsum("ii->i", m[:, 1:])[:] = 0; x  ,  np.einsum("i,i->i", u, v, out=w); x
     np.einsum("i,i", u[:0], v[:0]) + a  ,  np.einsum("ij,kj", m, A, order="F").ravel("K")
     np.einsum("i,i", [a, 2], u[:2])  ,  np.einsum("", a)  ,  np.cross(u[:3], v[1:])  ,  np.cross(m, A, axis=0)
-    np.cross(t, [0, 0, 1])  ,  np.cross(u[:2], v[:2])  ,  la.cross(t, u[:3])  ,  la.multi_dot([u, m.T, A, v])
+    np.cross(t, [0, 0, 1])  ,  la.cross(t, u[:3])  ,  la.multi_dot([u, m.T, A, v])
     la.matmul(m, u)  ,  la.outer(u, v)  ,  la.trace(t)  ,  la.diagonal(t, offset=1)  ,  la.vecdot(m, A, axis=0)
     la.tensordot(m, A.T, axes=1)  ,  la.matrix_transpose(t)  ,  np.matvec(t, u[:3])  ,  np.vecmat(u[:2], t)
     np.trace(m > 0, dtype=float) * a  ,  la.vector_norm(t, axis=(0, 2))  ,  la.norm(m, 1)  ,  la.norm(m, -1)

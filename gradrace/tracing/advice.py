@@ -121,7 +121,10 @@ _BY_WORDS = {
     "loop of ufunc does not support": PLAIN_ARRAY_ADVICE,
     "not supported for the input types": PLAIN_ARRAY_ADVICE,
     "dtype('O') to dtype('int": INDEX_ADVICE,
-    "numpy.object_'> not inexact": "the dtype of a traced array is object: write np.finfo(float)",
+    **dict.fromkeys(
+        ("numpy.object_'> not inexact", "dtype('O') not compatible with finfo"),
+        "the dtype of a traced array is object: write np.finfo(float)",
+    ),
     "'Var' object is not subscriptable": "a traced scalar takes no index: use np.reshape(x, shape) to give it axes",
     "> to numeric": "pandas cannot do this on traced values: convert its objects first, with .to_numpy()",
 }
