@@ -94,7 +94,13 @@ def example_of(op):
 @pytest.mark.parametrize("mode", MODES)
 @with_dtypes(ENGINES)
 def test_every_op_in_packed_graphs(engine, dtype, mode):
-    for ops in (CORE_OPS, gr.OPS[len(CORE_OPS) :]):  # the time for one pack grows with the square of its size
+    """The time for one pack grows with the square of its size.
+
+    `torch-compile` and `jax` take half a minute for the further ops, and share their rules with `torch` and `jax-jit`.
+    They meet them in every dtype and mode among the edge cases.
+    """
+    is_spared = engine in ("torch-compile", "jax") and (dtype, mode) != ("float64", "loop")
+    for ops in [CORE_OPS] if is_spared else [CORE_OPS, gr.OPS[len(CORE_OPS) :]]:
         assert packed_failures([example_of(op) for op in ops], engine, dtype, mode) == []
 
 
