@@ -121,8 +121,11 @@ def test_remainders_are_exact(engine, dtype):
     assert_array_equal(slopes[few], np.stack([np.ones(n), -(x // y)], 1)[few])
 
 
-def test_a_quotient_too_large_to_take_off_exactly_gives_nan():
-    assert np.isnan(run(np.mod, [1e30], [7.0])[0]).all()
+@pytest.mark.parametrize("engine", ["rust-tuned", "rust"])
+def test_a_quotient_too_large_to_take_off_exactly_gives_nan_and_no_slope(engine):
+    values, slopes = run(np.mod, [1e30, 0.5], [7.0, 0.0], engine=engine)
+    tall = gr.compile(gr.trace(lambda x: np.tile(x % 0, 40), 1), engine).jacobian([0.5])
+    assert np.isnan(values).all() and np.isnan(slopes[:, 0]).all() and np.isnan(tall).all()
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])

@@ -167,12 +167,12 @@ def _remainder(m: Any, x: Any, y: Any) -> Any:
     for place in (digit**k for k in reversed(range(count))):
         quotient = m.floor(rest / b / place) * place
         rest = (rest - quotient * high) - quotient * low
-    rest = m.where(a < b, a, m.where(a / b < digit**count, rest + m.where(rest < 0, b, 0.0), nan))
+    rest = m.where(a < b, a, rest + m.where(rest < 0, b, 0.0)) * m.where(a / b < digit**count, 1.0, nan)
     return y_side * m.where(m.where(rest, x_side - y_side, 0.0), b - rest, x_side * y_side * rest + 0.0)
 
 
 def _remainder_slopes(m: Any, x: Any, y: Any, rest: Any) -> tuple[Any, Any]:
-    return 1, -m.floor((x - rest) / y + 0.5)
+    return m.where(rest <= inf, 1.0, nan), -m.floor((x - rest) / y + 0.5)
 
 
 def _unary(
