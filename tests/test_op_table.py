@@ -170,3 +170,14 @@ def test_a_tiny_hypot_keeps_the_slope_of_its_shorter_leg(engine):
 def test_an_angle_has_no_slope_at_the_origin(engine):
     value, grad = gr.compile(lone("arctan2"), engine)([0, 0])
     assert value == 0 and not any(map(math.isfinite, grad))
+
+
+@pytest.mark.parametrize("engine", ["rust", "rust-tuned"])
+@pytest.mark.parametrize("op", [op for op in FURTHER if TABLE[op].function and TABLE[op].arity])
+def test_a_zero_has_the_sign_that_its_function_gives(op, engine):
+    """It decides the side of an angle or of a pole that reads it."""
+    x = np.array([*itertools.product([0.0, -0.0, 1.0, -1.0, 0.5], repeat=TABLE[op].arity)])
+    with np.errstate(all="ignore"):
+        want = resolve_name(TABLE[op].function)(*x.T)
+    got = gr.compile(lone(op), engine).batch(x)[0]
+    assert x[(want == 0) & (got == 0) & (np.signbit(got) != np.signbit(want))].tolist() == []

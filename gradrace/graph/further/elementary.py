@@ -39,9 +39,10 @@ def _arctan2(m: Any, y: Any, x: Any) -> Any:
     y, x = (m.where(corner, side(m, a), a) for a in (y, x))
     steep = abs(x) < abs(y)
     t = m.where(steep, -x, y) / m.where(size, m.where(steep, y, x), 1.0)
-    t = m.where(size, t, m.sqrt(size))  # 0 at the origin, where it has no slope
+    sign = m.where(has_minus_sign(y, x <= 0), -1.0, 1.0)
+    t = m.where(size, t, sign * m.sqrt(size))  # 0 at the origin, where it has no slope
     turn = m.where(steep, pi / 2, m.where(has_minus_sign(x, size <= 0), pi, 0.0))
-    return _small_arctan(m, t) + m.where(has_minus_sign(y, x <= 0), -turn, turn)
+    return _small_arctan(m, t) + m.where(turn, sign * turn, -0.0)
 
 
 def _arctan2_slopes(m: Any, y: Any, x: Any, angle: Any) -> tuple[Any, Any]:
@@ -118,7 +119,7 @@ def _logarithm(code: int, base: int) -> Op:
 
 
 def _cbrt(m: Any, x: Any) -> Any:
-    sign = side(m, x)
+    sign = side(m, m.where(x, x, 1 / x))  # that of -0.0 too
     root = (sign * x) ** (1 / 3)
     return sign * _polished(m, root, m.floor(root + 0.5) - root)
 
