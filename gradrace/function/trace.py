@@ -32,6 +32,10 @@ _INTEGERS = (
     "Integer data are traced as floats, which do not wrap round, have no bits, and are exact only up to 2**53: do that "
     "arithmetic before the call, convert with .astype(float), or name the argument in static="
 )
+_MAY_WRAP = (
+    "the function's integer arithmetic reads a condition, and would wrap round where that goes one way, as "
+    "(x > 0) - labels does if the labels are unsigned. A trace has floats, which do not: convert with .astype(float)"
+)
 _TYPES = (
     "Look for a test of a type, a dtype or an identity, an error that the function catches, an argument that it "
     "changes in place, or a library that treats an array of objects in another way"
@@ -121,6 +125,8 @@ class Trace:
             self._judge(self._compare(call, rows, 0), _TYPES)
             self._tried.append(self._types(call))
         if self._ranges and (row := self._ranges.worst_row(data)) is not None:
+            if row < 0:
+                raise Mismatch(_MAY_WRAP)
             self._judge(self._compare(call, rows, row), _INTEGERS)
 
     def _types(self, call: Call) -> tuple[Any, ...]:

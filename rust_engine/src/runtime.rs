@@ -3,6 +3,7 @@
 mod careful;
 pub mod pool;
 pub mod program;
+pub mod ranges;
 pub mod rerun;
 mod tangents;
 pub mod threads;

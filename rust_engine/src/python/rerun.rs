@@ -1,4 +1,4 @@
-//! `crate::runtime::rerun` for `gradrace.tracing`.
+//! `crate::runtime::rerun` and `crate::runtime::ranges` for `gradrace.function`.
 
 use numpy::{PyArray1, PyArrayDyn, PyArrayMethods, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
@@ -7,7 +7,8 @@ use pyo3::prelude::*;
 use super::graph::tape_without;
 use crate::ir::op::Op;
 use crate::ir::tape::Tape;
-use crate::runtime::rerun::{self, Jitter, Limit};
+use crate::runtime::ranges::{self, Breach, Limit};
+use crate::runtime::rerun::{self, Jitter};
 
 /// A graph's outputs in float64, with no compile.
 #[pyclass(frozen, module = "gradrace._rust")]
@@ -40,7 +41,7 @@ impl Rerun {
 /// Finds data at which some of a graph's values leave their limits, each given as (number, least, most).
 #[pyclass(frozen, module = "gradrace._rust")]
 struct Ranges {
-    ranges: rerun::Ranges,
+    ranges: ranges::Ranges,
     n_data: usize,
 }
 
@@ -50,22 +51,35 @@ impl Ranges {
     fn new(graph: &Bound<'_, PyAny>, limits: Vec<(u32, f64, f64)>) -> PyResult<Self> {
         let tape = tape_without(graph, |op| op == Op::SafeDot)?;
         let limits = limits.into_iter().map(|(number, least, most)| Limit { number, least, most }).collect();
-        Ok(Ranges { ranges: rerun::Ranges::new(&tape, limits).map_err(PyValueError::new_err)?, n_data: tape.n_data() })
+        Ok(Ranges { ranges: ranges::Ranges::new(&tape, limits).map_err(PyValueError::new_err)?, n_data: tape.n_data() })
     }
 
-    /// `data` is one row or many, in C order.
-    fn worst_row(&self, data: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
-        match data.cast::<PyArrayDyn<f64>>() {
-            Ok(doubles) => self.among(doubles),
-            Err(_) => self.among(data.cast::<PyArrayDyn<f32>>()?),
-        }
+    /// Whether any data could leave the limits.
+    fn __bool__(&self) -> bool {
+        !self.ranges.is_empty()
+    }
+
+    /// `data` is one row or many, in C order. The answer is -1 if it is the conditions that may take a value outside.
+    fn worst_row(&self, data: &Bound<'_, PyAny>) -> PyResult<Option<isize>> {
+        let breach = match data.cast::<PyArrayDyn<f64>>() {
+            Ok(doubles) => self.among(doubles)?,
+            Err(_) => self.among(data.cast::<PyArrayDyn<f32>>()?)?,
+        };
+        Ok(breach.map(|breach| match breach {
+            Breach::At(row) => row as isize,
+            Breach::Possible => -1,
+        }))
     }
 }
 
 impl Ranges {
-    fn among<T: numpy::Element + Copy + Into<f64>>(&self, data: &Bound<'_, PyArrayDyn<T>>) -> PyResult<Option<usize>> {
+    fn among<T: numpy::Element + Copy + Into<f64>>(&self, data: &Bound<'_, PyArrayDyn<T>>) -> PyResult<Option<Breach>> {
         // SAFETY: no Rust code writes to a caller's array.
-        Ok(self.ranges.worst_row(unsafe { data.as_slice()? }.chunks_exact(self.n_data.max(1))))
+        let numbers = unsafe { data.as_slice()? };
+        Ok(match self.n_data {
+            0 => self.ranges.breach([numbers].into_iter()),
+            n => self.ranges.breach(numbers.chunks_exact(n)),
+        })
     }
 }
 

@@ -48,7 +48,7 @@ impl Jitter {
 }
 
 #[inline(always)]
-fn run(Step { op, args, result }: Step, values: &mut [f64]) {
+pub(super) fn run(Step { op, args, result }: Step, values: &mut [f64]) {
     let (known, results) = values.split_at_mut(result as usize);
     let (n, arg) = (args.len(), |k: usize| known[args[k] as usize]);
     results[0] = match_op!(op, OP,
@@ -83,73 +83,6 @@ pub fn outputs(tape: &Tape, point: &[f64], mut jitter: Option<Jitter>) -> Vec<f6
     tape.outputs().iter().map(|&output| values[output as usize]).collect()
 }
 
-/// A value that stands for an integer, and the range in which a float does so faithfully.
-#[derive(Clone, Copy)]
-pub struct Limit {
-    pub number: u32,
-    pub least: f64,
-    pub most: f64,
-}
-
-/// The part of a tape that computes some values from the data alone, and their limits.
-pub struct Ranges {
-    /// Its inputs are the `columns` of the data.
-    tape: Tape,
-    columns: Vec<usize>,
-    limits: Vec<Limit>,
-}
-
-impl Ranges {
-    pub fn new(whole: &Tape, mut limits: Vec<Limit>) -> Result<Ranges, String> {
-        let mut needed = vec![false; whole.n_values()];
-        for limit in &limits {
-            *needed.get_mut(limit.number as usize).ok_or("a limit is of no value")? = true;
-        }
-        for step in whole.steps_reversed() {
-            let (results, args) = (&mut needed[step.results()], step.args);
-            if results.contains(&true) {
-                results.fill(true);
-                args.iter().for_each(|&arg| needed[arg as usize] = true);
-            }
-        }
-        let first_datum = whole.n_inputs() - whole.n_data();
-        if needed[..first_datum].contains(&true) {
-            return Err("a limit is of a value that depends on the inputs".into());
-        }
-        let count = |next: &mut u32, &kept: &bool| Some(std::mem::replace(next, *next + u32::from(kept)));
-        let numbers: Vec<u32> = needed.iter().scan(0, count).collect();
-        let (mut opcodes, mut offsets, mut operands) = (Vec::new(), vec![0], Vec::new());
-        for step in whole.steps().filter(|step| needed[step.result as usize]) {
-            opcodes.push(step.op as u8);
-            operands.extend(step.args.iter().map(|&arg| numbers[arg as usize]));
-            offsets.push(operands.len() as u32);
-        }
-        let columns: Vec<usize> = (0..whole.n_data()).filter(|column| needed[first_datum + column]).collect();
-        let constants = whole.constants().iter().zip(&needed[whole.n_inputs()..]).filter(|(_, kept)| **kept);
-        let tape = Tape::new(columns.len(), constants.map(|(c, _)| *c).collect(), &opcodes, offsets, operands, 0)?;
-        limits.iter_mut().for_each(|limit| limit.number = numbers[limit.number as usize]);
-        Ok(Ranges { tape, columns, limits })
-    }
-
-    /// The row of data at which a value is farthest outside its limits, if there is any such.
-    pub fn worst_row<'a, T: Copy + Into<f64> + 'a>(&self, rows: impl Iterator<Item = &'a [T]>) -> Option<usize> {
-        let mut values = vec![0.0; self.tape.n_values()];
-        values[self.columns.len()..self.tape.n_leaves()].copy_from_slice(self.tape.constants());
-        let (mut worst, mut farthest) = (None, 0.0);
-        for (i, row) in rows.enumerate() {
-            values.iter_mut().zip(&self.columns).for_each(|(value, &column)| *value = row[column].into());
-            self.tape.steps().for_each(|step| run(step, &mut values));
-            for &Limit { number, least, most } in &self.limits {
-                let excess = (least - values[number as usize]).max(values[number as usize] - most);
-                if excess > farthest {
-                    (worst, farthest) = (Some(i), excess);
-                }
-            }
-        }
-        worst
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -167,15 +100,5 @@ mod tests {
         assert_eq!(outputs(&tape(), &point, None), [2.0, 2.5]);
         let moved = outputs(&tape(), &point, Some(Jitter { size: 1e-9, seed: 1 }));
         assert!(moved[0] == 2.0 && moved[1] != 2.5 && (moved[1] - 2.5).abs() < 1e-8);
-    }
-
-    #[test]
-    fn the_row_farthest_out_of_range_is_found() {
-        let limit = |number| vec![Limit { number, least: 0.0, most: 255.0 }];
-        let ranges = Ranges::new(&tape(), limit(6)).unwrap();
-        let rows = [5.0, -9.0, 3.0, 3.0, 0.0, 4.0, 0.0, 0.0, 7.0, 1.0, 0.0, 3.0];
-        assert_eq!(ranges.worst_row(rows[..3].chunks(3)), None);
-        assert_eq!(ranges.worst_row(rows.chunks(3)), Some(2));
-        assert!(Ranges::new(&tape(), limit(8)).is_err() && Ranges::new(&tape(), limit(9)).is_err());
     }
 }

@@ -7,7 +7,7 @@ use crate::ir::op::Op;
 pub enum Sort {
     Real,
     Truth,
-    /// A constant integer, which takes the type of the integer that it meets.
+    /// A constant integer, such as Python's, which takes the type of the integer that it meets.
     Weak,
     Whole {
         bits: u8,
@@ -15,7 +15,7 @@ pub enum Sort {
     },
 }
 
-const INT64: Sort = Sort::Whole { bits: 64, signed: true };
+pub const INT64: Sort = Sort::Whole { bits: 64, signed: true };
 
 impl Sort {
     /// From the kind and the item size of a numpy dtype.

@@ -1,12 +1,13 @@
 //! The operands of an op, as they are read from Python's scalars, sequences and arrays.
 
-use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyTuple, PyType};
 
-use super::kind::{Kind, Sort};
+use super::kind::{INT64, Kind, Sort};
 use super::recording::Full;
 use super::{Tape, Var, strided};
 
@@ -41,7 +42,9 @@ impl Operand {
         } else if object.is_instance_of::<PyFloat>() {
             (Sort::Real, false)
         } else if object.is_instance(INTEGER.import(py, "numpy", "integer")?)? {
-            (Sort::Weak, false)
+            // numpy's own code puts an int64 among objects that stand for narrower integers, as `np.pad` does.
+            let sort = sort_of(object.getattr(intern!(py, "dtype"))?.cast()?);
+            (if sort == INT64 { Sort::Weak } else { sort }, false)
         } else if object.is_instance(BOOL.import(py, "numpy", "bool_")?)? {
             (Sort::Truth, false)
         } else if object.is_instance(REAL.import(py, "numbers", "Real")?)? {
@@ -106,9 +109,7 @@ impl<'py> Operands<'py> {
     pub fn read(&mut self, array: &Bound<'py, PyUntypedArray>, unboxed: Option<&Bound<'py, PyAny>>) -> PyResult<bool> {
         self.items.try_reserve(array.len()).map_err(Full::from)?;
         let sort = match array.dtype().kind() {
-            b'f' => Sort::Real,
-            b'i' | b'u' => Sort::Weak,
-            b'b' => Sort::Truth,
+            b'f' | b'i' | b'u' | b'b' => sort_of(&array.dtype()),
             b'O' => {
                 for object in strided::objects(array)? {
                     if !self.push(&object)? && !unboxed.map_or(Ok(false), |f| self.push(&f.call1((object,))?))? {
@@ -147,6 +148,10 @@ impl<'py> Operands<'py> {
         }
         Ok(true)
     }
+}
+
+fn sort_of(dtype: &Bound<'_, PyArrayDescr>) -> Sort {
+    Sort::named(dtype.kind().into(), dtype.itemsize() as u8)
 }
 
 pub fn no_scalar() -> PyErr {

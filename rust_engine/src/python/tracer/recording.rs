@@ -140,7 +140,7 @@ impl Recording {
             self.floors_single |= single;
         }
         let binary = sort.range().is_some() && is_binary(op, operands);
-        if let Some((least, most)) = sort.range().filter(|_| fixed && !binary) {
+        if let Some((least, most)) = sort.range().filter(|_| !binary) {
             self.limits.try_reserve(1)?;
             self.limits.push((self.n_vars, least, most));
         }
