@@ -19,7 +19,7 @@ POINTS = np.random.default_rng(0).normal(0, 2, (12, 4))
 
 def numpys_own():
     ufuncs = dict(vars(np.maximum)), dict(vars(np.logical_and))
-    return np.array, np.asarray, np.full, np.nan_to_num, np.linalg.solve, pd.isna, ufuncs
+    return np.array, np.asarray, np.full, np.nan_to_num, np.linalg.solve, pd.core.dtypes.missing._isna, ufuncs
 
 
 def writes_through(x):
@@ -68,11 +68,12 @@ def test_a_nan_is_replaced_in_a_plain_object_array():
         "np.nan_to_num(x=np.asarray(y)) @ x",
         "np.where(pd.isna(y), 7, x).sum() + np.where(pd.isnull(np.asarray(y)), 0, y) @ x",
         "x.sum() / np.sum(pd.notna(y)) + pd.notnull(y[1]) * x[0] + pd.isna([y[1], 1])[0] * x[1]",
+        "np.where(isnull(y), 5, 1) @ x + notna(y[1]) * x[0] + np.where(notna(np.asarray(y)), y, 0) @ x",
         "x[0] * pd.isna(np.array([None, 'a', nan], object)).sum() + pd.isna([1, nan, None]).sum() + pd.isna('a')",
     ],
 )
 def test_a_nan_that_comes_in_a_later_call_is_found(code):
-    fn = eval(f"lambda x, y: {code}")
+    fn = eval(f"lambda x, y: {code}", globals() | {"isnull": pd.isnull, "notna": pd.notna})
     f = gr.value_and_grad(fn)
     for y in (X + 1, np.array([1, nan, 2, nan])):
         assert_allclose(f(X, y)[0], fn(X, y), 1e-14)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
 from threading import Lock
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,6 @@ from gradrace.libraries import is_library
 from gradrace.tracing.array import TracedArray, array, contents, promote, wrap
 from gradrace.tracing.elementwise import astype
 from gradrace.tracing.notes import ACTIVE, notes
-from gradrace.tracing.selection import is_number
 
 #: An object, the name of its attribute, and what makes the wrapper of that.
 Hook = tuple[Any, str, Callable[[Any], Any]]
@@ -69,13 +69,19 @@ def _of_arrays(original: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _finding_nans(rule: Callable[[Any], Any], original: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A Series or a DataFrame is left to pandas, as `value_and_grad` checks those for NaNs on each call."""
+def _finding_nans(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """For the function behind pandas' `isna` and `notna`, which a module may have imported by name.
+
+    A Series or a DataFrame is left to pandas, as `value_and_grad` checks those for NaNs on each call.
+    """
 
     @wraps(original)
     def find(obj: Any) -> Any:
-        is_ours = ACTIVE.get() and type(obj) in (Var, TracedArray, np.ndarray, list) and _holds_traced(obj)
-        return rule(array(obj)) if is_ours else original(obj)
+        if ACTIVE.get() and type(obj) in (Var, TracedArray, np.ndarray, list) and _holds_traced(obj):
+            callers = (frame.f_globals for frame, _ in walk_stack(sys._getframe(1)))
+            if not is_library(next(names for names in callers if names is not original.__globals__)):
+                return np.isnan(array(obj))
+        return original(obj)
 
     return find
 
@@ -84,15 +90,11 @@ def _holds_traced(obj: Any) -> bool:
     return np.asarray(obj, object if type(obj) is list else None).dtype == object and contents(obj).traced is not None
 
 
-_IS_NA, _NOT_NA = partial(_finding_nans, np.isnan), partial(_finding_nans, is_number)
-
-
 def always() -> list[Hook]:
     """These would not fail on an array of objects, but overlook its NaNs."""
     hooks: list[Hook] = [(np, "nan_to_num", _of_arrays)]
-    if pandas := sys.modules.get("pandas"):
-        finders = {"isna": _IS_NA, "isnull": _IS_NA, "notna": _NOT_NA, "notnull": _NOT_NA}
-        hooks += [(pandas, name, finder) for name, finder in finders.items() if name in vars(pandas)]
+    if missing := sys.modules.get("pandas.core.dtypes.missing"):
+        hooks.append((missing, "_isna", _finding_nans))
     return hooks
 
 
