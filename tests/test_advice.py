@@ -248,3 +248,17 @@ def test_every_function_that_is_advised_is_among_those_remedies():
     used = {name for code in REMEDIES for name in dotted.findall(code)}
     to_avoid, modules = {"np.array", "np.asarray"}, {name.rpartition(".")[0] for name in used}
     assert set(dotted.findall(" ".join(texts))) - used - modules - to_avoid <= {"gradrace.scipy.stats"}
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("special.j0", "np.polyval"),
+        ("linalg.eigh", "eigenvalues"),
+        ("stats.pareto", "Write its formula"),
+        ("special.nonsense", "has no attribute 'nonsense'$"),
+    ],
+)
+def test_what_gradrace_scipy_lacks_has_a_remedy(name, words):
+    with pytest.raises(AttributeError, match=words):
+        resolve_name(f"gradrace.scipy:{name}")

@@ -13,6 +13,7 @@ import numpy as np
 import scipy.linalg
 
 from gradrace.tracing import linalg
+from gradrace.tracing.advice import absent
 from gradrace.tracing.array import across, apply, array, copied, holder, promote, running
 from gradrace.tracing.composites import matmul
 from gradrace.tracing.elimination import Matrix, Swap, factor_lu, is_noticed, reals, solve_band, solve_lu, substitute
@@ -261,3 +262,7 @@ def expm(A: Any) -> Any:
         x[diagonal] = apply("where", near, apply("add", excess, 1.0), entries)
         excess = apply("where", near, excess, apply("sub", entries, 1.0))
     return array(x)
+
+
+def __getattr__(name: str) -> Any:
+    raise absent(__name__, name)

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradrace.scipy._operands import floats, is_traced, select
 from gradrace.tracing import functions
+from gradrace.tracing.advice import absent
 from gradrace.tracing.array import Axis, rows
 
 __all__ = [
@@ -136,3 +137,7 @@ def _over(rule: Callable[[Any], Any], x: Any, axis: Axis) -> Any:
     last = range(-len(axes), 0)
     result = np.moveaxis(rule(rows(a, axes)).reshape(np.moveaxis(a, axes, last).shape), last, axes)
     return result if np.ndim(x) else result[0]
+
+
+def __getattr__(name: str) -> Any:
+    raise absent(__name__, name)

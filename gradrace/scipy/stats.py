@@ -25,6 +25,7 @@ from gradrace.scipy._distribution import (
 )
 from gradrace.scipy._operands import floats, is_traced, select
 from gradrace.scipy.linalg import solve_triangular
+from gradrace.tracing.advice import absent
 from gradrace.tracing.notes import refused
 from gradrace.tracing.untraced import PlainOps
 
@@ -323,3 +324,7 @@ def _cholesky(cov: Any) -> Any:
 
 def _squeezed(a: Any) -> Any:
     return np.ravel(a)[0] if np.size(a) == 1 else np.squeeze(a)
+
+
+def __getattr__(name: str) -> Any:
+    raise absent(__name__, name)

@@ -157,6 +157,15 @@ def untraceable(name: str) -> TypeError:
     return refused(f"cannot trace this call of {name}: {_remedy(name) or _module_remedy(name) or _GENERAL_ADVICE}")
 
 
+def absent(module: str, name: str) -> AttributeError:
+    """The error for a name that a module of gradrace.scipy lacks."""
+    theirs = module.removeprefix("gradrace.")
+    if name.startswith("_") or not hasattr(import_module(theirs), name):
+        return AttributeError(f"module {module!r} has no attribute {name!r}")
+    remedy = _remedy(f"{theirs}.{name}") or _module_remedy(theirs) or _GENERAL_ADVICE
+    return AttributeError(f"{module} has no {name}. On plain numbers use scipy's own. On traced values, {remedy}")
+
+
 def refusal(message: str) -> TypeError:
     """The error for a use of a traced value. Inside a library's function, that is what the user can change."""
     if name := _library_call(_callers()):
