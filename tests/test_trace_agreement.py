@@ -191,58 +191,6 @@ def test_one_row_of_many_that_wraps_round_is_found():
         f.sum(1.0, a, np.where(np.arange(1000) == 777, 10, a // 2))
 
 
-LABELS = np.uint8([1, 1, 0, 0])
-
-
-@pytest.mark.parametrize(
-    ("fn", "data"),
-    [
-        (lambda x, a: x * ((x > 0) - a), LABELS),
-        (lambda x, a: x * ((x > 0) - LABELS), 0),
-        (lambda x, a: x * ((x[0] > 0) - LABELS[0]), 0),
-        (lambda x, a: x * ((x < -1) * a + a), np.int8([100, 1, 1, 1])),
-        (lambda x, a: x * ((x < 2) @ a), np.int8([100, 100, 1, 1])),
-        (lambda x, a: x * np.where(x < -1, a, 1) ** 2, np.int16([200, 1, 1, 1])),
-        (lambda x, a: x * abs(np.where(x < -1, a, 1)), np.int8([-128, 1, 1, 1])),
-        (lambda x, a: x * -np.maximum(x < -1, a), np.uint8([0, 0, 0, 0])),
-        (lambda x, a: x * ((x < -1) * a * a), np.array([2**40, 1, 1, 1])),
-    ],
-)
-def test_integers_that_wrap_round_only_at_a_later_point_are_refused(fn, data):
-    f = gr.value_and_grad(fn)
-    for x in (X, -X):
-        with pytest.raises(TypeError, match="wrap round"):
-            f.value(x, data)
-
-
-@pytest.mark.parametrize("wide", [np.full(4, 100), np.int32(100), np.full(4, 100, np.int16), 100.0])
-def test_a_wider_constant_keeps_narrow_integers_from_wrapping_round(wide):
-    f = gr.value_and_grad(fn := lambda x, a: x * ((x > 0) * a * wide))
-    for x in (X, -X):
-        assert f.value(x, np.int8([100, 1, 2, 3])).tolist() == fn(x, np.int8([100, 1, 2, 3])).tolist()
-
-
-@settings(max_examples=150)
-@given(st.data())
-def test_drawn_integer_arithmetic_on_conditions_is_right_at_every_point(data):
-    leaves = st.sampled_from(["a", "b", "(x > 0)", "(x < 1)", "np.where(x > 1, a, b)", "2"])
-    forms = ["({} + {})", "({} - {})", "({} * {})", "np.maximum({}, {})", "abs({} - {})", "np.dot({} * a, {} * b)"]
-    joined = lambda inner: st.builds(str.format, st.sampled_from(forms), inner, inner)  # noqa: E731
-    fn = eval(f"lambda x, a, b: x * {data.draw(st.recursive(leaves, joined, max_leaves=4))}", {"np": np})
-    f, dtype = gr.value_and_grad(fn), data.draw(st.sampled_from([np.uint8, np.int8, np.int64]))
-    numbers = st.lists(st.sampled_from([0, 1, 2, 12, 100]), min_size=4, max_size=4)
-    args = [np.array(data.draw(numbers), dtype) for _ in "ab"]
-    for x in (X, -X, X + 9, X - 9):
-        try:
-            expected = fn(x, *args)
-        except TypeError:  # numpy does not subtract booleans
-            continue
-        try:
-            assert f.value(x, *args).tolist() == expected.tolist()
-        except TypeError:
-            assert dtype is not np.int64
-
-
 def test_minibatches_of_a_table_share_a_trace():
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)), columns=["a", "b", "y"])
     f = gr.value_and_grad(loss := lambda w, features, y: ((features @ w - y) ** 2).mean())

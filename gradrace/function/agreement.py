@@ -28,7 +28,9 @@ _RUNS, _JITTER, _SAFETY = 32, 16, 4
 class Comparison:
     """A graph and its function at one point of a call. `row` says which, if the call has many."""
 
-    def __init__(self, graph: Graph, notes: Notes, aux: Aux | None, call: Call, rows: Rows, row: int) -> None:
+    def __init__(
+        self, graph: Graph, notes: Notes, aux: Aux | None, call: Call, rows: Rows, row: int, may_move: bool = True
+    ) -> None:
         self._n_values, graph = len(graph.outputs), aux.whole if aux else graph
         self._graph, self._aux, self._call, self._rerun = graph, aux, call, rerun(graph)
         self._arrays = {leaf: untraced(call, leaf, rows, row) for leaf in call.arrays}
@@ -41,7 +43,7 @@ class Comparison:
         self._unlike: str | None = None
         #: The arguments that were moved off the call's, as they were.
         self.moved: dict[Leaf, Any] = {}
-        if not notes.hashed and np.isfinite(self.value).all():
+        if may_move and not notes.hashed and np.isfinite(self.value).all():
             self._move([p for p, dtype in zip(self._arrays, dtypes, strict=True) if dtype.kind == "f"])
         unmoved = {leaf: call.given[leaf] for leaf in call.arrays if leaf not in self.moved and leaf not in rows}
         for leaf, earlier in twins(unmoved).items():

@@ -1,5 +1,6 @@
 """One trace of a function: its graph, the calls that it serves, and the check that it is the function."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,6 @@ _FOREIGN = (
 _INTEGERS = (
     "Integer data are traced as floats, which do not wrap round, have no bits, and are exact only up to 2**53: do that "
     "arithmetic before the call, convert with .astype(float), or name the argument in static="
-)
-_MAY_WRAP = (
-    "the function's integer arithmetic reads a condition, and would wrap round where that goes one way, as "
-    "(x > 0) - labels does if the labels are unsigned. A trace has floats, which do not: convert with .astype(float)"
 )
 _TYPES = (
     "Look for a test of a type, a dtype or an identity, an error that the function catches, an argument that it "
@@ -87,6 +84,7 @@ class Trace:
         #: The types for which it has been checked, if the function may ask for them.
         self._tried = [self._types(call)] if survey.tests_types or survey.compares_objects else []
         self.foreign = survey.has_pandas or any(kinds for param, kinds in call.foreign.items() if param not in rows)
+        self.foreign |= notes.asks_for_nans
         self._labels = call.labels(rows) if notes.labels_matter or survey.has_pandas else None
         notes.limits = []
 
@@ -125,9 +123,17 @@ class Trace:
             self._judge(self._compare(call, rows, 0), _TYPES)
             self._tried.append(self._types(call))
         if self._ranges and (row := self._ranges.worst_row(data)) is not None:
-            if row < 0:
-                raise Mismatch(_MAY_WRAP)
-            self._judge(self._compare(call, rows, row), _INTEGERS)
+            every_row = range(max(filter(None, call.lengths(rows)), default=1))
+            self._check_rows(call, rows, every_row if row < 0 else [row], _INTEGERS)
+        if self._notes.asks_for_nans and (nans := np.isnan(data)).any():
+            self._check_rows(call, rows, np.atleast_2d(nans).nonzero()[0][:1], _FOREIGN)
+
+    def _check_rows(self, call: Call, rows: Rows, numbers: Iterable[int], advice: str) -> None:
+        """Near each, where a point such as 0 hides less, and at it, where conditions are as in the call."""
+        for row in numbers:
+            self._judge(near := self._compare(call, rows, row), advice)
+            if near.moved:
+                self._judge(self._compare(call, rows, row, may_move=False), advice)
 
     def _types(self, call: Call) -> tuple[Any, ...]:
         """What `isinstance` and `is` can tell of the arrays."""
@@ -148,9 +154,9 @@ class Trace:
         if (nans := np.isnan(values)).any():
             self._judge(self._compare(call, rows, int(nans.nonzero()[0][0]) if rows else 0), _FOREIGN)
 
-    def _compare(self, call: Call, rows: Rows, row: int) -> Comparison:
+    def _compare(self, call: Call, rows: Rows, row: int, may_move: bool = True) -> Comparison:
         assert self.graph is not None
-        comparison = Comparison(self.graph, self._notes, self.aux, call, rows, row)
+        comparison = Comparison(self.graph, self._notes, self.aux, call, rows, row, may_move)
         with self.watch.running():
             comparison.run(self._fn)
         return comparison

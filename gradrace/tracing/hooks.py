@@ -20,6 +20,7 @@ from gradrace._rust import Var
 from gradrace.libraries import is_library
 from gradrace.tracing.array import TracedArray, array, contents, promote, wrap
 from gradrace.tracing.elementwise import astype
+from gradrace.tracing.foreign import is_pandas
 from gradrace.tracing.notes import ACTIVE, notes
 
 #: An object, the name of its attribute, and what makes the wrapper of that.
@@ -72,15 +73,17 @@ def _of_arrays(original: Callable[..., Any]) -> Callable[..., Any]:
 def _finding_nans(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """For the function behind pandas' `isna` and `notna`, which a module may have imported by name.
 
-    A Series or a DataFrame is left to pandas, as `value_and_grad` checks those for NaNs on each call.
+    pandas' own calls and objects are left to it. `value_and_grad` then checks each call that has a NaN.
     """
 
     @wraps(original)
     def find(obj: Any) -> Any:
-        if ACTIVE.get() and type(obj) in (Var, TracedArray, np.ndarray, list) and _holds_traced(obj):
+        is_plain = type(obj) in (Var, TracedArray, np.ndarray, list)
+        if ACTIVE.get() and (is_plain or is_pandas(obj)) and _holds_traced(obj if is_plain else np.asarray(obj)):
             callers = (frame.f_globals for frame, _ in walk_stack(sys._getframe(1)))
-            if not is_library(next(names for names in callers if names is not original.__globals__)):
+            if is_plain and not is_library(next(names for names in callers if names is not original.__globals__)):
                 return np.isnan(array(obj))
+            notes().asks_for_nans = True
         return original(obj)
 
     return find

@@ -16,6 +16,8 @@ class Notes:
     labels_matter: bool = False
     #: Whether a traced value was a key. It then equals only itself, whatever its number.
     hashed: bool = False
+    #: Whether pandas looked for NaNs among traced values, of which it finds none.
+    asks_for_nans: bool = False
     #: Whether a call reached the tracer only through a wrapper that was put in a library.
     hooked: bool = False
     #: The coarsest rounding that the function asks for.

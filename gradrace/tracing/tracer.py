@@ -69,10 +69,9 @@ def _trace(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]], notes: Not
         start += size
     shape, scalars = _flattened(_run(fn, given, notes))
     constants, opcodes, offsets, operands, outputs = tape.graph(scalars)
-    sorts_matter, epsilon, notes.limits = tape.types()
-    notes.sorts_matter |= sorts_matter
+    notes.sorts_matter, epsilon, notes.limits = tape.types([sort[:2] for _, sort in parts], notes.sorts_matter)
     notes.epsilon = max(notes.epsilon, epsilon, notes.plain_epsilon * notes.python)
-    if sorts_matter:
+    if notes.sorts_matter:
         notes.limits += [(number, -_EXACT, _EXACT) for numbers in inexact for number in numbers]
     graph = Graph(
         n_inputs=parts[0][0],

@@ -98,10 +98,18 @@ impl Tape {
     }
 
     /// Whether the sorts of the arguments matter, the coarsest rounding, and the limits, numbered as in the Graph.
-    fn types(&self) -> (bool, f64, Vec<(i32, f64, f64)>) {
+    ///
+    /// A store, a join or a constant can lose a narrow type. So an integer that reads a condition is held to the
+    /// narrowest that is in play, the `arguments`' included, each given by its kind and its item size.
+    fn types(&self, arguments: Vec<(char, u8)>, known_to_matter: bool) -> (bool, f64, Vec<(i32, f64, f64)>) {
         let recording = self.lock();
-        let limits = recording.limits.iter().map(|&(number, least, most)| (recording.renumbered(number), least, most));
-        (recording.sorts_matter, recording.epsilon, limits.collect())
+        let sorts_matter = known_to_matter || recording.sorts_matter;
+        let given = arguments.into_iter().filter(|_| sorts_matter);
+        let ranges = given.filter_map(|(kind, bytes)| Sort::named(kind, bytes).range()).chain(recording.narrowest);
+        let (least, most) = ranges.fold((i64::MIN as f64, i64::MAX as f64), |a, b| (a.0.max(b.0), a.1.min(b.1)));
+        let limits = recording.limits.iter().copied().chain(recording.varying.iter().map(|&k| (k, least, most)));
+        let limits = limits.map(|(number, least, most)| (recording.renumbered(number), least, most));
+        (sorts_matter, recording.epsilon, limits.collect())
     }
 
     /// The constants, opcodes, offsets, operands and outputs, numbered as in a Graph.

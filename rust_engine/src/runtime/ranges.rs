@@ -19,7 +19,7 @@ pub struct Limit {
 pub enum Breach {
     /// At this row of data a value is farthest outside its limits.
     At(usize),
-    /// A value leaves its limits for some outcome of the conditions.
+    /// A value may leave its limits, for some outcome of the conditions.
     Possible,
 }
 
@@ -36,22 +36,34 @@ const CONDITION: u32 = 0;
 const INPUT: u32 = 1;
 const FIRST_DATUM: usize = 2;
 
+/// Bounds on all the data, from the widest. Labels and counts mostly lie within one under which all limits hold.
+const USUAL: [(f64, f64); 5] = [(-2e9, 2e9), (-3e4, 3e4), (-127.0, 127.0), (0.0, 255.0), (0.0, 1.0)];
+
 /// The part of a tape that computes some values from the data and conditions, and their limits.
 pub struct Ranges {
     tape: Tape,
     /// Those of the data that the tape reads.
     columns: Vec<usize>,
     limits: Vec<Limit>,
+    /// Data within these bounds need no pass over the tape.
+    safe: Option<(f64, f64)>,
 }
 
 impl Ranges {
     /// Limits that hold whatever the data, as that of a count does, are left out.
     pub fn new(whole: &Tape, limits: Vec<Limit>) -> Result<Ranges, String> {
         let all = Ranges::of(whole, limits.clone())?;
-        let mut known = all.start(Span::Unknown);
-        all.tape.steps().for_each(|step| known.take(step));
-        let can_fail = |(_, limit): &(Limit, &Limit)| known.excess(limit).is_none_or(|excess| excess > 0.0);
-        Ranges::of(whole, limits.into_iter().zip(&all.limits).filter(can_fail).map(|(limit, _)| limit).collect())
+        let kept = limits.into_iter().zip(all.holding(Span::Unknown)).filter(|(_, holds)| !holds);
+        let ranges = Ranges::of(whole, kept.map(|(limit, _)| limit).collect())?;
+        let safe = USUAL.into_iter().find(|&(low, high)| ranges.holding(Span::Between(low, high)).all(|holds| holds));
+        Ok(Ranges { safe, ..ranges })
+    }
+
+    /// For each limit, whether it is sure to hold for such data.
+    fn holding(&self, data: Span) -> impl Iterator<Item = bool> {
+        let mut known = self.start(data);
+        self.tape.steps().for_each(|step| known.take(step));
+        self.limits.iter().map(move |limit| known.excess(limit).is_some_and(|excess| excess <= 0.0))
     }
 
     fn of(whole: &Tape, mut limits: Vec<Limit>) -> Result<Ranges, String> {
@@ -89,7 +101,7 @@ impl Ranges {
         let constants = constants.map(|(constant, _)| *constant).collect();
         let tape = Tape::new(FIRST_DATUM + columns.len(), constants, &opcodes, offsets, operands, 0)?;
         limits.iter_mut().for_each(|limit| limit.number = numbers[limit.number as usize]);
-        Ok(Ranges { tape, columns, limits })
+        Ok(Ranges { tape, columns, limits, safe: None })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -106,14 +118,18 @@ impl Ranges {
     }
 
     pub fn breach<'a, T: Copy + Into<f64> + 'a>(&self, rows: impl Iterator<Item = &'a [T]>) -> Option<Breach> {
-        let mut known = self.start(Span::Exact);
-        let (mut worst, mut farthest) = (None, 0.0);
-        for (i, row) in rows.enumerate() {
+        let is_safe = |row: &[T]| {
+            self.safe.is_some_and(|(low, high)| self.columns.iter().all(|&k| (low..=high).contains(&row[k].into())))
+        };
+        let (mut known, mut worst, mut farthest) = (None, None, 0.0);
+        for (i, row) in rows.enumerate().filter(|(_, row)| !is_safe(row)) {
+            let known = known.get_or_insert_with(|| self.start(Span::Exact));
             let data = known.values[FIRST_DATUM..].iter_mut().zip(&self.columns);
             data.for_each(|(value, &column)| *value = row[column].into());
             self.tape.steps().for_each(|step| known.take(step));
             for limit in &self.limits {
-                let excess = known.excess(limit).unwrap_or(0.0);
+                // Nothing bounds a remainder. That is a danger only to a type narrower than int64.
+                let excess = known.excess(limit).unwrap_or(limit.least - i64::MIN as f64);
                 if excess > 0.0 && known.spans[limit.number as usize] != Span::Exact {
                     return Some(Breach::Possible);
                 }

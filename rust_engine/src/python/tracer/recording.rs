@@ -58,6 +58,10 @@ pub struct Recording {
     pub epsilon: f64,
     /// Values that stand for integers, each with the least and the most for which it does.
     pub limits: Vec<(i32, f64, f64)>,
+    /// Those that read a condition of the inputs, but for sums, which numpy widens.
+    pub varying: Vec<i32>,
+    /// The range that all the integer types in its arithmetic share.
+    pub narrowest: Option<(f64, f64)>,
 }
 
 impl Recording {
@@ -141,8 +145,15 @@ impl Recording {
         }
         let binary = sort.range().is_some() && is_binary(op, operands);
         if let Some((least, most)) = sort.range().filter(|_| !binary) {
-            self.limits.try_reserve(1)?;
-            self.limits.push((self.n_vars, least, most));
+            let ranges = kinds().filter_map(|kind| kind.sort.range()).chain(self.narrowest);
+            self.narrowest = ranges.reduce(|a, b| (a.0.max(b.0), a.1.min(b.1)));
+            if fixed {
+                self.limits.try_reserve(1)?;
+                self.limits.push((self.n_vars, least, most));
+            } else if op != Op::Sum {
+                self.varying.try_reserve(1)?;
+                self.varying.push(self.n_vars);
+            }
         }
         Ok(Kind { sort, fixed, binary, single, ..Kind::FLOAT })
     }
