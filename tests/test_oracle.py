@@ -60,3 +60,9 @@ def test_answers_are_cached_and_a_damaged_cache_is_not_trusted(tmp_path, monkeyp
         assert Problem(SCENARIOS["chain"].build(100, 0), 0).answers == answers
     path.write_text(path.read_text().replace('"value": ', '"value": 1'))
     assert Problem(SCENARIOS["chain"].build(100, 0), 0).answers == answers
+
+
+@pytest.mark.parametrize(("exponent", "value", "slope"), [(1.3, 0, 0), (-1.3, math.inf, -math.inf)])
+def test_a_power_of_zero_is_flat_in_its_exponent_only_where_it_is_finite(exponent, value, slope):
+    answer = oracle.evaluate(gr.trace(lambda x: 0.0 ** x[0], 1), [exponent])
+    assert (answer.value, answer.grad[0]) == (value, slope)

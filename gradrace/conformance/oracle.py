@@ -31,7 +31,7 @@ def _bell(a: Any) -> Any:
 
 def _pow(a: Any, b: Any) -> tuple[Any, Sequence[Any]]:
     y = a**b
-    return y, (b * a ** (b - 1) if b else 0, y * mp.ln(a) if a > 0 else 0 if a == 0 else mp.nan)
+    return y, (b * a ** (b - 1) if b else 0, mp.nan if a < 0 else 0 if a == 0 and b >= 0 else y * mp.ln(a))
 
 
 def _logsumexp(*terms: Any) -> tuple[Any, Sequence[Any]]:
