@@ -14,10 +14,6 @@ from gradrace.scenarios.scenario import Shapes
 
 Array = NDArray[Any]
 
-#: Bytes for the largest array of a batch. Less leaves each call's overhead showing, and more outgrows the cache.
-BUDGET = 1 << 22
-LEAST_CHUNK = 16
-
 
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -34,28 +30,6 @@ class Model:
     @property
     def n_inputs(self) -> int:
         return sum(map(math.prod, self.shapes.values()))
-
-    def chunk(self, dtype: str) -> int:
-        """The points in a batch."""
-        return max(LEAST_CHUNK, BUDGET // (max(self.n_inputs, self._widest()) * np.dtype(dtype).itemsize))
-
-    def _widest(self) -> int:
-        """About the size of the largest array that is computed at one point."""
-        shapes, data = self.shapes, self.data
-        match self.scenario:
-            case "lstm":
-                return len(data["text"]) * shapes["b"][0]
-            case "linreg":
-                return len(data["targets"])
-            case "bpr":
-                return len(data["user"]) * shapes["users"][1]
-            case "gmm":
-                return data["points"].size * shapes["alpha"][0]
-            case "quadratic":
-                return shapes["x"][0]
-            case "trace-chain":
-                return len(data["spins"]) * math.prod(shapes["matrices"][1:])
-        return max((array.size for array in data.values()), default=0)
 
 
 def typed(array: Array, dtype: str) -> Array:

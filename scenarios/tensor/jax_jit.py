@@ -14,7 +14,8 @@ from jax import lax
 
 from gradrace.engines.jax_jit import Jitted
 from gradrace.scenarios.tensor.description import WARM_UP, Array, Model
-from gradrace.scenarios.tensor.losses import Library, bind
+from gradrace.scenarios.tensor.library import Library
+from gradrace.scenarios.tensor.losses import bind, chunk
 
 VERSION = jax.__version__
 
@@ -62,4 +63,4 @@ def compile(model: Model, *, dtype: str, threads: int) -> Jitted:
         value, grads = jax.value_and_grad(lambda arrays: loss(*arrays))(arrays)
         return value, jnp.concatenate([grad.ravel() for grad in grads])
 
-    return Jitted(at_point, dtype, model.chunk(dtype))
+    return Jitted(at_point, dtype, chunk(model, dtype))

@@ -4,8 +4,8 @@ Each is its scenario's expression, arranged as suits tensors. None multiplies da
 otherwise shrinks the problem, which would serve a scalar engine as well.
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,23 +13,11 @@ import numpy as np
 
 from gradrace.scenarios import mixture
 from gradrace.scenarios.tensor.description import Array, Model, typed
+from gradrace.scenarios.tensor.library import Library, Loss
 
-
-@dataclass(frozen=True)
-class Library:
-    """What the models need beyond operators, `reshape`, `sum` and `mean`. Each is fused where the library can."""
-
-    constant: Callable[[Array], Any]
-    exp: Callable[[Any], Any]
-    tanh: Callable[[Any], Any]
-    log_sigmoid: Callable[[Any], Any]
-    logsumexp: Callable[[Any, int], Any]
-    concatenate: Callable[[list[Any], int], Any]
-    rows: Callable[[Any, Any], Any]  # (table, indices)
-    affine: Callable[[Any, Any, Any], Any]  # (x, w, b)
-    cross_entropy: Callable[[Any, Any], Any]  # (logits, labels), the mean over rows
-    mean_squared_error: Callable[[Any, Any], Any]
-    lstm: Callable[..., Any]  # (inputs, w_in, w_state, b, h, c), giving h after each step
+#: Bytes for the largest array of a batch. Less leaves each call's overhead showing, and more outgrows the cache.
+BUDGET = 1 << 22
+LEAST_CHUNK = 16
 
 
 def mlp(xp: Library, w1: Any, b1: Any, w2: Any, b2: Any, w3: Any, b3: Any, *, features: Any, labels: Any) -> Any:
@@ -90,14 +78,26 @@ def trace_chain(xp: Library, matrices: Any, *, spins: Any) -> Any:
     return (chain[0] * chain[1].T).sum()
 
 
-LOSSES: dict[str, Callable[..., Any]] = {
-    loss.__name__.replace("_", "-"): loss
-    for loss in (mlp, lstm, linreg, bpr, gmm, quadratic, trace_matmul, trace_chain)
+LOSSES: dict[str, Loss] = {
+    "mlp": Loss(mlp, lambda m: m.data["features"].size),
+    "lstm": Loss(lstm, lambda m: len(m.data["text"]) * m.shapes["b"][0]),
+    "linreg": Loss(linreg, lambda m: len(m.data["targets"])),
+    "bpr": Loss(bpr, lambda m: len(m.data["user"]) * m.shapes["users"][1]),
+    "gmm": Loss(gmm, lambda m: m.data["points"].size * m.shapes["alpha"][0], _gmm_data),
+    "quadratic": Loss(quadratic, lambda m: m.shapes["x"][0]),
+    "trace-matmul": Loss(trace_matmul, lambda m: m.data["left"].size if m.data else 0),
+    "trace-chain": Loss(trace_chain, lambda m: len(m.data["spins"]) * math.prod(m.shapes["matrices"][1:])),
 }
 
 
 def bind(model: Model, library: Library, dtype: str) -> Callable[..., Any]:
     """The loss as a function of the arrays of `model.shapes`, in order."""
-    data = _gmm_data(model) if model.scenario == "gmm" else model.data
-    constants = {name: library.constant(typed(array, dtype)) for name, array in data.items()}
-    return partial(LOSSES[model.scenario], library, **constants)
+    loss = LOSSES[model.scenario]
+    constants = {name: library.constant(typed(array, dtype)) for name, array in loss.constants(model).items()}
+    return partial(loss.compute, library, **constants)
+
+
+def chunk(model: Model, dtype: str) -> int:
+    """The points in a batch."""
+    widest = max(model.n_inputs, LOSSES[model.scenario].widest(model))
+    return max(LEAST_CHUNK, BUDGET // (widest * np.dtype(dtype).itemsize))

@@ -11,7 +11,8 @@ import numpy as np
 
 from gradrace.engines import numpy_dynamic as dynamic
 from gradrace.scenarios.tensor.description import Array, Model
-from gradrace.scenarios.tensor.losses import Library, bind
+from gradrace.scenarios.tensor.library import Library
+from gradrace.scenarios.tensor.losses import bind
 
 VERSION = f"numpy {np.__version__}"
 

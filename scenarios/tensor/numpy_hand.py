@@ -12,6 +12,7 @@ import numpy as np
 
 from gradrace.errors import Unsupported
 from gradrace.scenarios.tensor.description import Array, Model, typed
+from gradrace.scenarios.tensor.losses import chunk
 
 VERSION = f"numpy {np.__version__}"
 
@@ -72,5 +73,5 @@ def compile(model: Model, *, dtype: str, threads: int) -> Callable[[Array], tupl
         raise Unsupported(f"{model.scenario} has no hand-written gradient; these do: {', '.join(GRADIENTS)}")
     data = {name: typed(array, dtype) for name, array in model.data.items()}
     kernel: Any = partial(GRADIENTS[model.scenario], model.parts[0][1], **data)
-    kernel.batch, kernel.chunk = kernel, model.chunk(dtype)
+    kernel.batch, kernel.chunk = kernel, chunk(model, dtype)
     return kernel

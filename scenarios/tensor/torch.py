@@ -17,7 +17,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from gradrace.scenarios.tensor.description import WARM_UP, Array, Model
-from gradrace.scenarios.tensor.losses import Library, bind
+from gradrace.scenarios.tensor.library import Library
+from gradrace.scenarios.tensor.losses import bind, chunk
 
 VERSION = str(torch.__version__)
 
@@ -55,7 +56,7 @@ LIBRARY = Library(
 
 class Eager:
     def __init__(self, model: Model, dtype: str, threads: int) -> None:
-        self.parts, self.threads, self.chunk = model.parts, threads, model.chunk(dtype)
+        self.parts, self.threads, self.chunk = model.parts, threads, chunk(model, dtype)
         self.loss = bind(model, LIBRARY, dtype)
         self.losses = torch.vmap(bind(model, replace(LIBRARY, rows=Tensor.__getitem__, lstm=_stepped_lstm), dtype))
 
