@@ -69,7 +69,7 @@ class LargeProgram:
 class Tuned:
     """A `gradrace.compiled.backend.Backend`."""
 
-    native_batch, chunk = True, None
+    native_batch, chunk, settings = True, None, None
 
     def __init__(self, graph: Graph, dtype: str, threads: int, isa: str, off: list[str]) -> None:
         self.n_outputs = len(graph.outputs)

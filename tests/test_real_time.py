@@ -37,6 +37,7 @@ def scored(monkeypatch, delay, mode="loop", chunk=None, evals=10_000, seconds=60
         return 0.0, x
 
     f.batch, f.native_batch, f.chunk = lambda X: (np.array([f(x)[0] for x in X]), X), bool(chunk), chunk
+    f.settings = None
 
     class Task(sampling.TimedTask):
         def compile(self, engine):

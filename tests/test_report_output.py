@@ -304,6 +304,7 @@ CELL = st.builds(
     phase=st.sampled_from(["compile", None]),
     estimated=st.booleans(),
     engine_version=st.none() | TEXT,
+    engine_settings=st.none() | TEXT,
     **dict.fromkeys(["compile_s", "eval_s", "total_s", "spread", "error", "timeout_s"], NUMBER),
     **dict.fromkeys(["trace_s", "graphs_per_s", "epoch_s", "auc"], NUMBER),
     **dict.fromkeys(["peak_rss_bytes", "rss_early_bytes", "rss_late_bytes", "graphs", "evals_per_graph"], COUNT),

@@ -36,6 +36,11 @@ class Compiled:
         #: The most points that the engine wants in one batch, or None for any number.
         self.chunk: int | None = backend.chunk
 
+    @property
+    def settings(self) -> str | None:
+        """What the engine says that it has chosen for this graph so far, such as a compiler."""
+        return self._backend.settings
+
     def __call__(self, x: ArrayLike, data: ArrayLike | None = None) -> tuple[float, Floats]:
         """The value and the gradient at one point."""
         if self._direct and data is None:

@@ -27,6 +27,10 @@ class Backend(Protocol):
     def direct(self) -> Callable[[Floats], tuple[float, Floats]] | None:
         """`gradient` with nothing in between, if there are no data and the engine's kernel is `pure`."""
 
+    @property
+    def settings(self) -> str | None:
+        """What the engine says that it has chosen for this graph so far."""
+
     def gradient(self, x: Floats, data: Floats, /) -> tuple[float, Floats]: ...
     def gradients(self, n: int, x: Floats, data: Floats, /) -> tuple[Floats, Floats]: ...
     def total(self, n: int, x: Floats, data: Floats, weights: Floats, /) -> tuple[float, Floats]: ...
@@ -45,6 +49,12 @@ class Kernel:
         self.native_batch: bool = hasattr(kernel, "batch")
         self.chunk: int | None = getattr(kernel, "chunk", None)
         self.direct = kernel if getattr(kernel, "pure", False) is True else None
+
+    @property
+    def settings(self) -> str | None:
+        """Read anew each time, as a lazy compiler chooses in its first call."""
+        told = getattr(self._kernel, "settings", None)
+        return told if isinstance(told, str) else None
 
     def __call__(self, x: Floats) -> tuple[float, Floats]:
         value, grad = self._kernel(x.copy())

@@ -43,6 +43,10 @@ class Lowered:
         self.direct = kernel.direct if kernel.n_inputs == n_inputs else None
         self.step = max(1, MOST_NUMBERS // max(1, kernel.n_inputs))
 
+    @property
+    def settings(self) -> str | None:
+        return self.kernel.settings
+
     def gradient(self, x: Floats, data: Floats) -> tuple[float, Floats]:
         if not data.size:
             return self.kernel(x)

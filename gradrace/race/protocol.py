@@ -68,6 +68,7 @@ class Outcome:
     not_an_engine: bool = False
     name: str | None = None
     version: str | None = None
+    settings: str | None = None
     #: As `sources.loaded` gives them, for a Job with no task.
     files: list[str] = field(default_factory=list)
     import_path: list[str] = field(default_factory=list)

@@ -109,6 +109,7 @@ class Race:
 
         outcomes = list(self._processes(key.engine, kind.task(cell, self._whole_under[key])))
         cell.engine_version = anonymous(outcomes[0].version or "") or None
+        cell.engine_settings = anonymous(outcomes[0].settings or "") or None
         cell.peak_rss_bytes = max(outcome.peak_rss_bytes for outcome in outcomes) or None
         if checked := [outcome for outcome in outcomes if outcome.checks or not outcome.status]:
             kind.check(cell, checked)

@@ -79,7 +79,7 @@ class Sampler:
         first_s = self.time(self.n_first, check=0)  # a lazy compiler does its work here
 
         # Each result is told before the next call, so that a wrong one is known even if that call never ends.
-        tell(phase="run", chunk=self.chunk, checks=self.timer.checks)
+        tell(phase="run", chunk=self.chunk, settings=self.f.settings, checks=self.timer.checks)
         self.take(self.chunk or 1, check=1)
         tell(checks=self.timer.checks)
         self.sample(first_s, deadline - perf_counter())

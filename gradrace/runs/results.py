@@ -77,6 +77,7 @@ class Cell:
     n_inputs: Count | None = None
     trace_s: Figure | None = None
     engine_version: str | None = None
+    engine_settings: str | None = None  # what the engine chose for this graph
     calibration_s: Figure | None = None  # the calibration loop's time: the mean of just before the cell and just after
     # Of kind `stream` only:
     graphs: Count | None = None

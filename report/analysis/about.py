@@ -9,6 +9,8 @@ from gradrace.report.analysis.standings import NOISE, fact, grouped, label
 from gradrace.report.text import plain
 from gradrace.runs.results import Results
 
+_MOST_SETTINGS = 6  # that are listed for one engine
+
 _METHOD = (
     "The score is the total time: compiling, plus the stated number of evals, each a value and its gradient. "
     "Compiling starts with cold caches, and includes whatever the first eval takes over a steady one, and any "
@@ -80,5 +82,10 @@ def _versions(results: Results) -> list[tuple[str, str]]:
     pairs = []
     for engine, cells in sorted(grouped(results.cells, label).items()):
         versions = dict.fromkeys(plain(cell.engine_version) for cell in cells if cell.engine_version)
-        pairs.append((engine, "; ".join(versions) or "not recorded"))
+        text = "; ".join(versions) or "not recorded"
+        if used := list(dict.fromkeys(plain(cell.engine_settings) for cell in cells if cell.engine_settings)):
+            if len(used) > _MOST_SETTINGS + 1:
+                used[_MOST_SETTINGS:] = [f"and {len(used) - _MOST_SETTINGS} others"]
+            text += f" (settings: {'; '.join(used)})"
+        pairs.append((engine, text))
     return pairs

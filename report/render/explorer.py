@@ -73,6 +73,7 @@ def _facts(cell: Cell, timed: bool) -> dict[str, str]:
         "Graph": cell.n_ops and cell.n_inputs and f"{cell.n_ops:,} ops on {cell.n_inputs:,} inputs",
         "Points in a batch": cell.chunk and f"{cell.chunk:,}",
         "Engine version": cell.engine_version,
+        "Engine settings": cell.engine_settings,
         "Graph hash": cell.graph_hash,
     }
     return {name: plain(str(fact)) for name, fact in facts.items() if fact and fact != units.MISSING}
