@@ -3,7 +3,7 @@
 A scenario uses only the public tracer. docs/scenarios.md describes each.
 """
 
-from gradrace.scenarios import learning, matrices, mixes, mixture, simulation, synthetic
+from gradrace.scenarios import gradbench, learning, matrices, mixes, mixture, simulation, synthetic
 from gradrace.scenarios.scenario import MAX_SIZE, Scenario, Workload
 
 SCENARIOS: dict[str, Scenario] = {
@@ -20,6 +20,10 @@ SCENARIOS: dict[str, Scenario] = {
     "quadratic": Scenario(matrices.quadratic),
     "trace-matmul": Scenario(matrices.trace_matmul),
     "trace-chain": Scenario(matrices.trace_chain),
+    "llsq": Scenario(gradbench.llsq),
+    "lse": Scenario(gradbench.lse),
+    "ba": Scenario(gradbench.ba),
+    "kmeans": Scenario(gradbench.kmeans),
     **{
         f"kinds-{kinds}{suffix}": Scenario(mixes.mix(kinds, shuffled), ranked=False)
         for suffix, shuffled in [("", True), ("-runs", False)]

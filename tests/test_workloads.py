@@ -5,10 +5,11 @@ of its code.
 """
 
 import itertools
+import math
 
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, spatial, special, stats
 
 import gradrace as gr
 from gradrace.conformance import oracle
@@ -87,6 +88,28 @@ def expected_trace_matmul(a, b, left=None, right=None):
     return np.trace(a @ b if left is None else np.linalg.multi_dot([left, a, b, right]))
 
 
+def expected_llsq(x, t):
+    assert t == pytest.approx(np.linspace(-1, 1, len(t)), abs=1e-7)
+    total = 0
+    for at in t.tolist():
+        total += ((at > 0) - (at < 0) - sum(weight * at**j for j, weight in enumerate(x.tolist()))) ** 2
+    return total / 2
+
+
+def expected_ba(cameras, points, weights, camera, point, features):
+    matrices, total = spatial.transform.Rotation.from_rotvec(cameras[:, :3]).as_matrix(), 0
+    for i, (w, seen) in enumerate(zip(weights, features, strict=True)):
+        c, j = i % len(cameras), i % len(points)
+        assert (camera[i], point[i]) == (c, j)
+        x, y, depth = matrices[c] @ (points[j] - cameras[c, 3:6])
+        assert depth > 1
+        f, u0, v0, k1, k2 = cameras[c, 6:]
+        radius = math.hypot(x, y) / depth
+        scale = f * (1 + k1 * radius**2 + k2 * radius**4) / depth
+        total += (w * math.dist((scale * x + u0, scale * y + v0), seen)) ** 2 + (1 - w * w) ** 2
+    return total
+
+
 EXPECTED = {
     "mlp": expected_mlp,
     "lstm": expected_lstm,
@@ -98,7 +121,13 @@ EXPECTED = {
     "quadratic": lambda x, a, b, c: np.einsum("i,ij,j", x, a, x) + (b * x).sum() + c,
     "trace-matmul": expected_trace_matmul,
     "trace-chain": lambda matrices, spins: np.trace(np.linalg.multi_dot([np.eye(len(matrices[0])), *matrices[spins]])),
+    "llsq": expected_llsq,
+    "lse": lambda x: math.log(math.fsum(map(math.exp, x))),
+    "ba": expected_ba,
+    "kmeans": lambda centroids, points: sum(min(math.dist(p, c) ** 2 for c in centroids) for p in points),
 }
+#: By their specifications, these have an input for each term or observation, and these have nothing to draw.
+UNCAPPED, UNSEEDED = {"lse", "ba"}, {"llsq", "lse"}
 
 
 def points(workload, n):
@@ -119,7 +148,7 @@ def problem(request):
     name, size = request.param
     workload = SCENARIOS[name].build(size, 0)
     graph = workload.trace()
-    assert 0.75 * size <= graph.size <= 1.25 * size and graph.n_inputs <= 2000
+    assert 0.75 * size <= graph.size <= 1.25 * size and (graph.n_inputs <= 2000 or name in UNCAPPED)
     return name, workload, graph
 
 
@@ -146,12 +175,14 @@ def test_every_op_has_a_path_to_the_output_and_none_is_repeated(problem):
 
 
 def test_the_gradient_is_alive_and_float32_has_room_to_spare(problem):
-    _, workload, graph = problem
+    name, workload, graph = problem
     X = points(workload, 32)
+    if name == "llsq":
+        X = X[1:]  # this corner is the polynomial 0, where symmetry cancels the slopes of the even powers
     singles, doubles = (gr.compile(graph, "c", dtype).batch(X) for dtype in ("float32", "float64"))
     for value32, grad32, value, grad in zip(*singles, *doubles, strict=True):
         largest = np.abs(grad).max()
-        assert largest > 1e-4
+        assert largest > min(1e-4, 0.5 / len(grad))  # the slopes of `lse` add up to 1
         assert np.mean(np.abs(grad) > 1e-6 * largest) > 0.8
         assert max(relative_error(value32, value), relative_error(grad32, grad)) < TOLERANCE["float32"] / 5
 
@@ -169,13 +200,13 @@ def test_the_size_is_as_asked(name):
     for seed, size in enumerate([*np.geomspace(100, 5000, 30).astype(int).tolist(), 10_000, 30_000]):
         graph = SCENARIOS[name].build(size, seed).trace()
         assert 0.75 * size <= graph.size <= 1.25 * size, size
-        assert graph.n_inputs <= 2000, size
+        assert graph.n_inputs <= 2000 or name in UNCAPPED, size
 
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_the_extreme_sizes(name):
     assert len(SCENARIOS[name].build(1, 0).trace()) < 100
-    assert len(SCENARIOS[name].build(1_000_000, 0).centre) <= 2000
+    assert len(SCENARIOS[name].build(1_000_000, 0).centre) <= 2000 or name in UNCAPPED
 
 
 @pytest.mark.parametrize("name", ["lstm", "bpr", "ode", "trace-chain"])
@@ -191,7 +222,8 @@ def test_a_million_ops_where_the_data_could_run_out_or_errors_build_up(name):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_seed_fixes_the_problem(name):
     first, again, other = (SCENARIOS[name].build(2000, seed) for seed in (0, 0, 2**40))
-    assert first.trace() == again.trace() != other.trace()
+    assert first.trace() == again.trace()
+    assert (first.trace() == other.trace()) == (name in UNSEEDED)
     assert np.array_equal(first.centre, again.centre)
 
 
@@ -201,6 +233,12 @@ def test_trace_matmul_at_450_is_the_articles():
     value, grad = gr.compile(workload.trace(), "c")(workload.centre)
     assert value == pytest.approx(np.trace(a @ b))
     assert np.array_equal(grad.reshape(2, 30, 30), [b.T, a.T])
+
+
+def test_lse_is_made_of_primitives_and_its_slopes_are_the_softmax():
+    graph, x = SCENARIOS["lse"].build(100, 0).trace(), np.linspace(990, 1000, 39)
+    assert {op for op, _ in graph} == {"amax", "stop_gradient", "sub", "exp", "sum", "log", "add"}
+    assert gr.compile(graph, "c")(x)[1] == pytest.approx(special.softmax(x), rel=1e-13, abs=0)
 
 
 def test_ode_follows_the_differential_equation():
