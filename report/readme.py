@@ -11,7 +11,7 @@ from urllib.parse import quote
 from gradrace.files import write_atomically
 from gradrace.report import units
 from gradrace.report.analysis import about, focus, margins, rankings, standings
-from gradrace.report.analysis.rivals import BASELINE, TUNED
+from gradrace.report.analysis.rivals import BASELINE, STRONGEST, TUNED
 from gradrace.report.analysis.sections import Field, Table
 from gradrace.report.analysis.standings import Entry, Race
 from gradrace.report.render.markdown import grid
@@ -88,14 +88,20 @@ def _sentences(races: Sequence[Race], size: int) -> list[str]:
         scenarios = counted(len({scenario for pairs in found.values() for scenario in pairs}), "ranked scenario")
         return [f"{series(words)} (geometric mean over {scenarios})."] * bool(found)
 
-    against = speeds(BASELINE, margins.AGAINST_C) + speeds("the best outside library", margins.AGAINST_LIBRARIES)
+    against, raced = speeds(BASELINE, margins.AGAINST_C), margins.libraries(races, size)
+    lacking = [name for name in STRONGEST if not raced.get(name)]
+    if not lacking:
+        against += speeds("the best library raced", margins.AGAINST_LIBRARIES)
     openings = (f"At {counted(size, 'op')}, {TUNED} is", "It is")
     sentences = [f"{opening} {rest}" for opening, rest in zip(openings, against, strict=False)]
+    no_margin = f"No margin over libraries is given, as that needs {series(lacking)} in every ranking."
+    sentences.append(no_margin if lacking else margins.naming(raced))
     duels = [duel for race in races if race.in_summary and (duel := race.duel(size))]
-    if duels:
-        won = dict.fromkeys(plain(duel[0].cell.scenario) for duel in duels if standings.beats(*duel))
-        outcome = f"beats every engine on {series(list(won))}, in at least one mode" if won else "never wins"
-        sentences.append(f"The same model written by hand as tensors {outcome}.")
+    # That tensor code lost says only that ours did, so only its wins are told.
+    if won := dict.fromkeys(plain(duel[0].cell.scenario) for duel in duels if standings.beats(*duel)):
+        sentences.append(
+            f"Tensor code written by hand beats every engine on {series(list(won))}, in at least one mode."
+        )
     return sentences
 
 

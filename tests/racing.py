@@ -13,10 +13,12 @@ COMMAND = [sys.executable, "-P", "-m", "gradrace"]
 #: Drawing the report takes most of a quick race's time, so a test that reads only the results does without.
 WITHOUT_REPORT = "from gradrace import cli; cli.bench.publish = lambda *_: None; raise SystemExit(cli.main())"
 QUICK = ["--scenarios", "random", "--sizes", "100", "--modes", "loop", "--evals", "20", "--no-conformance"]
+QUICK += ["--repeats", "1"]
 
 
-def gradrace(*args, report=True, **options):
-    command = COMMAND if report else [sys.executable, "-P", "-c", WITHOUT_REPORT]
+def gradrace(*args, report=True, first="", **options):
+    """`first` is Python to run before a race without a report."""
+    command = COMMAND if report else [sys.executable, "-P", "-c", f"{first}\n{WITHOUT_REPORT}"]
     return subprocess.run([*command, *map(str, args)], capture_output=True, text=True, **options)
 
 

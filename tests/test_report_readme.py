@@ -40,9 +40,26 @@ def test_the_headline() -> None:
     ]
     caption, closing = text.replace("\\", "").split("\n\n")[2:]
     assert "Example CPU" in caption and says(caption, "10,000", "10,000", "12%")
-    # At this size: over c in each mode and on how many scenarios, and then over the best library.
-    assert says(closing, "10,000", f"~{x(4)}", f"~{x(10)}", 2, f"~{x(300)}", 1)
+    # At this size: over c in each mode and on how many scenarios.
+    assert says(closing, "10,000", f"~{x(4)}", f"~{x(10)}", 2)
     assert named_in(closing, "random", "mlp") == ["mlp"]  # where tensor code wins
+
+
+def closing_of(cells) -> str:
+    return readme.headline(Results(cells=cells), "run").replace("\\", "").split("\n\n")[-1]
+
+
+def test_a_margin_over_libraries_needs_the_strongest_in_every_ranking_and_names_them() -> None:
+    totals = {"rust-tuned": 1, "casadi": 13, "cppad": 7, "symjit": 11}
+    cells = [cell(*entry, scenario=name, size=10_000) for name in ("random", "mlp") for entry in totals.items()]
+    whole = closing_of([*cells, cell("torch", 300, **HERE)])
+    assert x(7) in whole and "raced: casadi, cppad and symjit; torch in some" in whole
+    for partial in (cells[:-1], [*cells[:-1], timeout(engine="symjit", scenario="mlp", size=10_000)]):
+        assert x(7) not in (text := closing_of(partial)) and named_in(text, *totals) == ["symjit"]
+
+
+def test_nothing_is_claimed_of_tensor_code_that_lost() -> None:
+    assert "ensor" not in closing_of([cell("rust-tuned", 1, **HERE), tensor("numpy-hand", 9, **HERE)])
 
 
 def test_only_the_text_between_the_marks_changes(tmp_path: Path) -> None:

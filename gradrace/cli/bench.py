@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.shared("--dtype", "float64, float32, or both", dest="dtypes")
     flags.shared("--threads", "cores that an engine may use")
     flags.shared("--evals", "gradients in the total time (default: 10000)")
-    flags.add("--repeats", "N", whole(1, 1000), "processes for each cell (default: 1)")
+    flags.add("--repeats", "N", whole(1, 1000), "processes for each cell (default: 1, or up to 5 if it is short)")
     flags.shared("--seed", "draws other graphs and check points (default: 0)")
     flags.add("--seconds", "S", positive, "sample a process for this long, then estimate (default: the suite's)")
     flags.add("--timeout", "S", positive, "time limit for a process (default: the suite's)")

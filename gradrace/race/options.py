@@ -16,7 +16,7 @@ class Options:
     dtypes: list[str] | None = None
     threads: list[int] | None = None
     evals: int = 10_000
-    repeats: int = 1
+    repeats: int | None = None  # None is one process, or several for a short cell
     seed: int = 0
     seconds: float | None = None
     timeout: float | None = None

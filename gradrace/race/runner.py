@@ -1,8 +1,10 @@
 """Running the cells of a plan, one at a time."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 
 from gradrace.compiled import loader
@@ -18,6 +20,8 @@ from gradrace.runs.results import Cell, Key
 from gradrace.scenarios.suite import Suite
 
 NAMING_S = 60.0  # the most that an engine may take to tell its name
+#: A short cell gets this many processes, but none starts once those after the first have taken these seconds.
+SHORT_CELL_PROCESSES, SHORT_CELL_S = 5, 5.0
 
 
 def identify(spec: str, limits: Limits) -> tuple[str, sources.Sources]:
@@ -107,7 +111,7 @@ class Race:
                 cell.reason = f"compiling timed out at {other.size:,} ops"
                 return cell
 
-        outcomes = list(self._processes(key.engine, kind.task(cell, self._whole_under[key])))
+        outcomes = list(self._processes(key.engine, kind, kind.task(cell, self._whole_under[key])))
         cell.engine_version = anonymous(outcomes[0].version or "") or None
         cell.engine_settings = anonymous(outcomes[0].settings or "") or None
         cell.peak_rss_bytes = max(outcome.peak_rss_bytes for outcome in outcomes) or None
@@ -120,11 +124,16 @@ class Race:
             kind.measure(cell)
         return cell
 
-    def _processes(self, engine: str, task: Task) -> Iterator[Outcome]:
-        """Stops at the first that fails."""
-        for _ in range(self.options.repeats):
-            yield (outcome := launch(Job(self.specs[engine], task), self.limits))
-            if outcome.status:
+    def _processes(self, engine: str, kind: Kind, task: Task) -> Iterator[Outcome]:
+        """Stops at the first that fails. Only a new process is sure to compile with every cache cold."""
+        job, repeats = Job(self.specs[engine], task), self.options.repeats
+        yield (outcome := launch(job, self.limits))
+        if outcome.status or not (repeats or kind.is_short(outcome.sample)):
+            return
+        end = math.inf if repeats else monotonic() + SHORT_CELL_S
+        for _ in range((repeats or SHORT_CELL_PROCESSES) - 1):
+            yield (outcome := launch(job, self.limits))
+            if outcome.status or monotonic() > end:
                 return
 
     def conform(self, engine: str, finished: Sequence[Cell]) -> dict[str, Any] | None:

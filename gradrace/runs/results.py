@@ -62,6 +62,9 @@ class Cell:
     compile_s: Figure | None = None
     eval_s: Figure | None = None
     total_s: Figure | None = None
+    # The quartiles of the processes' totals, if there are several, widened to hold `total_s`:
+    total_low_s: Figure | None = None
+    total_high_s: Figure | None = None
     evals: Positive = 10_000
     estimated: bool = False
     spread: Figure | None = None  # the interquartile range of the samples over their median

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 #: A stall of fewer seconds, or of a smaller share of all the calls' time, may be the system's. It stays in the mean,
 #: where it cannot swamp a compile time of a millisecond.
 LEAST_STALL_S, LEAST_STALL_SHARE = 0.02, 0.1
+#: A compile of fewer seconds is short: one sample of it may be out by a half. That matters from this share of the
+#: total, and so does any one sample of a total under `LEAST_STALL_S`.
+SHORT_COMPILE_S, TELLING_SHARE = 0.25, 0.2
 
 
 class Score(NamedTuple):
@@ -15,6 +18,11 @@ class Score(NamedTuple):
 
     def total(self, evals: int) -> float:
         return self.compile_s + evals * self.eval_s
+
+    def is_short(self, evals: int) -> bool:
+        """Whether the total rests on too brief a time for one process to settle it."""
+        total_s = self.total(evals)
+        return total_s < LEAST_STALL_S or TELLING_SHARE * total_s <= self.compile_s < SHORT_COMPILE_S
 
 
 def steady(eval_s: Sequence[float]) -> float:
@@ -48,6 +56,13 @@ def of_process(sample: dict[str, Any]) -> Score:
     if first := sample["evals"] - sum(points):  # what they took over the steady pace is in `compile_s` already
         points, eval_s = [first, *points], [min(sample["first_s"] / first, steady(eval_s)), *eval_s]
     return of_calls(sample["compile_s"], points, eval_s, once_s)
+
+
+def of_processes(scores: Sequence[Score], evals: int) -> Score:
+    """Their mean, so that a stall in one counts. If none is late by more than the system may cause, their median."""
+    totals = [one.total(evals) for one in scores]
+    centre = statistics.median if max(totals) - statistics.median(totals) < LEAST_STALL_S else statistics.fmean
+    return Score(*map(centre, zip(*scores, strict=True)))
 
 
 def _seconds(points: Sequence[int], eval_s: Sequence[float]) -> float:

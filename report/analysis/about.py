@@ -25,7 +25,9 @@ _METHOD = (
     "have no points. The spread is the samples' interquartile range over their median. "
     "Memory is the peak resident size, libraries included.",
     f"One cell's time varies by about {NOISE:.0%} from one process to the next, so engines within that of the "
-    "fastest among them share its rank. A total is estimated if it is scaled up from fewer evals. Totals for another "
+    "fastest among them share its rank. A cell whose time is brief, or rests on a short compile, runs in up to five "
+    "processes, each compiling cold; the gap must then lie between the middle halves of their totals. "
+    "A total is estimated if it is scaled up from fewer evals. Totals for another "
     "number of evals, as in the map of winners, follow from the compile time and the time per eval.",
     "Values and gradients are checked against a reference computed to 30 digits. "
     "The error is the gradient's, relative to the reference in the max norm. Only cells that pass are "

@@ -23,7 +23,7 @@ def reproduce(cell: Cell, results: Results) -> str:
         # A stream's and a trainer's own count follows from the flag, and is not its value.
         "evals": cell.evals if cell.kind in ("graph", "tensor") else settings.get("evals"),
         "seed": settings.get("seed", cell.seed),
-        "repeats": len(cell.samples) if len(cell.samples) > 1 else None,
+        "repeats": settings.get("repeats"),
         "seconds": settings.get("seconds"),
         "timeout": cell.timeout_s,
         "memory": settings.get("memory") if cell.status == "oom" else None,

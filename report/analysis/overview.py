@@ -1,4 +1,4 @@
-"""Each engine's speed over all the ranked scenarios, against plain C and against the best outside library."""
+"""Each engine's speed over all the ranked scenarios, against plain C and against the best library raced."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from gradrace.report.analysis.sections import Field, Section, Table
 from gradrace.report.analysis.standings import Entry, Pair, Race, contests, grouped, margin
 from gradrace.report.text import capitalised, plain, series
 
-_HEADS = ("Engine", "Fastest in", f"Speed against {BASELINE}", "Against the best library")
+_HEADS = ("Engine", "Fastest in", f"Speed against {BASELINE}", "Against the best library raced")
 _INTRODUCTION = (
     "Speed is the other side's total time over the engine's, so higher is faster. "
     "It is a geometric mean over every size of every ranked scenario. "
@@ -28,7 +28,7 @@ def _libraries(races: Sequence[Race]) -> str:
     entries = [entry for race in races if race.in_summary for size in race.rankings for entry in race.ranked(size)]
     names = sorted({plain(entry.cell.engine) for entry in entries if is_library(entry.cell.engine)})
     return (
-        "The best library is, in each ranking, the fastest engine that is not one of gradrace's own. "
+        "The best library raced is, in each ranking, the fastest engine that is not one of gradrace's own. "
         f"This run has {series(names) or 'none'}. Tensor references are left out."
     )
 

@@ -38,7 +38,7 @@ def key(races: Sequence[Race]) -> list[str]:
     if any(entry.cell.estimated for entry in entries):
         lines.append(f"{ESTIMATED} marks an estimated time, scaled up from fewer evals.")
     if any(entry.tied for entry in entries):
-        lines.append(f"{TIED} marks a tie: totals within {NOISE:.0%}, the noise between processes.")
+        lines.append(f"{TIED} marks a tie: totals, or their ranges over several processes, within {NOISE:.0%}.")
     if any(entry.cell.status == "unverified" for entry in entries):
         lines.append(f"{UNVERIFIED} marks an unverified gradient, whose time is not ranked.")
     return lines

@@ -2,6 +2,8 @@
 
 TUNED = "rust-tuned"
 BASELINE = "c"
+#: The libraries that come closest to it. A margin over "the best library" that lacks one of these flatters us.
+STRONGEST = ("casadi", "cppad", "symjit")
 
 #: Our own engines are named for what they are written in. Listing them, and not the libraries, means that a new
 #: adapter or a user's plug-in counts against us with no edit here.

@@ -18,6 +18,7 @@ K = TypeVar("K", bound=Hashable)
 NOT_RACED = ("stream", "training")
 #: How much one cell's time varies from one process to the next. Totals closer than this are tied.
 NOISE = 0.12
+_FAR = 1e9  # keeps a quotient of times finite
 
 
 class Conditions(NamedTuple):
@@ -134,7 +135,20 @@ def margin(pairs: Sequence[Pair]) -> float:
 
 
 def beats(entry: Entry, rival: Entry) -> bool:
-    return entry.total < rival.total and not within_noise(entry.total, rival.total)
+    return rival.total > entry.total * clear_lead(entry.cell, rival.cell)
+
+
+def clear_lead(faster: Cell, slower: Cell) -> float:
+    """The ratio of totals past which two cells are not tied: the noise, between the nearer ends of their ranges."""
+    return (1 + NOISE) * reach(faster)[1] * reach(slower)[0]
+
+
+def reach(cell: Cell) -> tuple[float, float]:
+    """By what factors the range of its processes' totals goes below its total, and above. One process has no range."""
+    total, low, high = cell.total_s, cell.total_low_s, cell.total_high_s
+    return (
+        (min(total / low, _FAR), min(high / total, _FAR)) if total and low and high and low <= total <= high else (1, 1)
+    )
 
 
 def within_noise(one: float, other: float) -> bool:
@@ -209,8 +223,11 @@ def _ranking(cells: list[Cell]) -> list[Entry]:
     """A tie is measured from its fastest member, so a slow drift of totals is not one long tie."""
     totals = [cell.total_s or 0.0 for cell in cells if cell.status == "ok"]
     ranks: list[int] = []
-    for position, total in enumerate(totals, 1):
-        ranks.append(ranks[-1] if ranks and within_noise(totals[ranks[-1] - 1], total) else position)
+    first = 0  # of the current rank
+    for k, total in enumerate(totals):
+        if total > totals[first] * clear_lead(cells[first], cells[k]):
+            first = k
+        ranks.append(first + 1)
     shared = Counter(ranks)
     proven = [
         Entry(cell, total, rank, total / totals[0], shared[rank] > 1)

@@ -7,6 +7,7 @@ from typing import Any
 from gradrace.report import units
 from gradrace.report.analysis import failures
 from gradrace.report.analysis.rankings import speed, total
+from gradrace.report.analysis.rivals import is_tuned
 from gradrace.report.analysis.sections import Finding, merged
 from gradrace.report.analysis.standings import Entry, Race, beats, fact, grouped, passed
 from gradrace.report.text import counted, plain, series
@@ -111,17 +112,19 @@ def _against_frameworks(race: Race, ranking: Sequence[Entry]) -> str:
 
 
 def _advice(race: Race, ranking: Sequence[Entry]) -> Iterator[Finding]:
-    if not ranking or not (python := _sampled(ranking[0].cell, "python", str)):
+    # Among equals the choice must not rest on their times, or the next run would give other advice.
+    first = sorted((e for e in ranking if e.rank == 1), key=lambda e: (not is_tuned(e.cell.engine), e.cell.engine))
+    if not first or not (python := _sampled(first[0].cell, "python", str)):
         return
-    best, cell = ranking[0], ranking[0].cell
+    best, cell, name = first[0], first[0].cell, plain(first[0].cell.engine)
+    tie = f"a tie between {series([plain(entry.cell.engine) for entry in first])}, so any will do, such as "
     once = "trace" if ".py:" in race.scenario.lower() else "load"
     text = (
-        f"{plain(cell.engine)}. The last two lines below were timed, and take {total(cell)}: "
+        f"{tie * best.tied}{name}. The last two lines below were timed, and take {total(cell)}: "
         f"{units.seconds(cell.compile_s)} to {once} and compile, and {units.seconds(cell.eval_s)} a gradient."
     )
-    if len(ranking) > 1:
-        rival = ranking[1]
-        gap = f"{speed([(best, rival)])} as long" if beats(best, rival) else "which is within noise"
+    if rival := next((entry for entry in ranking if entry.rank != 1), None):
+        gap = f"{speed([(best, rival)])} as long"
         text += f" With the next best, {plain(rival.cell.engine)}, they take {total(rival.cell)}, {gap}."
     setting_up = sum(_sampled(cell, name, float) or 0.0 for name in ("import_s", "setup_s"))
     if 0 < setting_up < math.inf:

@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 from gradrace.report import units
 from gradrace.report.analysis import crossover
 from gradrace.report.analysis.focus import Focus
-from gradrace.report.analysis.standings import Race, within_noise
+from gradrace.report.analysis.standings import Race, clear_lead
 from gradrace.report.plots import figures
 from gradrace.report.plots.figures import INK, PAPER, Look
 from gradrace.report.text import counted, plain
@@ -39,7 +39,7 @@ def winners_map(race: Race, focus: Focus, looks: Mapping[str, Look]) -> Axes | N
         for power in powers:
             first, second = sorted(cells, key=lambda cell: crossover.total(cell, 10**power))[:2]
             best, next_best = (crossover.total(cell, 10**power) for cell in (first, second))
-            tied = within_noise(best, next_best)
+            tied = next_best <= best * clear_lead(first, second)
             lines = [plain(first.engine), f"= {plain(second.engine)}" if tied else units.ratio(next_best / best)]
             colour = looks[first.engine].colour
             axes.add_patch(Rectangle((x - 0.46, power - 0.47), 0.92, 0.94, color=colour, alpha=0.12 if tied else 0.34))

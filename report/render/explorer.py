@@ -8,7 +8,7 @@ from gradrace.report.analysis import failures, rankings
 from gradrace.report.analysis.command import reproduce
 from gradrace.report.analysis.crossover import SMALLEST_BATCH
 from gradrace.report.analysis.focus import Focus
-from gradrace.report.analysis.standings import NOISE, Conditions, is_timed, label
+from gradrace.report.analysis.standings import NOISE, Conditions, is_timed, label, reach
 from gradrace.report.text import plain
 from gradrace.runs.results import Cell, Results
 
@@ -44,7 +44,7 @@ def _axes(cell: Cell) -> dict[str, Any]:
 
 def _cell(cell: Cell, results: Results, contest: int) -> dict[str, Any]:
     timed = is_timed(cell)
-    times = {"total": cell.total_s, "compile": cell.compile_s, "eval": cell.eval_s}
+    times = {"total": cell.total_s, "compile": cell.compile_s, "eval": cell.eval_s, "reach": reach(cell)}
     return {
         **_axes(cell),
         **(times if timed else {}),
@@ -66,6 +66,7 @@ def _facts(cell: Cell, timed: bool) -> dict[str, str]:
     facts = {
         "Reason": cell.status != "ok" and failures.reason(cell),
         **{name: figures[name] for name in ("Total", "Compile", "Per eval", "Spread") if timed},
+        "Range of totals": timed and reach(cell) != (1, 1) and _range(cell),
         "Gradient error": figures["Error"],
         "Value error": units.error(cell.value_error),
         "Tolerance": units.error(cell.tolerance),
@@ -77,6 +78,11 @@ def _facts(cell: Cell, timed: bool) -> dict[str, str]:
         "Graph hash": cell.graph_hash,
     }
     return {name: plain(str(fact)) for name, fact in facts.items() if fact and fact != units.MISSING}
+
+
+def _range(cell: Cell) -> str:
+    low, high = map(units.seconds, (cell.total_low_s, cell.total_high_s))
+    return f"{low} to {high}, the middle half of {len(cell.samples):,} processes"
 
 
 def _samples(process: object) -> dict[str, Any] | None:

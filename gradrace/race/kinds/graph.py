@@ -1,9 +1,10 @@
 """`graph`: an engine compiles one scalar graph and evaluates it many times. These cells make the ranking."""
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
+
+import numpy as np
 
 from gradrace.compiled import Compiled, compile_with
 from gradrace.graph import Graph
@@ -54,9 +55,15 @@ class GraphKind(Kind):
     def check(self, cell: Cell, outcomes: Sequence[Outcome]) -> None:
         self.problem(cell).record_accuracy(cell, [check for outcome in outcomes for check in outcome.checks])
 
+    def is_short(self, sample: dict[str, Any]) -> bool:
+        return score.of_process(sample).is_short(self.options.evals)
+
     def measure(self, cell: Cell) -> None:
         scores = [score.of_process(sample) for sample in cell.samples]
-        mean = score.Score(*map(statistics.fmean, zip(*scores, strict=True)))
-        cell.compile_s, cell.eval_s, cell.total_s = mean.compile_s, mean.eval_s, mean.total(cell.evals)
+        joint = score.of_processes(scores, cell.evals)
+        cell.compile_s, cell.eval_s, cell.total_s = joint.compile_s, joint.eval_s, joint.total(cell.evals)
+        if len(scores) > 1:
+            low, high = np.percentile([one.total(cell.evals) for one in scores], [25, 75]).tolist()
+            cell.total_low_s, cell.total_high_s = min(low, cell.total_s), max(high, cell.total_s)
         cell.spread = spread(cell, "eval_s")
         cell.estimated = any(sample["evals"] < cell.evals for sample in cell.samples)

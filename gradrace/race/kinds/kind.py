@@ -55,6 +55,10 @@ class Kind(ABC):
     def check(self, cell: Cell, outcomes: Sequence[Outcome]) -> None:
         """Set the status, from the processes that finished or that told a result before they failed."""
 
+    def is_short(self, sample: dict[str, Any]) -> bool:
+        """Whether the process that gave this sample timed so little that others should follow it."""
+        return False
+
     @abstractmethod
     def measure(self, cell: Cell) -> None:
         """Set the figures, from `cell.samples`."""

@@ -30,7 +30,8 @@ function rank() {
     const engines = passed.filter(({ cell }) => cell.kind === "graph").sort((a, b) => a.total - b.total);
     let leader = null;
     engines.forEach((entry, i) => {
-      if (leader && entry.total <= leader.total * (1 + DATA.noise)) leader.tied = entry.tied = true;
+      const lead = leader && (1 + DATA.noise) * leader.cell.reach[1] * entry.cell.reach[0];
+      if (leader && entry.total <= leader.total * lead) leader.tied = entry.tied = true;
       else leader = Object.assign(entry, { rank: i + 1 });
       entry.rank = leader.rank;
     });
