@@ -37,7 +37,7 @@ def test_the_example_scenarios_and_suite(tmp_path):
     page = ROOT / "docs" / "extending.md"
     (tmp_path / "model.py").write_text(snippets(page)[1])
     (tmp_path / "my.toml").write_text(snippets(page, "toml")[1])
-    done = gradrace("bench", "--suite", tmp_path / "my.toml", "--evals", 20, "--out", tmp_path / "out")
+    done = gradrace("bench", "--suite", tmp_path / "my.toml", "--evals", 20, "--repeats", 1, "--out", tmp_path / "out")
     assert [(cell["scenario"], cell["status"]) for cell in cells(tmp_path / "out")] == [
         *[("model.py:rosenbrock", "ok")] * 2,
         ("chain", "ok"),

@@ -31,7 +31,7 @@ def document(folder):
 
 
 def race(**flags):
-    run = Race(Options(**flags))
+    run = Race(Options(**{"repeats": 1} | flags))
     return [run.run(key, []) for key in run.keys]
 
 

@@ -73,7 +73,7 @@ def raced(function, arrays, modes=("loop",), **more):
     """The race, and the names that each cell's Python leaves."""
     np.savez("d.npz", **arrays)
     files = {"scenarios": [f"{Path.cwd()}/model.py:{function}"], "data": str(Path("d.npz").absolute())}
-    race = Race(Options(**files, engines=["rust-tuned"], modes=list(modes), evals=20, **more))
+    race = Race(Options(**files, engines=["rust-tuned"], modes=list(modes), evals=20, repeats=1, **more))
     found = [race.run(key, []) for key in race.keys]
     assert [(cell.status, cell.reason) for cell in found] == [("ok", None)] * len(modes)
     assert [entry["untraced"]["status"] for entry in race.scenarios.values()] == ["same"]
@@ -122,7 +122,9 @@ def test_a_decorated_method_keeps_its_aux_and_races_on_a_table_too():
     assert names["aux"] == {"largest": W.max()} and np.array_equal(names["grad"], Y[:3])
     np.save("rows.npy", Y)
     spec = f"{Path.cwd()}/model.py:model.loss"
-    race = Race(Options(scenarios=[spec], engines=["rust"], modes=["loop"], evals=9, inputs=2, data="rows.npy"))
+    race = Race(
+        Options(scenarios=[spec], engines=["rust"], modes=["loop"], evals=9, repeats=1, inputs=2, data="rows.npy")
+    )
     assert np.array_equal(executed(race.run(race.keys[0], []).samples[0]["python"])["grad"], Y[0])
 
 
@@ -145,7 +147,7 @@ def test_labels_and_ties_in_the_data_excuse_no_wrong_engine(tmp_path, function, 
     np.savez("d.npz", w=W[:, 0], X=X, y=y)
     off = engine_file(tmp_path, "off", "f = gr.compile(graph, 'rust')\nreturn lambda x: (f(x)[0], f(x)[1] * 1.001)")
     scenarios = [f"{Path.cwd()}/model.py:{function}"]
-    race = Race(Options(scenarios=scenarios, data="d.npz", engines=[str(off)], modes=["loop"], evals=9))
+    race = Race(Options(scenarios=scenarios, data="d.npz", engines=[str(off)], modes=["loop"], evals=9, repeats=1))
     assert race.run(race.keys[0], []).status == "wrong"
 
 
@@ -157,7 +159,10 @@ def test_the_users_names_may_be_those_that_the_advice_would_use():
 def test_a_suite_the_gate_and_resuming_take_the_file():
     np.savez("d.npz", w=W, X=X, y=Y)
     Path("my.toml").write_text('[[group]]\nengines = "rust"\nscenarios = "model.py:declared"\ndata = "d.npz"\n')
-    assert gradrace("bench", "--suite", "my.toml", "--evals", 20, "--out", "out", report=False).returncode == 0
+    assert (
+        gradrace("bench", "--suite", "my.toml", "--evals", 20, "--repeats", 1, "--out", "out", report=False).returncode
+        == 0
+    )
     np.savez_compressed("d.npz", y=Y, X=X, w=W, spare=1)
     assert gradrace("bench", "--resume", "--out", "out", report=False).returncode == 0
     np.savez("d.npz", w=W, X=X, y=Y + 1)

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +54,7 @@ def test_the_advice_is_the_code_that_was_timed_and_its_time_holds_the_trace_and_
     np.savez("d.npz", w=[2.0, 3.0], group=[0, 1, 1], y=[1.0, 1.0, 2.5])
     monkeypatch.setenv("LOG", "raced")
     flags = ["--scenarios", "models/spied.py:loss", "--data", "d.npz", "--engines", "rust", "--modes", "loop"]
-    done = gradrace("bench", *flags, "--evals", 20, "--out", "out")
+    done = gradrace("bench", *flags, "--evals", 20, "--repeats", 1, "--out", "out")
     (script,), (timed,) = scripts(done.stdout), cells(Path("out"))
     monkeypatch.setenv("LOG", "pasted")
     pasted = subprocess.run([sys.executable, "-c", f"{script}print(value, grad)"], capture_output=True, text=True)
@@ -68,10 +69,10 @@ def test_the_advice_is_the_code_that_was_timed_and_its_time_holds_the_trace_and_
     assert "models" not in Path("out/results.json").read_text()
 
 
-def race(code, file="model.py", **more):
+def race(code, file="model.py", repeats=1, **more):
     Path(file).write_text(f"import numpy as np\n{code}\n")
     options = Options(scenarios=[f"{Path.cwd()}/{file}:f"], engines=["rust"], modes=["loop"], evals=9, inputs=3, **more)
-    made = Race(options)
+    made = Race(replace(options, repeats=repeats))
     return Results(scenarios=made.scenarios, cells=[made.run(key, []) for key in made.keys])
 
 

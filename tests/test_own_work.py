@@ -51,7 +51,9 @@ def race(function, engines=("rust",), modes=("loop",), **more):
         np.save(f"{name}.npy", more[name])
         more[name] = f"{name}.npy"
     scenarios = [f"{Path.cwd()}/model.py:{function}"]
-    made = Race(Options(scenarios=scenarios, engines=[*map(str, engines)], modes=list(modes), evals=20, **more))
+    made = Race(
+        Options(scenarios=scenarios, engines=[*map(str, engines)], modes=list(modes), evals=20, repeats=1, **more)
+    )
     return [made.run(key, []) for key in made.keys]
 
 
@@ -60,7 +62,7 @@ def test_a_race_ends_with_python_that_works_holds_no_path_and_resumes(tmp_path):
     Path("x.csv").write_text("a;b\n0,1;0,2\n0,3;-0,7\n")
     Path("d.csv").write_text("1,2,3\n4,5,6.5\n")
     flags = ["--scenarios", tmp_path / "[b]<i>.py:fit", "--points", tmp_path / "x.csv", "--data", "d.csv"]
-    done = gradrace("bench", *flags, "--engines", "rust", "--evals", 20, "--out", "out")
+    done = gradrace("bench", *flags, "--engines", "rust", "--evals", 20, "--repeats", 1, "--out", "out")
     assert done.returncode == 0, done.stderr
     assert [line for line in done.stderr.splitlines() if line.startswith("Read ")] == [
         "Read x.csv: 2 rows of 2 numbers; header on line 1 ('a', 'b')",
@@ -123,7 +125,7 @@ def test_a_slightly_wrong_gradient_is_not_put_down_to_rounding(tmp_path):
 
 def test_a_saved_graph_gets_the_engines_that_suit_its_size(tmp_path):
     gr.trace(lambda x: np.sum(np.exp(x)), 300).save("saved.graph")
-    made = Race(Options(scenarios=[str(tmp_path / "saved.graph")], evals=20))
+    made = Race(Options(scenarios=[str(tmp_path / "saved.graph")], evals=20, repeats=1))
     assert {"rust-tuned", "torch"} <= {key.engine for key in made.keys}
     assert not made.conforming and not any(key.engine in ("jax-jit", "torch-compile") for key in made.keys)
     cell = made.run(made.keys[0], [])

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,9 @@ SAMPLE = Path(__file__).parent / "data" / "results-format-1.json"
 
 def test_a_file_of_format_1_opens_whole(tmp_path):
     results.save(results.load(SAMPLE), tmp_path)
-    assert (tmp_path / "results.json").read_text().replace('"engines": {},\n', "") == SAMPLE.read_text()
+    saved = (tmp_path / "results.json").read_text().replace('"engines": {},\n', "")
+    # Fields that came after the sample follow `auc`, and are null.
+    assert re.sub(r'("auc": [^,]+, )("\w+": null, )*', r"\1", saved) == SAMPLE.read_text()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -196,7 +196,10 @@ def test_the_reports_command_runs_a_named_engine_and_a_suites_own_scenario():
     Path("model.py").write_text("def loss(x): return x[0] * x[1]")
     group = 'engines = ["mine.py"]\nscenarios = ["model.py:loss"]\ninputs = 2\nmodes = ["loop"]'
     Path("my.toml").write_text(f"[[group]]\n{group}")
-    assert main(["bench", "--suite", "my.toml", "--evals", "20", "--no-conformance", "--out", "out"]) == 0
+    assert (
+        main(["bench", "--suite", "my.toml", "--evals", "20", "--repeats", "1", "--no-conformance", "--out", "out"])
+        == 0
+    )
     (cell,) = (record := results.load(OUT)).cells
     assert main([*shlex.split(reproduce(cell, record))[1:], "--out", "again"]) == 0
     assert [(one.key, one.status) for one in results.load(Path("again")).cells] == [(cell.key, "ok")]

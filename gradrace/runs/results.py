@@ -62,9 +62,6 @@ class Cell:
     compile_s: Figure | None = None
     eval_s: Figure | None = None
     total_s: Figure | None = None
-    # The quartiles of the processes' totals, if there are several, widened to hold `total_s`:
-    total_low_s: Figure | None = None
-    total_high_s: Figure | None = None
     evals: Positive = 10_000
     estimated: bool = False
     spread: Figure | None = None  # the interquartile range of the samples over their median
@@ -80,7 +77,6 @@ class Cell:
     n_inputs: Count | None = None
     trace_s: Figure | None = None
     engine_version: str | None = None
-    engine_settings: str | None = None  # what the engine chose for this graph
     calibration_s: Figure | None = None  # the calibration loop's time: the mean of just before the cell and just after
     # Of kind `stream` only:
     graphs: Count | None = None
@@ -92,6 +88,11 @@ class Cell:
     epochs: Count | None = None
     epoch_s: Figure | None = None
     auc: Figure | None = None
+    # Of several kinds. New fields go here, so that the columns of `gradrace export` keep their places.
+    engine_settings: str | None = None  # what the engine chose for this graph
+    # The quartiles of the processes' totals, if there are several, widened to hold `total_s`:
+    total_low_s: Figure | None = None
+    total_high_s: Figure | None = None
     #: For each process: import_s, setup_s, and what its kind measures.
     samples: list[Any] = field(default_factory=list)
 

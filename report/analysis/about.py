@@ -38,7 +38,7 @@ _METHOD = (
     "nothing measured, the figure is a lower bound that assumes linear growth from that limit.",
 )
 BIAS = (
-    "We wrote rust-tuned, its yardstick c and the adapters of its rivals, and we chose the workloads. They are "
+    "We wrote rust-tuned, its yardstick c and the adapters of its rivals, and we chose most workloads. They are "
     "scalar graphs, which tensor libraries are not built for. Race your own function before you choose."
 )
 
