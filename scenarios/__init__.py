@@ -3,8 +3,19 @@
 A scenario uses only the public tracer. docs/scenarios.md describes each.
 """
 
-from gradrace.scenarios import gradbench, learning, matrices, mixes, mixture, simulation, synthetic
-from gradrace.scenarios.scenario import MAX_SIZE, Scenario, Workload
+from gradrace.scenarios import (
+    churn,
+    gradbench,
+    inference,
+    learning,
+    matrices,
+    mixes,
+    mixture,
+    phylogenetics,
+    simulation,
+    synthetic,
+)
+from gradrace.scenarios.scenario import MAX_SIZE, Scenario, Stream, Workload
 
 SCENARIOS: dict[str, Scenario] = {
     "original": Scenario(synthetic.original, ranked=False),
@@ -24,6 +35,9 @@ SCENARIOS: dict[str, Scenario] = {
     "lse": Scenario(gradbench.lse),
     "ba": Scenario(gradbench.ba),
     "kmeans": Scenario(gradbench.kmeans),
+    "garch": Scenario(inference.garch),
+    "phylogeny": Scenario(phylogenetics.phylogeny),
+    "hierarchical": Scenario(inference.hierarchical),
     **{
         f"kinds-{kinds}{suffix}": Scenario(mixes.mix(kinds, shuffled), ranked=False)
         for suffix, shuffled in [("", True), ("-runs", False)]
@@ -31,4 +45,9 @@ SCENARIOS: dict[str, Scenario] = {
     },
 }
 
-__all__ = ["MAX_SIZE", "SCENARIOS", "Scenario", "Workload"]
+STREAMS: dict[str, Stream] = {
+    "churn": Stream(churn.churn, graphs=1_000, evals=20),
+    "search": Stream(phylogenetics.search, graphs=phylogenetics.MOVES, evals=200),
+}
+
+__all__ = ["MAX_SIZE", "SCENARIOS", "STREAMS", "Scenario", "Stream", "Workload"]

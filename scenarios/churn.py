@@ -11,7 +11,6 @@ import numpy as np
 import gradrace as gr
 from gradrace.scenarios.scenario import Workload, sum_tree
 
-GRAPHS = 1_000
 N_INPUTS = 100
 RECENT = 200
 DRAWN_SHARE = 0.81  # of a graph's size; the closing sums are the rest

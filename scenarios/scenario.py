@@ -39,7 +39,20 @@ class Scenario:
 
     @property
     def about(self) -> str:
-        return (inspect.getdoc(self.build) or "").partition("\n")[0].replace("`", "")
+        return _first_line(self.build)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Graph after graph in one process, each traced, compiled, run and dropped. All have the same box of inputs."""
+
+    build: Callable[[int, int, int], Workload]  # as a Scenario's, and also takes a graph's place in the stream
+    graphs: int
+    evals: int  # of each graph
+
+    @property
+    def about(self) -> str:
+        return _first_line(self.build)
 
 
 def of_arrays(
@@ -85,6 +98,10 @@ def sum_tree(terms: list[Any]) -> Any:
     while len(terms) > 1:
         terms = [gr.sum(terms[i : i + FAN_IN]) for i in range(0, len(terms), FAN_IN)]
     return terms[0]
+
+
+def _first_line(build: Callable[..., Workload]) -> str:
+    return (inspect.getdoc(build) or "").partition("\n")[0].replace("`", "")
 
 
 def _rounded(array: ArrayLike) -> NDArray[Any]:

@@ -54,6 +54,14 @@ def test_flags(flags, expected):
     assert planned(**flags) == expected
 
 
+def test_each_stream_has_its_own_size():
+    keys = cells(suites.load("smoke"), Options(scenarios=["churn", "search"], engines=["c"]))
+    assert [(key.kind, key.scenario, key.size) for key in keys] == [
+        ("stream", "churn", 10_000),
+        ("stream", "search", 100_000),
+    ]
+
+
 def test_a_kind_that_the_suite_lacks_comes_from_the_full_one():
     keys = cells(suites.load("smoke"), Options(scenarios=["bpr-training"]))
     assert {(key.engine, key.threads) for key in keys} == {(e, t) for e in ("rust-hogwild", "torch") for t in (1, 2)}

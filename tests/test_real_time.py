@@ -88,8 +88,8 @@ def test_a_lone_stall_does_not_cut_a_run_short(monkeypatch):
 
 
 def test_a_stall_in_one_process_of_three_counts_in_every_kind():
-    def measured(kind, samples):
-        kind.measure(None, cell := new_cell(evals=4, samples=samples))
+    def measured(kind, samples, **fields):
+        kind.measure(None, cell := new_cell(evals=4, samples=samples, **fields))
         return cell
 
     usual = {
@@ -103,7 +103,7 @@ def test_a_stall_in_one_process_of_three_counts_in_every_kind():
     usual |= {"graphs": 1000, "graphs_per_s": 100, "trace_s": 1.0, "rss_early_bytes": 1, "rss_late_bytes": 1}
     samples = [usual, usual, usual | {"eval_s": [1.0, 10.0, 1.0], "epoch_s": [1.0, 10.0, 1.0, 1.0], "graphs_per_s": 10}]
     assert measured(GraphKind, samples).total_s == measured(TrainingKind, samples).total_s == pytest.approx(8)
-    stream = measured(StreamKind, samples)
+    stream = measured(StreamKind, samples, scenario="churn")
     assert (stream.total_s, stream.eval_s) == pytest.approx((40, 2))
 
 

@@ -130,6 +130,14 @@ def test_tensors_streams_and_training_are_shown_everywhere(tmp_path: Path) -> No
     assert max(map(len, printed(Results(cells=cells)).splitlines())) <= 80
 
 
+def test_each_stream_is_shown_with_what_it_is(tmp_path: Path) -> None:
+    cells = [stream("a", 12.5), stream("a", 2.0, scenario="search", graphs=200)]
+    scenarios = {"churn": {"about": "Unlike graphs."}, "search": {"about": "Moved trees."}}
+    for output in everywhere(Results(cells=cells, scenarios=scenarios), tmp_path):
+        assert re.search(r"churn \(.*40.0 ms.*16.0 ms.*24.0 ms.*Unlike graphs", output, re.DOTALL)
+        assert re.search(r"search \(.*250 ms.*100 ms.*150 ms.*Moved trees", output, re.DOTALL)
+
+
 def test_the_terminal_gives_a_cell_one_line_of_80_columns() -> None:
     results = whole_run()
     output = printed(results)

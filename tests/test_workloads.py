@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate, spatial, special, stats
+from scipy import integrate, linalg, signal, spatial, special, stats
 
 import gradrace as gr
 from gradrace.conformance import oracle
@@ -110,7 +110,46 @@ def expected_ba(cameras, points, weights, camera, point, features):
     return total
 
 
+def expected_garch(mean, omega, alpha, beta, returns, first_variance):
+    """The variance is a linear filter of the squared shocks."""
+    driving = np.append(first_variance, omega + alpha * (returns[:-1] - mean) ** 2)
+    return -stats.norm.logpdf(returns, mean, np.sqrt(signal.lfilter([1], [1, -beta], driving))).sum()
+
+
+def hky(lengths, kappa, logits):
+    """The bases' frequencies, and each branch's matrix as the exponential of the rates."""
+    frequencies = special.softmax(logits)
+    rates = np.array([[0, kappa, 1, 1], [kappa, 0, 1, 1], [1, 1, 0, kappa], [1, 1, kappa, 0]]) * frequencies
+    rates -= np.diag(rates.sum(axis=1))
+    return frequencies, linalg.expm(lengths[:, None, None] * rates / -(frequencies @ np.diag(rates)))
+
+
+def expected_phylogeny(lengths, kappa, logits, tips, joins):
+    """From the root down, in logarithms."""
+    frequencies, matrices = hky(lengths, kappa, logits)
+    children = {node: pair for node, *pair in joins.tolist()}
+
+    def below(node):
+        if node < len(tips):
+            return np.log(tips[node])
+        return sum(np.logaddexp.reduce(below(child)[:, None] + np.log(matrices[child]), 2) for child in children[node])
+
+    return special.logsumexp(below(len(lengths)), b=frequencies, axis=1).sum()
+
+
+def expected_hierarchical(population, offsets, slopes, features, group, counts):
+    intercept, shape_intercept, spread = *population[:2], np.exp(population[2])
+    mean, shape = np.exp(features @ slopes + [intercept, shape_intercept]).T
+    mean = mean * np.exp(spread * offsets)[group]
+    priors = [(stats.norm(0, 5), population[:2]), (stats.halfnorm, spread), (stats.norm, offsets), (stats.norm, slopes)]
+    prior = sum(np.sum(law.logpdf(x) - law.logpdf(0)) for law, x in priors) + np.log(spread)
+    return stats.nbinom.logpmf(counts, shape, shape / (shape + mean)).sum() + prior
+
+
 EXPECTED = {
+    "garch": expected_garch,
+    "phylogeny": expected_phylogeny,
+    "hierarchical": expected_hierarchical,
     "mlp": expected_mlp,
     "lstm": expected_lstm,
     "linreg": expected_linreg,
@@ -209,7 +248,7 @@ def test_the_extreme_sizes(name):
     assert len(SCENARIOS[name].build(1_000_000, 0).centre) <= 2000 or name in UNCAPPED
 
 
-@pytest.mark.parametrize("name", ["lstm", "bpr", "ode", "trace-chain"])
+@pytest.mark.parametrize("name", ["lstm", "bpr", "ode", "trace-chain", "phylogeny"])
 def test_a_million_ops_where_the_data_could_run_out_or_errors_build_up(name):
     workload = SCENARIOS[name].build(1_000_000, 0)
     graph = workload.trace()
@@ -239,6 +278,22 @@ def test_lse_is_made_of_primitives_and_its_slopes_are_the_softmax():
     graph, x = SCENARIOS["lse"].build(100, 0).trace(), np.linspace(990, 1000, 39)
     assert {op for op, _ in graph} == {"amax", "stop_gradient", "sub", "exp", "sum", "log", "add"}
     assert gr.compile(graph, "c")(x)[1] == pytest.approx(special.softmax(x), rel=1e-13, abs=0)
+
+
+def test_phylogeny_is_the_sum_over_all_states_of_the_ancestors():
+    workload = SCENARIOS["phylogeny"].build(1500, 2)
+    x, tips, joins = points(workload, 3)[2], workload.data["tips"], workload.data["joins"]
+    frequencies, matrices = hky(x[:-5], x[-5], x[-4:])
+    n, likelihoods = len(tips), 0
+    assert n == 5
+    for ancestors in itertools.product(range(4), repeat=n - 1):
+        chance = frequencies[ancestors[-1]]
+        for node, *children in joins:
+            for child in children:
+                row = matrices[child, ancestors[node - n]]
+                chance = chance * (tips[child] @ row if child < n else row[ancestors[child - n]])
+        likelihoods += chance
+    assert gr.compile(workload.trace(), "c")(x)[0] == pytest.approx(np.log(likelihoods).sum(), rel=1e-12)
 
 
 def test_ode_follows_the_differential_equation():

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from gradrace.report import units
 from gradrace.report.analysis import failures, rankings
 from gradrace.report.analysis.sections import Field, Finding, Section, Table
-from gradrace.report.analysis.standings import grouped, passed
+from gradrace.report.analysis.standings import fact, grouped, passed
 from gradrace.report.text import counted, plain, series
 from gradrace.runs.results import Cell, Results
+
+#: The section's title, and that of one which has only `churn`, and so needs no line on what each stream is.
+TITLE, CHURN_ALONE = "Streams", "Churn"
 
 #: Memory that rises by less than this after the hundredth graph counts as steady.
 _STEADY = 0.05
@@ -22,11 +25,16 @@ _INTRODUCTION = (
 
 def section(results: Results) -> Section | None:
     tables, findings = [], list[Finding]()
-    for title, cells in grouped((cell for cell in results.cells if cell.kind == "stream"), _title).items():
+    streams = [cell for cell in results.cells if cell.kind == "stream"]
+    alone = {cell.scenario for cell in streams} == {"churn"}
+    for title, cells in grouped(streams, _title).items():
         ranked = sorted(filter(passed, cells), key=lambda cell: -(cell.graphs_per_s or 0))
-        tables.append(Table(title, _HEADS, list(map(_row, ranked)), remarks=_remarks(ranked) + failures.mention(cells)))
+        about = fact(results, cells[0].scenario, "about")
+        remarks = [plain(about)] if isinstance(about, str) and about.strip() and not alone else []
+        remarks += _remarks(ranked) + failures.mention(cells)
+        tables.append(Table(title, _HEADS, list(map(_row, ranked)), remarks=remarks))
         findings += [Finding(f"Stream {title}", _finding(ranked))] if ranked else []
-    return Section("Churn", _INTRODUCTION, tables, findings) if tables else None
+    return Section(CHURN_ALONE if alone else TITLE, _INTRODUCTION, tables, findings) if tables else None
 
 
 def growth(cell: Cell) -> float | None:

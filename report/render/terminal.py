@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from gradrace.report.analysis import failures, rankings, standings
+from gradrace.report.analysis import churn, failures, rankings, standings
 from gradrace.report.analysis.outline import outline
 from gradrace.report.analysis.sections import Field, Finding, Section
 from gradrace.report.text import counted, plain
@@ -16,7 +16,7 @@ from gradrace.runs.results import Results
 #: The rankings of a larger run would overflow a terminal's history, and take longer to print than the pages to write.
 _MOST_CELLS = 2000
 _SHORT_HEADS = {"Per eval": "Eval", "Spread": "IQR"}
-_SECTIONS = ("Churn", "Training")
+_SECTIONS = (churn.TITLE, churn.CHURN_ALONE, "Training")
 _LEFT_OUT = ("At the 100th", "At the end", "Epochs")  # their columns that do not fit
 _STYLES = {"": "", "good": "green", "bad": "red", "quiet": "dim"}
 _ASCII = str.maketrans({"µ": "u", "\N{MULTIPLICATION SIGN}": "x", "\N{EN DASH}": "-", "…": "."})

@@ -19,10 +19,8 @@ from gradrace.race.problem import Problem
 from gradrace.race.protocol import Inputs, Outcome, Task, Tell
 from gradrace.runs.results import Cell, Key
 from gradrace.runs.timing import Check, time_calls
-from gradrace.scenarios import Scenario
-from gradrace.scenarios.churn import GRAPHS, churn
+from gradrace.scenarios import STREAMS, Stream
 
-EVALS = 20  # of each graph
 EARLY = 100  # graphs, by when caches and allocators have had time to fill
 BUDGET = 0.8  # of the time limit: no graph starts that would end after it
 CALLS = ("first", "last")  # of each graph, which are at check points
@@ -30,6 +28,7 @@ CALLS = ("first", "last")  # of each graph, which are at check points
 
 @dataclass(frozen=True)
 class StreamTask(Task):
+    stream: Stream
     size: int
     seed: int
     dtype: str
@@ -40,8 +39,8 @@ class StreamTask(Task):
 
     def perform(self, engine: Any, tell: Tell, deadline: float) -> dict[str, Any]:
         # Filled from the start, so that keeping records adds nothing to the memory that they are about.
-        times = np.full((GRAPHS, 4), np.nan)
-        kept = np.full((GRAPHS, len(CALLS), 1 + len(self.inputs.centre)), np.nan)
+        times = np.full((self.stream.graphs, 4), np.nan)
+        kept = np.full((self.stream.graphs, len(CALLS), 1 + len(self.inputs.centre)), np.nan)
         end, rss_early = min(perf_counter() + self.seconds, deadline), None
 
         def results(index: int, calls: int = len(CALLS)) -> list[Check]:
@@ -53,7 +52,7 @@ class StreamTask(Task):
                 tell(phase="run", checks=results(0, calls=1))
 
         tell(phase="compile")
-        for index in range(GRAPHS):
+        for index in range(self.stream.graphs):
             times[index] = self._one_graph(engine, index, kept[index], after_first_call)
             done = index + 1
             if done == 1:
@@ -80,7 +79,7 @@ class StreamTask(Task):
         self, engine: Any, index: int, kept: NDArray[np.float64], after_first_call: Callable[[int], None]
     ) -> tuple[float, ...]:
         """The seconds in all, to trace, to compile, and for one eval. The checked calls' results go to `kept`."""
-        workload = churn(self.size, self.seed, index)
+        workload = self.stream.build(self.size, self.seed, index)
         points = self.inputs.draw(np.random.default_rng(), self.evals, self.dtype)
         points[[0, -1]] = self.checks[: len(CALLS)]
 
@@ -108,33 +107,36 @@ def _resident_bytes() -> int:
 
 
 class StreamKind(Kind):
-    scenarios: ClassVar = {"churn": Scenario(churn).about}
+    scenarios: ClassVar = {name: stream.about for name, stream in STREAMS.items()}
 
     def settled(self, key: Key) -> Key:
         return key._replace(mode="loop")
 
     def task(self, cell: Cell, whole_under: float = 0.0) -> Task:
-        seed, limit = self.options.seed, self.options.timeout
-        first = _problem(cell.size, seed, 0)
-        cell.evals_per_graph = evals = max(len(CALLS), min(EVALS, self.options.evals))
-        cell.evals = GRAPHS * evals
+        stream, seed, limit = STREAMS[cell.scenario], self.options.seed, self.options.timeout
+        first = _problem(stream, cell.size, seed, 0)
+        cell.evals_per_graph = evals = max(len(CALLS), min(stream.evals, self.options.evals))
+        cell.evals = stream.graphs * evals
         note_graph(cell, first.graph)
         assert limit
-        return StreamTask(cell.threads, cell.size, seed, cell.dtype, evals, first.inputs, first.checks, BUDGET * limit)
+        return StreamTask(
+            cell.threads, stream, cell.size, seed, cell.dtype, evals, first.inputs, first.checks, BUDGET * limit
+        )
 
     def check(self, cell: Cell, outcomes: Sequence[Outcome]) -> None:
         results = []
         for number, value, grad in (check for outcome in outcomes for check in outcome.checks):
             index, call = divmod(number, len(CALLS))
-            answer = _problem(cell.size, self.options.seed, index).answers[call]
+            answer = _problem(STREAMS[cell.scenario], cell.size, self.options.seed, index).answers[call]
             results.append(Result(f"on the {CALLS[call]} call of graph {index + 1}", value, grad, answer))
         record_accuracy(cell, results)
 
     def measure(self, cell: Cell) -> None:
+        whole = STREAMS[cell.scenario].graphs
         cell.graphs = graphs = min(sample["graphs"] for sample in cell.samples)
-        cell.estimated = graphs < GRAPHS
+        cell.estimated = graphs < whole
         cell.graphs_per_s = rate = statistics.harmonic_mean([sample["graphs_per_s"] for sample in cell.samples])
-        cell.total_s = GRAPHS / rate
+        cell.total_s = whole / rate
         cell.trace_s, cell.compile_s = mean(cell, "trace_s"), mean(cell, "compile_s")
         cell.eval_s = statistics.fmean(statistics.fmean(sample["eval_s"]) for sample in cell.samples)
         cell.spread = spread(cell, "eval_s")
@@ -143,6 +145,6 @@ class StreamKind(Kind):
 
 
 @lru_cache(maxsize=3)
-def _problem(size: int, seed: int, index: int) -> Problem:
+def _problem(stream: Stream, size: int, seed: int, index: int) -> Problem:
     """All graphs of a stream have the same inputs, and so the same check points."""
-    return Problem(churn(size, seed, index), seed)
+    return Problem(stream.build(size, seed, index), seed)
