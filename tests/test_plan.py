@@ -38,7 +38,7 @@ def planned(**flags):
         ),
         # Otherwise the suite's other kinds are filtered, and a tensor cell follows its graph's cells.
         ({"engines": ["torch"]}, ["torch mlp 1 loop", "tensor torch mlp 1 loop", "tensor torch quadratic 1 loop"]),
-        ({"engines": ["numpy-hand"]}, ["tensor numpy-hand quadratic 1 loop"]),
+        ({"engines": ["numpy-hand"]}, ["tensor numpy-hand mlp 1 loop", "tensor numpy-hand quadratic 1 loop"]),
         ({"engines": ["torch"], "kinds": ["graph"]}, ["torch mlp 1 loop"]),
         # A kind that is asked for takes new values too.
         ({"kinds": ["tensor"], "scenarios": ["gmm", "ode"], "sizes": [5]}, ["tensor torch gmm 5 loop"]),

@@ -15,7 +15,8 @@ from gradrace.errors import InputError
 from gradrace.scenarios import SCENARIOS, tensor
 
 YAAD = ["quadratic", "trace-matmul", "trace-chain"]
-NAMES = ["mlp", "lstm", "gmm", "bpr", "linreg", *YAAD]
+BY_HAND = ["mlp", "linreg", *YAAD, "llsq", "lse", "ba", "kmeans"]
+NAMES = ["lstm", "gmm", "bpr", *BY_HAND]
 PAIRS = [(reference, name) for reference in tensor.REFERENCES for name in NAMES if tensor.supports(reference, name)]
 
 
@@ -39,6 +40,8 @@ def check(reference, name, size, dtype, *, batch):
     model = pickle.loads(pickle.dumps(tensor.model(name, size, 3)))
     kernel = load(reference).compile(model, dtype=dtype, threads=1)
     results = [(i, *kernel(X[i])) for i in range(len(X))]  # all kept, so a reused buffer would show
+    if getattr(kernel, "pure", False):
+        assert all(type(value) is float and not np.shares_memory(grad, X) for _, value, grad in results)
     if batch and hasattr(kernel, "batch"):
         results += zip(range(len(X)), *kernel.batch(X), strict=True)
     for i, value, grad in results:
@@ -54,7 +57,7 @@ def test_float64_in_both_modes(reference, name):
 
 @pytest.mark.parametrize(("reference", "name"), PAIRS)
 def test_float32_and_the_small_forms(reference, name):
-    """At this size `quadratic` and `trace-matmul` have no data."""
+    """At this size `quadratic` and `trace-matmul` have no data, and `llsq` has too few for its normal equations."""
     check(reference, name, 450, "float32", batch=reference != "jax-jit" or name in YAAD)
 
 
@@ -66,7 +69,7 @@ def test_arrays_of_one_entry(reference, name):
 def test_what_is_supported():
     supported = {ref: {name for name in SCENARIOS if tensor.supports(ref, name)} for ref in (*tensor.REFERENCES, "c")}
     everything = {reference: set(NAMES) for reference in ("torch", "jax-jit", "numpy-dynamic")}
-    assert supported == everything | {"numpy-hand": set(YAAD), "c": set()}
+    assert supported == everything | {"numpy-hand": set(BY_HAND), "c": set()}
 
 
 def test_what_is_not_is_named():
@@ -74,8 +77,15 @@ def test_what_is_not_is_named():
         tensor.model("ode", 100, 0)
     with pytest.raises(InputError, match="did you mean 'jax-jit'"):
         tensor.load("jax")
-    with pytest.raises(gr.Unsupported, match="mlp has no hand-written gradient"):
-        tensor.load("numpy-hand").compile(tensor.model("mlp", 100, 0), dtype="float64", threads=1)
+    with pytest.raises(gr.Unsupported, match="lstm has no hand-written gradient"):
+        tensor.load("numpy-hand").compile(tensor.model("lstm", 100, 0), dtype="float64", threads=1)
+
+
+def test_centroids_that_tie_share_their_points_as_in_the_graph():
+    workload = SCENARIOS["kmeans"].build(1000, 0)
+    x = np.zeros(len(workload.centre))
+    kernel = tensor.load("numpy-hand").compile(tensor.model("kmeans", 1000, 0), dtype="float64", threads=1)
+    assert max(map(relative_error, kernel(x), gr.compile(workload.trace(), "c")(x))) < 1e-13
 
 
 def test_a_batch_longer_than_a_chunk():

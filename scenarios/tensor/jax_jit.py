@@ -38,6 +38,11 @@ def _lstm(inputs: Any, w_in: Any, w_state: Any, b: Any, h: Any, c: Any) -> Any:
 LIBRARY = Library(
     constant=np.asarray,
     exp=jnp.exp,
+    log=jnp.log,
+    sqrt=jnp.sqrt,
+    sin=jnp.sin,
+    cos=jnp.cos,
+    stop_gradient=lax.stop_gradient,
     tanh=jnp.tanh,
     log_sigmoid=jax.nn.log_sigmoid,
     logsumexp=jax.nn.logsumexp,

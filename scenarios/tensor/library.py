@@ -14,6 +14,11 @@ class Library:
 
     constant: Callable[[Array], Any]
     exp: Callable[[Any], Any]
+    log: Callable[[Any], Any]
+    sqrt: Callable[[Any], Any]
+    sin: Callable[[Any], Any]
+    cos: Callable[[Any], Any]
+    stop_gradient: Callable[[Any], Any]  # its result also has `max` and `argmin`
     tanh: Callable[[Any], Any]
     log_sigmoid: Callable[[Any], Any]
     logsumexp: Callable[[Any, int], Any]

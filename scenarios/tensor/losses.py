@@ -1,7 +1,7 @@
 """Each model as tensor code, stated once over a library's own functions.
 
-Each is its scenario's expression, arranged as suits tensors. None multiplies data together ahead of time or
-otherwise shrinks the problem, which would serve a scalar engine as well.
+Each is its scenario's expression, arranged as suits tensors. What that expression computes from the data alone is
+computed once, and counts as compile time. The algebra that goes further is left to `numpy-hand`.
 """
 
 import math
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradrace.scenarios import mixture
+from gradrace.scenarios.tensor import gradbench
 from gradrace.scenarios.tensor.description import Array, Model, typed
 from gradrace.scenarios.tensor.library import Library, Loss
 
@@ -33,7 +34,7 @@ def lstm(xp: Library, embedding: Any, w: Any, b: Any, h: Any, c: Any, w_out: Any
 
 
 def linreg(xp: Library, slopes: Any, intercept: Any, *, features: Any, targets: Any) -> Any:
-    return xp.mean_squared_error(features @ slopes + intercept, targets)
+    return xp.mean_squared_error(xp.affine(features, slopes, intercept), targets)
 
 
 def bpr(xp: Library, users: Any, items: Any, *, user: Any, liked: Any, other: Any) -> Any:
@@ -64,9 +65,13 @@ def quadratic(xp: Library, x: Any, a: Any, b: Any, c: Any) -> Any:
     return (x @ a + b) @ x + c
 
 
-def trace_matmul(xp: Library, a: Any, b: Any, *, left: Any = None, right: Any = None) -> Any:
-    """A trace needs only the diagonal of a product, as in the scalar graph."""
-    return (a * b.T).sum() if left is None else ((left @ a) * (right.T @ b.T)).sum()
+def trace_matmul(xp: Library, a: Any, b: Any, *, ends: Any = None) -> Any:
+    """A trace needs only the diagonal of a product, as in the scalar graph, and tr(L A B R) is tr(R L A B)."""
+    return ((a if ends is None else ends @ a) * b.T).sum()
+
+
+def _trace_matmul_data(model: Model) -> dict[str, Array]:
+    return {"ends": model.data["right"] @ model.data["left"]} if model.data else {}
 
 
 def trace_chain(xp: Library, matrices: Any, *, spins: Any) -> Any:
@@ -85,8 +90,9 @@ LOSSES: dict[str, Loss] = {
     "bpr": Loss(bpr, lambda m: len(m.data["user"]) * m.shapes["users"][1]),
     "gmm": Loss(gmm, lambda m: m.data["points"].size * m.shapes["alpha"][0], _gmm_data),
     "quadratic": Loss(quadratic, lambda m: m.shapes["x"][0]),
-    "trace-matmul": Loss(trace_matmul, lambda m: m.data["left"].size if m.data else 0),
+    "trace-matmul": Loss(trace_matmul, lambda m: m.n_inputs, _trace_matmul_data),
     "trace-chain": Loss(trace_chain, lambda m: len(m.data["spins"]) * math.prod(m.shapes["matrices"][1:])),
+    **gradbench.LOSSES,
 }
 
 

@@ -41,6 +41,11 @@ def _lstm(inputs: Any, w_in: Any, w_state: Any, b: Any, h: Any, c: Any) -> Any:
 LIBRARY = Library(
     constant=np.asarray,
     exp=dynamic.exp,
+    log=dynamic.log,
+    sqrt=dynamic.sqrt,
+    sin=dynamic.sin,
+    cos=dynamic.cos,
+    stop_gradient=lambda a: a.value,
     tanh=dynamic.tanh,
     log_sigmoid=lambda a: -dynamic.softplus(-a),
     logsumexp=dynamic.logsumexp,
@@ -60,6 +65,7 @@ def compile(model: Model, *, dtype: str, threads: int) -> Callable[[Array], tupl
         leaves = [dynamic.Variable(x[span].reshape(shape)) for span, shape in parts]
         result = loss(*leaves)
         result.backward()
-        return result.value, np.concatenate([leaf.grad for leaf in leaves], None)
+        return float(result.value), np.concatenate([leaf.grad for leaf in leaves], None)
 
+    value_and_grad.pure = True  # type: ignore[attr-defined]
     return value_and_grad

@@ -1,8 +1,8 @@
 """The models in eager PyTorch.
 
 Each array of parameters is a leaf of its own that shares the caller's memory, so autograd records no slicing. The
-ops are the fused ones: `addmm`, `cross_entropy`, `mse_loss`, `logsigmoid`, and the kernel under `nn.LSTM`. Rows are
-read with `index_select`, whose backward pass is cheaper than that of indexing.
+ops are the fused ones: `addmm`, `addmv`, `cross_entropy`, `mse_loss`, `logsigmoid`, and the kernel under `nn.LSTM`.
+Rows are read with `index_select`, whose backward pass is cheaper than that of indexing.
 
 A batch is `vmap` of the forward pass and one ordinary backward pass. There plain indexing measures faster, and the
 LSTM is a loop, as the fused one cannot take a set of weights for each point.
@@ -42,12 +42,17 @@ def _stepped_lstm(inputs: Tensor, w_in: Tensor, w_state: Tensor, b: Tensor, h: T
 LIBRARY = Library(
     constant=torch.from_numpy,
     exp=torch.exp,
+    log=torch.log,
+    sqrt=torch.sqrt,
+    sin=torch.sin,
+    cos=torch.cos,
+    stop_gradient=Tensor.detach,
     tanh=torch.tanh,
     log_sigmoid=functional.logsigmoid,
     logsumexp=torch.logsumexp,
     concatenate=torch.cat,
     rows=lambda table, indices: table.index_select(0, indices),
-    affine=lambda x, w, b: torch.addmm(b, x, w),
+    affine=lambda x, w, b: torch.addmm(b, x, w) if w.ndim == 2 else torch.addmv(b, x, w),
     cross_entropy=functional.cross_entropy,
     mean_squared_error=functional.mse_loss,
     lstm=_fused_lstm,
@@ -55,6 +60,8 @@ LIBRARY = Library(
 
 
 class Eager:
+    pure = True
+
     def __init__(self, model: Model, dtype: str, threads: int) -> None:
         self.parts, self.threads, self.chunk = model.parts, threads, chunk(model, dtype)
         self.loss = bind(model, LIBRARY, dtype)
