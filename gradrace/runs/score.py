@@ -61,8 +61,8 @@ def of_process(sample: dict[str, Any]) -> Score:
 def of_processes(scores: Sequence[Score], evals: int) -> Score:
     """Their mean, so that a stall in one counts. If none is late by more than the system may cause, their median."""
     totals = [one.total(evals) for one in scores]
-    centre = statistics.median if max(totals) - statistics.median(totals) < LEAST_STALL_S else statistics.fmean
-    return Score(*map(centre, zip(*scores, strict=True)))
+    stalled = max(totals) - statistics.median(totals) >= LEAST_STALL_S
+    return Score(*(statistics.fmean(one) if stalled else statistics.median(one) for one in zip(*scores, strict=True)))
 
 
 def _seconds(points: Sequence[int], eval_s: Sequence[float]) -> float:
