@@ -148,6 +148,7 @@ DEPARTURES = {
     "jax-scan": _JAX_SCAN,
     "tensorflow": _TENSORFLOW,
     "casadi": _CASADI,
+    "symjit": ["gamma(x) at 0"],  # the pole is NaN
     "drjit": _DRJIT,
     # As torch, but that tanh and logsumexp keep their tails, and maximum multiplies the adjoint by a mask.
     "autograd": [
