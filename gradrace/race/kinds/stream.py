@@ -1,5 +1,6 @@
 """`stream`: one process traces, compiles, runs and drops graph after graph."""
 
+import ctypes
 import gc
 import statistics
 from collections.abc import Callable, Sequence
@@ -103,6 +104,8 @@ class StreamTask(Task):
 
 def _resident_bytes() -> int:
     gc.collect()  # garbage that awaits the collector is no leak
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))  # nor is freed memory, which glibc keeps after one graph and gives back after another
     return psutil.Process().memory_info().rss
 
 
