@@ -1,6 +1,7 @@
 """Statistical models of simulated data, as functions of their parameters. Each starts from a guess, off its optimum."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,10 @@ def garch(size: int, seed: int) -> Workload:
     return of_arrays(garch_loss, guess, {"returns": list(returns), "first_variance": 1.0}, radius=0.02)
 
 
-def log_posterior(population: Any, offsets: Any, slopes: Any, features: Any, group: Any, counts: Any) -> Any:
+def log_posterior(
+    gammaln: Any, population: Any, offsets: Any, slopes: Any, features: Any, group: Any, counts: Any
+) -> Any:
     """Without the priors' constants. The first column of `slopes` is the mean's, and the second the shape's."""
-    from scipy.special import gammaln  # every worker imports this module, and scipy would count in its memory
-
     intercept, shape_intercept, log_spread = population
     spread = np.exp(log_spread)
     effects = intercept + spread * offsets
@@ -50,6 +51,8 @@ def log_posterior(population: Any, offsets: Any, slopes: Any, features: Any, gro
 
 def hierarchical(size: int, seed: int) -> Workload:
     """The log posterior of a negative binomial regression with an effect for each group, which needs gammaln."""
+    from scipy.special import gammaln  # every worker imports this module, and scipy would count in its memory
+
     rng = generator(seed)
     groups = count(size / 400, 2, MAX_INPUTS - 3 - 2 * COVARIATES)
     n = count((size - 22 - 3.25 * groups) / 19.25, groups)
@@ -62,4 +65,5 @@ def hierarchical(size: int, seed: int) -> Workload:
         "offsets": rng.normal(0, 0.5, groups),
         "slopes": rng.normal(0, 0.1, (COVARIATES, 2)),
     }
-    return of_arrays(log_posterior, guess, {"features": features, "group": group, "counts": counts}, radius=0.1)
+    data = {"features": features, "group": group, "counts": counts}
+    return of_arrays(partial(log_posterior, gammaln), guess, data, radius=0.1)

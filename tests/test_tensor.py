@@ -15,8 +15,8 @@ from gradrace.errors import InputError
 from gradrace.scenarios import SCENARIOS, tensor
 
 YAAD = ["quadratic", "trace-matmul", "trace-chain"]
-BY_HAND = ["mlp", "linreg", *YAAD, "llsq", "lse", "ba", "kmeans"]
-NAMES = ["lstm", "gmm", "bpr", *BY_HAND]
+BY_HAND = ["mlp", "linreg", *YAAD, "llsq", "lse", "ba", "kmeans", "garch", "hierarchical"]
+NAMES = ["lstm", "gmm", "bpr", "phylogeny", *BY_HAND]
 PAIRS = [(reference, name) for reference in tensor.REFERENCES for name in NAMES if tensor.supports(reference, name)]
 
 
@@ -64,6 +64,29 @@ def test_float32_and_the_small_forms(reference, name):
 @pytest.mark.parametrize(("reference", "name"), [pair for pair in PAIRS if pair[0] != "jax-jit"])
 def test_arrays_of_one_entry(reference, name):
     check(reference, name, 1, "float64", batch=True)
+
+
+@pytest.mark.parametrize(("reference", "name"), [("torch", "garch"), ("jax-jit", "phylogeny")])
+def test_the_forms_for_large_sizes(reference, name):
+    check(reference, name, 30_000, "float64", batch=False)
+
+
+def test_garch_by_hand_steps_through_a_wide_batch():
+    X, values, grads = scalar("garch", 450)
+    kernel = tensor.load("numpy-hand").compile(tensor.model("garch", 450, 3), dtype="float64", threads=1)
+    wide = kernel.batch(np.tile(X.astype(float), (40, 1)))
+    assert max(relative_error(wide[0][-3:], values), relative_error(wide[1][-3:], grads)) < 1e-13
+
+
+def test_scipy_is_imported_ahead_of_the_compile_and_only_where_it_is_needed():
+    code = (
+        "import sys; from gradrace.scenarios import tensor\n"
+        "for name in ('lse', 'hierarchical', 'garch'):\n"
+        "    references = [tensor.load(reference, name) for reference in ('numpy-hand', 'numpy-dynamic')]\n"
+        "    print('scipy.special' in sys.modules, 'scipy.signal' in sys.modules)\n"
+    )
+    run = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True)
+    assert run.stdout.splitlines() == ["False False", "True False", "True True"]
 
 
 def test_what_is_supported():

@@ -14,6 +14,8 @@ from gradrace.scenarios.tensor.losses import LOSSES
 from gradrace.scenarios.tensor.numpy_hand import GRADIENTS
 
 REFERENCES = ("torch", "jax-jit", "numpy-dynamic", "numpy-hand")
+#: What the numpy references import only for one scenario, as it would count in the memory of all the others.
+_SCIPY = {"garch": "scipy.signal", "hierarchical": "scipy.special"}
 
 
 def supports(reference: str, scenario: str) -> bool:
@@ -28,10 +30,12 @@ def model(scenario: str, size: int, seed: int) -> Model:
     return Model(scenario, workload.shapes, workload.data)
 
 
-def load(reference: str) -> ModuleType:
-    """Import a reference. A missing library raises an ImportError."""
+def load(reference: str, scenario: str | None = None) -> ModuleType:
+    """Import a reference, and what it would otherwise import for the scenario. A missing library is an ImportError."""
     if reference not in REFERENCES:
         raise unknown("tensor reference", reference, REFERENCES)
+    if reference.startswith("numpy") and scenario in _SCIPY:
+        importlib.import_module(_SCIPY[scenario])
     return importlib.import_module(f"{__name__}.{reference.replace('-', '_')}")
 
 

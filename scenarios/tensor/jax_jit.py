@@ -2,7 +2,8 @@
 
 The flat inputs are split and the gradient is joined inside the program, and the data are its constants, so a call
 moves one array each way. The LSTM is a `scan`, which compiles in the same time at any length, with the inputs'
-share of the gates computed before it. Compiling and calling are the `jax-jit` engine's, with its settings.
+share of the gates computed before it. So is `garch`'s recurrence. Compiling and calling are the `jax-jit` engine's,
+with its settings.
 """
 
 from typing import Any
@@ -15,9 +16,14 @@ from jax import lax
 from gradrace.engines.jax_jit import Jitted
 from gradrace.scenarios.tensor.description import WARM_UP, Array, Model
 from gradrace.scenarios.tensor.library import Library
+from gradrace.scenarios.tensor.likelihoods import prune_by_depth
 from gradrace.scenarios.tensor.losses import bind, chunk
 
 VERSION = jax.__version__
+
+#: A tree of up to this many tips is pruned by a `scan`, which takes half as long to compile as going by depth. Its
+#: calls cost about as much at 13 tips, and 4 to 8 times as much at 100.
+MOST_TIPS_TO_SCAN = 20
 
 
 def _cross_entropy(logits: Any, labels: Array) -> Any:
@@ -33,6 +39,28 @@ def _lstm(inputs: Any, w_in: Any, w_state: Any, b: Any, h: Any, c: Any) -> Any:
         return (h, c), h
 
     return lax.scan(step, (h, c), inputs @ w_in + b)[1]
+
+
+def _decayed_sums(terms: Any, decay: Any) -> Any:
+    return lax.scan(lambda total, term: (total := term + decay * total, total), jnp.zeros_like(decay), terms)[1]
+
+
+def _prune(xp: Library, matrices: Any, tree: dict[str, Array]) -> tuple[Any, Any]:
+    tips, joins = tree["tips"], tree["joins"]
+    if len(tips) > MOST_TIPS_TO_SCAN:
+        return prune_by_depth(xp, matrices, tree)
+
+    def step(partials: Any, join: tuple[Any, Any]) -> tuple[Any, Any]:
+        pair, (node, *children) = join
+        below = [lax.dynamic_index_in_dim(partials, child, allow_negative_indices=False) for child in children]
+        left, right = (pair[..., None] * jnp.concatenate(below)[:, None]).sum(2)
+        scale = (partial := left * right).sum(0)
+        return lax.dynamic_update_index_in_dim(partials, partial / scale, node, 0, allow_negative_indices=False), scale
+
+    start = np.zeros((len(matrices) + 1, *tips.shape[1:]), tips.dtype)
+    start[tree["tip_numbers"]] = tips
+    partials, scales = lax.scan(step, start, (matrices[joins[:, 1:]], joins))
+    return partials[-1], scales
 
 
 LIBRARY = Library(
@@ -51,6 +79,9 @@ LIBRARY = Library(
     affine=lambda x, w, b: x @ w + b,
     cross_entropy=_cross_entropy,
     mean_squared_error=lambda a, b: jnp.square(a - b).mean(),
+    gammaln=lax.lgamma,
+    prune=_prune,
+    decayed_sums=_decayed_sums,
     lstm=_lstm,
 )
 

@@ -27,6 +27,9 @@ class Library:
     affine: Callable[[Any, Any, Any], Any]  # (x, w, b)
     cross_entropy: Callable[[Any, Any], Any]  # (logits, labels), the mean over rows
     mean_squared_error: Callable[[Any, Any], Any]
+    gammaln: Callable[[Any], Any]
+    prune: Callable[..., tuple[Any, Any]]  # as `likelihoods.prune_by_depth`
+    decayed_sums: Callable[[Any, Any], Any]  # (terms, decay), giving s[i] = terms[i] + decay * s[i - 1]; decay > 0
     lstm: Callable[..., Any]  # (inputs, w_in, w_state, b, h, c), giving h after each step
 
 

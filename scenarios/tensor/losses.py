@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradrace.scenarios import mixture
-from gradrace.scenarios.tensor import gradbench
+from gradrace.scenarios.tensor import gradbench, likelihoods
 from gradrace.scenarios.tensor.description import Array, Model, typed
 from gradrace.scenarios.tensor.library import Library, Loss
 
@@ -93,6 +93,7 @@ LOSSES: dict[str, Loss] = {
     "trace-matmul": Loss(trace_matmul, lambda m: m.n_inputs, _trace_matmul_data),
     "trace-chain": Loss(trace_chain, lambda m: len(m.data["spins"]) * math.prod(m.shapes["matrices"][1:])),
     **gradbench.LOSSES,
+    **likelihoods.LOSSES,
 }
 
 

@@ -1,7 +1,8 @@
 """The models on `numpy-dynamic`'s Variables, taped anew on each call.
 
 Each array of parameters is a leaf of its own, and the data are plain arrays, which take no gradient. The design has
-no `vmap`, so a batch is a loop. Threads are those of numpy's BLAS.
+no `vmap`, so a batch is a loop. Threads are those of numpy's BLAS. scipy's `lfilter` and `gammaln` are registered as
+ops, as a user would do.
 """
 
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import numpy as np
 from gradrace.engines import numpy_dynamic as dynamic
 from gradrace.scenarios.tensor.description import Array, Model
 from gradrace.scenarios.tensor.library import Library
+from gradrace.scenarios.tensor.likelihoods import prune_by_depth
 from gradrace.scenarios.tensor.losses import bind
 
 VERSION = f"numpy {np.__version__}"
@@ -38,6 +40,29 @@ def _lstm(inputs: Any, w_in: Any, w_state: Any, b: Any, h: Any, c: Any) -> Any:
     return dynamic.stack(states)
 
 
+def _filtered(terms: Array, decay: Array) -> Any:
+    from scipy.signal import lfilter
+
+    return lfilter(np.ones(1, terms.dtype), np.array([1, -decay], terms.dtype), terms)
+
+
+def _filtered_pullback(g: Array, y: Array, terms: Array, decay: Array) -> tuple[Array, Array]:
+    adjoints = _filtered(g[::-1], decay)[::-1]
+    return adjoints, adjoints[1:] @ y[:-1]
+
+
+def _gammaln(a: Array) -> Any:
+    from scipy.special import gammaln
+
+    return gammaln(a)
+
+
+def _gammaln_pullback(g: Array, y: Array, a: Array) -> Any:
+    from scipy.special import digamma
+
+    return g * digamma(a)
+
+
 LIBRARY = Library(
     constant=np.asarray,
     exp=dynamic.exp,
@@ -54,6 +79,9 @@ LIBRARY = Library(
     affine=lambda x, w, b: x @ w + b,
     cross_entropy=_cross_entropy,
     mean_squared_error=_mean_squared_error,
+    gammaln=dynamic.register(_gammaln, _gammaln_pullback, elementwise=True),
+    prune=prune_by_depth,
+    decayed_sums=dynamic.register(_filtered, _filtered_pullback, variadic=True),
     lstm=_lstm,
 )
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gradrace.errors import Unsupported
-from gradrace.scenarios.tensor._hand import Gradient, bundle, forms, learning, traces
+from gradrace.scenarios.tensor._hand import Gradient, bundle, forms, learning, likelihoods, traces
 from gradrace.scenarios.tensor.description import Array, Model
 from gradrace.scenarios.tensor.losses import LOSSES
 
@@ -29,6 +29,8 @@ GRADIENTS: dict[str, Callable[[Model, str], Gradient]] = {
     "lse": learning.lse,
     "ba": bundle.ba,
     "kmeans": learning.kmeans,
+    "garch": likelihoods.garch,
+    "hierarchical": likelihoods.hierarchical,
 }
 #: These make no array that grows with the data.
 _NARROW = {forms.linreg, forms.llsq}

@@ -2,13 +2,16 @@
 
 Each array of parameters is a leaf of its own that shares the caller's memory, so autograd records no slicing. The
 ops are the fused ones: `addmm`, `addmv`, `cross_entropy`, `mse_loss`, `logsigmoid`, and the kernel under `nn.LSTM`.
-Rows are read with `index_select`, whose backward pass is cheaper than that of indexing.
+Rows are read with `index_select`, whose backward pass is cheaper than that of indexing. torch has no linear
+filter, so `garch`'s goes by blocks, which measures faster than by Fourier transforms.
 
 A batch is `vmap` of the forward pass and one ordinary backward pass. There plain indexing measures faster, and the
 LSTM is a loop, as the fused one cannot take a set of weights for each point.
 """
 
+import math
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,9 +21,13 @@ from torch.nn import functional
 
 from gradrace.scenarios.tensor.description import WARM_UP, Array, Model
 from gradrace.scenarios.tensor.library import Library
+from gradrace.scenarios.tensor.likelihoods import prune_by_depth
 from gradrace.scenarios.tensor.losses import bind, chunk
 
 VERSION = str(torch.__version__)
+
+#: The most terms in a block of `_decayed_sums`, and in a sum that is not split into blocks.
+BLOCK, LONGEST_WHOLE = 32, 48
 
 
 def _fused_lstm(inputs: Tensor, w_in: Tensor, w_state: Tensor, b: Tensor, h: Tensor, c: Tensor) -> Tensor:
@@ -39,6 +46,29 @@ def _stepped_lstm(inputs: Tensor, w_in: Tensor, w_state: Tensor, b: Tensor, h: T
     return torch.stack(states)
 
 
+@cache
+def _lags(n: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """How far each column of a square matrix is past each row, and 1 where it is not before it."""
+    steps = torch.arange(n, dtype=dtype)
+    return (steps - steps[:, None]).relu(), torch.ones(n, n, dtype=dtype).triu()
+
+
+def _decayed_sums(terms: Tensor, decay: Tensor) -> Tensor:
+    """In blocks, each a product with a triangle of powers. What they hand on is a shorter sum of the same kind."""
+
+    def sums(terms: Tensor, rate: Tensor) -> Tensor:
+        n = len(terms)
+        lags, triangle = _lags(n if n <= LONGEST_WHOLE else min(BLOCK, math.isqrt(n) + 1), terms.dtype)
+        powers, width = (lags * rate).exp() * triangle, len(lags)
+        if width == n:
+            return terms @ powers
+        blocks = functional.pad(terms, (0, -n % width)).reshape(-1, width) @ powers
+        handed = functional.pad(sums(blocks[:-1, -1], width * rate), (1, 0)) * rate.exp()
+        return (blocks + handed[:, None] * powers[0]).reshape(-1)[:n]
+
+    return sums(terms, decay.log())
+
+
 LIBRARY = Library(
     constant=torch.from_numpy,
     exp=torch.exp,
@@ -55,6 +85,9 @@ LIBRARY = Library(
     affine=lambda x, w, b: torch.addmm(b, x, w) if w.ndim == 2 else torch.addmv(b, x, w),
     cross_entropy=functional.cross_entropy,
     mean_squared_error=functional.mse_loss,
+    gammaln=torch.lgamma,
+    prune=prune_by_depth,
+    decayed_sums=_decayed_sums,
     lstm=_fused_lstm,
 )
 

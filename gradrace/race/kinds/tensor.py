@@ -16,7 +16,7 @@ class TensorTask(TimedTask):
     model: Any
 
     def load(self, engine: str) -> Any:
-        return tensor.load(engine)
+        return tensor.load(engine, self.model.scenario)
 
     def compile(self, engine: Any) -> Compiled:
         kernel = engine.compile(self.model, dtype=self.timing.dtype, threads=self.threads)
