@@ -25,7 +25,7 @@ jobs:
           python-version: "3.11"
       # The gate needs no torch, so it has a small cache of its own. Both sides are always built afresh.
       - name: Cache downloads
-        uses: actions/cache@v4
+        uses: actions/cache@v5
         with:
           path: |
             ~/.cache/pip
@@ -47,7 +47,7 @@ jobs:
           else
             echo "The gate gave no verdict. The job's log says why, and its artifact has the build logs."
           fi >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v5
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: gate

@@ -24,7 +24,7 @@ jobs:
         with:
           persist-credentials: false
       - id: pages
-        uses: actions/configure-pages@v5
+        uses: actions/configure-pages@v6
       # The published site keeps the history. Only a 404 starts a new one: any other failure would lose it.
       - name: Fetch the history
         env:
@@ -42,14 +42,14 @@ jobs:
       - name: Make room for torch
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - name: Cache Python packages
-        uses: actions/cache@v4
+        uses: actions/cache@v5
         with:
           path: |
             ~/.cache/pip
             ~/.cache/uv
           key: python-${{ runner.os }}-${{ hashFiles('constraints.txt') }}
       - name: Cache crates
-        uses: actions/cache@v4
+        uses: actions/cache@v5
         with:
           path: |
             ~/.cargo/registry/index
@@ -70,7 +70,7 @@ jobs:
           .nox/shared/bin/gradrace export results/site > results/site/results.csv
           cp "$RUNNER_TEMP/history.json" "$RUNNER_TEMP/history.svg" results/site
           cp results/site/report.html results/site/index.html
-      - uses: actions/upload-pages-artifact@v4
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: results/site
           retention-days: 90
@@ -87,7 +87,7 @@ jobs:
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
       - id: deploy
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5
 
   verdict:
     needs: race

@@ -31,7 +31,7 @@ jobs:
           rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt
           rustup default 1.95.0
       - name: Cache Python packages
-        uses: actions/cache@v4
+        uses: actions/cache@v5
         with:
           path: |
             ~/.cache/pip
@@ -39,7 +39,7 @@ jobs:
           key: python-${{ runner.os }}-${{ hashFiles('constraints.txt') }}
       # This file is in the key because it names Rust's version.
       - name: Cache crates and their builds
-        uses: actions/cache@v4
+        uses: actions/cache@v5
         with:
           path: |
             ~/.cargo/registry/index
@@ -47,7 +47,7 @@ jobs:
             rust_engine/target
           key: cargo-tests-${{ runner.os }}-${{ hashFiles('rust_engine/Cargo.lock', '.github/workflows/tests.yml') }}
       - name: Cache tools from conda-forge
-        uses: actions/cache@v4
+        uses: actions/cache@v5
         with:
           path: |
             .ci/tools-*

@@ -43,7 +43,7 @@ jobs:
           pip install "$GITHUB_WORKSPACE"/dist/*.whl
           gradrace check rust-tuned
           gradrace bench --engines rust-tuned,c --scenarios random --sizes 100 --modes loop,batch --no-conformance
-      - uses: actions/upload-artifact@v5
+      - uses: actions/upload-artifact@v7
         with:
           name: wheel-${{ matrix.target }}
           path: dist
@@ -67,7 +67,7 @@ jobs:
         run: |
           pip install "$GITHUB_WORKSPACE"/dist/*.tar.gz
           gradrace check rust-tuned
-      - uses: actions/upload-artifact@v5
+      - uses: actions/upload-artifact@v7
         with:
           name: sdist
           path: dist
