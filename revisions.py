@@ -9,7 +9,7 @@ import contextlib
 import filecmp
 import hashlib
 import os
-import re
+import runpy
 import shlex
 import shutil
 import signal
@@ -20,20 +20,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import filelock
 import platformdirs
 from uv import find_uv_bin
 
 ROOT = Path(__file__).parent.resolve()
+
+if TYPE_CHECKING:
+    from gradrace.gate.repository import Refusal, Repository
+else:  # the package cannot be imported before it is built
+    _names = runpy.run_path(str(ROOT / "gradrace" / "gate" / "repository.py"))
+    Refusal, Repository = _names["Refusal"], _names["Repository"]
+
+CHECKOUT = Repository(ROOT)
 USAGE = "nox -s regress -- BASE [HEAD] [flags of gradrace regress]"
 KEPT = 6  # environments, by last use
 ENDINGS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-
-
-class Refusal(Exception):
-    """Ends the run with one line and exit code 2."""
 
 
 @dataclass(frozen=True)
@@ -66,63 +70,17 @@ def read_arguments(words: Sequence[str]) -> tuple[list[str], list[str], list[str
     return revisions, flags, known.engines.split(",")
 
 
-def git(*args: str | Path) -> str:
-    done = subprocess.run(["git", "-C", ROOT, *args], capture_output=True)
-    if done.returncode:
-        raise Refusal(f"git {args[0]} failed in {ROOT}: {os.fsdecode(done.stderr).strip()}")
-    return os.fsdecode(done.stdout)
-
-
-def commit_of(revision: str) -> str:
-    """As for `git switch`, a branch that only a remote has goes by its plain name."""
-    remotes = sorted(
-        git("remote").split(), key=lambda remote: (not revision.startswith(f"{remote}/"), remote != "origin")
-    )
-    spellings, name = [revision], re.split(r"[~^:]|@\{", revision)[0]
-    if name and not _object(name):
-        spellings += [f"refs/remotes/{remote}/{revision}" for remote in remotes]
-    for spelling in spellings:
-        # In two steps, as a suffix would become part of the pattern in `:/text`.
-        if (named := _object(spelling)) and (commit := _object(f"{named}^{{commit}}")):
-            return commit
-    advice = "give a commit, branch or tag"
-    if remotes:
-        # A shallow or single-branch clone fetches one branch, unless it is told which others to.
-        deepen = ["--unshallow"] if git("rev-parse", "--is-shallow-repository").strip() == "true" else []
-        fetch = ["git", "fetch", *deepen, "--tags", remotes[0], f"+refs/heads/*:refs/remotes/{remotes[0]}/*"]
-        advice += f", or if this clone lacks it, run `{shlex.join(fetch)}`"
-    raise Refusal(f"unknown revision {revision!r}: {advice}")
-
-
-def _object(revision: str) -> str | None:
-    try:
-        return git("rev-parse", "--verify", revision).strip()
-    except Refusal:
-        return None
-
-
 def copy_commit(role: str, revision: str, commit: str, folder: Path) -> Side:
-    folder.mkdir(parents=True)
-    archive = folder.with_suffix(".tar")
-    git("archive", "--output", archive, commit)
-    subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
+    CHECKOUT.copy_commit(commit, folder)
     return Side(role, commit[:10] if commit.startswith(revision) else f"{revision}, {commit[:10]}", commit, folder)
 
 
 def copy_working_tree(folder: Path) -> Side:
-    """Tracked and untracked files as they are now, but none that git ignores. Links stay links."""
-    folder.mkdir(parents=True)
+    CHECKOUT.copy_working_tree(folder)
     digest = hashlib.sha256()
-    for name in sorted(set(git("ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0"))):
-        if not ((ROOT / name).is_symlink() or (ROOT / name).is_file()):
-            continue  # deleted, or a repository of its own
-        copy = folder / name
-        if any((folder / parent).is_symlink() for parent in Path(name).parents):
-            continue  # its folder has become a link, and a write would go through that
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, copy, follow_symlinks=False)
+    for copy in sorted(path for path in folder.rglob("*") if path.is_symlink() or path.is_file()):
         content = os.readlink(copy) if copy.is_symlink() else hashlib.sha256(copy.read_bytes()).hexdigest()
-        digest.update(ascii((name, copy.lstat().st_mode, content)).encode())
+        digest.update(ascii((str(copy.relative_to(folder)), copy.lstat().st_mode, content)).encode())
     return Side("head", "the working tree", digest.hexdigest(), folder)
 
 
@@ -258,7 +216,7 @@ def lock(home: Path) -> None:
 
 def gate(words: Sequence[str]) -> NoReturn:
     revisions, flags, engines = read_arguments(words)
-    commits = [commit_of(revision) for revision in revisions]
+    commits = [CHECKOUT.commit_of(revision) for revision in revisions]
     os.environ.pop("PYTHONPATH", None)  # it could put one gradrace in front of both
     home = cache_folder()
     scratch = home / "scratch"

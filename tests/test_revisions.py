@@ -14,6 +14,8 @@ import pytest
 from racing import assert_refused
 from test_gate_live import eventually, gone
 
+from gradrace.gate.repository import Refusal, Repository
+
 SCRIPT = Path(__file__).parent.parent / "revisions.py"
 
 PYPROJECT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
@@ -56,7 +58,9 @@ def repository(tmp_path):
     for name, text in (files | {"real/edited": "old", "real/deleted": "old", "real/kept": "old"}).items():
         (root / name).write_text(text)
     (root / "linked").symlink_to("real")
-    shutil.copy(SCRIPT, root)
+    (root / "gradrace" / "gate").mkdir(parents=True)
+    for name in (SCRIPT.name, "gradrace/gate/repository.py"):
+        shutil.copy(SCRIPT.parent / name, root / name)
     git(root, "init")
     git(root, "add", ".")
     git(root, "commit", "-m", "first")
@@ -144,15 +148,14 @@ def test_the_advice_for_a_partial_clone_works(repository, flags, revision):
     git(repository, "tag", "-a", "v1", "-m", "a release")
     clone = repository.with_name("clone")
     git(repository, "clone", *flags, "--branch", "feature", repository.as_uri(), clone)
-    wanted = script(repository / "revisions.py").commit_of(revision.removeprefix("origin/"))
+    wanted = Repository(repository).commit_of(revision.removeprefix("origin/"))
 
-    revisions = script(clone / "revisions.py")
     if (revision, flags) != ("HEAD~1", ["--single-branch"]):  # which it has
-        with pytest.raises(revisions.Refusal) as refused:
-            revisions.commit_of(revision)
+        with pytest.raises(Refusal) as refused:
+            Repository(clone).commit_of(revision)
         (advice,) = re.findall("`(.*?)`", str(refused.value))
         subprocess.run(advice, shell=True, cwd=clone, check=True, capture_output=True)
-    assert revisions.commit_of(revision) == wanted
+    assert Repository(clone).commit_of(revision) == wanted
 
 
 def test_a_build_that_is_ended_leaves_no_process_or_copy(repository):

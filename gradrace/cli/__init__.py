@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import gradrace
@@ -28,7 +28,12 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see `{self.prog} --help`)")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def _fail(message: str) -> int:
+    print(f"gradrace: {' '.join(message.splitlines())}", file=sys.stderr)
+    return 2
+
+
+def main(argv: Sequence[str] | None = None, fail: Callable[[str], int] = _fail) -> int:
     parser = _Parser(prog="gradrace", description="Race autograd engines on large scalar graphs.")
     parser.add_argument("--version", action="version", version=f"gradrace {gradrace.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -40,14 +45,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = parser.parse_args(argv)
         return COMMANDS[args.command].run(args)
     except InputError as error:
-        return _fail(str(error))
+        return fail(str(error))
     except BrokenPipeError:
         _drop_output()
         return 141
     except OSError as error:
         if error.filename == STDOUT:
             _drop_output()
-        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
         return 130
 
@@ -55,8 +60,3 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _drop_output() -> None:
     """Or Python complains again on exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _fail(message: str) -> int:
-    print(f"gradrace: {' '.join(message.splitlines())}", file=sys.stderr)
-    return 2

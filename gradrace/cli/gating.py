@@ -29,15 +29,16 @@ def _fraction(text: str) -> float:
     return number
 
 
-def judge(evidence: Callable[[], Sequence[Evidence]], args: argparse.Namespace) -> int:
+def judge(evidence: Callable[[], Sequence[Evidence]], args: argparse.Namespace, new_passes: bool = False) -> int:
     """A bad --out is refused before the evidence is gathered."""
     with folder.held(args.out, args.overwrite) if args.out else contextlib.nullcontext():
         cells = evidence()
-        gate = output.Judged.of(cells, args.threshold, args.strict)
+        gate = output.Judged.of(cells, args.threshold, args.strict, new_passes)
         say(output.markdown(gate), end="")
         if args.out:
             folder.write(gate, args.out)
     if gate.judged_none:
         first = cells[0]
-        raise InputError(f"no cell works on both sides: {first.key.engine}: {first.base.reason or first.base.status}")
+        side = first.head if new_passes and first.base.status == "missing" else first.base
+        raise InputError(f"no cell works on both sides: {first.key.engine}: {side.reason or side.status}")
     return 0 if gate.passes else 1

@@ -1,4 +1,4 @@
-"""Measure two environments or two versions of an engine in turns, and fail on a regression."""
+"""Measure two revisions, environments or versions of an engine in turns, and fail on a regression."""
 
 import argparse
 import os
@@ -6,9 +6,11 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from gradrace.cli import gating
@@ -16,7 +18,8 @@ from gradrace.cli.flags import Flags, refuse_own_settings
 from gradrace.cli.values import positive, several
 from gradrace.compiled import loader
 from gradrace.errors import InputError
-from gradrace.gate import live
+from gradrace.gate import live, sides
+from gradrace.gate.evidence import Evidence
 from gradrace.gate.plan import Plan
 from gradrace.race import kinds, own
 from gradrace.user_text import as_name
@@ -29,6 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         return f"(default: {','.join(map(str, values))})"
 
     flags = Flags(parser)
+    flags.add("--base", "REVISION", _given, "gate the working tree of the repository here against this revision")
+    flags.add("--package", "DIR", _given, "with --base: a package of engines to install on each side, as in .[extra]")
+    flags.add("--requirements", "FILE", _given, "with --base: what to install on each side")
+    parser.add_argument("--fetch", action="store_true", help="with --base: fetch it if the clone lacks it")
     for side in live.SIDES:
         flags.add(f"--{side}-python", "PYTHON", _python, f"{side}'s interpreter (default: this one)")
     engines, scenarios = listed(head for _, head in Plan.engines), listed(Plan.scenarios)
@@ -46,6 +53,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.shared("--points", "its inputs, as for `bench`")
     flags.shared("--data", "its data, as for `bench`")
     gating.add_arguments(parser)
+
+
+def _given(text: str) -> str:
+    """An empty one, as from a variable that is not set, must not pass for a flag that was left out."""
+    if not text.strip():
+        raise InputError("it is empty")
+    return text
 
 
 def _python(text: str) -> str:
@@ -73,12 +87,16 @@ def _home(python: str) -> str:
 
 
 def _engines(text: str) -> tuple[str, str]:
-    """Base's and head's. A name is left to each side, which may know engines that this environment does not."""
+    """Base's and head's."""
     parts = [text] if os.path.isfile(text) else [part.strip() for part in text.split(":")]
     if len(parts) > 2 or not all(parts):
         raise InputError(f"{text!r} is neither one engine nor two, as in old.py:new.py")
-    specs = [loader.resolve(p) if p.lower().endswith(".py") else as_name(p) for p in parts]
-    return specs[0], specs[-1]
+    return parts[0], parts[-1]
+
+
+def _resolved(engine: str) -> str:
+    """A name is left to each side, which may know engines that this environment does not."""
+    return loader.resolve(engine) if sides.is_file(engine) else as_name(engine)
 
 
 def _scenario(text: str) -> str:
@@ -96,11 +114,38 @@ def run(args: argparse.Namespace) -> int:
     plan = Plan(**given)
     if not any(map(own.is_own, plan.scenarios)):
         refuse_own_settings(args)
-    _check_interpreters(plan)
+    _check_revision_flags(args)
     for number in _ENDINGS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as `nohup` leaves SIGHUP
             signal.signal(number, _unwind)
-    return gating.judge(lambda: live.measure(plan, started, lambda line: print(line, file=sys.stderr)), args)
+    if args.base:
+        return gating.judge(lambda: _measure_revision(plan, args), args, new_passes=True)
+    engines = dict.fromkeys((_resolved(base), _resolved(head)) for base, head in plan.engines)
+    plan = replace(plan, engines=tuple(engines))
+    _check_interpreters(plan)
+    return gating.judge(lambda: live.measure(plan, started, _tell), args)
+
+
+def _check_revision_flags(args: argparse.Namespace) -> None:
+    if not args.base:
+        for name in ("package", "requirements", "fetch"):
+            if getattr(args, name):
+                raise InputError(f"--{name} needs --base, the revision to compare with")
+    elif args.base_python or args.head_python:
+        raise InputError("--base makes both sides itself, so it takes neither --base-python nor --head-python")
+    elif not (args.engines or args.package or args.requirements):
+        raise InputError("--base needs something to gate: --engines engine.py, or --package DIR")
+
+
+def _measure_revision(plan: Plan, args: argparse.Namespace) -> list[Evidence]:
+    """The budget starts once both sides are installed."""
+    wanted = sides.Wanted(args.base, args.fetch, args.engines or (), args.package, args.requirements)
+    with tempfile.TemporaryDirectory(prefix="gradrace-", ignore_cleanup_errors=True) as folder:
+        return live.measure(sides.prepare(wanted, plan, Path(folder), _tell), time.monotonic(), _tell)
+
+
+def _tell(line: str) -> None:
+    print(line, file=sys.stderr)
 
 
 def _check_interpreters(plan: Plan) -> None:

@@ -2,4 +2,5 @@
 
 `live` measures two environments with a `pair` of processes at a time. Each is a `player`, which the gate holds by a
 `handle`. `stored` reads two finished runs instead. Both make the `evidence` on each cell, for `judging` and `output`.
+For `--base`, `sides` first copies two versions out of a `repository`, and gives them their `environments`.
 """

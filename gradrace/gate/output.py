@@ -23,14 +23,21 @@ class Judged:
     threshold: float
     strict: bool
     cells: list[tuple[Evidence, Verdict]]
+    #: Whether right gradients suffice for an engine that base lacks, as they must for the change that adds it.
+    new_passes: bool = False
 
     @classmethod
-    def of(cls, cells: Sequence[Evidence], threshold: float, strict: bool) -> "Judged":
-        return cls(threshold, strict, [(cell, judge(cell, threshold, len(cells))) for cell in cells])
+    def of(cls, cells: Sequence[Evidence], threshold: float, strict: bool, new_passes: bool = False) -> "Judged":
+        return cls(threshold, strict, [(cell, judge(cell, threshold, len(cells))) for cell in cells], new_passes)
+
+    @property
+    def compared_none(self) -> bool:
+        return all(verdict.verdict in UNJUDGED for _, verdict in self.cells)
 
     @property
     def judged_none(self) -> bool:
-        return all(verdict.verdict in UNJUDGED for _, verdict in self.cells)
+        right = any(verdict.verdict == "new" and cell.head.status == "ok" for cell, verdict in self.cells)
+        return self.compared_none and not (self.new_passes and right)
 
     @property
     def passes(self) -> bool:
@@ -78,7 +85,7 @@ def _outcome(gate: Judged) -> str:
         return "fails, as it judged no cell" if gate.judged_none else "fails"
     if undecided := sum(verdict.verdict in UNDECIDED for _, verdict in gate.cells):
         return f"is undecided on {undecided} of {text.counted(len(gate.cells), 'cell')}"
-    return "passes"
+    return "passes on gradients alone, as the engine is new" if gate.compared_none else "passes"
 
 
 def _fewest_evals(cell: Evidence) -> int:

@@ -139,7 +139,11 @@ def _exists(engine: str) -> bool:
 
     names = [module.name for module in pkgutil.iter_modules(gradrace.engines.__path__)]
     names += metadata.entry_points(group="gradrace.engines").names
-    return os.path.isabs(engine) or engine in (name.lower().replace("_", "-") for name in names)
+    return (
+        os.path.isfile(engine)
+        if os.path.isabs(engine)
+        else engine in (name.lower().replace("_", "-") for name in names)
+    )
 
 
 def failure(error: BaseException) -> dict[str, str]:
