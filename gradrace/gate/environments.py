@@ -37,7 +37,8 @@ class Environment:
         except ImportError:
             raise InputError("--package and --requirements need uv: install it with: pip install uv") from None
         # gradrace is on no index, so a package there by that name is a stranger's. No version is below 0.
-        lists = {"excludes": ["gradrace"], "build-constraints": ["gradrace<0"], "constraints": _needs("gradrace")}
+        lists = {"excludes": ["gradrace"], "build-constraints": ["gradrace<0"]}
+        lists["constraints"] = [*map(str, _needs("gradrace"))]
         command = [find_uv_bin(), "pip", "install", "--python", self.python, "--compile-bytecode"]
         for flag, lines in lists.items():
             (file := self.folder / f"{flag}.txt").write_text("".join(f"{line}\n" for line in lines))
