@@ -70,7 +70,7 @@ def package(folder=".", name="mine", scale=1, dependency=1):
         [project]
         name = "mine"
         dynamic = ["version"]
-        dependencies = ["gradrace", "dependency=={dependency}"]
+        dependencies = ["gradrace", "gradrace @ git+file:///absent", "dependency=={dependency}"]
         entry-points."gradrace.engines".{name} = "mine"
     """
     files = {"pyproject.toml": pyproject, "backend.py": BACKEND, "mine.py": NATIVE_ENGINE}

@@ -35,7 +35,7 @@ class Environment:
         try:
             from uv import find_uv_bin
         except ImportError:
-            raise InputError("--package and --requirements need uv: install it with: pip install uv") from None
+            raise InputError("--package and --requirements need uv: install it with: pip install -U uv") from None
         # gradrace is on no index, so a package there by that name is a stranger's. No version is below 0.
         lists = {"excludes": ["gradrace"], "build-constraints": ["gradrace<0"]}
         lists["constraints"] = [*map(str, _needs("gradrace"))]
