@@ -30,7 +30,7 @@ class Compiled:
         self._backend, self._dtype = backend, np.dtype(dtype)
         self._shape, self._n_data, self._output_shape = (n_inputs,), n_data, output_shape
         self._direct, self._nothing = backend.direct, np.empty(0, dtype)
-        self._recipe: tuple[Graph, str, str, int] | None = None
+        self._recipe: tuple[Graph, loader.Chosen, str, int] | None = None
         #: Whether the engine has a batch mode of its own. If not, `batch` is a Python loop.
         self.native_batch: bool = backend.native_batch
         #: The most points that the engine wants in one batch, or None for any number.
@@ -83,6 +83,10 @@ class Compiled:
     def jacobian(self, x: ArrayLike, data: ArrayLike | None = None) -> Floats:
         """The gradient of each output, along a last axis."""
         return self._backend.jacobian(*self._point(x, data)).reshape(self._output_shape + self._shape)
+
+    def __repr__(self) -> str:
+        engine = f" by {self._recipe[1]}" if self._recipe else ""
+        return f"<Compiled{engine} in {self._dtype}, for x of shape {self._shape}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It pickles as its graph and settings, and is compiled again for the machine where it lands."""
@@ -167,13 +171,17 @@ def _counted(**arrays: Floats) -> tuple[int, list[Floats]]:
 
 
 def compile(
-    graph: Graph, engine: loader.EngineSpec = "rust-tuned", dtype: DTypeLike = "float64", threads: int = 1
+    graph: Graph,
+    engine: loader.EngineSpec = "rust-tuned",
+    dtype: DTypeLike = "float64",
+    threads: int = 1,
 ) -> Compiled:
-    """Compile a graph. `engine` is a name that `gradrace list` shows, or the path of a `.py` file.
+    """Compile a graph. `engine` is a name that `gradrace list` shows, the path of a `.py` file, or a module or
+    other object that has `compile(graph, *, dtype, threads)`.
 
     Raises Unavailable if the engine lacks a library, and Unsupported if it cannot do what is asked.
     """
-    spec = loader.resolve(engine)
+    spec = loader.choose(engine)
     f = compile_with(loader.load(spec), graph, dtype, threads)
     f._recipe = (graph, spec, f._dtype.name, threads)
     return f
@@ -185,12 +193,15 @@ def compile_with(engine: Any, graph: Graph, dtype: Any, threads: int) -> Compile
         raise TypeError(f"expected a Graph, not {type(graph).__name__}: make one with gr.trace(fn, n_inputs)")
     dtype, threads = checked_settings(dtype, threads)
     try:
-        loader.set_up(engine)
+        guarded = loader.guard(engine)
+        guarded(loader.set_up)(engine)
         if hasattr(engine, "compile_backend"):
-            backend = engine.compile_backend(graph, dtype=dtype, threads=threads)
+            backend = guarded(engine.compile_backend)(graph, dtype=dtype, threads=threads)
         else:
             plain = lowering.plain(decompose(graph, dtype, getattr(engine, "EXTRA_OPS", ())))
-            kernel = Kernel(engine.compile(plain, dtype=dtype, threads=threads), plain.n_inputs, dtype)
+            kernel = Kernel(guarded(engine.compile)(plain, dtype=dtype, threads=threads), plain.n_inputs, dtype)
+            kernel.wrap(guarded)
+            loader.check_libraries(engine)
             backend = lowering.Lowered(kernel, graph.n_inputs, len(graph.outputs) if graph.output_shape else 0)
     except ImportError as error:
         raise loader.as_unavailable(error) from error

@@ -48,6 +48,7 @@ class Kernel:
         self._kernel, self.n_inputs, self._dtype = kernel, n_inputs, np.dtype(dtype)
         self.native_batch: bool = hasattr(kernel, "batch")
         self.chunk: int | None = getattr(kernel, "chunk", None)
+        self._batch: Any = getattr(kernel, "batch", None)
         self.direct = kernel if getattr(kernel, "pure", False) is True else None
 
     @property
@@ -55,6 +56,11 @@ class Kernel:
         """Read anew each time, as a lazy compiler chooses in its first call."""
         told = getattr(self._kernel, "settings", None)
         return told if isinstance(told, str) else None
+
+    def wrap(self, decorator: Callable[[Any], Any]) -> None:
+        """Have every call of the engine's code go through the decorator."""
+        self._kernel, self._batch = decorator(self._kernel), decorator(self._batch)
+        self.direct = None if self.direct is None else self._kernel
 
     def __call__(self, x: Floats) -> tuple[float, Floats]:
         value, grad = self._kernel(x.copy())
@@ -77,7 +83,7 @@ class Kernel:
         return values, grads
 
     def _run_chunk(self, points: Floats) -> tuple[Floats, Floats]:
-        values, grads = self._kernel.batch(points if points.flags.writeable else points.copy())
+        values, grads = self._batch(points if points.flags.writeable else points.copy())
         values, grads = np.array(values, self._dtype), np.asarray(grads, self._dtype)
         if (values.shape, grads.shape) != (points.shape[:1], points.shape):
             raise ValueError(f"the engine's batch returned shapes {values.shape} and {grads.shape} for {points.shape}")

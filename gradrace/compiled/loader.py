@@ -1,25 +1,29 @@
-"""Finding and loading engines: built-in, entry point or `.py` file, all alike."""
+"""Finding and loading engines: built-in, entry point, `.py` file or object, all alike."""
 
 import ast
-import hashlib
 import importlib
-import importlib.machinery
-import importlib.util
 import os
 import pkgutil
-import sys
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gradrace.engines
 from gradrace.compiled import wheels
+from gradrace.compiled.given import Engine, Given
 from gradrace.errors import InputError, Unavailable, unknown
 from gradrace.user_text import as_name
 
-EngineSpec = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from gradrace.compiled.folders import Folder
 
-_ready: dict[int, Any] = {}  # engines whose setup has run, by id; holding them keeps the ids unique
+EngineSpec = str | os.PathLike[str] | Engine | Given
+Chosen = str | Given
+
+#: By an engine's id: itself, which keeps the id unique, the `setup` that has run, and the import that defined it.
+_ready: dict[int, tuple[Any, Any, Any]] = {}
+_homes: dict[int, "Folder | None"] = {}  # by the id of an engine that is a file, which stays in sys.modules
 
 
 @cache
@@ -35,7 +39,14 @@ def entry_points() -> dict[str, Any]:
     return {point.name: point for point in metadata.entry_points(group="gradrace.engines")}
 
 
-def resolve(spec: EngineSpec) -> str:
+def choose(spec: EngineSpec) -> Chosen:
+    """As `resolve`, for a module or another object too."""
+    if isinstance(spec, str | os.PathLike):
+        return resolve(spec)
+    return spec if isinstance(spec, Given) else Given(spec)
+
+
+def resolve(spec: str | os.PathLike[str]) -> str:
     """An engine's exact name, or its file's absolute path. Runs none of its code."""
     text = os.fspath(spec).strip()
     if text in builtin_names():
@@ -69,10 +80,13 @@ def about(name: str) -> str:
 
 def load(spec: EngineSpec) -> Any:
     """Import an engine. A missing library raises Unavailable."""
-    spec = resolve(spec)
+    if isinstance(spec := choose(spec), Given):
+        return spec.engine
     try:
         if os.path.isabs(spec):
-            engine = _load_file(Path(spec))
+            from gradrace.compiled import folders  # slow to import, and built-in engines do not need it
+
+            engine, _homes[id(engine)] = folders.load(Path(spec))
         elif spec in builtin_names():
             engine = importlib.import_module(f"gradrace.engines.{spec.replace('-', '_')}")
         else:
@@ -84,12 +98,24 @@ def load(spec: EngineSpec) -> Any:
     return engine
 
 
+def guard(engine: Any) -> Callable[[Any], Any]:
+    """A decorator for whatever runs the engine's code, which gives a file its own neighbours."""
+    return folder.guarded if (folder := _homes.get(id(engine))) else lambda function: function
+
+
+def check_libraries(engine: Any) -> None:
+    """Refuse a file whose native libraries are not the ones that this process has loaded."""
+    if folder := _homes.get(id(engine)):
+        folder.check_libraries()
+
+
 def set_up(engine: Any) -> None:
-    """Run the engine's `setup()`, once in a process."""
-    if id(engine) not in _ready:
-        if hasattr(engine, "setup"):
-            engine.setup()
-        _ready[id(engine)] = engine
+    """Run the engine's `setup()`, once in a process, and again if it has been redefined or its module reloaded."""
+    if (setup := getattr(engine, "setup", None)) is not None:
+        _, done, imported = _ready.get(id(engine), (None, None, None))
+        if done != setup or imported is not getattr(engine, "__spec__", None):
+            setup()
+            _ready[id(engine)] = engine, setup, getattr(engine, "__spec__", None)
 
 
 def as_unavailable(error: ImportError) -> Unavailable:
@@ -102,21 +128,3 @@ def as_unavailable(error: ImportError) -> Unavailable:
     if wheels.left_out(library):
         return Unavailable(f"{error}; it has no wheel here: use Python 3.11 to 3.14, on Linux or Apple silicon")
     return Unavailable(f"{error}; install it with: pip install {library}")
-
-
-def _load_file(path: Path) -> Any:
-    """Import a file once for each of its contents, under a name that cannot hide a real module."""
-    source = path.read_bytes()
-    name = f"_gradrace_engine_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
-    if name not in sys.modules:
-        module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
-        module.__file__ = str(path)
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))  # so that it can import its neighbours
-        sys.modules[name] = module
-        try:
-            exec(compile(source, path, "exec"), module.__dict__)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]

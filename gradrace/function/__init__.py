@@ -32,7 +32,13 @@ class ValueAndGrad:
     """
 
     def __init__(
-        self, fn: Callable[..., Any], static: Names, engine: str, dtype: str, threads: int, has_aux: bool = False
+        self,
+        fn: Callable[..., Any],
+        static: Names,
+        engine: loader.Chosen,
+        dtype: str,
+        threads: int,
+        has_aux: bool = False,
     ) -> None:
         self._given, self._static, self._settings = fn, listed(static), (engine, dtype, threads)
         self._fn = fn = fn.__func__ if isinstance(fn, classmethod) else fn
@@ -43,6 +49,8 @@ class ValueAndGrad:
         self._function = Function(fn, np.dtype(dtype), self._statics, has_aux, set())
         self._cache, self._namedtuples = Cache(), Namedtuples(fn, self._function.records)
         self._repeats = Repeats(self._statics)
+        #: An engine that is an object may be redefined. This is the `compile` that made what is in the cache.
+        self._compiler = None if isinstance(engine, str) else engine.engine.compile
         #: If it is bound, the attribute of a class that it is from, and the instance.
         self._origin: tuple[ValueAndGrad, Any] | None = None
 
@@ -56,7 +64,7 @@ class ValueAndGrad:
             return results
         call = self._call(x, args, named)
         value, grad, trace = self._run(call, (), Compiled.__call__)
-        if call.trees:
+        if call.trees and self._compiler is None:
             self._repeats.note(call, trace, x, args, named)
         return value, call.like_x(grad)
 
@@ -141,6 +149,8 @@ class ValueAndGrad:
         return ValueAndGrad, (self._given, self._static, *self._settings, self._function.has_aux)
 
     def _call(self, x: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Call:
+        if not isinstance(given := self._settings[0], str) and given.engine.compile != self._compiler:
+            self._cache, self._compiler = Cache(), given.engine.compile
         call = Call(self._function, x, args, named)
         return self._call(x, args, named) if call.namedtuples and self._namedtuples.finds_records(call) else call
 
@@ -285,7 +295,7 @@ def value_and_grad(
     """
     if not isinstance(has_aux, bool | np.bool_):
         raise TypeError(f"has_aux must be True or False, not {has_aux!r}")
-    settings = loader.resolve(engine), *checked_settings(dtype, threads)
+    settings = loader.choose(engine), *checked_settings(dtype, threads)
     if fn is ...:
         return partial(
             value_and_grad, static=listed(static), engine=engine, dtype=dtype, threads=threads, has_aux=has_aux

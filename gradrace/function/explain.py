@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from gradrace._rust import Var
 from gradrace.compiled import Compiled, compile
 from gradrace.compiled.backend import Floats
+from gradrace.compiled.loader import Chosen
 from gradrace.function import trees
 from gradrace.function.applying import traced
 from gradrace.function.blame import Edge, Run
@@ -90,7 +91,7 @@ def explained(f: "ValueAndGrad", x: Any, args: tuple[Any, ...], named: dict[str,
 class _Inquiry:
     graph: Graph
     compiled: Compiled
-    settings: tuple[str, str, int]
+    settings: tuple[Chosen, str, int]
     x: Floats
     data: Floats
     #: The name of an input or a datum, by its number.

@@ -20,15 +20,15 @@ class _Libraries:
     """Keeps the folder from hiding a library, as an adapter called torch.py would."""
 
     def __init__(self, folder: str) -> None:
-        self.folder = folder
+        self.folder = self.gradrace_sole_folder = folder  # the loader looks for the second name
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if path is None and PathFinder.find_spec(name, [self.folder]) and _is_library(name):
+        if path is None and PathFinder.find_spec(name, [self.folder]) and is_library(name):
             return PathFinder.find_spec(name, [entry for entry in sys.path if entry != self.folder])
         return None
 
 
-def _is_library(name: str) -> bool:
+def is_library(name: str) -> bool:
     """Python's own, or installed from an index. What came from a folder or a file may be the engine's other version."""
     from importlib import metadata  # slow to import
 
