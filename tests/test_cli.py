@@ -92,11 +92,10 @@ def test_a_truncated_results_file_is_refused_and_kept(finished, tmp_path):
     assert (tmp_path / "results.json").read_text() == text
 
 
-def test_an_engine_is_named_by_its_name_and_names_must_differ(tmp_path):
+def test_an_engine_is_named_by_its_name(tmp_path):
     named = engine_file(tmp_path, "plain", "", top="NAME = 'mine'\nVERSION = 3")
     bench(tmp_path / "out", [named])
     assert [(cell["engine"], cell["engine_version"]) for cell in cells(tmp_path / "out")] == [("mine", "3")]
-    assert_refused(bench(tmp_path / "again", [named, engine_file(tmp_path, "mine", "")]), "two engines")
     (tmp_path / "empty.py").touch()
     assert_refused(bench(tmp_path / "again", [tmp_path / "empty.py"]), "not an engine")
 

@@ -173,6 +173,7 @@ def test_the_edge_cases_run_once_for_each_engine_that_got_a_graph_right(tmp_path
         "mode": "loop",
         "status": "ok",
         "reason": None,
+        "n_cases": len(CASES),
         "cases": clean,
     }
     assert {name: how.split()[0] for name, how in theirs["cases"].items() if how} == {

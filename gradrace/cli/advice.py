@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gradrace.race.own_python import Script
+from gradrace.race.own_python import Script, from_here
 from gradrace.race.runner import Race
 from gradrace.runs.results import Cell, Results
 
@@ -17,4 +17,5 @@ def with_folders(race: Race, record: Results) -> Results:
         text = Script(mine[cell.scenario], cell, race.specs[cell.engine]).text()
         return replace(cell, samples=[sample | {"python": text} for sample in cell.samples])
 
-    return replace(record, cells=[*map(placed, record.cells)])
+    engines = {name: entry | {"spec": from_here(race.specs[name])} for name, entry in race.engines.items()}
+    return replace(record, cells=[*map(placed, record.cells)], engines=record.engines | engines)

@@ -42,5 +42,6 @@ def entry(engine: str, task: ConformanceTask, outcome: Outcome) -> dict[str, Any
         "mode": task.mode,
         "status": outcome.status or "ok",
         "reason": outcome.reason and anonymous(outcome.reason),
+        "n_cases": len(edge_cases.CASES),
         "cases": {name: departure and anonymous(departure) for name, departure in cases.items()},
     }

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gradrace.errors import InputError
-from gradrace.race import kinds, machine_faults, own, runner, suites
+from gradrace.race import kinds, machine_faults, naming, own, runner, suites
 from gradrace.race.options import Options
 from gradrace.race.runner import Race
 from gradrace.race.sources import UNIMPORTED, Sources
@@ -50,13 +50,13 @@ def agenda(earlier: Results, requests: Sequence[Options], options: Options, give
     """The unfinished `requests` of a run, and then `options`, which are its latest with the `given` flags."""
     names = [*_HOW, *(() if given.keys() & {"suite", "scenarios"} else own.SETTINGS)]
     how = {name: given[name] for name in names if name in given}
-    found = Agenda([_race(options)])
+    found = Agenda([_race(options, earlier)])
     known = {cell.key for cell in earlier.cells}
     for request in requests:
         request = _relocated(replace(request, **how), options)
         try:
             if not (race := next((race for race in found.races if race.options == request), None)):
-                found.races.insert(-1, race := _race(with_flags(request, how)))
+                found.races.insert(-1, race := _race(with_flags(request, how), earlier))
             known.update(race.keys)
             found.obstacles += _missing_engines(request)
         except InputError as error:
@@ -67,9 +67,9 @@ def agenda(earlier: Results, requests: Sequence[Options], options: Options, give
     return found
 
 
-def _race(options: Options) -> Race:
+def _race(options: Options, earlier: Results) -> Race:
     try:
-        return Race(options)
+        return Race(options, earlier.engines)
     except InputError:
         if missing := _missing_engines(options):
             raise InputError(missing[0]) from None
@@ -88,15 +88,22 @@ def _missing_engines(options: Options) -> list[str]:
 
 
 def _relocated(request: Options, latest: Options) -> Options:
-    """A file that has gone is replaced by one of the same name among the new flags."""
-    new = {os.path.basename(text): text for value in asdict(latest).values() for text in _texts(value)}
+    """A file that has gone is replaced by one of the same name among the new flags, with the most folders alike."""
+    own = {text for value in asdict(request).values() for text in _texts(value)}
+    new = [text for value in asdict(latest).values() for text in _texts(value) if text not in own]
+
+    def moved(path: str) -> str:
+        def alike(text: str) -> list[bool]:
+            return [a == b for a, b in zip(Path(path).parts[::-1], Path(text).parts[::-1], strict=False)]
+
+        return max((text for text in new if os.path.basename(text) == os.path.basename(path)), key=alike, default=path)
 
     def found(value: Any) -> Any:
         if isinstance(value, list):
             return [*map(found, value)]
         if isinstance(value, str) and os.path.isabs(value):
             exists = os.path.exists(value) or os.path.isfile(value.rpartition(":")[0])
-            return value if exists else new.get(os.path.basename(value), value)
+            return value if exists else moved(value)
         return value
 
     return Options(**{name: found(value) for name, value in asdict(request).items()})
@@ -165,7 +172,7 @@ def _changed_engines(earlier: Results, races: Sequence[Race]) -> Iterator[str]:
                 yield name
         elif (file := entry.get("spec", "")).lower().endswith(".py") and os.path.isfile(file):
             told, sources = runner.identify(os.path.abspath(file), races[-1].limits)
-            if told != name:
+            if name not in naming.choices(told, os.path.abspath(file)):
                 continue
         else:
             continue

@@ -9,8 +9,8 @@ from typing import Any
 
 from gradrace.compiled import loader
 from gradrace.errors import InputError
-from gradrace.race import conformance, plan, sources, suites
-from gradrace.race.kinds import ENTRANTS, KINDS, Kind
+from gradrace.race import conformance, naming, plan, sources, suites
+from gradrace.race.kinds import KINDS, Kind
 from gradrace.race.kinds.own_line import LineKind
 from gradrace.race.launch import GB, Limits, default_memory, launch
 from gradrace.race.options import Options
@@ -26,7 +26,7 @@ SHORT_CELL_PROCESSES, SHORT_CELL_S = 5, 5.0
 
 def identify(spec: str, limits: Limits) -> tuple[str, sources.Sources]:
     """An engine's name and files. An outside engine is asked in a worker, since even importing it may crash."""
-    if spec in ENTRANTS or spec in loader.builtin_names():
+    if naming.is_built_in(spec):
         return spec, sources.of_built_in(spec)
     outcome = launch(Job(spec, None), replace(limits, seconds=min(limits.seconds, NAMING_S)))
     if outcome.not_an_engine:
@@ -40,7 +40,8 @@ def identify(spec: str, limits: Limits) -> tuple[str, sources.Sources]:
 class Race:
     """A plan, with its engines found and named. Making one runs no cell, and raises an InputError if it is bad."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, earlier: naming.Entries | None = None) -> None:
+        """`earlier` has the engines of the run that this one resumes."""
         chosen = suites.load(options.suite)
         memory = options.memory * GB if options.memory else default_memory()
         self.limits = Limits(options.timeout or chosen.timeout, int(memory))
@@ -60,22 +61,20 @@ class Race:
         whole_under = [stated.get(key, 0) for key in keys]
         keys = [key._replace(scenario=os.path.basename(key.scenario)) for key in keys]
 
-        found = {spec: identify(spec, self.limits) for spec in dict.fromkeys(key.engine for key in keys)}
-        names = {spec: name for spec, (name, _) in found.items()}
+        first = naming.distinct(key.engine for key in keys)
+        found = {spec: identify(spec, self.limits) for spec in dict.fromkeys(first.values())}
+        names = naming.names(found, earlier or {})
         #: What loads each engine, by its name.
         self.specs = {name: spec for spec, name in names.items()}
-        for spec, name in names.items():
-            if self.specs[name] != spec:
-                both = " and ".join(os.path.basename(one) for one in (spec, self.specs[name]))
-                raise InputError(f"two engines are called {name!r} ({both}): give one another NAME")
         self._own_kinds = {mine.name: LineKind(self.options, mine, self.specs) for mine in self.own.values()}
-        self.sources = dict(found.values())
+        self.sources = {name: found[spec][1] for name, spec in self.specs.items()}
         #: The engines' entries in the results.
         self.engines = {
             name: {"spec": os.path.basename(spec), "source_hash": self.sources[name].digest}
+            | ({} if naming.is_built_in(spec) else {"from": "file" if os.path.isabs(spec) else "package"})
             for name, spec in self.specs.items()
         }
-        settled = [self._kind(key).settled(key._replace(engine=names[key.engine])) for key in keys]
+        settled = [self._kind(key).settled(key._replace(engine=names[first[key.engine]])) for key in keys]
         self.keys = list(dict.fromkeys(settled))
         self._whole_under = dict(zip(settled, whole_under, strict=True))
         self.scenarios = {key.scenario: self._kind(key).describe(key.scenario) for key in self.keys}

@@ -108,7 +108,8 @@ class Results:
     settings: dict[str, Any] = field(default_factory=dict)
     #: By name: `about` (one line), and `ranked` (false where it is only there for comparison).
     scenarios: dict[str, dict[str, Any]] = field(default_factory=dict)
-    #: By name: `spec` (what --engines takes for it, less any folder), and `source_hash` (of its files).
+    #: By name: `spec` (what --engines takes for it, less any folder), `source_hash` (of its files), and for one that
+    #: is not built in, whether it is `from` a file or a package.
     engines: dict[str, dict[str, str]] = field(default_factory=dict)
     cells: list[Cell] = field(default_factory=list)
     #: For each engine: `engine`, `dtype`, `mode`, `status`, `reason`, and `cases`, from a name to a departure or None.

@@ -14,7 +14,7 @@ def reproduce(cell: Cell, results: Results) -> str:
     own_flags = stated if isinstance(stated, dict) else settings
     flags: dict[str, object] = {
         "kinds": cell.kind,
-        "engines": _engine(cell.engine, results),
+        "engines": engine_spec(cell.engine, results),
         "scenarios": cell.scenario,
         "sizes": None if own else cell.size,
         "modes": cell.mode,
@@ -37,7 +37,7 @@ def reproduce(cell: Cell, results: Results) -> str:
     return shlex.join(words)
 
 
-def _engine(name: str, results: Results) -> str:
+def engine_spec(name: str, results: Results) -> str:
     """What --engines takes for it. Results without `engines` have only the flag to tell that from."""
     if isinstance(entry := results.engines.get(name), dict) and isinstance(entry.get("spec"), str):
         return entry["spec"]

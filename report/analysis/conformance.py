@@ -6,6 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from gradrace.report import units
+from gradrace.report.analysis import yours
 from gradrace.report.analysis.sections import Field, Finding, Section, Table, merged
 from gradrace.report.analysis.standings import grouped
 from gradrace.report.text import counted, plain, series
@@ -35,6 +36,7 @@ class Trial(msgspec.Struct):
     status: str
     reason: str | None = None
     cases: dict[str, str | None] = {}
+    n_cases: int = 0  # how many there were, with those that it could not be given
 
 
 def section(results: Results) -> Section | None:
@@ -57,7 +59,7 @@ def section(results: Results) -> Section | None:
         found.append(Table("By case", ["Case", *(plain(engine, 40) for engine in engines)], marks, "marks", [_KEY]))
     if departures := [row for case in cases for row in _departures(case, engines)]:
         found.append(Table("Departures", ("Case", "Engines", "What they gave"), departures, "prose"))
-    return Section("Conformance", _INTRODUCTION, found, list(_findings(engines, trials)))
+    return Section("Conformance", _INTRODUCTION, found, list(_findings(engines, trials, yours.engines(results))))
 
 
 def _tried(trials: Sequence[Trial]) -> set[str]:
@@ -110,11 +112,21 @@ def _departures(case: str, engines: dict[str, list[Trial]]) -> Iterator[list[Fie
         yield [Field(plain(case)), Field(" / ".join(names)), Field(plain(gave))]
 
 
-def _findings(engines: dict[str, list[Trial]], trials: Sequence[Trial]) -> Iterator[Finding]:
+def _findings(engines: dict[str, list[Trial]], trials: Sequence[Trial], users: Sequence[str]) -> Iterator[Finding]:
     if not engines:
         return
     departing = [f"{plain(name)} in {len(cases):,}" for name, own in engines.items() if (cases := _departed(own))]
-    text = f"every rule is followed by {len(engines) - len(departing):,} of {counted(len(engines), 'engine')}."
+    every = max(len(_tried(trials)), *(trial.n_cases for trial in trials))
+    partly = {
+        name: len(_tried(own)) for name, own in engines.items() if len(_tried(own)) < every and not _departed(own)
+    }
+    unasked = [plain(name) for name in users if all(trial.engine != name for trial in trials)]
+    text = f"every rule is followed by {len(engines) - len(departing) - len(partly):,} of "
+    text += f"the {counted(len(engines), 'engine')} asked." if unasked else f"{counted(len(engines), 'engine')}."
+    if unasked:
+        text += f" Not asked: {series(unasked)}. To ask, add --conformance, or use `gradrace check`."
+    for name, n in partly.items():
+        text += f" {plain(name)} follows the {n:,} of {counted(every, 'case')} that it could be given."
     if departing:
         text += f" Cases that depart: {series(departing)}."
     if untried := [plain(name) for name in dict.fromkeys(trial.engine for trial in trials) if name not in engines]:

@@ -15,6 +15,7 @@ from gradrace.report.analysis import (
     summary,
     training,
     verdict,
+    yours,
 )
 from gradrace.report.analysis.focus import Focus, choose
 from gradrace.report.analysis.sections import Finding, Section
@@ -55,7 +56,8 @@ def outline(results: Results) -> Outline:
         conformance.section(results),
     ]
     sections = [section for section in possible if section]
-    findings = [*summary.progress(results), *summary.winners(races), *summary.tensors(races), *summary.faults(results)]
+    findings = [*summary.progress(results), *summary.winners(races), *yours.findings(results, races)]
+    findings += [*summary.tensors(races), *summary.faults(results)]
     findings += verdict.findings(results, races)
     findings += [finding for section in sections for finding in section.findings]
     answer = [finding for finding in findings if finding.leading or finding.warning] or findings
