@@ -72,6 +72,8 @@ def test_the_engine_works_as_a_file_and_as_an_entry_point(monkeypatch):
 @pytest.mark.parametrize("name", ANSWERS["suites"])
 def test_a_suite_has_the_cells_that_it_had(name):
     keys = plan.cells(suites.load(str(RELEASE / name)), Options())
+    by_hand = ("quadratic", "trace-matmul", "trace-chain")  # all the gradients that it had; later ones add cells
+    keys = [key for key in keys if key.engine != "numpy-hand" or key.scenario in by_hand]
     axes = {axis: Counter(Path(str(getattr(key, axis))).name for key in keys) for axis in keys[0]._fields}
     assert axes == ANSWERS["suites"][name]
 
