@@ -81,6 +81,24 @@ _CASADI = [
     "hypot(x, y) at 0, 0",
 ]
 
+_CPPAD = [
+    # The slopes of tanh and expm1 come from the result, and logsumexp takes log of the whole sum.
+    TAILS["tanh"],
+    TAILS["expm1"],
+    "logsumexp(x) at 0, -40",
+    # CondExp gives the first operand the whole adjoint at a tie, and drops a NaN in a later one.
+    *(f"{op}(x, y) at {x}" for op in ("maximum", "minimum") for x in ("2, 2", "1, nan")),
+    *(f"amax(x) at {x}" for x in ("7, 7, 7, 7", "2, -inf, 1, 2", "1, nan, 2")),
+    "amin(x) at 0, 0, 5, 0",
+    # At a base of 0, a constant exponent gives the slope 0, and a variable one goes through log(0).
+    "x**0.5 at 0",
+    "cbrt(x) at 0",
+    "x**y at 0, 1",
+    "x**y at 0, 0",
+    # atan2 ignores the sign of a zero, and divides zeros and infinities.
+    *(f"arctan2(x, y) at {x}" for x in ("-0, -2", "0, 0", "inf, -inf")),
+]
+
 _DRJIT = [
     *_FAR_SLOPES,
     *_FAR_HYPOT,
@@ -148,6 +166,7 @@ DEPARTURES = {
     "jax-scan": _JAX_SCAN,
     "tensorflow": _TENSORFLOW,
     "casadi": _CASADI,
+    "cppad": _CPPAD,
     "symjit": ["gamma(x) at 0"],  # the pole is NaN
     "drjit": _DRJIT,
     # As torch, but that tanh and logsumexp keep their tails, and maximum multiplies the adjoint by a mask.

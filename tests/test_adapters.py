@@ -20,7 +20,7 @@ from gradrace.scenarios import SCENARIOS
 
 CHUNKED = ["torch", "torch-compile", "jax", "jax-jit", "drjit", "autograd", "tensorflow", "numpy-dynamic"]
 BOTH_DTYPES = [*CHUNKED, "jax-scan"]
-ADAPTERS = [*BOTH_DTYPES, "casadi", "symjit"]
+ADAPTERS = [*BOTH_DTYPES, "casadi", "cppad", "symjit"]
 PRODUCT = gr.trace(lambda x: x[0] * x[1], 2)
 COMPILE = "import gradrace as gr; gr.compile(gr.trace(gr.sum, 2), 'torch-compile')([1, 2])"
 

@@ -26,6 +26,7 @@ FORMULAS = {
 COMPOSED = {
     "drjit": list(FORMULAS),
     "casadi": ["erfc", "log of erfc", "sigmoid", "log of sigmoid", "softplus", "a tie", "all masked"],
+    "cppad": ["sigmoid", "log of sigmoid", "softplus", "a tie", "all masked"],
     "symjit": list(FORMULAS),
     "autograd": ["softplus", "logaddexp", "a tie", "all masked"],
     "jax-scan": ["a tie", "all masked"],

@@ -22,7 +22,7 @@ ENGINES = loader.builtin_names()
 #: These take seconds for any graph, so they get one packed graph where the others get many small ones.
 SLOW_COMPILERS = ["torch-compile", "jax", "jax-jit", "c-codegen", "drjit", "tensorflow"]
 QUICK_COMPILERS = [engine for engine in ENGINES if engine not in SLOW_COMPILERS]
-FLOAT64_ONLY = ["python-naive", "python-indexed", "rust-dyn", "rust-graph", "casadi", "symjit"]
+FLOAT64_ONLY = ["python-naive", "python-indexed", "rust-dyn", "rust-graph", "casadi", "cppad", "symjit"]
 MODES = ["loop", "batch"]
 
 
