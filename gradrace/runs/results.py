@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -118,7 +118,7 @@ class Results:
 
 def save(results: Results, folder: Path) -> None:
     """Write the file, a cell a line. It is replaced at once, so an interruption leaves the last one whole."""
-    document = {"format": FORMAT, **asdict(results)}
+    document = {"format": FORMAT, **vars(results), "cells": [vars(cell) for cell in results.cells]}
 
     def text(value: Any) -> str:
         if isinstance(value, list) and value:
