@@ -1,5 +1,6 @@
 """What the jax engines share: jax's op for each of ours, and the settings that a call runs under."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, reduce
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax._src.xla_bridge import backends_are_initialized
 from jax.experimental.compilation_cache import compilation_cache
 from jax.scipy import special
 
@@ -17,6 +19,16 @@ from gradrace.engines._names import ELEMENTARY, as_in_numpy, namesakes
 
 #: Up to this many operands, binary ops measure faster than a stack and a reduction.
 _FEW = 4
+
+_ASYNC = "jax_cpu_enable_async_dispatch"
+
+#: XLA's older loop emitters compile in about two thirds of the time, and their code is as fast. jax 0.12 has lost
+#: them. There its preset cuts the longest compiles to a third or less, for calls that take up to 1.7 times as long.
+#: The releases that have both gain nothing by it.
+_QUICK_COMPILES: list[dict[str, Any]] = [
+    {"xla_cpu_use_fusion_emitters": False},
+    {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"},
+]
 
 
 def _pow(a: Array, b: Any) -> Array:
@@ -78,19 +90,46 @@ def value_and_grad(graph: Graph, dtype: str) -> Callable[[Sequence[Any]], tuple[
 
 
 @cache
+def _start() -> tuple[Any, bool]:
+    """The CPU device, and whether it was started here.
+
+    A result is always read at once, so handing the work to another thread only adds to a call. jax reads that switch
+    as it starts, and never again. So a program that has already used jax keeps the dispatch that it has.
+    """
+    ours, before = not backends_are_initialized(), jax.config.read(_ASYNC)
+    jax.config.update(_ASYNC, False)
+    try:
+        return jax.devices("cpu")[0], ours
+    finally:
+        jax.config.update(_ASYNC, before)
+
+
 def cpu() -> Any:
-    return jax.devices("cpu")[0]
+    return _start()[0]
 
 
 @cache
-def options() -> dict[str, bool]:
-    """XLA's older loop emitters, if it has them: their code is as fast, and compiles in half the time."""
-    older = {"xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: 0).lower().compile(older)
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return older
+def options() -> dict[str, Any]:
+    """The first of `_QUICK_COMPILES` that this XLA knows."""
+    with jax.default_device(cpu()), uncached():
+        for candidate in _QUICK_COMPILES:
+            try:
+                jax.jit(lambda: 0).lower().compile(candidate)
+            except jax.errors.JaxRuntimeError as error:
+                if "No such compile option" not in str(error):
+                    raise
+            else:
+                return candidate
+    warnings.warn(f"jax {jax.__version__} knows none of gradrace's options, so XLA has its defaults", stacklevel=1)
+    return {}
+
+
+def settings(*, jit: bool) -> str:
+    """For a kernel's `settings`."""
+    dispatch = "synchronous dispatch" if _start()[1] else "the program's own dispatch"
+    if not jit:
+        return dispatch
+    return ", ".join([dispatch, *([f"{name}={value}" for name, value in options().items()] or ["XLA's defaults"])])
 
 
 @contextmanager

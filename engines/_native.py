@@ -32,6 +32,7 @@ class Kernel:
     """
 
     pure = True
+    settings: str | None = None
 
     def __init__(self, run: Callable[..., None], graph: Graph, work_size: int, dtype: str, threads: int) -> None:
         self._run, self._threads = run, threads

@@ -1,9 +1,12 @@
-"""No interpreter: each graph becomes straight-line C, which the machine's compiler builds.
+"""No interpreter: each graph becomes straight-line C, which tcc or the machine's compiler builds.
 
-That removes the dispatch and the index loads of `c`, and costs a compiler run for every graph. The run
+That removes the dispatch and the index loads of `c`, and costs a compiler run for every graph. A run of gcc
 outweighs 10,000 gradients, so all here serves a short one. Functions hold few ops, since a compiler's time
 grows faster than a function's length. Only arithmetic is written out; the longer rules are calls into
-c_engine/steps.c, which is built once. The source holds nothing of the graph but whole numbers.
+c_engine/steps.c, which the machine's compiler builds once. The source holds nothing of the graph but whole numbers.
+
+tcc builds the graph wherever it is installed and works, unless CC names a compiler. Its code takes up to 1.8 times as
+long as that of gcc at -O0, but its total is the smaller at every size. The kernel's `settings` say which was used.
 """
 
 import os
@@ -11,13 +14,14 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import cffi
 
-from gradrace import Graph
-from gradrace.engines import _cc, _native
+from gradrace import Graph, trace
+from gradrace.engines import _cc, _native, _tcc
 from gradrace.engines._rules import FLAT
 from gradrace.graph.ops import ARITY, CORE_OPS, DTYPES
 
@@ -51,20 +55,40 @@ _RUN = ffi.typeof("void (*)(void *work, long long n_points, const void *x, void 
 def setup() -> None:
     for dtype in DTYPES:
         _cc.cached_build("steps.c", dtype, shared=False)
+        _takes_tcc(dtype)
 
 
 def compile(graph: Graph, *, dtype: str, threads: int) -> _native.Kernel:
-    graph = _native.validated(graph)
-    writer = Writer(graph)
+    return _compile(_native.validated(graph), dtype, threads, tcc=_takes_tcc(dtype))
+
+
+def _takes_tcc(dtype: str) -> bool:
+    return not os.environ.get("CC", "").strip() and _tcc.version() is not None and _tcc_links(dtype)
+
+
+@cache
+def _tcc_links(dtype: str) -> bool:
+    """tcc's own linker may not know all that a newer compiler has put in the object file of steps.c."""
+    try:
+        _compile(trace(lambda x: x[0] / x[1], 2), dtype, 1, tcc=True)
+    except (RuntimeError, OSError):
+        return False
+    return True
+
+
+def _compile(graph: Graph, dtype: str, threads: int, *, tcc: bool) -> _native.Kernel:
+    writer, steps = Writer(graph), _cc.cached_build("steps.c", dtype, shared=False)
     with tempfile.TemporaryDirectory(prefix="gradrace-") as scratch:
-        sources = []
+        sources, path = [], Path(scratch) / "graph.so"
         for k, text in enumerate(writer.files(_cc.C_TYPES[dtype])):
             sources.append(Path(scratch) / f"part{k}.c")
             sources[-1].write_text(text)
-        with ThreadPoolExecutor(threads) as pool:
-            objects = list(pool.map(_object_file, sources))
-        path = Path(scratch) / "graph.so"
-        _cc.run([*FLAGS, "-shared", *objects, _cc.cached_build("steps.c", dtype, shared=False), "-o", path, "-lm"])
+        if tcc:
+            _tcc.build([*sources, steps], path)
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                objects = list(pool.map(_object_file, sources))
+            _cc.run([*FLAGS, "-shared", *objects, steps, "-o", path, "-lm"])
         library = _dl.dlopen(bytes(path), os.RTLD_NOW)
         if not library:
             raise _cc.load_error(path, os.fsdecode(ffi.string(_dlerror())), "TMPDIR")
@@ -74,7 +98,9 @@ def compile(graph: Graph, *, dtype: str, threads: int) -> _native.Kernel:
         native_run(ffi.from_buffer(work), n_points, *map(ffi.from_buffer, arrays))
 
     weakref.finalize(run, _dl.dlclose, library)
-    return _native.Kernel(run, graph, writer.work_size, dtype, threads)
+    kernel = _native.Kernel(run, graph, writer.work_size, dtype, threads)
+    kernel.settings = f"graph built by {_tcc.version() if tcc else os.path.basename(_cc.command()[0])}"
+    return kernel
 
 
 def _object_file(source: Path) -> Path:

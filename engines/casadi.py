@@ -1,15 +1,24 @@
-"""CasADi: the gradient is derived symbolically once, and run by CasADi's virtual machine; float64 only.
+"""CasADi: the gradient is derived symbolically once, and run by its virtual machine or as its C; float64 only.
 
 The choices, each against the alternatives that CasADi offers:
 
 - A point is an SX function, which has the least cost per scalar op. A batch is the same expression in MX, with a
   block of points in each value. That is several times faster than `map` of the SX function, as an instruction is
   dispatched once a block. Each is built on its first call, so neither mode pays for the other.
+- A block is as long as the batch that it is built for, up to 512 points. It also serves batches of over half that.
 - Nodes are made by `binary` and `unary`. The operators spend several times as long in resolving overloads.
-- Calls go through `Function.buffer`, which converts nothing to or from `DM`.
-- `live_variables` stays on. `cse` stays off, as it takes about as long as it saves in 10,000 calls, or longer.
-  So does `jit`, whose C compiler takes far longer.
+- Calls go through `Function.buffer`, which converts nothing to or from `DM`. `live_variables` stays on.
 - Threads share a batch's blocks by `map`.
+
+Three choices depend on the graph, and the kernel's `settings` tell them:
+
+- Where tcc is installed, it compiles the C that CasADi generates for the SX function: see `_pays_to_compile`. That
+  about halves the time of a call. gcc would take longer than 10,000 calls. These are the steps of CasADi's option
+  `jit`, which is not used itself as it hands unquoted paths to a shell.
+- `cse` runs on the SX expression if a sixth of the graph's operands are in repeated ops. It costs about an eighth of
+  the total. On MX it costs a quarter or more, and stays off.
+- If three quarters of the operands are in long dot products, MX stacks their terms as matrices, in blocks of 64 points.
+  That makes far fewer nodes, which saves up to a third of the total, on all but small graphs.
 
 CasADi has no softplus, softmax, sigmoid or erfc, so they are composed. What the slope does not depend on, such as a
 shift against overflow, goes through `floor` or a comparison. CasADi knows their derivatives to be zero, so the
@@ -18,8 +27,11 @@ absolute, about 1e-16, where the result is near 0.
 """
 
 import sys
+import tempfile
+import zlib
 from collections.abc import Callable
 from functools import cache, cached_property, partial, reduce
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -28,15 +40,20 @@ import numpy as np
 
 import gradrace as gr
 from gradrace.compiled.backend import Floats
-from gradrace.engines import _erfc
+from gradrace.engines import _erfc, _tcc
+from gradrace.engines._cc import load_error
 from gradrace.engines._chunks import chunk
 from gradrace.engines._names import ELEMENTARY
-from gradrace.graph.ops import ARITY, CORE_OPS
+from gradrace.graph.ops import ARITY, CORE_OPS, OPCODE
 
 VERSION = ca.__version__
 
 #: The most points in a block. More spread the cost of dispatch further, but lose as much to the cache.
 BLOCK = 512
+#: The same where dot products are stacked, as an instruction then covers many terms.
+STACKED_BLOCK = 64
+#: The fewest terms of a dot product that is stacked, and the fewest operands of a graph in which any is.
+LONG_DOT, LEAST_STACKED = 8, 10_000
 
 #: Its erfinv is left out, as it can have as few as 7 digits.
 _EXTRA_CODES = {op: getattr(ca, f"OP_{op.replace('arc', 'a').upper()}") for op in f"{ELEMENTARY} hypot".split()}
@@ -116,14 +133,85 @@ def _rules(kind: Any) -> dict[str, Callable[..., Any]]:
     }
 
 
-def _function(graph: gr.Graph, kind: Any, n: int) -> Any:
+def _stacking(dot: Callable[..., Any], n: int) -> Callable[..., Any]:
+    """The rule `dot` on MX, with each side of a long one as a matrix. The rows of a matrix product share theirs."""
+    stacks: dict[tuple[int, ...], tuple[Any, tuple[Any, ...]]] = {}  # the terms are kept, so that their ids stay theirs
+
+    def stack(terms: tuple[Any, ...]) -> Any:
+        """A column for each term. If all are numbers, they are one column of a DM."""
+        if (key := tuple(map(id, terms))) not in stacks:
+            if all(term.is_constant() and term.is_scalar() for term in terms):
+                stacks[key] = ca.DM([float(term) for term in terms]), terms
+            else:
+                stacks[key] = ca.hcat([term if term.numel() == n else ca.repmat(term, n) for term in terms]), terms
+        return stacks[key][0]
+
+    def rule(*args: Any) -> Any:
+        if (length := len(args) // 2) < LONG_DOT:
+            return dot(*args)
+        left, right = sorted([stack(args[:length]), stack(args[length:])], key=lambda side: isinstance(side, ca.DM))
+        if isinstance(left, ca.DM):
+            return dot(*args)
+        return ca.mtimes(left, right) if isinstance(right, ca.DM) else ca.repsum(left * right, 1, length)
+
+    return rule
+
+
+def _function(graph: gr.Graph, kind: Any, n: int, *, cse: bool = False, stacked: bool = False) -> Any:
     """From a matrix with a row for each of `n` points, to their values and a matrix of their gradients."""
-    x = kind.sym("x", n, graph.n_inputs)
+    x, rules = kind.sym("x", n, graph.n_inputs), _rules(kind)
+    if stacked:
+        rules["dot"] = _stacking(rules["dot"], n)
     inputs = ca.horzsplit(x) if graph.n_inputs else []
-    value = graph.interpret(_rules(kind), inputs, map(kind, graph.constants.tolist()))
+    value = graph.interpret(rules, inputs, map(kind, graph.constants.tolist()))
+    if cse:
+        value = ca.cse(value)
     value = ca.densify(value if value.numel() == n else ca.repmat(value, n))
     grad = ca.reverse([value], [x], [[kind.ones(n)]])[0][0] if graph.n_inputs else x
     return ca.Function("value_and_grad", [x], [value, ca.densify(grad)])
+
+
+def _repeats_much(graph: gr.Graph) -> bool:
+    """Whether a sixth of the operands are in ops that compute again what an earlier op has."""
+    starts = graph.results.tolist()
+    same_as, repeated = list(range(starts[0])), 0
+    first: dict[tuple[Any, ...], int] = {}
+    for (op, args), start, end in zip(graph, starts, [*starts[1:], graph.n_values], strict=False):
+        earliest = first.setdefault((op, *[same_as[arg] for arg in args]), start)
+        same_as += range(earliest, earliest + end - start)
+        repeated += len(args) * (earliest != start)
+    return 6 * repeated > len(graph.operands)
+
+
+def _mostly_long_dots(graph: gr.Graph) -> bool:
+    counts = np.diff(graph.offsets)[graph.opcodes == OPCODE["dot"]]
+    in_long_dots = int(counts[counts >= 2 * LONG_DOT].sum())
+    return len(graph.operands) >= LEAST_STACKED and in_long_dots >= 0.75 * len(graph.operands)
+
+
+def _pays_to_compile(function: Any, graph: gr.Graph) -> bool:
+    """From 800 instructions, below which tcc's start is not won back, to 400,000.
+
+    Longer code runs no faster than the virtual machine, as both wait for memory. It still wins where the ops come in
+    an order that the processor cannot predict, which shows in how little they compress.
+    """
+    if function.n_instructions() < 800 or function.sz_w() > 2**18:  # the C has its work on the stack: at most 2 MB
+        return False
+    ops = graph.opcodes.astype(np.uint8).tobytes()
+    return function.n_instructions() <= 400_000 or len(zlib.compress(ops, 1)) > 0.15 * len(ops)
+
+
+def _compiled(function: Any) -> Any:
+    generator = ca.CodeGenerator("graph")
+    generator.add(function)
+    with tempfile.TemporaryDirectory(prefix="gradrace-") as scratch:
+        source, library = Path(scratch, "graph.c"), Path(scratch, "graph.so")
+        source.write_text(generator.dump())
+        _tcc.build([source], library)
+        try:
+            return ca.external(function.name(), str(library))
+        except RuntimeError as error:
+            raise load_error(library, str(error), "TMPDIR") from None
 
 
 class Buffered:
@@ -142,20 +230,37 @@ class Symbolic:
     def __init__(self, graph: gr.Graph, threads: int) -> None:
         self.graph = graph
         self.threads = threads
-        self.block = max(1, min(BLOCK, chunk(graph, "float64") // threads))
-        self.chunk = threads * self.block
+        self.stacked = _mostly_long_dots(graph)
+        # CasADi uses the space of a dead value again, and so needs about half of what a tensor library does.
+        longest = min(STACKED_BLOCK if self.stacked else BLOCK, 2 * chunk(graph, "float64") // threads)
+        self.longest = max(1, longest)
+        self.chunk = threads * self.longest
+        self.built: dict[int, Buffered] = {}  # by the points in a block
+        self.settings: str | None = None
         self.lock = Lock()  # a call fills the buffers
 
     @cached_property
     def point(self) -> Buffered:
-        return Buffered(_function(self.graph, ca.SX, 1), (self.graph.n_inputs,))
+        cse, runner = _repeats_much(self.graph), "its virtual machine"
+        function = _function(self.graph, ca.SX, 1, cse=cse)
+        if _pays_to_compile(function, self.graph) and (tcc := _tcc.version()):
+            function, runner = _compiled(function), tcc
+        self.settings = f"SX{' with cse' * cse} on {runner}"
+        return Buffered(function, (self.graph.n_inputs,))
 
-    @cached_property
-    def blocks(self) -> Buffered:
-        function = _function(self.graph, ca.MX, self.block)
-        if self.threads > 1:
-            function = function.map(self.threads, "thread", self.threads)
-        return Buffered(function, (self.threads, self.graph.n_inputs, self.block))
+    def blocks(self, n: int) -> Buffered:
+        """A function of a block for each thread, which holds `n` points and is over half full."""
+        needed = -(-n // self.threads)
+        block = min((length for length in self.built if needed <= length < 2 * needed), default=0)
+        if not block:
+            # After the first they are powers of two, so that batches of ever new lengths need few of them.
+            block = min(self.longest, 1 << (needed - 1).bit_length()) if self.built else needed
+            function = _function(self.graph, ca.MX, block, stacked=self.stacked)
+            if self.threads > 1:
+                function = function.map(self.threads, "thread", self.threads)
+            self.built[block] = Buffered(function, (self.threads, self.graph.n_inputs, block))
+            self.settings = f"MX{' with stacked dot products' * self.stacked} on its virtual machine"
+        return self.built[block]
 
     def __call__(self, x: Floats) -> tuple[float, Floats]:
         with self.lock:
@@ -165,22 +270,24 @@ class Symbolic:
             return point.value[0], point.grad.copy()
 
     def batch(self, X: Floats) -> tuple[Floats, Floats]:
-        grads, starts = np.empty(X.shape), range(0, len(X), self.block)
         with self.lock:
-            blocks = self.blocks
+            blocks = self.blocks(len(X))
+            block = blocks.x.shape[-1]
+            grads, starts = np.empty(X.shape), range(0, len(X), block)
             for x, i in zip(blocks.x, starts, strict=False):
-                x.T[: len(X) - i] = X[i : i + self.block]
+                x.T[: len(X) - i] = X[i : i + block]
             blocks.run()
             for grad, i in zip(blocks.grad, starts, strict=False):
-                grads[i : i + self.block] = grad.T[: len(X) - i]
+                grads[i : i + block] = grad.T[: len(X) - i]
             return blocks.value[: len(X)].copy(), grads
 
 
 def setup() -> None:
-    """Let CasADi fill its tables of types."""
+    """Let CasADi fill its tables of types, and look for tcc."""
     kernel = Symbolic(gr.trace(lambda x: x[0] * x[1], 2), 1)
     kernel(np.ones(2))
     kernel.batch(np.ones((1, 2)))
+    _tcc.version()
 
 
 def compile(graph: gr.Graph, *, dtype: str, threads: int) -> Symbolic:

@@ -10,7 +10,9 @@ The choices, each against the alternatives that Dr.Jit offers:
 - A single point is a batch of one, as Dr.Jit's scalar types have no gradients.
 - Points go in and out as one array, and packet gathers and scatters turn its rows into columns. An array for each
   input costs more in Python, and a gather for each costs more in LLVM.
-- Fast-math is off and the thread count is set, both for the length of a call.
+- Fast-math is off for the length of a call.
+- A batch sets the size of Dr.Jit's thread pool, which serves the whole process, and leaves it so. To put it back would
+  start and end threads in every call. A single point runs on the calling thread, whatever the pool's size.
 
 The kernel cache on disk starts empty in each process. Graphs in one process share kernels, as they would for any
 user. Dr.Jit has no log1p, expm1, erfc, sigmoid, softplus, logsumexp or softmax, so they are composed.
@@ -200,15 +202,10 @@ class Frozen:
         n, n_inputs = X.shape
         rows = np.zeros((n, self.packets * PACKET), X.dtype)
         rows[:, :n_inputs] = X
-        before = dr.thread_count()
-        if before != self.threads:
+        if n > 1 and dr.thread_count() != self.threads:
             dr.set_thread_count(self.threads)
-        try:
-            with dr.scoped_set_flag(dr.JitFlag.FastMath, False):
-                results = self.frozen(self.Plain(rows.reshape(-1)), n).numpy().reshape(rows.shape)
-        finally:
-            if before != self.threads:
-                dr.set_thread_count(before)
+        with dr.scoped_set_flag(dr.JitFlag.FastMath, False):
+            results = self.frozen(self.Plain(rows.reshape(-1)), n).numpy().reshape(rows.shape)
         return results[:, n_inputs], results[:, :n_inputs]
 
     def __call__(self, x: Floats) -> tuple[Any, Floats]:

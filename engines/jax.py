@@ -3,7 +3,8 @@
 A batch is `vmap` of the same function. numpy splits the inputs and joins the gradient, since jax would pay a
 dispatch for each. XLA builds a kernel for each kind of op and shape when it first meets one; those belong to
 no graph, and stay for the life of the process. 64-bit mode and the choice of the CPU last only for a call.
-XLA sizes its thread pool once, by the cores that the process may use, so `threads` has no effect of its own.
+Dispatch is synchronous, unless the program has already used jax. XLA sizes its thread pool once, by PJRT_NPROC or the
+cores that the process may use, so `threads` has no effect of its own.
 """
 
 from collections.abc import Callable
@@ -25,7 +26,7 @@ class Eager:
     def __init__(self, graph: gr.Graph, dtype: str) -> None:
         self.value_and_grad = _jax.value_and_grad(graph, dtype)
         self.x64 = dtype == "float64"
-        self.chunk = chunk(graph, dtype)
+        self.chunk, self.settings = chunk(graph, dtype), _jax.settings(jit=False)
 
     def run(self, function: Callable[..., Any], x: Floats) -> tuple[Floats, Floats]:
         with jax.enable_x64(self.x64), jax.default_device(_jax.cpu()), _jax.uncached():

@@ -4,8 +4,8 @@ A batch is `jit` of `vmap`. Each shape of input is compiled on its first call, s
 other, and a new batch length costs a new compile. It is compiled ahead of time, with `lower` and `compile`,
 so that the persistent cache need be off only then, and so that `jax_disable_jit` cannot make it eager. XLA's
 options are its defaults, which leave fast-math off, but for the one in `_jax.options`. 64-bit mode lasts only for
-a call. XLA sizes its thread pool once, by the cores that the process may use, so `threads` has no effect of
-its own.
+a call. Dispatch is synchronous, unless the program has already used jax. XLA sizes its thread pool once, by PJRT_NPROC
+or the cores that the process may use, so `threads` has no effect of its own.
 """
 
 from collections.abc import Callable
@@ -31,10 +31,11 @@ class Jitted:
     def __init__(self, at_point: Callable[[Array], tuple[Array, Array]], dtype: str, chunk: int) -> None:
         self.at_point, self.x64, self.chunk = at_point, dtype == "float64", chunk
         self.programs: dict[tuple[int, ...], Any] = {}
+        self.settings = _jax.settings(jit=True)
 
     def compiled(self, example: Floats) -> Any:
         function = self.at_point if example.ndim == 1 else jax.vmap(self.at_point)
-        on_cpu = jax.sharding.SingleDeviceSharding(_jax.cpu())
+        on_cpu = jax.sharding.make_single_device_sharding(_jax.cpu())
         lowered = jax.jit(function, in_shardings=on_cpu, out_shardings=on_cpu).lower(example)
         with _jax.uncached():
             return lowered.compile(_jax.options())

@@ -106,7 +106,7 @@ def _interpret(kinds: tuple[str, ...], tape: list[Array], adjoints: Array, data:
 def _interpreter(kinds: tuple[str, ...], length: int, n_inputs: int, n: int, dtype: str) -> Any:
     buffer, x = (jax.ShapeDtypeStruct(shape, dtype) for shape in [(length, n), (n, n_inputs)])
     data = [jax.ShapeDtypeStruct(shape, "int32") for shape in [(length, 4), (length, 3), (3,)]]
-    on_cpu = jax.sharding.SingleDeviceSharding(_jax.cpu())
+    on_cpu = jax.sharding.make_single_device_sharding(_jax.cpu())
     settings = {"in_shardings": on_cpu, "out_shardings": on_cpu, "donate_argnums": (0, 1), "keep_unused": True}
     lowered = jax.jit(partial(_interpret, kinds), **settings).lower([buffer] * 4, buffer, data, x)
     with _jax.uncached():
@@ -115,7 +115,7 @@ def _interpreter(kinds: tuple[str, ...], length: int, n_inputs: int, n: int, dty
 
 class Interpreted:
     def __init__(self, graph: gr.Graph, dtype: str) -> None:
-        self.n_inputs, self.dtype = graph.n_inputs, dtype
+        self.n_inputs, self.dtype, self.settings = graph.n_inputs, dtype, _jax.settings(jit=True)
         self.kinds = tuple(kind for kind in _RULES if kind not in EXTRA_OPS or OPCODE[kind] in graph.opcodes)
         self.program = program = _steps.lower(graph, self.kinds)
         bounds = np.array([program.first, program.end, program.output], np.int32)
@@ -151,7 +151,7 @@ class Interpreted:
 
 def setup() -> None:
     """Start the backend and its compiler, without compiling an interpreter."""
-    with _jax.uncached():
+    with jax.default_device(_jax.cpu()), _jax.uncached():
         jax.jit(lambda a: a + 1).lower(0).compile(_jax.options())
 
 

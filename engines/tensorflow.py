@@ -11,7 +11,8 @@ A value is a tensor of no dimensions, or in a batch one with an entry for each p
 - Grappler and the executor are the defaults. Without Grappler the first call is shorter, but its switch is for the
   whole process. The single-threaded executor measures no faster.
 
-TensorFlow sizes its thread pools once, by the cores that the process may use, so `threads` has no effect of its own.
+TensorFlow sizes its thread pools once, by its environment variables or the cores that the process may use, so
+`threads` has no effect of its own.
 """
 
 from collections.abc import Callable

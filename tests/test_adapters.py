@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from functools import partial
 from importlib import metadata
 
@@ -16,6 +17,7 @@ import gradrace as gr
 from gradrace.compiled import loader
 from gradrace.engines._chunks import BUDGET, chunk
 from gradrace.graph.ops import ARITY, CORE_OPS
+from gradrace.race.launch import environment
 from gradrace.scenarios import SCENARIOS
 
 CHUNKED = ["torch", "torch-compile", "jax", "jax-jit", "drjit", "autograd", "tensorflow", "numpy-dynamic"]
@@ -210,6 +212,55 @@ def test_drjit_traces_once_and_keeps_the_users_settings():
     assert [kernel(np.array([a, 3.0]))[0] for a in (1.0, 2.0, 5.0)] == [3, 6, 15]
     assert kernel.frozen.n_recordings == 1
     assert (dr.thread_count(), dr.flag(dr.JitFlag.FastMath)) == before
+
+
+def test_drjit_sizes_its_pool_once_for_batches_and_never_for_a_point(monkeypatch):
+    dr = loader.load("drjit").dr
+    before, sizes, resize = dr.thread_count(), [], dr.set_thread_count
+    monkeypatch.setattr(dr, "set_thread_count", lambda n: (sizes.append(n), resize(n)))
+    f = gr.compile(PRODUCT, "drjit", threads=before + 1)
+    try:
+        assert f([2.0, 3.0])[0] == 6 and sizes == []
+        for _ in range(3):
+            assert f.batch([[2.0, 3.0]] * 64)[0].tolist() == [6] * 64
+        assert sizes == [before + 1]
+    finally:
+        resize(before)
+
+
+def test_jax_starts_synchronous_on_a_workers_threads_and_keeps_the_users_switch():
+    loader.load("jax")
+    code = """
+import glob, jax, gradrace as gr
+from jax._src.lib import xla_client
+make, asked = xla_client.make_cpu_client, []
+xla_client.make_cpu_client = lambda **given: (asked.append(given["asynchronous"]), make(**given))[1]
+f = gr.compile(gr.trace(gr.sum, 2), "jax-scan")
+assert asked == [False] and jax.config.read("jax_cpu_enable_async_dispatch")
+assert f.settings.startswith("synchronous dispatch, xla_cpu_"), f.settings
+names = [open(path).read() for path in glob.glob("/proc/self/task/*/comm")]
+assert not names or sum("XLAEigen" in name for name in names) == 5, names
+"""
+    done = run_python(code, **environment(tempfile.gettempdir(), 5))
+    assert done.returncode == 0, done.stderr
+
+
+def test_jax_takes_the_first_options_that_xla_knows_and_hides_no_failure(monkeypatch):
+    loader.load("jax")
+    import jax
+
+    from gradrace.engines import _jax
+
+    def chosen(*candidates):
+        monkeypatch.setattr(_jax, "_QUICK_COMPILES", candidates)
+        return _jax.options.__wrapped__()
+
+    gone, newest = {"xla_cpu_retired": False}, _jax._QUICK_COMPILES[-1]
+    assert chosen(gone, newest) == newest
+    with pytest.warns(UserWarning, match="knows none of gradrace's options"):
+        assert chosen(gone) == {}
+    with pytest.raises(jax.errors.JaxRuntimeError, match="xla_cpu_opt_preset"):
+        chosen({"xla_cpu_opt_preset": "no such value"}, newest)
 
 
 def test_drjit_leaves_the_users_cache_empty(tmp_path):

@@ -20,7 +20,15 @@ from gradrace.race.protocol import JOB_FILE, NEWS_FILE, Job, Outcome
 
 GB = 1e9
 
-_THREAD_VARIABLES = [f"{library}_NUM_THREADS" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA", "RAYON")]
+#: What sizes each library's thread pool. On macOS, where a process cannot be pinned to cores, they are the only limit.
+_THREAD_VARIABLES = [
+    *(f"{library}_NUM_THREADS" for library in ("OMP", "MKL", "OPENBLAS", "BLIS", "NUMBA", "RAYON")),
+    "VECLIB_MAXIMUM_THREADS",  # Apple's Accelerate
+    "PJRT_NPROC",  # XLA
+    "TF_NUM_INTRAOP_THREADS",
+    "TF_NUM_INTEROP_THREADS",
+    "TORCHINDUCTOR_COMPILE_THREADS",
+]
 _DOING = {"start": "starting", "import": "importing", "setup": "setting up", "compile": "compiling"}
 
 

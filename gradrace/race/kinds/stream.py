@@ -48,9 +48,9 @@ class StreamTask(Task):
             return [(index * len(CALLS) + k, kept[index, k, 0], kept[index, k, 1:].tolist()) for k in range(calls)]
 
         # The first results are told at once, so that a wrong one is known even if the engine then hangs.
-        def after_first_call(index: int) -> None:
+        def after_first_call(index: int, settings: str | None) -> None:
             if index == 0:
-                tell(phase="run", checks=results(0, calls=1))
+                tell(phase="run", settings=settings, checks=results(0, calls=1))
 
         tell(phase="compile")
         for index in range(self.stream.graphs):
@@ -77,7 +77,7 @@ class StreamTask(Task):
         }
 
     def _one_graph(
-        self, engine: Any, index: int, kept: NDArray[np.float64], after_first_call: Callable[[int], None]
+        self, engine: Any, index: int, kept: NDArray[np.float64], after_first_call: Callable[[int, str | None], None]
     ) -> tuple[float, ...]:
         """The seconds in all, to trace, to compile, and for one eval. The checked calls' results go to `kept`."""
         workload = self.stream.build(self.size, self.seed, index)
@@ -91,7 +91,7 @@ class StreamTask(Task):
         compiled = perf_counter()
         first_s, *result = time_calls(f, points[:1])
         kept[0] = np.append(*result)
-        after_first_call(index)
+        after_first_call(index, f.settings)
         others_s, *result = time_calls(f, points[1:])
         ran = perf_counter()
         del f, graph
