@@ -15,6 +15,7 @@ from racing import QUICK, engine_file, refusal
 
 from gradrace.cli import bench, main
 from gradrace.race import folder as run_folder
+from gradrace.race import sources
 from gradrace.race.launch import Limits, launch
 from gradrace.race.protocol import Job
 from gradrace.race.runner import Race, identify
@@ -137,6 +138,13 @@ def test_an_engines_files_are_all_that_it_imports_of_the_users(tmp_path):
         Path(name).write_text("# changed")
         digests.append(digest("a"))
     assert digests[0] == digests[1] and len(set(digests)) == 3
+
+
+@pytest.mark.parametrize(("engine", "file"), [("cppad", "cppad/record.hpp"), ("c", "tape.c")])
+def test_a_built_in_engines_files_include_its_native_sources(monkeypatch, engine, file):
+    before, checksum = sources.of_built_in(engine).digest, sources.cache.checksum
+    monkeypatch.setattr(sources.cache, "checksum", lambda path: "edited" if path.match(file) else checksum(path))
+    assert sources.of_built_in(engine).digest != before
 
 
 @pytest.mark.parametrize("stored_by_0_1_0", [False, True])

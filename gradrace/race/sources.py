@@ -52,7 +52,8 @@ def of_built_in(name: str) -> Sources:
     start = PACKAGE / "engines" / f"{name.replace('-', '_')}.py"
     files = with_imports([start], [PACKAGE.parent], parts)
     if any(b"c_engine" in file.read_bytes() for file in files if file.suffix == ".py"):
-        files |= set(PACKAGE.glob("c_engine/*.[ch]"))
+        own = PACKAGE / "c_engine" / name
+        files |= {file for file in [*PACKAGE.glob("c_engine/*.[ch]"), *own.glob("*")] if file.is_file()}
     return _summary(files)
 
 
