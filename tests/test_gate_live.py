@@ -141,7 +141,8 @@ def test_a_gate_that_is_ended_leaves_no_process_or_folder(tmp_path, number):
     assert eventually(lambda: all(gone(member.pid) for member in family))
 
 
-def test_each_side_runs_in_its_own_environment(tmp_path):
+def test_each_side_runs_in_its_own_environment(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # the gate refuses one that gives both sides their gradrace
     venv.create(tmp_path / "other", symlinks=True)
     assert_refused(gradrace(*QUICK, "--base-python", tmp_path / "other"), "cannot import gradrace")
     (site,) = (tmp_path / "other").glob("lib/*/site-packages")
