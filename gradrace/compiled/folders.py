@@ -31,12 +31,23 @@ _seen: set[str] = set()  # the real paths of the modules that have been stamped
 
 def load(path: Path) -> tuple[ModuleType, "Folder | None"]:
     """Import a file once for each of its contents, and again when a neighbour has changed."""
-    if any(getattr(finder, "gradrace_sole_folder", None) == str(path.parent) for finder in sys.meta_path):
+    if is_first(path):
         return _execute(path, 0), None  # the process is this engine's own, and its calls are timed
-    folder: Folder = turns.exclusively(partial(_current, os.path.realpath(path.parent)))
+    folder = around(path)
     engine: ModuleType = folder.guarded(folder.execute)(path)
     folder.check_libraries()
     return engine, folder
+
+
+def is_first(path: Path) -> bool:
+    """Whether the file's folder has been put first for good, so that it needs no turns."""
+    return any(getattr(finder, "gradrace_sole_folder", None) == str(path.parent) for finder in sys.meta_path)
+
+
+def around(path: Path) -> "Folder":
+    """The file's folder, as it is now."""
+    folder: Folder = turns.exclusively(partial(_current, os.path.realpath(path.parent)))
+    return folder
 
 
 def _execute(path: Path, serial: int, before: Callable[[], None] = lambda: None) -> ModuleType:
@@ -248,7 +259,8 @@ def _top(name: str) -> str:
 def _family(tops: Iterable[str]) -> dict[str, Any]:
     """These modules, with their submodules."""
     found = {name: sys.modules[name] for name in tops if name in sys.modules}
-    if prefixes := tuple(f"{name}." for name in found):
+    packages = [name for name, module in found.items() if "__path__" in getattr(module, "__dict__", ())]
+    if prefixes := tuple(f"{name}." for name in packages):
         found |= {name: sys.modules[name] for name in list(sys.modules) if name.startswith(prefixes)}
     return found
 

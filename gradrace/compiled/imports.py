@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import os
+import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import all_suffixes
@@ -33,12 +34,20 @@ def with_imports(start: Iterable[Path], folders: Sequence[Path], within: tuple[s
     return found
 
 
-def _imports(file: Path) -> Iterator[tuple[int, str]]:
+def top_names(file: Path, *, late: bool = False) -> set[str]:
+    """What the file and the neighbours that it uses import by an absolute name; if `late`, only inside functions."""
+    found = [pair for each in with_imports([file], [file.parent]) for pair in _imports(each, late=late)]
+    return {name.partition(".")[0] for level, name in found if not level} - {"gradrace", *sys.stdlib_module_names}
+
+
+def _imports(file: Path, *, late: bool = False) -> Iterator[tuple[int, str]]:
     """The number of leading dots and the name, of all that may be a module."""
     nodes: list[ast.AST] = []
     if file.suffix.lower() == ".py":
         with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
             nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    if late:
+        nodes = [inner for node in nodes if isinstance(node, ast.FunctionDef | ast.Lambda) for inner in ast.walk(node)]
     for node in nodes:
         match node:
             case ast.Import(names):

@@ -1,8 +1,9 @@
 """A process has one `sys.modules` and one `sys.path`, so the folders of engine files take turns with them."""
 
+import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 PATIENCE_S = 600.0
@@ -78,6 +79,17 @@ def during(tenant: Tenant, function: Callable[..., Any]) -> Callable[..., Any]:
             _turns.go(before)
 
     return run
+
+
+@contextlib.contextmanager
+def within(tenant: Tenant) -> Iterator[None]:
+    """As `during`, which costs less, for a block."""
+    before = _turns.tenant if threading.get_ident() in _turns.threads else None
+    try:
+        _turns.go(tenant)
+        yield
+    finally:
+        _turns.go(before)
 
 
 def exclusively(function: Callable[[], Any]) -> Any:

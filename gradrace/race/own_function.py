@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gradrace as gr
+from gradrace.compiled import folders, turns
 from gradrace.errors import InputError, unknown
 from gradrace.function import ValueAndGrad, examined
 from gradrace.race.own_arguments import Arguments
@@ -47,9 +48,8 @@ class Traced(NamedTuple):
 
 
 def names_in(path: str) -> dict[str, Any]:
-    if (folder := os.path.dirname(path)) not in sys.path:
-        sys.path.append(folder)  # so that it can import its neighbours
-    with _blamed(path):
+    turn = contextlib.nullcontext() if folders.is_first(Path(path)) else turns.within(folders.around(Path(path)))
+    with turn, _blamed(path):
         return runpy.run_path(path, run_name="_gradrace_scenario")
 
 
@@ -58,12 +58,13 @@ class Found:
 
     def __init__(self, path: str, name: str) -> None:
         file, names = os.path.basename(path), names_in(path)
+        self._folder = folders.around(Path(path))  # another scenario's neighbours may have the same names
         first, *attributes = name.split(".")
         if first not in names:
             functions = [key for key, value in names.items() if callable(value) and not key.startswith("_")]
             fault = unknown("function", first, functions) if functions else "it has no function"
             raise InputError(f"{file}: {fault}")
-        with _blamed(path):
+        with turns.within(self._folder), _blamed(path):
             fn = reduce(getattr, attributes, names[first])
         if not callable(fn):
             raise InputError(f"{file}: {name} is not a function, but of type {type(fn).__name__}")
@@ -81,7 +82,7 @@ class Found:
 
     def untraced(self, *args: Any, **named: Any) -> float:
         """Its value. An error in it is an InputError."""
-        with _blamed(self.function.path, self._where), np.errstate(all="ignore"):
+        with turns.within(self._folder), _blamed(self.function.path, self._where), np.errstate(all="ignore"):
             return float(np.asarray(self.scalar(*args, **named), float).item())
 
     def traced_flat(self, n_inputs: int, n_data: int) -> Traced:
@@ -95,7 +96,7 @@ class Found:
             ) from None
         except ValueError:
             pass  # some built-in functions have no signature
-        with _blamed(self.function.path, self._where):
+        with turns.within(self._folder), _blamed(self.function.path, self._where):
             start = time.perf_counter()
             graph = gr.trace(self.scalar, n_inputs, n_data=n_data)
             return Traced(graph, time.perf_counter() - start)
@@ -105,7 +106,7 @@ class Found:
 
         def attempt(more: list[str]) -> Traced:
             x, (args, named), static = arguments.shaped(point), arguments.split(), (*self._declared, *more)
-            with _blamed(self.function.path, self._where):
+            with turns.within(self._folder), _blamed(self.function.path, self._where):
                 start = time.perf_counter()
                 f = gr.value_and_grad(self.fn, static=static, has_aux=self.function.has_aux)
                 graph = f.graph(x, *args, **named)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from gradrace.race import namesakes
 from gradrace.race.own import Own
 from gradrace.race.own_arguments import Tree
 from gradrace.race.own_problem import CENTRE, RADIUS
@@ -68,7 +69,8 @@ class Script:
         if (function := self.own.function) is None:
             return []
         path, folder = Path(function.path), os.path.dirname(self._place(function.path))
-        lines = [f"import sys; sys.path.append({_literal(folder)})"] * bool(folder)
+        how = "insert(0, " if folder and namesakes.are_hidden(path) else "append("
+        lines = [f"import sys; sys.path.{how}{_literal(folder)})"] * bool(folder)
         if _is_importable(path):
             return [*lines, f"from {path.stem} import {function.root}"]
         found = f"runpy.run_path({self._file(function.path)})[{_literal(function.root)}]"

@@ -44,6 +44,11 @@ class Task(ABC):
 
     threads: int
 
+    @property
+    def users_file(self) -> str | None:
+        """A file of the user's that it runs, other than the engine."""
+        return None
+
     def load(self, engine: str) -> Any:
         return loader.load(engine)
 

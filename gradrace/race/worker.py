@@ -14,10 +14,10 @@ import psutil
 
 from gradrace.compiled import loader
 from gradrace.errors import InputError, Unsupported
-from gradrace.race import machine_faults, sources
+from gradrace.race import machine_faults, namesakes, sources
 from gradrace.race.protocol import JOB_FILE, NEWS_FILE, Job, Tell
 from gradrace.race.warden import SET_UP_FILE
-from gradrace.runs import neighbours, process
+from gradrace.runs import process
 
 
 def work(job: Job, folder: Path, tell: Tell, deadline: float) -> None:
@@ -25,7 +25,7 @@ def work(job: Job, folder: Path, tell: Tell, deadline: float) -> None:
     if task:
         pin(task.threads)
     tell(phase="import")
-    neighbours.put_first(job.engine)
+    namesakes.arrange(job.engine, task.users_file if task else None)
     start = perf_counter()
     try:
         engine = task.load(job.engine) if task else loader.load(job.engine)

@@ -28,6 +28,11 @@ class LineTask(Task):
     timing: Timing
     script: Script
 
+    @property
+    def users_file(self) -> str | None:
+        own = self.script.own
+        return own.function.path if own.function else None
+
     def perform(self, engine: Any, tell: Tell, deadline: float) -> dict[str, Any]:
         script, timing, own = self.script, self.timing, self.script.own
         names: dict[str, Any] = {"gr": gr}
