@@ -19,9 +19,7 @@ symjit has no sigmoid, softplus, softmax or logsumexp, and no maximum that keeps
 """
 
 import ctypes
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import cached_property, partial
 from importlib import metadata
 
@@ -30,6 +28,8 @@ from numpy.typing import NDArray
 
 import gradrace as gr
 from gradrace.compiled.backend import Floats
+from gradrace.engines import _stack
+from gradrace.engines._locked import Locked
 from gradrace.engines._symjit_steps import Steps
 from gradrace.engines._symjit_text import Text, write
 from gradrace.graph.ops import CORE_OPS
@@ -49,25 +49,8 @@ EXTRA_OPS = tuple(op for op in gr.OPS if op not in (*CORE_OPS, "safe_dot"))
 LANES = 8
 #: The bytes of parameters and results in a block of a batch, which should stay in the cache.
 BLOCK = 1 << 18
-#: The code keeps every live value on the stack, unchecked. If that takes more bytes, it gets a thread of its own.
-CALLERS_STACK = 2 << 20
 
 Flags = NDArray[np.bool_]
-
-_stack_size = threading.Lock()  # Python has one setting for all new threads
-
-
-def _in_threads(jobs: Sequence[Callable[[], object]], frame: int) -> None:
-    """Run each job on a thread whose stack has room for a frame of that many bytes."""
-    with ThreadPoolExecutor(len(jobs)) as pool:
-        with _stack_size:
-            before = threading.stack_size(((frame >> 20) + 2) << 20)
-            try:
-                futures = [pool.submit(job) for job in jobs]
-            finally:
-                threading.stack_size(before)
-        for future in futures:
-            future.result()
 
 
 class Code:
@@ -101,9 +84,7 @@ class Point(Code):
         super().__init__(text, vectors=False)
         self.results = np.empty(self.n_outputs)
         self.x, self.grad = self.parameters[: self.n_inputs], self.results[:-1]
-        self.run = self.bound(self.parameters, self.results)
-        if self.frame > CALLERS_STACK:
-            self.run = partial(_in_threads, [self.run], self.frame)
+        self.run = _stack.with_room(self.bound(self.parameters, self.results), self.frame)
 
 
 class Batch(Code):
@@ -118,10 +99,7 @@ class Batch(Code):
         share = LANES * -(-len(X) // (LANES * self.threads))
         shares = (slice(start, start + share) for start in range(0, len(X), share))
         jobs = [partial(self._fill, X[rows], values[rows], grads[rows], has_nan[rows]) for rows in shares]
-        if len(jobs) > 1 or self.frame > CALLERS_STACK:
-            _in_threads(jobs, self.frame)
-        else:
-            jobs[0]()
+        _stack.run(jobs, self.frame)
         return values, grads, has_nan
 
     def _fill(self, X: Floats, values: Floats, grads: Floats, has_nan: Flags) -> None:
@@ -152,13 +130,13 @@ class Program:
         return Batch(write(self.steps, vectors=True), self.threads)
 
 
-class Gradient:
+class Gradient(Locked):
     pure = True
 
     def __init__(self, graph: gr.Graph, threads: int) -> None:
         self.graph, self.threads = graph, threads
         self.plain = Program(graph, threads, careful=False)
-        self.lock = threading.Lock()  # a point's call fills its arrays
+        super().__init__()  # a point's call fills its arrays
 
     @cached_property
     def careful(self) -> Program:

@@ -6,7 +6,6 @@ loop and imports nothing. It pays for that portability: the code is scalar, has 
 grows with the graph until it streams from memory.
 """
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import metadata
@@ -18,12 +17,13 @@ from numpy.typing import NDArray
 
 import gradrace as gr
 from gradrace.engines import _native
+from gradrace.engines._locked import Locked
 from gradrace.engines._wasm import codegen, runtime
 
 VERSION = metadata.version("wasmtime")
 
 
-class Kernel:
+class Kernel(Locked):
     def __init__(self, graph: gr.Graph, dtype: str, threads: int) -> None:
         program, engine = codegen.generate(graph, dtype), runtime.engine(threads > 1)
         self.module = wasmtime.Module(engine, program.wasm)
@@ -32,7 +32,7 @@ class Kernel:
         self.instances = [self.instantiate()]
         self.point = self.instances[0].points[0]
         self.threads = threads
-        self.lock = threading.Lock()  # a call releases the GIL
+        super().__init__()  # a call releases the GIL
 
     def __call__(self, x: NDArray[Any]) -> tuple[float, NDArray[Any]]:
         instance = self.instances[0]

@@ -11,7 +11,7 @@ import pytest
 import gradrace as gr
 from gradrace.compiled import loader
 from gradrace.conformance import drawn
-from gradrace.engines import _symjit_text
+from gradrace.engines import _stack, _symjit_text
 from gradrace.engines._symjit_steps import Steps
 from gradrace.scenarios import SCENARIOS
 
@@ -85,7 +85,8 @@ def test_100_000_ops_whose_live_values_outgrow_the_callers_stack():
 
 
 def test_a_point_with_a_large_frame_runs_on_a_thread_of_its_own(monkeypatch):
-    monkeypatch.setattr(loader.load("symjit"), "CALLERS_STACK", 0)
+    monkeypatch.setattr(_stack, "SMALL", -1)
+    monkeypatch.setattr(_stack._caller, "room", -1)
     before = threading.stack_size()
     value, grad = kernel(gr.trace(lambda x: x[0] * x[1], 2))(np.array([2.0, 3.0]))
     assert (value, grad.tolist(), threading.stack_size()) == (6, [3, 2], before)
