@@ -32,7 +32,6 @@ import zlib
 from collections.abc import Callable
 from functools import cache, cached_property, partial, reduce
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import casadi as ca
@@ -40,9 +39,10 @@ import numpy as np
 
 import gradrace as gr
 from gradrace.compiled.backend import Floats
-from gradrace.engines import _erfc, _tcc
+from gradrace.engines import _erfc, _stack, _tcc
 from gradrace.engines._cc import load_error
 from gradrace.engines._chunks import chunk
+from gradrace.engines._locked import Locked
 from gradrace.engines._names import ELEMENTARY
 from gradrace.graph.ops import ARITY, CORE_OPS, OPCODE
 
@@ -195,7 +195,7 @@ def _pays_to_compile(function: Any, graph: gr.Graph) -> bool:
     Longer code runs no faster than the virtual machine, as both wait for memory. It still wins where the ops come in
     an order that the processor cannot predict, which shows in how little they compress.
     """
-    if function.n_instructions() < 800 or function.sz_w() > 2**18:  # the C has its work on the stack: at most 2 MB
+    if function.n_instructions() < 800 or 8 * function.sz_w() > _stack.LARGE:  # the C has its work on the stack
         return False
     ops = graph.opcodes.astype(np.uint8).tobytes()
     return function.n_instructions() <= 400_000 or len(zlib.compress(ops, 1)) > 0.15 * len(ops)
@@ -217,16 +217,17 @@ def _compiled(function: Any) -> Any:
 class Buffered:
     """A function that is bound to arrays of its own. CasADi's matrices are column-major."""
 
-    def __init__(self, function: Any, shape: tuple[int, ...]) -> None:
+    def __init__(self, function: Any, shape: tuple[int, ...], frame: int = 0) -> None:
         self.x, self.grad = np.zeros(shape), np.zeros(shape)
         self.value = np.zeros(function.numel_out(0))
-        self.buffer, self.run = function.buffer()  # `run` does not keep the buffer alive
+        self.buffer, run = function.buffer()  # `run` does not keep the buffer alive
+        self.run = _stack.with_room(run, frame)
         self.buffer.set_arg(0, self.x.reshape(-1).data)
         self.buffer.set_res(0, self.value.data)
         self.buffer.set_res(1, self.grad.reshape(-1).data)
 
 
-class Symbolic:
+class Symbolic(Locked):
     def __init__(self, graph: gr.Graph, threads: int) -> None:
         self.graph = graph
         self.threads = threads
@@ -237,16 +238,16 @@ class Symbolic:
         self.chunk = threads * self.longest
         self.built: dict[int, Buffered] = {}  # by the points in a block
         self.settings: str | None = None
-        self.lock = Lock()  # a call fills the buffers
+        super().__init__()  # a call fills the buffers
 
     @cached_property
     def point(self) -> Buffered:
-        cse, runner = _repeats_much(self.graph), "its virtual machine"
+        cse, runner, frame = _repeats_much(self.graph), "its virtual machine", 0
         function = _function(self.graph, ca.SX, 1, cse=cse)
         if _pays_to_compile(function, self.graph) and (tcc := _tcc.version()):
-            function, runner = _compiled(function), tcc
+            function, runner, frame = _compiled(function), tcc, 8 * function.sz_w()
         self.settings = f"SX{' with cse' * cse} on {runner}"
-        return Buffered(function, (self.graph.n_inputs,))
+        return Buffered(function, (self.graph.n_inputs,), frame)
 
     def blocks(self, n: int) -> Buffered:
         """A function of a block for each thread, which holds `n` points and is over half full."""

@@ -49,6 +49,8 @@ EXTRA_OPS = tuple(op for op in gr.OPS if op not in (*CORE_OPS, "safe_dot"))
 LANES = 8
 #: The bytes of parameters and results in a block of a batch, which should stay in the cache.
 BLOCK = 1 << 18
+#: The bytes of stack for symjit's compiler, which recurses on each tree.
+COMPILERS_FRAME = 1 << 19
 
 Flags = NDArray[np.bool_]
 
@@ -59,6 +61,11 @@ class Code:
     def __init__(self, text: Text, vectors: bool) -> None:
         self.n_inputs, self.n_outputs = text.n_inputs, text.n_outputs
         self.parameters = np.concatenate([np.zeros(text.n_inputs), text.constants or [0.0]])  # it needs one
+        _stack.run([partial(self._compile, text, vectors)], COMPILERS_FRAME)
+        live = self.compiler.measure("stack-size")
+        self.frame = 8 * LANES * (live + len(self.parameters) + self.n_outputs) if vectors else 8 * live
+
+    def _compile(self, text: Text, vectors: bool) -> None:
         self.compiler = symjit.compile_evaluator(
             text.instructions,
             num_params=len(self.parameters),
@@ -70,8 +77,6 @@ class Code:
             cse=False,
             fastmath=False,
         ).compiler
-        live = self.compiler.measure("stack-size")
-        self.frame = 8 * LANES * (live + len(self.parameters) + self.n_outputs) if vectors else 8 * live
 
     def bound(self, parameters: Floats, results: Floats) -> Callable[[], object]:
         """A call on these rows. `compiler.evaluate_matrix` would make the pointers again each time."""

@@ -13,6 +13,8 @@ def chain(x, steps):
     state = x[0]
     for _ in range(steps):
         state = np.sin(state) * x[1] + x[2]
+    for _ in range(200):  # a deep expression, for a compiler that recurses
+        state = state + x[2]
     return state
 
 def compiled(steps):
@@ -47,11 +49,11 @@ def run(code, engine):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("engine", ["symjit"])
+@pytest.mark.parametrize("engine", ["symjit", "casadi"])
 def test_a_frame_larger_than_the_callers_stack(engine):
     run(SMALL_STACK, engine)
 
 
-@pytest.mark.parametrize("engine", ["symjit", "wasm"])
+@pytest.mark.parametrize("engine", ["symjit", "casadi", "wasm"])
 def test_a_fork_during_a_call_leaves_the_child_a_working_function(engine):
     run(FORK, engine)
