@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.shared("--seed", "draws other graphs and check points (default: 0)")
     flags.add("--seconds", "S", positive, "sample a process for this long, then estimate (default: the suite's)")
     flags.add("--timeout", "S", positive, "time limit for a process (default: the suite's)")
-    flags.add("--memory", "GB", positive, "memory limit for a process (default: 3/4 of the machine's)")
+    flags.add("--memory", "GB", positive, "memory limit for a process (default: 3/4 of the machine's or container's)")
     flags.add("--ratings", "FILE", absolute, "your own data for bpr-training (default: generated)")
     parser.add_argument(
         "--conformance",

@@ -17,6 +17,7 @@ import psutil
 
 from gradrace.race import machine_faults, warden
 from gradrace.race.protocol import JOB_FILE, NEWS_FILE, Job, Outcome
+from gradrace.runs import machine
 
 GB = 1e9
 
@@ -41,8 +42,8 @@ class Limits:
 
 
 def default_memory() -> int:
-    """The limit in bytes where none is given: three quarters of the machine's."""
-    return int(0.75 * psutil.virtual_memory().total)
+    """The limit in bytes where none is given: three quarters of the machine's, or of the container's."""
+    return int(0.75 * machine.memory_bytes())
 
 
 def launch(job: Job, limits: Limits) -> Outcome:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import proclimits
 import psutil
 
 import gradrace
@@ -19,8 +20,8 @@ import gradrace
 def describe() -> dict[str, Any]:
     return {
         "cpu": _cpu(),
-        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
-        "memory_bytes": psutil.virtual_memory().total,
+        "cores": cores(),
+        "memory_bytes": memory_bytes(),
         "os": f"{platform.system()} {' '.join(platform.libc_ver())}".strip(),
         "arch": platform.machine(),
         "python": platform.python_version(),
@@ -28,6 +29,18 @@ def describe() -> dict[str, Any]:
         "gradrace": gradrace.__version__,
         "commit": _commit(),
     }
+
+
+def cores() -> int:
+    """How many threads of this process can run at full speed, given its affinity and any container's quota."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, int(min(allowed, proclimits.get_cpu_limit() or allowed)))
+
+
+def memory_bytes() -> int:
+    """The container's limit, or else the machine's memory."""
+    budget = proclimits.get_memory_budget()
+    return budget.limit if budget else psutil.virtual_memory().total
 
 
 def _cpu() -> str:
