@@ -8,7 +8,7 @@ from gradrace.race import runner
 from gradrace.race.kinds.graph import GraphKind
 from gradrace.race.options import Options
 from gradrace.race.protocol import Outcome
-from gradrace.report.analysis import standings, summary, verdict
+from gradrace.report.analysis import crossover, focus, standings, summary, verdict
 from gradrace.runs.results import Results
 
 EVALS = 4
@@ -88,3 +88,5 @@ def test_a_tie_is_called_and_the_advice_is_the_same_whoever_was_ahead(ahead):
     assert advice.text.startswith("a tie between rust-tuned and rust,") and "next best, c," in advice.text
     assert advice.code == ["use('rust-tuned')"]
     assert " tie," in next(summary.winners(races)).text
+    (by_evals,) = crossover.section(races, focus.choose(races)).findings
+    assert by_evals.text.endswith("rust and rust-tuned tie.")

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -118,7 +118,7 @@ class Results:
 
 def save(results: Results, folder: Path) -> None:
     """Write the file, a cell a line. It is replaced at once, so an interruption leaves the last one whole."""
-    document = {"format": FORMAT, **vars(results), "cells": [vars(cell) for cell in results.cells]}
+    document = {"format": FORMAT, **_fields(results), "cells": [_fields(cell) for cell in results.cells]}
 
     def text(value: Any) -> str:
         if isinstance(value, list) and value:
@@ -126,6 +126,11 @@ def save(results: Results, folder: Path) -> None:
         return json.dumps(value, allow_nan=False)
 
     write_atomically(folder / FILE_NAME, "{" + ",\n".join(f'"{k}": {text(v)}' for k, v in document.items()) + "}\n")
+
+
+def _fields(record: Results | Cell) -> dict[str, Any]:
+    """`asdict` would copy every sample, and a run is saved after each cell."""
+    return {one.name: getattr(record, one.name) for one in fields(record)}
 
 
 def load(run: Path) -> Results:

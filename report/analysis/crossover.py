@@ -9,7 +9,7 @@ from gradrace.report.analysis.focus import Focus
 from gradrace.report.analysis.rivals import BASELINE
 from gradrace.report.analysis.sections import Field, Finding, Section, Table
 from gradrace.report.analysis.standings import Race, grouped, within_noise
-from gradrace.report.text import capitalised, counted, plain
+from gradrace.report.text import capitalised, counted, plain, series
 from gradrace.runs.results import Cell
 
 #: The map and the tables go up to 10 to this power of evals.
@@ -75,7 +75,10 @@ def section(races: Sequence[Race], focus: Focus | None) -> Section | None:
     if focus is None or not (contested := [race for race in focus.races if len(runners(race, focus.size)) > 1]):
         return None
     found = [*(_against_an_interpreter(race, focus) for race in contested), _everywhere(races, focus)]
-    stories = [f"In {plain(race.conditions.mode)} mode, {_story(runners(race, focus.size))}." for race in contested]
+    stories = [
+        f"In {plain(race.conditions.mode)} mode, {_story(runners(race, focus.size))}{_tie(race, focus.size)}."
+        for race in contested
+    ]
     finding = Finding(f"By number of evals, on {focus.graph}", f"i{' '.join(stories)[1:]}", leading=True)
     return Section("Break-even", _INTRODUCTION, found, [finding])
 
@@ -91,6 +94,12 @@ def _story(cells: Sequence[Cell]) -> str:
         return f"{plain(first.cell.engine)} leads from {_evals(first.start)} on"
     changes = [f"then {plain(lead.cell.engine)} from about {_evals(lead.start)}" for lead in later]
     return ", ".join([f"{plain(first.cell.engine)} leads at first", *changes])
+
+
+def _tie(race: Race, size: int) -> str:
+    """A lead that is worked out from two times may be too small to count where it was measured."""
+    tied = [plain(entry.cell.engine) for entry in race.ranked(size) if entry.rank == 1 and entry.tied]
+    return f", though at {counted(race.conditions.evals, 'eval')} {series(sorted(tied))} tie" * bool(tied)
 
 
 def _against_an_interpreter(race: Race, focus: Focus) -> Table:
