@@ -8,7 +8,7 @@ from gradrace.race import runner
 from gradrace.race.kinds.graph import GraphKind
 from gradrace.race.options import Options
 from gradrace.race.protocol import Outcome
-from gradrace.report.analysis import crossover, focus, standings, summary, verdict
+from gradrace.report.analysis import churn, crossover, focus, standings, summary, verdict
 from gradrace.runs.results import Results
 
 EVALS = 4
@@ -90,3 +90,10 @@ def test_a_tie_is_called_and_the_advice_is_the_same_whoever_was_ahead(ahead):
     assert " tie," in next(summary.winners(races)).text
     (by_evals,) = crossover.section(races, focus.choose(races)).findings
     assert by_evals.text.endswith("rust and rust-tuned tie.")
+
+
+@pytest.mark.parametrize(("rate", "tied"), [(95.0, True), (80.0, False)])
+def test_streams_can_tie(rate, tied):
+    made = [cell(name, 1, kind="stream", graphs_per_s=own) for name, own in [("ahead", 100.0), ("behind", rate)]]
+    (finding,) = churn.section(Results(cells=made)).findings
+    assert ("tie with behind" in finding.text, "the most" in finding.text) == (tied, not tied)

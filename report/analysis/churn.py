@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gradrace.report import units
 from gradrace.report.analysis import failures, rankings
 from gradrace.report.analysis.sections import Field, Finding, Section, Table
-from gradrace.report.analysis.standings import fact, grouped, passed
+from gradrace.report.analysis.standings import fact, grouped, passed, within_noise
 from gradrace.report.text import counted, plain, series
 from gradrace.runs.results import Cell, Results
 
@@ -84,7 +84,11 @@ def _finding(ranked: Sequence[Cell]) -> str:
     rises = [(plain(cell.engine), rise) for cell in ranked if (rise := growth(cell)) is not None]
     growing = [f"{engine} ({units.change(rise)})" for engine, rise in rises if rise >= _STEADY]
     text = f"{plain(ranked[0].engine)} gets through {_rate(ranked[0])} graphs a second"
-    text += ", the most of any engine. " if len(ranked) > 1 else ". "
+    best = ranked[0].graphs_per_s or 0.0
+    if tied := [plain(cell.engine) for cell in ranked[1:] if within_noise(best, cell.graphs_per_s or 0.0)]:
+        text += f", in a tie with {series(tied)}. "
+    else:
+        text += ", the most of any engine. " if len(ranked) > 1 else ". "
     if growing:
         return f"{text}Memory grows in {series(growing)}."
     if rises:
