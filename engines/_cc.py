@@ -1,18 +1,15 @@
 """Running the machine's C compiler, for `c` and `c-codegen`."""
 
-import errno
 import os
 import platform
 import shlex
-import signal
-import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
-from functools import cache
 from pathlib import Path
 
 import gradrace
 from gradrace import cache as user_cache
+from gradrace.engines import _compiler
 from gradrace.engines import _rules as rules
 from gradrace.graph.ops import OPCODE
 
@@ -24,52 +21,23 @@ C_TYPES = {"float64": "double", "float32": "float"}
 #: could move it. -march=native measures no faster.
 FLAGS = ["-O3", "-fno-math-errno", "-fno-jump-tables", "-fno-plt", "-falign-loops=64"]
 
-#: These follow CC's own flags and undo any fast maths among them, as a later -O undoes -Ofast. Fast maths drops the
-#: rules' tests for NaN, and links in code that makes the whole process flush subnormals.
-_IEEE = ["-fno-fast-math", "-fno-unsafe-math-optimizations", "-fno-finite-math-only"]
-
 
 def command() -> tuple[str, ...]:
     """The compiler that CC names, or `cc`, with the flags that every call has."""
-    try:
-        return (*(shlex.split(os.environ.get("CC", "")) or ["cc"]), *_IEEE)
-    except ValueError as error:
-        raise gradrace.Unavailable(f"CC is not a command: {error}") from None
+    return (*_compiler.named(_compiler.C), *_compiler.IEEE)
 
 
 def run(arguments: Sequence[str | Path]) -> str:
-    """Call the compiler, and return what it printed."""
-    program, *flags = command()
-    english = os.environ | {"LC_ALL": "C"}  # the runner knows a full disk by its message
-    try:
-        done = subprocess.run(
-            [program, *flags, *arguments], capture_output=True, text=True, errors="replace", env=english
-        )
-    except OSError as error:
-        if error.errno in (errno.ENOMEM, errno.EAGAIN, errno.EMFILE):
-            raise
-        install = "xcode-select --install" if platform.system() == "Darwin" else "apt install gcc"
-        raise gradrace.Unavailable(f"no C compiler ({program}); install one with: {install}") from None
-    if done.returncode:
-        lines = done.stderr.strip().splitlines()[-20:]
-        if done.returncode < 0:  # in the words that gcc has for its own children
-            lines.append(f"{signal.strsignal(-done.returncode)} signal terminated program {program}")
-        raise RuntimeError("the C compiler failed: " + "\n".join(lines))
-    return done.stdout
+    return _compiler.run(_compiler.C, [*command(), *arguments])
 
 
 def version(flags: Sequence[str]) -> str:
     """An engine's VERSION: the compiler's own, and the whole command."""
-    return f"{_identity(command())[0]}: {shlex.join([*command(), *flags])}"
+    return f"{_identity()[0]}: {shlex.join([*command(), *flags])}"
 
 
-@cache
-def _identity(_command: tuple[str, ...]) -> tuple[str, str]:
-    """The compiler's version and its macros, which show what a wrapper script or -march=native adds to the command."""
-    macros = run([*FLAGS, "-dM", "-E", "-x", "c", os.devnull])
-    if "__FAST_MATH__" in macros or "__FINITE_MATH_ONLY__ 1" in macros:
-        raise gradrace.Unavailable("the C compiler insists on fast maths, which gives wrong answers: set CC to another")
-    return run(["--version"]).partition("\n")[0], macros
+def _identity() -> tuple[str, str]:
+    return _compiler.identity(_compiler.C, (*command(), *FLAGS))
 
 
 def definitions(dtype: str) -> list[str]:
@@ -94,7 +62,7 @@ def cached_build(source: str, dtype: str, *, shared: bool) -> Path:
         *(["-shared"] if shared else ["-c", "-fvisibility=hidden"]),
     ]
     texts = [(SOURCES / name).read_bytes() for name in (source, "rules.h")]
-    key = user_cache.key(*command(), *_identity(command()), platform.platform(), *flags, *texts)
+    key = user_cache.key(*command(), *_identity(), platform.platform(), *flags, *texts)
     folder, suffix = user_cache.folder("c"), ".so" if shared else ".o"
     for path in folder.glob(f"{key}-*{suffix}"):
         if path.stem == f"{key}-{user_cache.checksum(path)}":

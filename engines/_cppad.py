@@ -1,17 +1,14 @@
 """Building c_engine/cppad against CppAD's headers, once, into the user's cache."""
 
-import errno
-import os
 import platform
 import shlex
-import subprocess
 from collections.abc import Sequence
-from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 import gradrace
 from gradrace import cache as user_cache
+from gradrace.engines import _compiler
 from gradrace.engines._names import ELEMENTARY
 from gradrace.graph.ops import OPCODE
 
@@ -20,9 +17,7 @@ SOURCES = Path(gradrace.__file__).parent / "c_engine" / "cppad"
 #: The unary ops that CppAD has. It writes `asin` for `arcsin`, as C does.
 OWN_OPS = f"abs exp log log1p expm1 sqrt sin cos tanh erf erfc log10 {ELEMENTARY}".replace(" arctan2", "").split()
 
-#: The last three undo any fast maths among CXX's own flags.
-FLAGS = ["-std=c++17", "-O2", "-DNDEBUG", "-fno-math-errno", "-fno-plt"]
-FLAGS += ["-fno-fast-math", "-fno-unsafe-math-optimizations", "-fno-finite-math-only"]
+FLAGS = ["-std=c++17", "-O2", "-DNDEBUG", "-fno-math-errno", "-fno-plt", *_compiler.IEEE]
 
 _X86 = platform.machine() == "x86_64"
 
@@ -41,40 +36,21 @@ def headers() -> tuple[str, Path]:
 
 def command() -> tuple[str, ...]:
     """The compiler that CXX names, or `c++`, with its flags. It builds for this CPU, unless CXX names another."""
-    try:
-        program, *own = shlex.split(os.environ.get("CXX", "")) or ["c++"]
-    except ValueError as error:
-        raise gradrace.Unavailable(f"CXX is not a command: {error}") from None
+    program, *own = _compiler.named(_compiler.CPP)
     native = _X86 and not any(flag.startswith("-march=") for flag in own)
     return (program, *own, *(["-march=native"] if native else []), *FLAGS)
 
 
 def run(arguments: Sequence[str | Path]) -> str:
-    """Call the compiler, and return what it printed."""
-    english = os.environ | {"LC_ALL": "C"}  # the runner knows a full disk by its message
-    try:
-        done = subprocess.run([*command(), *arguments], capture_output=True, text=True, errors="replace", env=english)
-    except OSError as error:
-        if error.errno in (errno.ENOMEM, errno.EAGAIN, errno.EMFILE):
-            raise
-        install = "xcode-select --install" if platform.system() == "Darwin" else "apt install g++"
-        raise gradrace.Unavailable(f"no C++ compiler ({command()[0]}); install one with: {install}") from None
-    if done.returncode:
-        raise RuntimeError("the C++ compiler failed: " + "\n".join(done.stderr.strip().splitlines()[-20:]))
-    return done.stdout
+    return _compiler.run(_compiler.CPP, [*command(), *arguments])
 
 
-@cache
-def _identity(_command: tuple[str, ...]) -> tuple[str, str]:
-    """The compiler's version, and its macros, which name each extension of the CPU that it may use."""
-    macros = run(["-dM", "-E", "-x", "c++", os.devnull])
-    if "__FAST_MATH__" in macros or "__FINITE_MATH_ONLY__ 1" in macros:
-        raise gradrace.Unavailable("the C++ compiler insists on fast maths, which gives wrong answers: set CXX")
-    return run(["--version"]).partition("\n")[0], macros
+def _identity() -> tuple[str, str]:
+    return _compiler.identity(_compiler.CPP, command())
 
 
 def version() -> str:
-    return f"{headers()[0]}, {_identity(command())[0]}: {shlex.join(command())}"
+    return f"{headers()[0]}, {_identity()[0]}: {shlex.join(command())}"
 
 
 def _has_vector_maths() -> bool:
@@ -98,7 +74,7 @@ def arguments() -> list[str]:
 
 def cache_key() -> str:
     texts = [path.read_bytes() for path in sorted(SOURCES.iterdir()) if path.is_file()]
-    return user_cache.key(headers()[0], *command(), *_identity(command()), platform.platform(), *arguments(), *texts)
+    return user_cache.key(headers()[0], *command(), *_identity(), platform.platform(), *arguments(), *texts)
 
 
 def cached_build() -> Path:

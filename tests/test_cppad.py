@@ -12,7 +12,7 @@ import pytest
 
 import gradrace as gr
 from gradrace.compiled import loader
-from gradrace.engines import _cppad
+from gradrace.engines import _compiler, _cppad
 from gradrace.scenarios import SCENARIOS
 
 PRODUCT = gr.trace(lambda x: x[0] * x[1], 2)
@@ -170,7 +170,7 @@ def test_a_build_for_other_instructions_is_never_reused(monkeypatch, tmp_path):
     for flag in ("", "-D__SOME_EXTENSION__"):
         wrapper.write_text(f'#!/bin/sh\nexec {program} "$@" {flag}\n')
         wrapper.chmod(0o755)
-        _cppad._identity.cache_clear()
+        _compiler.identity.cache_clear()
         keys.add(_cppad.cache_key())
     assert len(keys) == 2
 

@@ -226,13 +226,13 @@ class Folder:
         module = sys.modules[name]
         if name not in self.hides or self.hides[name][0] is not module:
             own = self._own(name)
-            differs = own is not None and _place(own) != _place(getattr(module, "__spec__", None))
+            differs = own is not None and location(own) != location(getattr(module, "__spec__", None))
             self.hides[name] = module, name in self.modules or differs or (own is not None and name in self.stale)
         return self.hides[name][1]
 
     def _program_finds(self, name: str) -> bool:
         spec = PathFinder.find_spec(name)
-        return spec is not None and _place(spec) == _place(getattr(sys.modules[name], "__spec__", None))
+        return spec is not None and location(spec) == location(getattr(sys.modules[name], "__spec__", None))
 
     def _holds(self, spec: ModuleSpec) -> bool:
         place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
@@ -265,7 +265,8 @@ def _family(tops: Iterable[str]) -> dict[str, Any]:
     return found
 
 
-def _place(spec: ModuleSpec | None) -> str | None:
+def location(spec: ModuleSpec | None) -> str | None:
+    """The real path of a module's file, or of a namespace package's first folder."""
     place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
     return os.path.realpath(place) if place else None
 

@@ -7,6 +7,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
+from gradrace.compiled.folders import location
 from gradrace.compiled.imports import top_names
 from gradrace.runs import neighbours
 
@@ -48,6 +49,4 @@ def _clashing(engine: Path, function: Path) -> set[str]:
 
 
 def _place(name: str, folders: Sequence[str]) -> str | None:
-    spec = PathFinder.find_spec(name, folders)
-    place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-    return os.path.realpath(place) if place else None
+    return location(PathFinder.find_spec(name, folders))
