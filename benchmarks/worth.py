@@ -1,71 +1,60 @@
-"""Prints the tables of docs/speed.md: `python benchmarks/worth.py`, on a quiet machine, in about a minute.
+"""What an op costs, and what each technique is worth: `python benchmarks/worth.py`, in under three minutes.
 
-All variants of one graph take turns in one process, and the fastest turn counts, since the differences are smaller
-than those between processes.
+These are the tables of docs/speed.md. They need a quiet machine.
 """
 
-import os
-import timeit
-from collections.abc import Callable
-from functools import partial
-from statistics import geometric_mean
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
+from cases import Case, chosen, figure, mean, parser, print_table
+from warm import MODES, Variants, fastest
 
 import gradrace as gr
 from gradrace import _rust
-from gradrace.scenarios import SCENARIOS
+from gradrace.runs.timing import time_calls
 
-SIZE, EVALS, TURNS = 10_000, 10_000, 9
+SIZE, EVALS = 10_000, 10_000
 #: `whole` is a switch for the tests, and no optimisation.
 TECHNIQUES = [name for name in _rust.TECHNIQUES if name != "whole"]
-POINTS = {"loop": 20, "batch": 640}
+
+#: For a technique and a mode, each case's total time without it over that with it.
+Slowdowns = dict[tuple[str, str], dict[str, float]]
 
 
-def fastest(jobs: dict[str, Callable[[], Any]]) -> dict[str, float]:
-    turns = [[timeit.timeit(job, number=1) for job in jobs.values()] for _ in range(TURNS)]
-    return dict(zip(jobs, np.min(turns, axis=0), strict=True))
+def costs(case: Case, slowdowns: Slowdowns) -> list[str]:
+    """The case's row of nanoseconds for an op. It also adds the case to `slowdowns`."""
+    workload, compiling, running = case.build(SIZE, 0), [], []
+    for mode in MODES:
+        variants = Variants(case.name, workload, mode, ["", *TECHNIQUES])
+        compile_s, eval_s = variants.compile_s(), variants.eval_s()
+        total_s = {off: compile_s[off] + EVALS * eval_s[off] for off in compile_s}
+        for off in TECHNIQUES:
+            slowdowns[off, mode][case.name] = total_s[off] / total_s[""]
+        compiling.append(compile_s[""])
+        running.append(eval_s[""])
+    times = [fastest({"": workload.trace})[""], *compiling, *running]
+    return [f"`{case.name}`", *(figure(1e9 * seconds / variants.graph.size) for seconds in times)]
 
 
-def run(f: gr.Compiled, mode: str, points: Any) -> Any:
-    return f.batch(points) if mode == "batch" else [f(x) for x in points]
-
-
-def compiled(graph: gr.Graph, off: str, mode: str, points: Any) -> gr.Compiled:
-    os.environ["GRADRACE_OFF"] = off
-    f = gr.compile(graph)
-    run(f, mode, points[:1])
-    return f
-
-
-def main() -> None:
-    slowdowns: dict[tuple[str, str], dict[str, float]] = {}
-    print("| Scenario | Trace | Compile, loop | Compile, batch | Run, loop | Run, batch |\n|" + " --- |" * 6)
-    for name in (name for name, scenario in SCENARIOS.items() if scenario.ranked):
-        workload = SCENARIOS[name].build(SIZE, 0)
-        graph, compiling, running = workload.trace(), [], []
-        for mode, n in POINTS.items():
-            points = workload.centre + np.random.default_rng(0).uniform(-1, 1, (n, graph.n_inputs)) * workload.radius
-            makers = {off: partial(compiled, graph, off, mode, points) for off in ["", *TECHNIQUES]}
-            compile_s = fastest(dict(makers))
-            run_s = fastest({off: partial(run, make(), mode, points) for off, make in makers.items()})
-            total = {off: compile_s[off] + EVALS * run_s[off] / n for off in makers}
-            for off in TECHNIQUES:
-                slowdowns.setdefault((off, mode), {})[name] = total[off] / total[""]
-            compiling.append(compile_s[""])
-            running.append(run_s[""] / n)
-        times = [1e9 * seconds / graph.size for seconds in (fastest({"": workload.trace})[""], *compiling, *running)]
-        print(f"| `{name}` | " + " | ".join(f"{ns:.0f}" if ns >= 100 else f"{ns:.3g}" for ns in times) + " |")
-
-    print("\n| Without | Loop | Most | Batch | Most |\n|" + " --- |" * 5)
+def worth(slowdowns: Slowdowns) -> Iterator[list[str]]:
     for off in TECHNIQUES:
-        ratios = [slowdowns[off, mode] for mode in POINTS]
-        cells = [f"{geometric_mean(r.values()):.2f} | {max(r.values()):.2f} (`{max(r, key=r.get)}`)" for r in ratios]
-        print(f"| `{off}` | {' | '.join(cells)} |")
+        row = [f"`{off}`"]
+        for ratios in (slowdowns[off, mode] for mode in MODES):
+            most = max(ratios, key=ratios.__getitem__)
+            row += [f"{mean(ratios.values()):.2f}", f"{ratios[most]:.2f} (`{most}`)"]
+        yield row
 
-    f, x = compiled(gr.trace(lambda x: x[0] * x[1], 2), "", "loop", np.ones((1, 2))), np.ones(2)
-    print(f"\nA call on a graph of one op: {min(timeit.repeat(partial(f, x), number=100_000)) * 10:.2f} µs")
+
+def main(argv: list[str] | None = None) -> None:
+    cases = [case for cases in chosen(parser(__doc__).parse_args(argv)).values() for case in cases]
+    slowdowns: Slowdowns = defaultdict(dict)
+    heads = ["Graph", "Trace", "Compile, loop", "Compile, batch", "Run, loop", "Run, batch"]
+    print_table(heads, (costs(case, slowdowns) for case in cases))
+    print_table(["Without", "Loop", "Most", "Batch", "Most"], worth(slowdowns))
+
+    f, points = gr.compile(gr.trace(lambda x: x[0] * x[1], 2)), np.ones((1000, 2))
+    print(f"A call on a graph of one op: {1e3 * min(time_calls(f, points)[0] for _ in range(100)):.2f} µs")
 
 
 if __name__ == "__main__":
