@@ -21,7 +21,8 @@ macro_rules! events {
 events! {
     "simplify": Pruned Evaluated UnitDropped LoneTerm KnownBranch Squared CubedOrFourth Reciprocal Merged NormUnguarded
         FusedIntoSum FusedMinuend FusedSubtrahend;
-    "flow": SelfDifference ConstantAdjoint ConstantDivisor Held Probed GuardedSlope NestedGate JoinedGates;
+    "flow": SelfDifference ConstantAdjoint ConstantDivisor Probed GuardedSlope NestedGate JoinedGates;
+    "strips": Strips EarlyPiece EarlyProduct;
     "zeros": LikelyZero LastingZero;
     "batch": Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat SquareTile RowTile ColumnTile ConstantSquareTile
         ConstantRowTile ConstantColumnTile;

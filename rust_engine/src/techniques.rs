@@ -32,6 +32,8 @@ techniques! {
     fuse,
     /// Give a value's slot to another after its last use.
     recycle,
+    /// In batch mode, take the examples of a sum a few at a time, each with its backward pass.
+    strips,
     /// In batch mode, run dot products that share their factors together.
     tiles,
     /// In loop mode, run independent ops side by side in vectors.

@@ -23,6 +23,10 @@ const MOST_OPERANDS: usize = 1 << 23;
 const WORK_TO_BEAT_JIT: usize = 128;
 const WORK_TO_BEAT_SCALARS: usize = 40;
 
+/// The forward nodes in a strip of a batch, and how many nodes a term waits for others.
+const STRIP: usize = 48;
+const PATIENCE: usize = 64;
+
 pub struct Fast<S: Simd, T: Element, const K: usize> {
     simd: S,
     tape: Arc<Tape>,
@@ -52,7 +56,7 @@ impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
     }
 
     fn batch_flow(&self) -> Flow {
-        self.flow(if self.on.tiles { Style::Mixed } else { Style::Early })
+        self.flow(Style::Late).in_strips(if self.on.strips { STRIP } else { usize::MAX }, PATIENCE)
     }
 
     pub fn batch(&self) -> &Batch<S, T, K> {

@@ -10,6 +10,7 @@
 mod cut;
 mod differentiate;
 mod instruction;
+mod strips;
 
 pub use instruction::Instruction;
 
@@ -78,8 +79,6 @@ pub enum Style {
     Late,
     /// As they come, so that none need be held.
     Early,
-    /// Early, but for those that come in a burst, and those of a matrix product, which then make another.
-    Mixed,
 }
 
 /// The index of the constant -0, which changes nothing that it is added to, not even a zero's sign.
@@ -171,11 +170,11 @@ impl Flow {
     }
 
     /// The nodes that have operands, in order.
-    pub fn computed(&self) -> impl DoubleEndedIterator<Item = u32> {
+    pub fn computed(&self) -> impl DoubleEndedIterator<Item = u32> + Clone {
         self.computed_in(0..self.len() as u32)
     }
 
-    fn computed_in(&self, span: Range<u32>) -> impl DoubleEndedIterator<Item = u32> {
+    fn computed_in(&self, span: Range<u32>) -> impl DoubleEndedIterator<Item = u32> + Clone {
         span.filter(|&node| self.nodes[node as usize].len > 0)
     }
 

@@ -26,6 +26,12 @@ pub fn is_on() -> bool {
     cfg!(debug_assertions) || ON.get_or_init(|| std::env::var_os("GRADRACE_VERIFY").is_some_and(|on| !on.is_empty()))
 }
 
+/// Whether two flows have the same results, but for the order of their sums.
+pub fn are_alike(a: &Flow, b: &Flow) -> bool {
+    let [of_a, of_b] = [a, b].map(token::of_nodes::<f64>);
+    a.results.iter().map(|&node| of_a[node as usize]).eq(b.results.iter().map(|&node| of_b[node as usize]))
+}
+
 /// How many operands an op's instruction has, unless the instruction says so itself.
 pub fn arity(kind: Kind) -> Option<usize> {
     match kind {

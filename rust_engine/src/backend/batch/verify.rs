@@ -74,7 +74,7 @@ pub fn verify<'a, T: Real>(words: &'a [u32], constants: &[T], m: &mut Machine<'a
 #[test]
 fn any_wrong_word_is_noticed() {
     use crate::backend::verify::trial;
-    let flow = trial::flow(flow::Style::Mixed);
+    let flow = trial::flow(flow::Style::Late);
     let code = super::lower::lower::<f64>(&flow, crate::techniques::Techniques::ALL);
     let check = |words: Vec<u32>| trial::verify(&flow, &code.frame, 1, |m| verify(&words, &code.constants, m));
     for step in [1, 1000] {

@@ -18,11 +18,6 @@ use crate::runtime::program::Goal;
 use crate::transform::zeros::RISK_REACH;
 use gates::{Gate, Gates, OPEN, Test};
 
-/// The terms of a matrix product are added up this many at a time, so that their factors stay in the cache.
-const MOST_HELD: u32 = 32;
-/// Terms that come within so many nodes of each other are a burst. One by one, each would wait for the last sum.
-const BURST_GAP: u32 = 16;
-const MOST_IN_BURST: u32 = 8;
 /// The risk of a value that depends on a risky op, however far back.
 const EXPOSED: u8 = 1;
 
@@ -69,13 +64,8 @@ struct Value {
     /// Its adjoint's terms so far are the `n_terms` that precede `end`. Till the backward pass, `end` counts readers.
     end: u32,
     n_terms: u32,
-    /// How many nodes there were when the last term came.
-    last_gain: u32,
     /// Whether a gradient can reach an input from it.
     active: bool,
-    /// Whether it has several readers, and whether terms of a matrix product are among those held.
-    shared: bool,
-    holding: bool,
     /// Its derivative is 0 unless this is open.
     gate: Gate,
     /// `RISK_REACH` more than `EXPOSED` if its op `is_risky`, and one less with each op after that, down to `EXPOSED`.
@@ -119,7 +109,7 @@ impl Builder {
         let (mut active, mut risk) = (false, 0);
         for &arg in &args[usize::from(op == Op::Where)..] {
             let value = &mut self.values[arg as usize];
-            (value.shared, value.end) = (value.end > 0 || !value.active, value.end + u32::from(value.active));
+            value.end += u32::from(value.active);
             (active, risk) = (active | value.active, risk.max(value.risk));
         }
         if active && op == Op::Sub && args[0] == args[1] {
@@ -201,26 +191,9 @@ impl Builder {
             value.n_terms += 1;
             self.terms[(value.end - value.n_terms) as usize] =
                 if self.flow.is_unit(g) { [slope, g] } else { [g, slope] };
-            let now = self.flow.len() as u32;
-            let most = match self.style {
-                Style::Late => return,
-                Style::Mixed if value.holding => MOST_HELD,
-                Style::Mixed if now - value.last_gain <= BURST_GAP => MOST_IN_BURST,
-                _ => 1,
-            };
-            value.last_gain = now;
-            if value.n_terms > most {
+            if self.style == Style::Early && value.n_terms > 1 {
                 self.adjoint(number);
             }
-        }
-    }
-
-    /// Lets a value's terms gather from now on. The first would spoil their likeness to its neighbours'.
-    fn hold(&mut self, number: u32) {
-        if !self.values[number as usize].holding {
-            count(Event::Held);
-            self.adjoint(number);
-            self.values[number as usize].holding = true;
         }
     }
 
@@ -270,7 +243,6 @@ impl Builder {
             return;
         }
         let (always, wary) = (self.guards == Guards::All, gate != OPEN && risk > EXPOSED && args.len() <= 4);
-        let matrix = self.style == Style::Mixed && args.len() >= 8;
         let share = |this: &mut Self, to: u32, g: u32, slope: u32, risky: bool| {
             let guard = (always || wary && risky) && this.values[to as usize].active;
             let inner = || if always || !op.is_polynomial() { gate } else { this.gates.of_branch(gate) };
@@ -284,10 +256,6 @@ impl Builder {
                         Err(unit) => self.gain(a, g, unit, gate),
                         Ok(b) => {
                             let (left, right) = (self.values[a as usize], self.values[b as usize]);
-                            if matrix && left.shared && right.shared {
-                                self.hold(a);
-                                self.hold(b);
-                            }
                             share(self, a, g, right.node, right.risk > EXPOSED);
                             share(self, b, g, left.node, left.risk > EXPOSED);
                         }
