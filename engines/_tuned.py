@@ -85,13 +85,12 @@ class Tuned:
         return self._programs[name]
 
     def gradient(self, x: Floats, data: Floats) -> tuple[float, Floats]:
-        if self.direct:
-            return self.direct(x)
-        values, grad = self.goal("gradient").one(x, data)
+        values, grad = (compiled := self.goal("gradient")).one(x, data)
+        self.direct = None if isinstance(compiled, LargeProgram) else compiled
         return values.item(), grad
 
     def gradients(self, n: int, x: Floats, data: Floats) -> tuple[Floats, Floats]:
-        if self.direct and x.ndim == 2:
+        if self.direct and x.ndim == 2 and not data.shape[-1]:
             return self.direct.batch(x)
         values, grads = self.goal("gradient").many(n, x, data)
         return values.reshape(n), grads

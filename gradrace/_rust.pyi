@@ -1,6 +1,9 @@
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, overload
 
+from numpy.typing import ArrayLike
+
+from gradrace.compiled.backend import Floats
 from gradrace.graph import Graph
 
 #: The opcodes of the ops that native code knows, and of those that the careful second run takes whole.
@@ -96,9 +99,36 @@ class Guards:
 
 def digest(array: Any) -> bytes: ...
 
+class Direct:
+    def _connect(self, kernel: Any, widths: list[int], single: bool) -> None: ...
+    def __call__(self, x: ArrayLike, data: ArrayLike | None = None) -> tuple[float, Floats]: ...
+
+class Repeating:
+    @overload
+    def __call__(self, x: ArrayLike, /, *args: Any, **named: Any) -> tuple[float, Floats]: ...
+    @overload
+    def __call__(self, x: object, /, *args: Any, **named: Any) -> tuple[float, Any]: ...
+
+class Pattern:
+    def __init__(
+        self, form: str, example: Any, items: Sequence[Pattern] = (), functions: Sequence[Callable[[Any], Any]] = ()
+    ) -> None: ...
+
+class Repeat:
+    def __init__(
+        self,
+        positional: Sequence[Pattern],
+        keywords: Sequence[str],
+        named: Sequence[tuple[str, Pattern]],
+        distinct: bool,
+        guards: Sequence[Guards],
+        kernel: Program | Callable[[Floats], Any],
+        single: bool,
+    ) -> None: ...
+
 class Program:
     pure: bool
-    def __call__(self, x: Any) -> tuple[float, Any]: ...
+    def __call__(self, *parts: Any) -> tuple[float, Any]: ...
     def batch(self, x: Any) -> tuple[Any, Any]: ...
     def prepare(self) -> None: ...
     def stages(self) -> list[tuple[str, str]]: ...

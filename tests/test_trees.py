@@ -154,7 +154,7 @@ def test_a_call_is_the_same_whatever_came_before():
             scale, named = now["scale"], dict(zip(rng.permutation([*"za"]).tolist(), rng.normal(size=2), strict=True))
             args = {name: now[name] for name in now["order"]}, {"k": now["k"], "how": now["how"]}
             assert outcome(f, *args, **named) == outcome(gr.value_and_grad(fn), *args, **named)
-    assert f._repeats.known
+    assert f._known
 
 
 def test_what_converts_to_an_array_stays_one():

@@ -1,12 +1,15 @@
 """`gr.compile`, and the checks and conversions that every engine would otherwise repeat."""
 
+import inspect
 from collections.abc import Iterator, Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from gradrace._rust import Direct
 from gradrace.compiled import loader, lowering
 from gradrace.compiled.backend import Backend, Floats, Kernel
 from gradrace.graph import Graph
@@ -18,10 +21,11 @@ MAX_THREADS = 1024
 _PLAIN = {bool, int, float, np.float64, np.ndarray}
 
 
-class Compiled:
+class Compiled(Direct):
     """A graph's values and derivatives, as one engine computes them. `gr.compile` makes one.
 
-    `x` has shape (n_inputs,), and `data`, if the graph has any, shape (n_data,). Results are new arrays.
+    A call, `f(x)` or `f(x, data)`, gives the value and the gradient at one point. `x` has shape (n_inputs,), and
+    `data`, if the graph has any, shape (n_data,). Results are new arrays.
     """
 
     def __init__(
@@ -29,25 +33,35 @@ class Compiled:
     ) -> None:
         self._backend, self._dtype = backend, np.dtype(dtype)
         self._shape, self._n_data, self._output_shape = (n_inputs,), n_data, output_shape
-        self._direct, self._nothing = backend.direct, np.empty(0, dtype)
+        self._nothing, self.__signature__ = np.empty(0, dtype), _SIGNATURE
         self._recipe: tuple[Graph, loader.Chosen, str, int] | None = None
         #: Whether the engine has a batch mode of its own. If not, `batch` is a Python loop.
         self.native_batch: bool = backend.native_batch
         #: The most points that the engine wants in one batch, or None for any number.
         self.chunk: int | None = backend.chunk
+        self._go_direct()
 
     @property
     def settings(self) -> str | None:
         """What the engine says that it has chosen for this graph so far, such as a compiler."""
         return self._backend.settings
 
-    def __call__(self, x: ArrayLike, data: ArrayLike | None = None) -> tuple[float, Floats]:
-        """The value and the gradient at one point."""
-        if self._direct and data is None:
-            ready = type(x) is np.ndarray and x.dtype == self._dtype and x.shape == self._shape and x.flags.carray
-            return self._direct(x if ready else np.array(self._row("x", x, self._shape[0])))  # type: ignore[arg-type]
+    def _call_in_full(self, x: ArrayLike, data: ArrayLike | None = None) -> tuple[float, Floats]:
+        """A call that `Direct` has not taken."""
         self._need_a_scalar()
-        return self._backend.gradient(*self._point(x, data))
+        point, row = self._point(x, data)
+        if self._backend.direct and not self._n_data:
+            return self._backend.direct(point.copy())
+        results = self._backend.gradient(point, row)
+        if self._n_data and not self._is_direct:  # such a graph may be compiled only now
+            self._go_direct()
+        return results
+
+    def _go_direct(self) -> None:
+        self._is_direct = self._backend.direct is not None
+        if self._is_direct:
+            widths = [*self._shape, self._n_data] if self._n_data else [*self._shape]
+            self._connect(self._backend.direct, widths, self._dtype == np.float32)
 
     def batch(self, X: ArrayLike, data: ArrayLike | None = None) -> tuple[Floats, Floats]:
         """The values, of shape (n,), and the gradients at n points. X and the data each have n rows, or one for all."""
@@ -124,6 +138,10 @@ class Compiled:
         if (rows := floats(given, self._dtype)).shape[-1:] != (width,) or rows.ndim > 2:
             raise ValueError(f"{name} must have shape (n, {width}), not {rows.shape}")
         return rows
+
+
+#: `inspect` finds none for a native `__call__`.
+_SIGNATURE = inspect.signature(partial(Compiled._call_in_full, None))  # type: ignore[arg-type]
 
 
 def floats(given: ArrayLike, dtype: np.dtype[Any]) -> Floats:

@@ -24,8 +24,8 @@ class Backend(Protocol):
     chunk: int | None
 
     @property
-    def direct(self) -> Callable[[Floats], tuple[float, Floats]] | None:
-        """`gradient` with nothing in between, if there are no data and the engine's kernel is `pure`."""
+    def direct(self) -> Callable[..., tuple[float, Floats]] | None:
+        """`gradient` with nothing in between, if the engine's kernel is `pure`. It takes data only if the graph has."""
 
     @property
     def settings(self) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from gradrace._rust import Repeat, Repeating
 from gradrace.compiled import Compiled, checked_settings, compile, loader
 from gradrace.compiled.backend import Floats
 from gradrace.function.applying import traced
@@ -18,14 +19,16 @@ from gradrace.function.explain import Explanation, explained
 from gradrace.function.methods import Method, is_method, recipe
 from gradrace.function.namedtuples import Namedtuples
 from gradrace.function.names import Names, listed, parts, refuse_two_meanings
-from gradrace.function.repeats import Repeats
+from gradrace.function.repeats import KINDS, RARELY, repeat
 from gradrace.function.statics import Statics
 from gradrace.function.trace import Mismatch, Trace
 from gradrace.graph import Graph
 
 
-class ValueAndGrad:
+class ValueAndGrad(Repeating):
     """A function's value and derivatives with respect to its first argument. `gr.value_and_grad` makes one.
+
+    A call gives the value, and the gradient like `x`.
 
     Each method takes the function's own later arguments, by position or by name. A derivative is *like `x`*: an array
     of its shape, or a tree of its structure. With `has_aux`, the pair (value, aux) stands in place of each value.
@@ -48,25 +51,26 @@ class ValueAndGrad:
             raise ValueError("the first argument is the one that is differentiated, so it cannot be static")
         self._function = Function(fn, np.dtype(dtype), self._statics, has_aux, set())
         self._cache, self._namedtuples = Cache(), Namedtuples(fn, self._function.records)
-        self._repeats = Repeats(self._statics)
+        #: The kinds of call that native code takes, and how many others each trace has served.
+        self._known: tuple[Repeat, ...] = ()
+        self._served: dict[Trace, int] = {}
         #: An engine that is an object may be redefined. This is the `compile` that made what is in the cache.
         self._compiler = None if isinstance(engine, str) else engine.engine.compile
         #: If it is bound, the attribute of a class that it is from, and the instance.
         self._origin: tuple[ValueAndGrad, Any] | None = None
 
-    @overload
-    def __call__(self, x: ArrayLike, /, *args: Any, **named: Any) -> tuple[float, Floats]: ...
-    @overload
-    def __call__(self, x: object, /, *args: Any, **named: Any) -> tuple[float, Any]: ...
-    def __call__(self, x: Any, /, *args: Any, **named: Any) -> tuple[float, Any]:
-        """The value, and the gradient like `x`."""
-        if self._repeats.known and (results := self._repeats.run(x, args, named)):
-            return results
+    def _call_in_full(self, x: Any, /, *args: Any, **named: Any) -> tuple[float, Any]:
+        """A call that is none of the `_known`."""
         call = self._call(x, args, named)
         value, grad, trace = self._run(call, (), Compiled.__call__)
-        if call.trees and self._compiler is None:
-            self._repeats.note(call, trace, x, args, named)
+        self._served[trace] = count = self._served.get(trace, 0) + 1
+        if (count - 1) % RARELY == 0 and self._compiler is None and (new := repeat(call, trace)):
+            self._known = new, *self._known[: KINDS - 1]
         return value, call.like_x(grad)
+
+    def _forget(self) -> None:
+        """When the cache changes. So nothing here keeps a trace alive, and the cache learns which are still in use."""
+        self._known, self._served = (), {}
 
     def batch(self, X: Any, /, *args: Any, rows: Names | None = None, **named: Any) -> tuple[Floats, Any]:
         """The values and the gradients at many points. `rows` names the arguments that have a row for each.
@@ -184,6 +188,7 @@ class ValueAndGrad:
         except Mismatch:
             if not trace.checked:
                 self._cache.drop(layout, trace)
+                self._forget()
             raise
         return trace, trace.graph
 
@@ -196,6 +201,7 @@ class ValueAndGrad:
                 call.keys.update({leaf: self._statics.key(leaf, call.given[leaf]) for leaf in changed})
                 return self._traced(call, rows, may_fail)
             self._cache.add(layout, trace)
+            self._forget()
         if call.namedtuples:
             self._namedtuples.served(call, trace.watch)
         return layout, trace

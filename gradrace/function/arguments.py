@@ -77,7 +77,7 @@ class Call:
         if named:
             self._take(sorted(named.items()), function.statics.params, is_data=True)
         for param, paths in function.statics.paths.items():
-            if strays := found[0].strays if (found := self._tree(param)) else [*paths] * (param in self.arrays):
+            if strays := found[0].strays if (found := self.tree(param)) else [*paths] * (param in self.arrays):
                 raise ValueError(f"static= names {paths[strays[0]]!r}, and the argument has no such part")
 
     def _take(self, values: Iterable[tuple[Any, Any]], static: Collection[Leaf], *, is_data: bool) -> None:
@@ -186,7 +186,7 @@ class Call:
         """Whether it is a list or a tuple of numbers inside a tree."""
         return type(leaf) is tuple and type(self.given[leaf]) in (list, tuple)
 
-    def _tree(self, param: Param) -> tuple[trees.Tree, Any] | None:
+    def tree(self, param: Param) -> tuple[trees.Tree, Any] | None:
         for tree, (its, spec) in self.trees.items():
             if its == param:
                 return tree, spec
@@ -194,13 +194,13 @@ class Call:
 
     def under(self, param: Param, path: Path) -> list[Leaf]:
         """The arrays in a part of an argument."""
-        leaves: list[Any] = found[0].under(path) if (found := self._tree(param)) else [] if path else [param]
+        leaves: list[Any] = found[0].under(path) if (found := self.tree(param)) else [] if path else [param]
         return [leaf for leaf in leaves if leaf in self.arrays]
 
     def label(self, leaf: Leaf) -> str:
         """As the function's own code would name it, such as `params["w"]`."""
         name = name_of(self.function.fn, param_of(leaf))
-        if isinstance(leaf, tuple) and (found := self._tree(leaf[0])):
+        if isinstance(leaf, tuple) and (found := self.tree(leaf[0])):
             return name + trees.codes(found[1])[leaf[1]]
         return name
 
@@ -287,7 +287,7 @@ class Call:
 
     def structure(self, rows: Rows) -> trees.Structure:
         """That of the first argument."""
-        if found := self._tree(0):
+        if found := self.tree(0):
             shapes = {leaf[1]: self.shape(leaf, rows) for leaf in found[0].leaves if leaf in self.arrays}
             return trees.Structure(found[1], shapes)
         return trees.Structure(trees.flatten(None)[1], {0: self.shape(0, rows)})

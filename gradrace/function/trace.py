@@ -96,12 +96,20 @@ class Trace:
             return False
         return self.watch.guards.hold() and (self.watch.own_guards is None or self._bears_own_changes(call, rows))
 
-    def serves_again(self, data: Any) -> bool:
-        """Whether a call that differs only in its numbers from one that it has served needs no `fits` or `check`."""
-        watch = self.watch
-        if self._outdated or not watch.guards.hold() or (watch.own_guards and not watch.own_guards.hold()):
-            return False
-        return not self._ranges or self._ranges.worst_row(data) is None
+    @property
+    def tests_types(self) -> bool:
+        return bool(self._tried)
+
+    @property
+    def checks_numbers(self) -> bool:
+        """Whether some data, or a NaN in the results, call for a comparison."""
+        return self.foreign or bool(self._ranges)
+
+    def doubts(self, data: Any) -> bool:
+        """Whether `check` would compare a call with these data, although it has passed one of the same types."""
+        if self._ranges and self._ranges.worst_row(data) is not None:
+            return True
+        return self._notes.asks_for_nans and bool(np.isnan(data).any())
 
     def _bears_own_changes(self, call: Call, rows: Rows) -> bool:
         """Someone else may have moved the function's counter, by calling it or by a reset. That seldom matters."""

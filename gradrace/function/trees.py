@@ -52,7 +52,10 @@ def _fields(value: Any) -> tuple[list[Any], tuple[str, ...], tuple[str, ...]]:
 
 def _rebuilt(kind: Any, names: tuple[str, ...], values: Any) -> Any:
     """With no constructor or `__post_init__`, which have run on these values already, and might reject a gradient."""
-    held = dict(zip(names, values, strict=True))
+    return with_attributes(kind, dict(zip(names, values, strict=True)))
+
+
+def with_attributes(kind: Any, held: dict[str, Any]) -> Any:
     if issubclass(kind, tuple):
         value: Any = tuple.__new__(kind, [held.pop(name) for name in kind._fields])
     else:
@@ -74,6 +77,14 @@ def _has_fields(kind: type) -> bool:
             kind, _fields, partial(_rebuilt, kind), path_entry_type=optree.GetAttrEntry, namespace=_NAMESPACE
         )
     return True
+
+
+def is_its_dict(value: Any) -> bool:
+    """Whether the items of a container are just those of its `vars`, and so for any of its class with those names."""
+    kind: type = type(value)
+    if not _has_fields(kind) or isinstance(value, tuple) or any(vars(base).get("__slots__") for base in kind.__mro__):
+        return False
+    return [*getattr(value, "__dict__", [None])] == [*_fields(value)[1]]
 
 
 def is_namedtuple(value: Any) -> bool:

@@ -1,7 +1,10 @@
 //! The module `gradrace._rust`. It converts arrays and releases the GIL, and holds no numerics.
 
+mod arrays;
+mod calls;
 mod graph;
 mod guards;
+mod pattern;
 mod program;
 mod rerun;
 mod tracer;
@@ -50,6 +53,7 @@ fn _rust(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("ISAS", Isa::available().into_iter().map(Isa::name).collect::<Vec<_>>())?;
     module.add("TECHNIQUES", Techniques::NAMES)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    calls::register(module)?;
     guards::register(module)?;
     program::register(module)?;
     rerun::register(module)?;

@@ -1,4 +1,4 @@
-//! Guards: quick tests that Python objects still hold what they held. `gradrace.watching` decides which to make.
+//! Guards: quick tests that Python objects still hold what they held. `gradrace.function.survey` decides which to make.
 
 use std::ffi::{c_int, c_void};
 
@@ -9,6 +9,8 @@ use pyo3::gc::{PyTraverseError, PyVisit};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyString};
 use twox_hash::XxHash3_128;
+
+use super::arrays::{each_element, start};
 
 type Object = Py<PyAny>;
 
@@ -84,7 +86,7 @@ type Alike = fn(&Bound<'_, PyAny>, &Bound<'_, PyAny>) -> bool;
 
 /// Whether they are one object, or the same number or text. It runs no Python code.
 #[inline]
-fn same(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> bool {
+pub fn same(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> bool {
     a.is(b)
         || a.get_type_ptr() == b.get_type_ptr()
             && match (a.cast::<PyFloat>(), b.cast::<PyFloat>()) {
@@ -124,9 +126,7 @@ fn all_members<'py>(owner: &Bound<'py, PyAny>, test: Test<'_, 'py>) -> bool {
 
 /// A hash of an array's elements, which needs no copy of them. Two arrays that differ have one by a chance of 2^-128.
 fn digest(array: &Bound<'_, PyUntypedArray>) -> u128 {
-    let item = array.dtype().itemsize();
-    // SAFETY: an array's header is there as long as the array is.
-    let start = unsafe { (*array.as_array_ptr()).fields.data }.cast::<u8>().cast_const();
+    let (item, start) = (array.dtype().itemsize(), start(array));
     // SAFETY: each call below gives the start of an element, and the length of it and of its neighbours.
     let bytes = |start: *const u8, n: usize| unsafe { std::slice::from_raw_parts(start, n) };
     if array.is_empty() || item == 0 {
@@ -141,7 +141,10 @@ fn digest(array: &Bound<'_, PyUntypedArray>) -> u128 {
         hash = XxHash3_128::oneshot(gathered);
         gathered.clear();
     };
-    each_element(start, array.shape(), array.strides(), &mut |element| {
+    // An axis along which the array is broadcast counts once.
+    let shape: Vec<_> =
+        array.shape().iter().zip(array.strides()).map(|(&n, &step)| if step == 0 { 1 } else { n }).collect();
+    each_element(start, &shape, array.strides(), &mut |element| {
         match item {
             8 => gathered.extend_from_slice(bytes(element, 8)), // a known length needs no call of memcpy
             _ => gathered.extend_from_slice(bytes(element, item)),
@@ -154,19 +157,9 @@ fn digest(array: &Bound<'_, PyUntypedArray>) -> u128 {
     hash
 }
 
-/// An axis along which the array is broadcast counts once.
-fn each_element(start: *const u8, shape: &[usize], strides: &[isize], visit: &mut impl FnMut(*const u8)) {
-    let starts =
-        (0..if strides[0] == 0 { 1 } else { shape[0] as isize }).map(|i| start.wrapping_offset(i * strides[0]));
-    match shape.len() {
-        1 => starts.for_each(visit),
-        _ => starts.for_each(|start| each_element(start, &shape[1..], &strides[1..], visit)),
-    }
-}
-
 /// Takes (kind, owner, key) for each location, and remembers what they hold now.
 #[pyclass(frozen, module = "gradrace._rust")]
-struct Guards(Vec<Guard>);
+pub struct Guards(Vec<Guard>);
 
 #[pymethods]
 impl Guards {
@@ -179,7 +172,7 @@ impl Guards {
             .map(Guards)
     }
 
-    fn hold(&self, py: Python<'_>) -> bool {
+    pub fn hold(&self, py: Python<'_>) -> bool {
         self.0.iter().all(|guard| guard.holds(py))
     }
 

@@ -9,21 +9,22 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 
+use super::arrays::{self, Array};
 use super::graph::{any_tape, tape, tape_without};
 use super::{MAX_THREADS, settings};
 use crate::baselines::plain::Plain;
 use crate::ir::op::Op;
 use crate::ir::tape::Tape;
 use crate::maths::lanes::Real;
-use crate::runtime::program::{self, Goal, Rows, cut};
+use crate::runtime::program::{self, Goal, Rows, Widths, cut};
 use crate::runtime::threads::{BLOCKS_IN_PIECE, run_on_threads, total_on_threads};
 
 /// About how long a batch runs before it looks for Ctrl-C.
 const PATIENCE: Duration = Duration::from_millis(100);
 /// Blocks of points with this much work in all take about that long at most.
 const PATIENT_WORK: usize = 1 << 21;
-/// A point with less work keeps the GIL, since letting go of it would take about as long.
-const BRIEF: usize = 256;
+/// A point with less work keeps the GIL, as it takes a few microseconds at most, and so does handing the GIL over.
+const BRIEF: usize = 2048;
 
 pub enum Typed {
     Double(Box<dyn program::Program<f64>>),
@@ -60,6 +61,7 @@ pub struct Program {
     threads: usize,
     /// The tape's operands, leaves and outputs, which roughly tell how long a point takes.
     work: usize,
+    widths: Widths,
 }
 
 type Answer<'py> = PyResult<Bound<'py, PyTuple>>;
@@ -71,8 +73,9 @@ impl Program {
         true
     }
 
-    fn __call__<'py>(&self, x: &Bound<'py, PyAny>) -> Answer<'py> {
-        typed!(self.typed_call(x.cast()?))
+    #[pyo3(signature = (*parts))]
+    fn __call__<'py>(&self, parts: &Bound<'py, PyTuple>) -> Answer<'py> {
+        typed!(self.typed_call(parts))
     }
 
     fn batch<'py>(&self, x: &Bound<'py, PyAny>) -> Answer<'py> {
@@ -116,10 +119,44 @@ impl Program {
 impl Program {
     pub fn new(tape: Tape, threads: usize, compile: impl FnOnce(Tape) -> PyResult<Typed>) -> PyResult<Program> {
         let work = tape.n_operands() + tape.n_leaves() + tape.outputs().len();
-        Ok(Program { typed: compile(tape)?, threads: threads.clamp(1, MAX_THREADS), work })
+        let typed = compile(tape)?;
+        let widths = match &typed {
+            Typed::Double(program) => program.widths(),
+            Typed::Single(program) => program.widths(),
+        };
+        Ok(Program { typed, threads: threads.clamp(1, MAX_THREADS), work, widths })
     }
 
-    /// Fills the values, and returns the slopes.
+    pub fn typed(&self) -> &Typed {
+        &self.typed
+    }
+
+    pub fn n_slopes(&self) -> usize {
+        self.widths.slopes
+    }
+
+    /// The one value at a point, and its gradient in the given shape.
+    #[inline(always)]
+    pub fn gradient<'py, T: Real + Element>(
+        &self,
+        py: Python<'py>,
+        program: &dyn program::Program<T>,
+        parts: &[Rows<T>],
+        shape: &[usize],
+    ) -> PyResult<(f64, Array<'py, T>)> {
+        let point = parts.iter().map(|part| part.width).sum();
+        if self.widths != (Widths { point, values: 1, slopes: shape.iter().product() }) {
+            return Err(PyValueError::new_err(format!(
+                "x must have shape ({},), and give one value",
+                self.widths.point
+            )));
+        }
+        let mut value = [T::default()];
+        let grad = self.run_one(py, program, parts, &mut value, shape)?;
+        Ok((value[0].to_f64(), grad))
+    }
+
+    /// Fills the values, and returns the slopes in the given shape.
     #[inline(always)]
     fn run_one<'py, T: Real + Element>(
         &self,
@@ -127,9 +164,9 @@ impl Program {
         program: &dyn program::Program<T>,
         parts: &[Rows<T>],
         values: &mut [T],
-        n_slopes: usize,
-    ) -> PyResult<Bound<'py, PyArray1<T>>> {
-        let array = PyArray1::<T>::zeros(py, n_slopes, false);
+        shape: &[usize],
+    ) -> PyResult<Array<'py, T>> {
+        let array = arrays::empty(py, shape)?;
         // SAFETY: the array is new, so nothing else refers to it.
         let slopes = unsafe { array.as_slice_mut()? };
         if self.work < BRIEF {
@@ -164,16 +201,10 @@ impl Program {
     fn typed_call<'py, T: Real + Element>(
         &self,
         program: &dyn program::Program<T>,
-        x: &Bound<'py, PyArray1<T>>,
+        parts: &Bound<'py, PyTuple>,
     ) -> Answer<'py> {
-        // SAFETY: no Rust code writes to a caller's array. Having numpy's crate check that takes longer than a small graph.
-        let (py, x, widths) = (x.py(), unsafe { x.as_slice()? }, program.widths());
-        if (x.len(), 1) != (widths.point, widths.values) {
-            return Err(PyValueError::new_err(format!("x must have shape ({},), and give one value", widths.point)));
-        }
-        let mut value = [T::default()];
-        let grad = self.run_one(py, program, &[Rows::one(x)], &mut value, widths.slopes)?;
-        (value[0].to_f64(), grad).into_pyobject(py)
+        let (py, widths) = (parts.py(), self.widths);
+        self.gradient(py, program, &rows(parts, 1, widths.point)?, &[widths.slopes])?.into_pyobject(py)
     }
 
     fn typed_batch<'py, T: Real + Element>(
@@ -197,10 +228,10 @@ impl Program {
         program: &dyn program::Program<T>,
         parts: &Bound<'py, PyTuple>,
     ) -> Answer<'py> {
-        let (py, widths) = (parts.py(), program.widths());
-        let (parts, array) = (rows(parts, 1, widths.point)?, PyArray1::<T>::zeros(py, widths.values, false));
+        let (py, widths) = (parts.py(), self.widths);
+        let (parts, array) = (rows(parts, 1, widths.point)?, arrays::empty::<T>(py, &[widths.values])?);
         // SAFETY: the array is new, so nothing else refers to it.
-        let slopes = self.run_one(py, program, &parts, unsafe { array.as_slice_mut()? }, widths.slopes)?;
+        let slopes = self.run_one(py, program, &parts, unsafe { array.as_slice_mut()? }, &[widths.slopes])?;
         (array, slopes).into_pyobject(py)
     }
 
