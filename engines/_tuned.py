@@ -14,7 +14,7 @@ import numpy as np
 import gradrace._rust as native
 from gradrace import Graph
 from gradrace.compiled.backend import Floats
-from gradrace.graph.transforms import decompose, jvp
+from gradrace.graph.transforms import decompose, decompositions, jvp
 
 #: The most numbers in one table of seeds.
 MOST_SEEDS = 2**21
@@ -26,8 +26,9 @@ LARGE = 2**21
 
 def program(graph: Graph, dtype: str, threads: int, isa: str, off: list[str], goal: str) -> native.Program:
     fast = decompose(jvp(graph) if goal == "tangents" else graph, dtype, native.OPS)
-    original = decompose(graph if goal == "tangents" else fast, dtype, native.CAREFUL_OPS)
-    return native.tuned(fast, None if original is fast else original, dtype, threads, isa, off, goal)
+    original = decompose(graph, dtype, native.OPS) if goal == "tangents" else fast
+    rules = decompositions(original, dtype, native.CAREFUL_OPS)
+    return native.tuned(fast, None if original is fast else original, rules, dtype, threads, isa, off, goal)
 
 
 def interruptibly(work: Callable[..., Any], *args: Any) -> Any:

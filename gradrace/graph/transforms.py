@@ -35,6 +35,13 @@ def decompose(graph: Graph, dtype: str, keep: Collection[str] = (), *, roughly: 
     return Graph(**SIGNATURES.inline(graph, rules), output_shape=graph.output_shape)
 
 
+def decompositions(graph: Graph, dtype: str, keep: Collection[str]) -> list[tuple[int, Graph]]:
+    """The opcodes that `decompose` would replace, each with its rule. All must have a fixed number of operands."""
+    ops = (TABLE[name] for name in further_ops(graph.opcodes, but=keep))
+    rules = ((op.code, _decomposition(dtype, frozenset(keep), False, op.code, op.arity)) for op in ops)
+    return [(code, rule) for code, rule in rules if rule is not None]
+
+
 class _Ops:
     """The `m` of the table's rules."""
 

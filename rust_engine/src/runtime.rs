@@ -1,6 +1,6 @@
 //! A compiled graph, and how it runs: on threads, in workspaces, and again with care at a pole.
 
-mod careful;
+pub mod careful;
 pub mod pool;
 pub mod program;
 pub mod ranges;

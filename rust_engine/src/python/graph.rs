@@ -11,7 +11,7 @@ use crate::ir::tape::{Tape, takes};
 use crate::transform::derivatives;
 use crate::transform::rules::{self, Rules};
 
-fn bad_graph(why: impl std::fmt::Display) -> PyErr {
+pub fn bad_graph(why: impl std::fmt::Display) -> PyErr {
     PyValueError::new_err(format!("bad graph: {why}"))
 }
 
@@ -42,7 +42,16 @@ pub fn any_tape(graph: &Bound<'_, PyAny>) -> PyResult<Tape> {
     })
 }
 
-/// The same without the ops that a reader lacks.
+/// Rules in native ops, by the opcode that each is for.
+pub fn native_rules(graphs: &[(u8, Bound<'_, PyAny>)]) -> PyResult<Rules> {
+    let rule = |(opcode, graph): &(u8, _)| {
+        let tape = rules::inline(&any_tape(graph)?, &Rules::default()).map_err(bad_graph)?;
+        Ok(((*opcode, tape.n_inputs()), tape))
+    };
+    graphs.iter().map(rule).collect()
+}
+
+/// A graph without the ops that a reader lacks.
 pub fn tape_without(graph: &Bound<'_, PyAny>, lacks: impl Fn(Op) -> bool) -> PyResult<Tape> {
     let tape = any_tape(graph)?;
     let lacking = tape.ops().map(|(op, _)| op).find(|&op| lacks(op));

@@ -10,12 +10,13 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 
 use super::arrays::{self, Array};
-use super::graph::{any_tape, tape, tape_without};
+use super::graph::{any_tape, bad_graph, native_rules, tape};
 use super::{MAX_THREADS, settings};
 use crate::baselines::plain::Plain;
 use crate::ir::op::Op;
 use crate::ir::tape::Tape;
 use crate::maths::lanes::Real;
+use crate::runtime::careful::Original;
 use crate::runtime::program::{self, Goal, Rows, Widths, cut};
 use crate::runtime::threads::{BLOCKS_IN_PIECE, run_on_threads, total_on_threads};
 
@@ -308,20 +309,21 @@ fn plain(graph: &Bound<'_, PyAny>, dtype: &str, threads: usize) -> PyResult<Prog
     Program::new(tape(graph, &[Op::Amax, Op::Amin])?, threads, |tape| of_dtype!(dtype, Box::new(Plain::new(tape))))
 }
 
-/// `original` is the graph for the careful second run, if that is another: it has no op that lacks a series, and for the goal
-/// "tangents" it is the one whose `jvp` the first graph is.
+/// `original` is the graph for the careful second run, if that is another: for the goal "tangents" it is the one whose
+/// `jvp` the first graph is. `decompositions` has a graph for each opcode in that run which lacks a series.
 #[pyfunction]
+#[allow(clippy::too_many_arguments)]
 fn tuned(
     graph: &Bound<'_, PyAny>,
     original: Option<&Bound<'_, PyAny>>,
+    decompositions: Vec<(u8, Bound<'_, PyAny>)>,
     dtype: &str,
     threads: usize,
     isa: &str,
     off: Vec<String>,
     goal: &str,
 ) -> PyResult<Program> {
-    let tape = if original.is_some() { any_tape(graph)? } else { tape_without(graph, Op::lacks_series)? };
-    let original = original.map(|original| tape_without(original, Op::lacks_series)).transpose()?;
+    let (tape, original) = (any_tape(graph)?, original.map(any_tape).transpose()?);
     let (isa, on) = settings(isa, &off)?;
     let goal = match (goal, tape.outputs().len()) {
         ("gradient", 1) => Goal::Gradient,
@@ -334,6 +336,7 @@ fn tuned(
     if original.as_ref().is_some_and(|original| goal.widths(original) != goal.in_back_ends().widths(&tape)) {
         return Err(PyValueError::new_err("the two graphs differ in their inputs or outputs"));
     }
+    let original = Original::new(&tape, original, native_rules(&decompositions)?).map_err(bad_graph)?;
     let compile = |tape| of_dtype!(dtype, crate::runtime::tuned::compile_pair(tape, original, goal, isa, on));
     graph.py().detach(|| Program::new(tape, threads, compile))
 }

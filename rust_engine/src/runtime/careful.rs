@@ -11,6 +11,7 @@ mod big;
 mod edges;
 mod limits;
 mod nearby;
+mod original;
 mod region;
 mod series;
 mod sparse;
@@ -28,6 +29,7 @@ use at_point::AtPoint;
 use big::Big;
 use limits::{Question, Ray, Rays};
 use nearby::{Nearby, Sizes};
+pub use original::Original;
 use region::Region;
 
 pub struct Careful<T> {

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use once_cell::race::OnceBox;
 
-use super::careful::Careful;
+use super::careful::{Careful, Original};
 use super::tangents;
 use crate::backend::batch::Batch;
 use crate::backend::choice::Fast;
@@ -25,18 +25,18 @@ use crate::transform::zeros::{Guards, guard};
 
 /// The tape has no op that lacks a series, and the goal is not `Tangents`.
 pub fn compile<T: Element>(tape: Tape, goal: Goal, isa: Isa, on: Techniques) -> Box<dyn Program<T>> {
-    compile_pair(tape, None, goal, isa, on)
+    compile_pair(tape, Original::default(), goal, isa, on)
 }
 
-/// The back ends run `tape`, and `careful` the `original` if there is one, which gives the same results.
+/// The back ends run `tape`, and `careful` the `original`, which gives the same results.
 pub fn compile_pair<T: Element>(
     tape: Tape,
-    original: Option<Tape>,
+    original: Original,
     goal: Goal,
     isa: Isa,
     on: Techniques,
 ) -> Box<dyn Program<T>> {
-    struct Compile<T>(Tape, Option<Tape>, Goal, Techniques, PhantomData<T>);
+    struct Compile<T>(Tape, Original, Goal, Techniques, PhantomData<T>);
 
     impl<T: Element> WithSimd for Compile<T> {
         type Output = Box<dyn Program<T>>;
@@ -62,7 +62,7 @@ pub enum Code {
 
 struct Tuned<S: Simd, T: Element, const K: usize> {
     written: Tape,
-    original: Option<Tape>,
+    original: Original,
     goal: Goal,
     on: Techniques,
     fast: Fast<S, T, K>,
@@ -83,7 +83,7 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
     }
 
     fn careful(&self) -> &Careful<T> {
-        self.careful.get_or_init(|| Box::new(Careful::new(self.original.as_ref().unwrap_or(&self.written), self.goal)))
+        self.careful.get_or_init(|| Box::new(Careful::new(&self.original.decomposed(&self.written), self.goal)))
     }
 
     /// Whether all the results are finite. `None` if the graph has no such code.

@@ -3,16 +3,17 @@
 use rustc_hash::FxHashMap;
 
 use crate::ir::builder::Builder;
+use crate::ir::op::Opcode;
 use crate::ir::tape::Tape;
 
 /// A rule for each opcode and number of operands that has one.
 pub type Rules = FxHashMap<(u8, usize), Tape<u8>>;
 
 /// Replaces each op that has a rule by that rule, which goes from the operands to the result.
-pub fn inline(tape: &Tape<u8>, rules: &Rules) -> Result<Tape<u8>, String> {
+pub fn inline<O: Opcode>(tape: &Tape<O>, rules: &Rules) -> Result<Tape<u8>, String> {
     let (mut builder, mut numbers) = Builder::like(tape, 0);
     for step in tape.steps() {
-        match rules.get(&(step.op, step.args.len())) {
+        match rules.get(&(step.op.code(), step.args.len())) {
             None => builder.copy(step, &mut numbers),
             Some(rule) => {
                 let results = builder.inline(rule, step.args.iter().map(|&arg| numbers[arg as usize]))?;
