@@ -24,8 +24,8 @@ events! {
     "flow": SelfDifference ConstantAdjoint ConstantDivisor Probed GuardedSlope NestedGate JoinedGates;
     "strips": Strips EarlyPiece EarlyProduct;
     "zeros": LikelyZero LastingZero;
-    "batch": Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat SquareTile RowTile ColumnTile ConstantSquareTile
-        ConstantRowTile ConstantColumnTile;
+    "batch": Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat Tile4x2 Tile4x1 Tile2x2
+        ConstantTile4x2 ConstantTile2x4 ConstantTile4x1 ConstantTile2x2 ConstantTile1x4;
     "wide": Broadcast HalfGather Gather Across SharedByTwo SharedByThree SharedByFour Along Products Sums LoneSoftmax
         LoneLogsumexp LoneExtreme Transposed Straddling Regathered WideAfterWide;
     "narrow": Load Move Store Addition Subtraction Product FusedProduct WindowMoved FarOffset RowInRegisters

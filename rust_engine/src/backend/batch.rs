@@ -66,8 +66,9 @@ enum Kind {
     Affine,
     /// `c n n n a* (a c)* (a b)* y`: a constant, plus values, weighted values and products.
     Polynomial,
-    /// `n (a* b*)* y{4}`: the products of each `a` with each `b`, summed over `n` terms. There are
-    /// `rows` of the `a`, which may be `constant`, and `4 / rows` of the `b`.
+    /// `n n (a* b*)* y*`: the products of each `a` with each `b`, summed over the terms. There are `rows` of the `a`,
+    /// and the counts are those of the `b` and of the terms. If the `a` are `constant`, they are in the table, from
+    /// a `c` that follows the counts.
     Tile,
     /// `c y`
     Splat,
@@ -83,7 +84,7 @@ struct Code<T> {
     frame: Frame,
 }
 
-/// Each op works on `K` registers, which share one dispatch and hide each other's latency. `K` is even.
+/// Each op works on `K` registers, which share one dispatch and hide each other's latency.
 pub struct Batch<S: Simd, T: Element, const K: usize> {
     simd: S,
     code: Code<T>,
@@ -123,7 +124,7 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
                 }
                 self.simd.vectorize(
                     #[inline(always)]
-                    || execute::execute::<_, Pack<S, T, 2>>(&self.code, slots),
+                    || execute::execute::<_, Pack<S, T, 1>>(&self.code, slots),
                 );
                 done(points, slots);
             }

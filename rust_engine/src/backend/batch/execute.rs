@@ -5,8 +5,12 @@ use crate::ir::op::{Op, match_op};
 use crate::maths::lanes::{Lanes, Maths};
 use crate::maths::rules;
 
-/// Runs the code on slots whose first ones hold the inputs. `Part` is a whole fraction of `L`, small enough that
-/// the four sums of a tile fit in registers.
+/// How many vectors of sums fit in the registers beside their factors.
+const fn most_sums<Part>() -> usize {
+    if size_of::<Part>() == 64 || cfg!(target_arch = "aarch64") { 16 } else { 8 }
+}
+
+/// Runs the code on slots whose first ones hold the inputs. `Part` is one register, of which `L` has a whole number.
 #[inline(always)]
 pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slots: &mut [L]) {
     const { assert!(size_of::<L>().is_multiple_of(size_of::<Part>())) };
@@ -115,19 +119,24 @@ pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slot
                     _ => std::hint::unreachable_unchecked(),
                 ),
                 Kind::Tile => {
-                    let (rows, n, first) = (usize::from(rows), word!(), at);
-                    at = at.add(n * (rows + 4 / rows) + 4);
-                    zero.apart(
-                        #[inline(always)]
-                        move || match (rows, constant) {
-                            (2, false) => tile::<L, Part, 2, 2, false>(first, n, slots, constants),
-                            (2, true) => tile::<L, Part, 2, 2, true>(first, n, slots, constants),
-                            (1, false) => tile::<L, Part, 1, 4, false>(first, n, slots, constants),
-                            (1, true) => tile::<L, Part, 1, 4, true>(first, n, slots, constants),
-                            (_, false) => tile::<L, Part, 4, 1, false>(first, n, slots, constants),
-                            (_, true) => tile::<L, Part, 4, 1, true>(first, n, slots, constants),
-                        },
-                    )
+                    let (rows, columns, n) = (usize::from(rows), word!(), word!());
+                    let (constants, first) = (if constant { constants.add(word!()) } else { constants }, at);
+                    at = at.add(n * (if constant { 0 } else { rows } + columns) + rows * columns);
+                    macro_rules! shapes {
+                        ($($rows:literal $columns:literal $constant:literal,)*) => {
+                            match (rows, columns, constant) {
+                                $(($rows, $columns, $constant) => zero.apart(
+                                    #[inline(always)]
+                                    move || tile::<L, Part, $rows, $columns, $constant>(first, n, slots, constants),
+                                ),)*
+                                _ => std::hint::unreachable_unchecked(),
+                            }
+                        };
+                    }
+                    shapes! {
+                        4 2 false, 4 1 false, 2 2 false,
+                        4 2 true, 2 4 true, 4 1 true, 2 2 true, 1 4 true,
+                    }
                 }
                 Kind::Splat => slot!() = constant!(),
                 Kind::Pullback => {
@@ -160,27 +169,37 @@ unsafe fn tile<L, P: Lanes, const ROWS: usize, const COLUMNS: usize, const CONST
     slots: *mut L,
     constants: *const P::Real,
 ) {
-    for part in 0..size_of::<L>() / size_of::<P>() {
+    // A small tile takes several parts of each slot at once.
+    const MOST: usize = 4;
+    let parts = size_of::<L>() / size_of::<P>();
+    let step = (most_sums::<P>() / (ROWS * COLUMNS)).clamp(1, MOST.min(parts));
+    for first in (0..parts).step_by(step) {
         // SAFETY: the caller's. A result may have a factor's slot, but each part is read before it is written.
         unsafe {
-            let address = |word: *const u32| slots.add(*word as usize).cast::<P>().add(part);
+            let address = |word: *const u32| slots.add(*word as usize).cast::<P>().add(first);
             let nothing = (*slots.cast::<P>()).constant(-0.0);
-            let (mut sums, mut at) = ([[nothing; COLUMNS]; ROWS], words);
+            let (mut sums, mut at, mut constants) = ([[[nothing; MOST]; COLUMNS]; ROWS], words, constants);
             for _ in 0..n {
+                let columns = if CONSTANT { at } else { at.add(ROWS) };
                 for (row, sums) in sums.iter_mut().enumerate() {
-                    let a = if CONSTANT {
-                        nothing.splat(*constants.add(*at.add(row) as usize))
-                    } else {
-                        *address(at.add(row))
-                    };
-                    for (column, sum) in sums.iter_mut().enumerate() {
-                        *sum = a.mul_add(*address(at.add(ROWS + column)), *sum);
+                    for (column, sums) in sums.iter_mut().enumerate() {
+                        for (part, sum) in sums[..step].iter_mut().enumerate() {
+                            let a = if CONSTANT {
+                                nothing.splat(*constants.add(row))
+                            } else {
+                                *address(at.add(row)).add(part)
+                            };
+                            *sum = a.mul_add(*address(columns.add(column)).add(part), *sum);
+                        }
                     }
                 }
-                at = at.add(ROWS + COLUMNS);
+                (at, constants) = (columns.add(COLUMNS), constants.wrapping_add(ROWS));
             }
-            for (k, &sum) in sums.as_flattened().iter().enumerate() {
-                *address(at.add(k)) = sum;
+            for (k, sums) in sums.as_flattened().iter().enumerate() {
+                let y = address(at.add(k));
+                for (part, &sum) in sums[..step].iter().enumerate() {
+                    *y.add(part) = sum;
+                }
             }
         }
     }

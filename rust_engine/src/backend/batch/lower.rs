@@ -20,14 +20,22 @@ pub fn lower<T: Real>(flow: &Flow, on: Techniques) -> Code<T> {
     let mut slots = vec![NOWHERE; flow.len()];
     slots.iter_mut().take(flow.n_inputs).zip(0..).for_each(|(slot, input)| *slot = input);
     let stream = Stream::new(1, 2 * flow.operands().len(), on.recycle);
-    let mut lowering = Lowering { flow, stream, slots, values: Vec::new(), weighted: Vec::new(), products: Vec::new() };
+    let mut lowering = Lowering {
+        flow,
+        stream,
+        slots,
+        constants: flow.constants().to_vec(),
+        values: Vec::new(),
+        weighted: Vec::new(),
+        products: Vec::new(),
+    };
     let mut tiles = Tiles::new(flow, on.tiles);
     let apply = |op: Op| Head::of(Kind::Apply, op);
     for instruction in flow.instructions() {
         match instruction {
             Instruction::Dot { terms, y } => {
                 if let Some(tile) = tiles.take(y) {
-                    lowering.tile(tile, &tiles);
+                    lowering.tile(tile);
                 }
                 lowering.dot(terms, y);
             }
@@ -48,7 +56,7 @@ pub fn lower<T: Real>(flow: &Flow, on: Techniques) -> Code<T> {
     let (mut words, end) = lowering.stream.finish(flow.n_inputs);
     let results = words.split_off(words.len() - results.len());
     let frame = Frame { first: flow.n_inputs, constants: Vec::new(), end, results };
-    Code { words, constants: flow.constants().iter().map(|&c| T::from_f64(c)).collect(), frame }
+    Code { words, constants: lowering.constants.into_iter().map(T::from_f64).collect(), frame }
 }
 
 struct Lowering<'a> {
@@ -56,6 +64,8 @@ struct Lowering<'a> {
     stream: Stream,
     /// For each node, where it is. For one in a tile that has not been reached yet, where its products' sum is.
     slots: Vec<u32>,
+    /// The flow's, and then those of each tile in the order in which it reads them.
+    constants: Vec<f64>,
     /// The terms of the dot product at hand, as words.
     values: Vec<u32>,
     weighted: Vec<[u32; 2]>,
@@ -93,20 +103,20 @@ impl Lowering<'_> {
         results.iter().for_each(|&node| self.write(node));
     }
 
-    fn tile(&mut self, Tile { rows, nodes, constant }: Tile, tiles: &Tiles) {
-        let (columns, n) = (4 / rows, tiles.factors(nodes[0], 0).len());
-        self.stream.words.extend([Head { kind: Kind::Tile, op: Op::Dot, rows: rows as u8, constant }.word(), n as u32]);
-        let (start, step) = (self.stream.words.len(), rows + columns);
-        self.stream.words.resize(start + n * step, 0);
-        for k in 0..step {
-            let (node, side) = if k < rows { (nodes[k * columns], 0) } else { (nodes[k - rows], 1) };
-            for (word, &factor) in
-                self.stream.words[start + k..].iter_mut().step_by(step).zip(tiles.factors(node, side))
-            {
-                *word = self.flow.constant_index(factor).unwrap_or(self.slots[factor as usize]);
+    fn tile(&mut self, Tile { nodes, rows, columns, constant }: Tile) {
+        let (head, n) = (Head { kind: Kind::Tile, op: Op::Dot, rows: rows.len() as u8, constant }, rows[0].len());
+        let words = &mut self.stream.words;
+        words.extend([head.word(), columns.len() as u32, n as u32]);
+        words.extend(constant.then_some(self.constants.len() as u32));
+        for k in 0..n {
+            if constant {
+                self.constants.extend(rows.iter().map(|row| self.flow.constant(row[k]).expect("it is a constant")));
+            } else {
+                words.extend(rows.iter().map(|row| self.slots[row[k] as usize]));
             }
+            words.extend(columns.iter().map(|column| self.slots[column[k] as usize]));
         }
-        nodes.into_iter().for_each(|node| self.write(node));
+        nodes[..rows.len()].iter().flat_map(|row| &row[..columns.len()]).for_each(|&node| self.write(node));
     }
 
     fn dot(&mut self, terms: &[[u32; 2]], node: u32) {

@@ -1,7 +1,7 @@
 //! Finds the matrix products in a list of dot products.
 //!
-//! A dot product alone loads two factors for each multiplication, and waits for its own sum. Four that share their
-//! lists of factors load about half as much, and run side by side.
+//! A dot product alone loads two factors for each multiplication, and waits for its own sum. Eight that share their
+//! lists of factors, in four rows and two columns, load three eighths as much, and run side by side.
 
 use rustc_hash::FxHashMap;
 
@@ -14,11 +14,19 @@ const SHORTEST: usize = 4;
 const REACH: usize = 8;
 const NONE: u32 = u32::MAX;
 
-/// Four dot products in `rows` rows. Those of a row share their first factors, and those of a column their second.
-pub struct Tile {
-    pub rows: usize,
-    pub nodes: [u32; 4],
-    /// Whether the first factors are constants. The second never are.
+/// The most rows or columns in a tile.
+pub const SIDE: usize = 4;
+
+/// The rows and columns that a tile can have, best first. One with more columns than rows is turned, unless its first
+/// factors are constants.
+const SHAPES: [(usize, usize); 5] = [(4, 2), (2, 4), (4, 1), (2, 2), (1, 4)];
+
+/// Dot products in a grid. Those of a row share one list of factors, and those of a column the other.
+pub struct Tile<'a> {
+    pub nodes: [[u32; SIDE]; SIDE],
+    pub rows: Vec<&'a [u32]>,
+    pub columns: Vec<&'a [u32]>,
+    /// Whether the rows' factors are constants. The columns' never are.
     pub constant: bool,
 }
 
@@ -99,11 +107,6 @@ impl Tiles {
         &self.factors[lists[side] as usize..][..len as usize]
     }
 
-    /// The first or second factors of a node that is in a tile.
-    pub fn factors(&self, node: u32, side: usize) -> &[u32] {
-        self.list(self.index[node as usize], side)
-    }
-
     /// The later candidates that share a list with `from`, and whose factors precede the node `now`.
     fn sharers(&self, from: u32, side: usize, now: u32) -> impl Iterator<Item = u32> {
         let next = move |&at: &u32| Some(self.candidates[at as usize].next[side]).filter(|&next| next != NONE);
@@ -113,25 +116,45 @@ impl Tiles {
         })
     }
 
-    /// A tile that starts with `node`, and can run when all nodes before that one have.
-    pub fn take(&mut self, node: u32) -> Option<Tile> {
+    /// The largest tile that starts with `node`, and can run when all nodes before that one have.
+    pub fn take(&mut self, node: u32) -> Option<Tile<'_>> {
         let this = self.index[node as usize];
         let constant = self.candidates.get(this as usize).filter(|candidate| !candidate.taken)?.constant;
-        let second = |at: u32| self.candidates[at as usize].lists[1];
-        let square = || {
-            let (right, below) = (self.sharers(this, 0, node).next()?, self.sharers(this, 1, node).next()?);
-            let corner = self.sharers(below, 0, node).find(|&at| second(at) == second(right))?;
-            (right != below && right != corner).then_some((2, [this, right, below, corner]))
-        };
-        let line = |side: usize, rows: usize| {
-            let mut others = self.sharers(this, side, node);
-            Some((rows, [this, others.next()?, others.next()?, others.next()?]))
-        };
-        let (rows, members) = square().or_else(|| line(1, 4)).or_else(|| line(0, 1))?;
-        let nodes = members.map(|at| {
-            self.candidates[at as usize].taken = true;
-            self.candidates[at as usize].node
+        let list_of = |at: u32, side: usize| self.candidates[at as usize].lists[side];
+        // The first row and column. No two in either have both lists alike, so all in the grid differ.
+        let mut grid = [[this; SIDE]; SIDE];
+        let [top, left] = [0, 1].map(|side| {
+            let (mut line, mut n) = ([this; SIDE], 1);
+            for other in self.sharers(this, side, node) {
+                if n < SIDE && line[..n].iter().all(|&at| list_of(at, 1 - side) != list_of(other, 1 - side)) {
+                    (line[n], n) = (other, n + 1);
+                }
+            }
+            (line, n)
         });
-        Some(Tile { rows, nodes, constant })
+        // How many columns the rows down to each one all have.
+        let mut widths = [0; SIDE];
+        (grid[0], widths[0]) = top;
+        for row in 1..left.1 {
+            (grid[row][0], widths[row]) = (left.0[row], 1);
+            for other in self.sharers(left.0[row], 0, node) {
+                if widths[row] < widths[row - 1] && list_of(other, 1) == list_of(grid[0][widths[row]], 1) {
+                    grid[row][widths[row]] = other;
+                    widths[row] += 1;
+                }
+            }
+        }
+        let fits = |&(rows, columns): &(usize, usize)| columns <= widths[rows - 1];
+        let (rows, columns) = SHAPES.into_iter().find(fits)?;
+        let (turned, mut nodes) = (columns > rows && !constant, [[NONE; SIDE]; SIDE]);
+        for (row, column) in (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column))) {
+            let member = &mut self.candidates[grid[row][column] as usize];
+            member.taken = true;
+            *if turned { &mut nodes[column][row] } else { &mut nodes[row][column] } = member.node;
+        }
+        let rows = grid[..rows].iter().map(|row| self.list(row[0], 0)).collect();
+        let columns = grid[0][..columns].iter().map(|&at| self.list(at, 1)).collect();
+        let (rows, columns) = if turned { (columns, rows) } else { (rows, columns) };
+        Some(Tile { nodes, rows, columns, constant })
     }
 }

@@ -13,10 +13,14 @@ const KINDS: [Kind; 12] = {
 };
 
 pub fn verify<'a, T: Real>(words: &'a [u32], constants: &[T], m: &mut Machine<'a>) {
-    let constant = |m: &mut Machine| {
-        let c = constants.get(m.word()).expect("a constant does not exist").to_f64();
+    let constant_at = |m: &mut Machine, index: usize| {
+        let c = constants.get(index).expect("a constant does not exist").to_f64();
         m.note(format_args!(" {c:?}"));
         Token::constant::<T>(c)
+    };
+    let constant = |m: &mut Machine| {
+        let index = m.word();
+        constant_at(m, index)
     };
     let arithmetic = |m: &mut Machine, event: Event, compute: &dyn Fn(&mut Machine) -> Token| {
         m.begin(event);
@@ -43,21 +47,27 @@ pub fn verify<'a, T: Real>(words: &'a [u32], constants: &[T], m: &mut Machine<'a
                 start + values + weighted + (0..counts[2]).map(|_| m.scalar() * m.scalar()).sum()
             }),
             Kind::Tile => {
-                m.begin(match (rows, flag == 1) {
-                    (1, false) => Event::RowTile,
-                    (2, false) => Event::SquareTile,
-                    (4, false) => Event::ColumnTile,
-                    (1, true) => Event::ConstantRowTile,
-                    (2, true) => Event::ConstantSquareTile,
-                    (4, true) => Event::ConstantColumnTile,
-                    _ => panic!("no tile has {rows} rows"),
+                let (rows, columns, n) = (usize::from(rows), m.word(), m.word());
+                m.begin(match (rows, columns, flag == 1) {
+                    (4, 2, false) => Event::Tile4x2,
+                    (4, 1, false) => Event::Tile4x1,
+                    (2, 2, false) => Event::Tile2x2,
+                    (4, 2, true) => Event::ConstantTile4x2,
+                    (2, 4, true) => Event::ConstantTile2x4,
+                    (4, 1, true) => Event::ConstantTile4x1,
+                    (2, 2, true) => Event::ConstantTile2x2,
+                    (1, 4, true) => Event::ConstantTile1x4,
+                    _ => panic!("no tile has {rows} rows and {columns} columns"),
                 });
-                let (columns, mut sums) = (4 / usize::from(rows), [Token::ZERO; 4]);
-                for _ in 0..m.word() {
-                    let left: Vec<Token> =
-                        (0..rows).map(|_| if flag == 1 { constant(m) } else { m.scalar() }).collect();
+                let (first, mut sums) = ((flag == 1).then(|| m.word()), vec![Token::ZERO; rows * columns]);
+                for term in 0..n {
+                    let mut factor = |row| match first {
+                        Some(first) => constant_at(m, first + term * rows + row),
+                        None => m.scalar(),
+                    };
+                    let left: Vec<Token> = (0..rows).map(&mut factor).collect();
                     let right: Vec<Token> = (0..columns).map(|_| m.scalar()).collect();
-                    (0..4).for_each(|k| sums[k] = sums[k] + left[k / columns] * right[k % columns]);
+                    (0..sums.len()).for_each(|k| sums[k] = sums[k] + left[k / columns] * right[k % columns]);
                 }
                 sums.into_iter().for_each(|y| m.store(&[y], &[]));
             }
