@@ -44,6 +44,17 @@ macro_rules! op_set {
                 BY_CODE[opcode as usize]
             }
 
+            /// The number of operands, or `None` for one or more.
+            #[inline(always)]
+            pub fn arity(self) -> Option<usize> {
+                const BY_CODE: &[u8; 256] = &{
+                    let mut arities = [0; 256];
+                    $(arities[$b] = 2;)* $(arities[$u] = 1;)* arities[Op::Where as usize] = 3;
+                    arities
+                };
+                Some(usize::from(BY_CODE[self as usize])).filter(|&arity| arity > 0)
+            }
+
             /// In the order of their opcodes, which may have gaps.
             pub const ALL: &[Op] = &{
                 let (mut all, mut n, mut code) = ([$(Op::$binary,)* $(Op::$unary,)* $(Op::$other,)*], 0, 0);
@@ -102,11 +113,6 @@ impl Op {
             name.push(letter.to_ascii_lowercase());
         }
         name
-    }
-
-    /// The number of operands, or `None` for one or more.
-    pub fn arity(self) -> Option<usize> {
-        match_op!(self, OP, unary => Some(1), binary => Some(2), Op::Where => Some(3), _ => None)
     }
 
     /// As `Opcode::n_results`, without the trait.

@@ -3,14 +3,15 @@
 use std::ops::Range;
 
 use super::op::{Op, Opcode};
+use crate::backend::verify;
 
 /// The most values, and the most operands, in a tape.
 pub const MAX_VALUES: usize = 100_000_000;
 
 /// Values are numbered: inputs, constants, then results in order.
 ///
-/// Operands always precede their op, and their number fits it. Every constructor checks both and the fields are
-/// private, so the passes may index unchecked.
+/// Operands always precede their op, and their number fits it. Every constructor that takes a graph from outside
+/// checks both and the fields are private, so the passes may index unchecked.
 #[derive(Clone, Debug)]
 pub struct Tape<O = Op> {
     n_inputs: usize,
@@ -40,9 +41,15 @@ impl<O: Opcode> Step<'_, O> {
 }
 
 /// Whether an op can have `n` operands. Those of a dot product come in pairs.
+#[inline(always)]
 pub fn takes(opcode: u8, arity: Option<usize>, n: usize) -> bool {
     let paired = opcode == Op::Dot as u8 || opcode == Op::SafeDot as u8;
     arity.map_or(n > 0 && (n.is_multiple_of(2) || !paired), |arity| n == arity)
+}
+
+#[inline(always)]
+fn fits(op: Op, n: usize) -> Result<(), String> {
+    if takes(op as u8, op.arity(), n) { Ok(()) } else { Err(format!("({}) cannot take {n} operands", op.name())) }
 }
 
 impl Tape<u8> {
@@ -84,11 +91,29 @@ impl Tape {
             return Err(format!("op {i} has no known opcode"));
         }
         let ops = opcodes.iter().map(|&opcode| Op::of(opcode)).collect();
-        let fits = |op: Op, n| match takes(op as u8, op.arity(), n) {
-            true => Ok(()),
-            false => Err(format!("({}) cannot take {n} operands", op.name())),
-        };
         Tape::checked(n_inputs, constants, ops, offsets, operands, fits)?.with(0, vec![output])
+    }
+
+    /// A pass's new tape, with the inputs and data of this one. Like a back end's code, it is checked only if the
+    /// verifier is on, but for the offsets.
+    pub(crate) fn rewritten(
+        &self,
+        constants: Vec<f64>,
+        ops: Vec<Op>,
+        offsets: Vec<u32>,
+        operands: Vec<u32>,
+        n_values: usize,
+        outputs: Vec<u32>,
+    ) -> Tape {
+        assert!(offsets.is_sorted() && offsets.last() == Some(&(operands.len() as u32)));
+        let Tape { n_inputs, n_data, .. } = *self;
+        let tape = Tape { n_inputs, constants, ops, offsets, operands, n_values, n_data, outputs };
+        if verify::is_on() {
+            let Tape { constants, ops, offsets, operands, outputs, .. } = tape.clone();
+            let checked = Tape::checked(n_inputs, constants, ops, offsets, operands, fits);
+            assert_eq!(checked.and_then(|tape| tape.with(n_data, outputs)).map(|tape| tape.n_values), Ok(n_values));
+        }
+        tape
     }
 }
 
@@ -111,7 +136,11 @@ impl<O: Opcode> Tape<O> {
             let args = operands.get(span[0] as usize..span[1] as usize);
             let args = args.ok_or_else(|| format!("the offsets of op {i} are out of order"))?;
             fits(op, args.len()).map_err(|fault| format!("op {i} {fault}"))?;
-            if let Some(arg) = args.iter().find(|&&arg| arg as usize >= n_values) {
+            // With no early exit, the first search runs in vectors.
+            let known = n_values.min(u32::MAX as usize) as u32;
+            if args.iter().fold(false, |late, &arg| late | (arg >= known))
+                && let Some(arg) = args.iter().find(|&&arg| arg >= known)
+            {
                 return Err(format!("op {i} reads value {arg} before it is computed"));
             }
             n_values = n_values.saturating_add(op.n_results(args.len()));
@@ -183,11 +212,12 @@ impl<O: Opcode> Tape<O> {
     pub fn ops(&self) -> impl DoubleEndedIterator<Item = (O, &[u32])> + ExactSizeIterator {
         let operands = &self.operands[..];
         self.ops.iter().zip(self.offsets.windows(2)).map(move |(&op, span)| {
-            // SAFETY: `checked` took this very range of the operands.
+            // SAFETY: every constructor checks that the offsets are in order and within the operands.
             (op, unsafe { operands.get_unchecked(span[0] as usize..span[1] as usize) })
         })
     }
 
+    #[inline(always)]
     pub fn steps(&self) -> impl Iterator<Item = Step<'_, O>> {
         self.ops().scan(self.n_leaves() as u32, |next, (op, args)| {
             let result = *next;
@@ -196,6 +226,7 @@ impl<O: Opcode> Tape<O> {
         })
     }
 
+    #[inline(always)]
     pub fn steps_reversed(&self) -> impl Iterator<Item = Step<'_, O>> {
         self.ops().rev().scan(self.n_values as u32, |result, (op, args)| {
             *result -= op.n_results(args.len()) as u32;

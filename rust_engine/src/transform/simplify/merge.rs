@@ -1,0 +1,54 @@
+//! Finds the ops that have come before.
+
+use super::draft::{Draft, Value};
+use crate::census::{Event, count};
+use crate::ir::op::Op;
+use crate::ir::tape::Tape;
+use crate::maths::lanes::Real;
+use crate::mix;
+
+/// The search gives up after so many entries, so that no graph makes it slow.
+const PATIENCE: usize = 64;
+
+/// A hash table of ops that is at most half full. It never grows, and at a word for each entry it stays in the cache.
+pub struct Seen {
+    /// 0, or an op's first result in the low bits and a part of its hash in the others.
+    entries: Vec<u32>,
+    low_bits: u32,
+}
+
+impl Seen {
+    pub fn new(tape: &Tape) -> Seen {
+        // An op adds at most one value besides its results.
+        let most_values = tape.n_values() + tape.ops().len();
+        let low_bits = u32::try_from(most_values.next_power_of_two() - 1).unwrap_or(u32::MAX);
+        Seen { entries: vec![0; (2 * tape.ops().len()).next_power_of_two()], low_bits }
+    }
+
+    /// Ends the op that has been begun, or drops it if an equal one came before. Returns the first result.
+    #[inline(always)]
+    pub fn merge<T: Real>(&mut self, draft: &mut Draft<T>, op: Op) -> u32 {
+        let (pairs, odd) = draft.begun().as_chunks();
+        let start = u64::from(op as u8) << 56 | odd.first().map_or(0, |&last| u64::from(last) << 24);
+        let hash = pairs.iter().fold(start, |hash, &[a, b]| mix(hash, u64::from(a) << 32 | u64::from(b)));
+        let hash = mix(0, hash ^ hash >> 32);
+        let (tag, last) = (hash as u32 & !self.low_bits, self.entries.len() - 1);
+        for probe in 0..PATIENCE {
+            let entry = &mut self.entries[((hash >> 32) as usize + probe) & last];
+            let earlier = *entry & self.low_bits;
+            if *entry == 0 {
+                let first = draft.end(op);
+                *entry = tag | first;
+                return first;
+            } else if *entry == tag | earlier
+                && draft.value(earlier) == Value::Result(op)
+                && draft.args(earlier) == draft.begun()
+            {
+                count(Event::Merged);
+                draft.drop_begun();
+                return earlier;
+            }
+        }
+        draft.end(op)
+    }
+}
