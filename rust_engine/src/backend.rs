@@ -6,7 +6,7 @@
 pub mod batch;
 pub mod choice;
 pub mod flow;
-mod memory;
+pub mod memory;
 #[cfg(target_arch = "x86_64")]
 mod narrow;
 mod regions;

@@ -18,6 +18,24 @@ pub fn filled<T: Clone>(value: T, n: usize) -> AVec<T> {
     list
 }
 
+/// Makes the C library keep the memory that a compile frees, up to some 30 MB, for the next list or the next compile.
+///
+/// At first glibc gives a freed block of over 128 kB back to the system, and each page of the next one costs a fault.
+/// It raises that limit to the size of the largest block that has been freed, unless the user has set one. So this
+/// frees one, which was never touched. A large temporary array in numpy does the same.
+pub fn keep_freed_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+        static DONE: AtomicBool = AtomicBool::new(false);
+        if !DONE.swap(true, Relaxed) {
+            let mut block = Vec::<u8>::new();
+            _ = block.try_reserve_exact(16 << 20);
+            std::hint::black_box(&mut block);
+        }
+    }
+}
+
 pub fn ask_for_huge_pages(_start: *mut u8, _bytes: usize) {
     #[cfg(target_os = "linux")]
     {

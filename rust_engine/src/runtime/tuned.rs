@@ -14,6 +14,7 @@ use super::careful::{Careful, Original};
 use super::tangents;
 use crate::backend::batch::Batch;
 use crate::backend::choice::Fast;
+use crate::backend::memory::keep_freed_pages;
 use crate::census::{Event, count};
 use crate::ir::tape::Tape;
 use crate::maths::lanes::all_finite;
@@ -49,6 +50,7 @@ pub fn compile_pair<T: Element>(
         }
     }
 
+    keep_freed_pages();
     isa.with(Compile(tape, original, goal, on, PhantomData))
 }
 
