@@ -78,6 +78,10 @@ SMOOTH = [
     *_steps("i->i", "gr.erf({0})", "gr.erfc({0})", "np.logaddexp({0}, 1)", "1 / (1 + np.exp(-np.tanh({0})))"),
     *_steps("i->i", "gr.where(1, {0}, 2.0) + gr.exp(gr.where(1, 0.5, {0}))"),
     *_elementwise(*_INSIDE)[::3],
+    # A logarithm beside a division, by its operand or by another value, and adjoints that pass through sums.
+    *_steps("i,i->", *(f"np.sum(np.log(1 + {{0}} ** 2) + {{1}} / ({c} + {{0}} ** 2))" for c in (1, 2))),
+    *_steps("i,i->i", "np.log(1 + {0} ** 2) * {1} / (1 + {0} ** 2)", "np.sin(0.5 - 3 * (2 - 0.25 * {0})) * {1}"),
+    *_steps("i,i->", "np.sum((1e-20 * (1e-20 * {0} - 1e-20)) ** 2) + np.sum(np.sin({0} - np.cos({1})))"),
     *_steps("i,i->i", "gr.stop_gradient({0}) * {1}"),
     *_steps("i->i", "np.sin({0}) + gr.stop_gradient({0} * {0} - np.sin({0}))"),
 ]
@@ -110,6 +114,7 @@ EDGY = [
     *_elementwise("1 / (1 + (abs({0}) / abs({1})) ** 1.5)"),
     *_elementwise(*(template for template in _ANYWHERE if "{1}" in template)),
     *_steps("i->i", *(template for template in _ANYWHERE if "{1}" not in template)),
+    *_elementwise("np.where(np.sqrt({0}) * {1} > 0.1, np.sqrt({0}) * {1}, {1})"),
     # A pole behind or ahead of what passes no slope.
     *_elementwise("gr.stop_gradient(np.sqrt(abs({0}))) * {1}", "np.sqrt(np.floor(abs({0}))) * {1}"),
     *_elementwise("np.sqrt(({0} - gr.stop_gradient({0})) ** 2 + np.minimum({1}, 0) ** 2)"),

@@ -61,6 +61,7 @@ impl Kind {
 
     pub const CODES: usize = 2 * OPCODES + 1;
 
+    #[inline(always)]
     pub fn n_results(self, n_operands: usize) -> usize {
         match self {
             Kind::Apply(Op::Softmax) => n_operands,
@@ -110,8 +111,10 @@ pub struct Flow {
 
 impl Flow {
     pub fn new<T: Real>(tape: &Tape, goal: Goal, style: Style, guards: Guards) -> Flow {
-        let flow = Flow::of_inputs(goal.widths(tape).point, 3 * tape.n_values(), 5 * tape.n_operands());
-        differentiate::differentiate::<T>(flow, tape, goal, style, guards)
+        let nodes = tape.n_values() + 3 * tape.ops().len() + tape.n_operands();
+        let mut flow = Flow::of_inputs(goal.widths(tape).point, nodes, 7 * tape.n_operands());
+        flow.constants.reserve(tape.constants().len() + 16);
+        differentiate::differentiate(flow, tape, goal, style, guards, |c| T::from_f64(c).to_f64())
     }
 
     /// The inputs and the flow's own constants, with room for more.
@@ -178,6 +181,7 @@ impl Flow {
         span.filter(|&node| self.nodes[node as usize].len > 0)
     }
 
+    #[inline(always)]
     fn constant_for(&mut self, c: f64) -> u32 {
         match c {
             1.0 => self.one,
@@ -186,6 +190,7 @@ impl Flow {
         }
     }
 
+    #[inline(always)]
     fn new_constant(&mut self, c: f64) -> u32 {
         self.nodes.push(Node { kind: Kind::Constant, start: self.constants.len() as u32, len: 0 });
         self.constants.push(c);
@@ -198,7 +203,15 @@ impl Flow {
         self.operands.extend(args);
         let len = self.operands.len() - start;
         self.nodes.push(Node { kind, start: start as u32, len: len as u32 });
-        self.nodes.resize(node + kind.n_results(len), Node { kind: Kind::Extra, start: 0, len: 0 });
+        (1..kind.n_results(len)).for_each(|_| self.nodes.push(Node { kind: Kind::Extra, start: 0, len: 0 }));
         node as u32
+    }
+
+    #[inline(always)]
+    fn push_dot(&mut self, terms: impl IntoIterator<Item = [u32; 2]>) -> u32 {
+        let (node, start) = (self.len() as u32, self.operands.len() as u32);
+        terms.into_iter().for_each(|term| self.operands.extend(term));
+        self.nodes.push(Node { kind: Kind::Dot, start, len: self.operands.len() as u32 - start });
+        node
     }
 }

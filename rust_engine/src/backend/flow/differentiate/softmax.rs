@@ -1,6 +1,6 @@
 //! A softmax's operand `k` gains `y[k] * (g[k] - mean)`, where the mean of the adjoints `g` is weighted by the results `y`.
 
-use super::{Builder, Flow, Guards, Kind, Step};
+use super::{Builder, Flow, Guards, Step};
 
 /// Two nodes: a result, and its adjoint.
 #[derive(Clone, Copy)]
@@ -14,10 +14,12 @@ pub struct Share {
 fn centre(flow: &mut Flow, shares: &mut [Share]) {
     let (zero, one, minus_one) = (flow.zero, flow.one, flow.minus_one);
     for _ in 0..2 {
-        let mean = flow.push(Kind::Dot, shares.iter().filter(|share| share.g != zero).flat_map(|s| [s.y, s.g]));
+        let mean = flow.push_dot(shares.iter().filter(|share| share.g != zero).map(|share| [share.y, share.g]));
         for alike in shares.chunk_by_mut(|a, b| a.g == b.g).rev() {
-            let terms = [mean, minus_one, alike[0].g, one];
-            let g = flow.push(Kind::Dot, terms.into_iter().take(if alike[0].g == zero { 2 } else { 4 }));
+            let g = match alike[0].g {
+                g if g == zero => flow.push_dot([[mean, minus_one]]),
+                g => flow.push_dot([[mean, minus_one], [g, one]]),
+            };
             alike.iter_mut().for_each(|share| share.g = g);
         }
     }
@@ -28,7 +30,7 @@ impl Builder {
         let (first, mut shares, mut gate) = (self.node(result), std::mem::take(&mut self.shares), None);
         shares.clear();
         for k in (0..args.len() as u32).rev() {
-            let (g, own) = (self.adjoint(result + k), self.values[(result + k) as usize].gate);
+            let (g, own) = (self.adjoint(result + k), self.adjoints.gate(result + k));
             if g != self.flow.zero {
                 gate = Some(self.gates.either(gate.unwrap_or(own), own));
             }
@@ -40,7 +42,7 @@ impl Builder {
                 shares.iter_mut().for_each(|share| share.y = self.guarded(gate, share.y));
             }
             centre(&mut self.flow, &mut shares);
-            args.iter().zip(&shares).rev().for_each(|(&arg, share)| self.gain(arg, share.g, share.y, gate));
+            args.iter().zip(&shares).rev().for_each(|(&arg, share)| self.gain(arg, [share.g, share.y], gate));
         }
         self.shares = shares;
     }
