@@ -21,13 +21,9 @@ macro_rules! events {
 events! {
     "simplify": Pruned Evaluated UnitDropped LoneTerm KnownBranch Squared CubedOrFourth Reciprocal Merged NormUnguarded
         FusedIntoSum FusedMinuend FusedSubtrahend;
-<<<<<<< HEAD
-    "flow": SelfDifference ConstantAdjoint ConstantDivisor Probed GuardedSlope NestedGate JoinedGates;
-    "strips": Strips EarlyPiece EarlyProduct;
-=======
-    "flow": SelfDifference ConstantAdjoint ConstantDivisor Held Probed GuardedSlope NestedGate JoinedGates
+    "flow": SelfDifference ConstantAdjoint ConstantDivisor Probed GuardedSlope NestedGate JoinedGates
         WeightPassedOn ProductPassedOn SquareDoubled SharedReciprocal SlopeOfLogarithm LeftToProbe;
->>>>>>> 303e5fb (Pass lone terms of adjoints through sums, and share reciprocals)
+    "strips": Strips EarlyPiece EarlyProduct;
     "zeros": LikelyZero LastingZero;
     "batch": Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat Tile4x2 Tile4x1 Tile2x2
         ConstantTile4x2 ConstantTile2x4 ConstantTile4x1 ConstantTile2x2 ConstantTile1x4;
