@@ -13,7 +13,7 @@ from gradrace.engines.rust_tuned import stages
 PAGE = (Path(__file__).parent.parent / "docs" / "speed.md").read_text()
 BLOCKS = re.findall(r"```text\n(.*?)```", PAGE, re.DOTALL)
 #: What is switched off for each of the page's listings.
-OFF = {"tape": "", "simplified": "", "flow": "", "batch": "", "narrow": "", "wide": "choose"}
+OFF = {"tape": "", "simplified": "", "flow": "", "batch": "packed", "narrow": "", "wide": "choose"}
 needs_avx2 = pytest.mark.skipif("avx2" not in _rust.ISAS, reason="machine code needs AVX2")
 
 
@@ -29,14 +29,14 @@ def test_the_page_on_speed_shows_what_its_example_prints(stage, block, monkeypat
 
 
 @pytest.mark.parametrize("isa", _rust.ISAS)
-@pytest.mark.parametrize("off", ["choose", "wide", "wide,jit"])
+@pytest.mark.parametrize("off", ["choose", "wide", "wide,jit,packed"])
 def test_data_constants_and_several_outputs_are_shown(isa, off, monkeypatch):
     monkeypatch.setenv("GRADRACE_ISA", isa)
     monkeypatch.setenv("GRADRACE_OFF", off)
     texts = stages(gr.trace(lambda x, data: [gr.maximum(x[0], 2.5), x[1] / data[0]], 2, 1), "float32")
     assert texts["tape"].splitlines() == ["v4 = maximum(x0, 2.5)", "v5 = div(x1, d0)", "return v4, v5"]
     for stage in ("flow", "batch", "loop"):
-        assert all(word in texts[stage] for word in ("2.5", "div", "maximum_pullback"))
+        assert all(word in texts[stage] for word in ("2.5", "div", "max"))
         assert len(texts[stage].rpartition("return")[2].split()) == 4
 
 

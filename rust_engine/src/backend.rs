@@ -15,6 +15,7 @@ pub mod verify;
 mod wide;
 
 /// The slots from `first` to `end`, which belong to one piece of code. It also reads earlier ones.
+#[derive(Clone)]
 struct Frame {
     first: usize,
     /// What its first slots hold from one run to the next. It writes only the others.

@@ -29,8 +29,11 @@ events! {
         ConstantTile4x2 ConstantTile2x4 ConstantTile4x1 ConstantTile2x2 ConstantTile1x4;
     "wide": Broadcast HalfGather Gather Across SharedByTwo SharedByThree SharedByFour Along Products Sums LoneSoftmax
         LoneLogsumexp LoneExtreme Transposed Straddling Regathered WideAfterWide;
-    "narrow": Load Move Store Addition Subtraction Product FusedProduct WindowMoved FarOffset RowInRegisters
+    "narrow": Load Move Store Addition Subtraction Product FusedProduct FusedOverFactor FusedWithMemory
+        FusedDifference Quotient Root Extreme Comparison Blend Masking Bitwise WindowMoved FarOffset RowInRegisters
         RowInMemory NarrowAfterNarrow NarrowAfterWide WideAfterNarrow;
+    "packed": Spread;
+    "avx512": BroadcastOperand;
     "again": WithGuards AsWritten NormAtOrigin OutOfRange AlongAnAxis AlongAllInputs;
 }
 
@@ -40,9 +43,11 @@ pub enum Backend {
     Wide,
     #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     Narrow,
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    Packed,
 }
 
-const BACKENDS: [&str; 3] = ["batch", "wide", "narrow"];
+const BACKENDS: [&str; 4] = ["batch", "wide", "narrow", "packed"];
 /// The events, and then for each back end a count for each `Kind::code`.
 static COUNTS: [AtomicU64; EVENTS.len() + BACKENDS.len() * Kind::CODES] = [const { AtomicU64::new(0) }; _];
 

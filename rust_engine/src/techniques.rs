@@ -36,6 +36,8 @@ techniques! {
     strips,
     /// In batch mode, run dot products that share their factors together.
     tiles,
+    /// In batch mode, write machine code.
+    packed,
     /// In loop mode, run independent ops side by side in vectors.
     wide,
     /// Order the ops of a wide graph so that their operands lie next to each other.

@@ -1,27 +1,26 @@
 //! Batch mode: one point in each lane of a vector, so that every node is a few vector instructions.
 //!
+//! `blocks` takes the points a few vectors at a time. Machine code from `narrow` runs each block, or else an interpreter:
 //! `lower` writes an instruction for each node, `tiles` finds the dot products that can share their loads, and
-//! `execute` runs the stream on a block of points.
+//! `execute` runs the stream.
 
+mod blocks;
 mod execute;
 mod lower;
 mod tiles;
 mod verify;
 
-use std::ops::Range;
-
-use aligned_vec::AVec;
-
 use super::Frame;
 use super::flow::Flow;
-use super::memory::filled;
+#[cfg(target_arch = "x86_64")]
+use super::narrow;
 use super::verify::Machine;
 use crate::ir::op::Op;
-use crate::maths::lanes::Lanes;
-use crate::maths::simd::{Element, Pack, Simd, Vector, columns_to_rows, rows_to_columns};
+use crate::maths::simd::{Element, Pack, Simd, Vector};
 use crate::runtime::pool::Pool;
 use crate::runtime::program::{Rows, deposit};
 use crate::techniques::Techniques;
+use blocks::Blocks;
 
 /// The first word of an instruction. Its top byte is small, so a `Stream` does not take it for a register.
 #[derive(Clone, Copy)]
@@ -78,97 +77,106 @@ enum Kind {
 }
 
 /// Every slot in `words` is in the frame or the point, every constant exists, and the stream ends with `Stop`.
-struct Code<T> {
+pub struct Code<T> {
     words: Vec<u32>,
     constants: Vec<T>,
     frame: Frame,
 }
 
-/// Each op works on `K` registers, which share one dispatch and hide each other's latency.
-pub struct Batch<S: Simd, T: Element, const K: usize> {
-    simd: S,
-    code: Code<T>,
-    blocks: Pool<AVec<Pack<S, T, K>>>,
-    singles: Pool<Vec<T>>,
+/// The interpreter works on `K` registers for each op, which share one dispatch and hide each other's latency.
+/// Machine code works on one, so that its workspace is smaller.
+pub enum Batch<S: Simd, T: Element, const K: usize> {
+    Interpreted(Code<T>, Blocks<S, T, K>, Pool<Vec<T>>),
+    #[cfg(target_arch = "x86_64")]
+    Packed(narrow::Code, Blocks<S, T, 1>),
+}
+
+/// Evaluates `$work` with the blocks of either kind of batch, and the function that runs one.
+macro_rules! with_blocks {
+    ($batch:expr, |$blocks:ident, $execute:ident| $work:expr) => {
+        match $batch {
+            Batch::Interpreted(code, $blocks, _) => {
+                let $execute = |slots: &mut [Pack<S, T, K>]| Self::interpret($blocks.simd, code, slots);
+                $work
+            }
+            #[cfg(target_arch = "x86_64")]
+            Batch::Packed(code, $blocks) => {
+                // SAFETY: the code was compiled for these vectors, and each block holds its frame.
+                let $execute = |slots: &mut [Pack<S, T, 1>]| unsafe { code.run(0, slots) };
+                $work
+            }
+        }
+    };
 }
 
 impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
     pub const BLOCK: usize = Pack::<S, T, K>::LANES;
 
+    /// Machine code, if the technique `packed` is on and the CPU and the system allow it.
     pub fn new(simd: S, flow: &Flow, on: Techniques) -> Self {
-        let batch = Batch { simd, code: lower::lower(flow, on), blocks: Pool::default(), singles: Pool::default() };
+        let batch = Self::packed(simd, flow, on).unwrap_or_else(|| {
+            let code = lower::lower(flow, on);
+            let blocks = Blocks::new(simd, code.frame.clone());
+            Batch::Interpreted(code, blocks, Pool::default())
+        });
         if super::verify::is_on() {
             batch.verify(flow, false);
         }
         batch
     }
 
+    fn packed(_simd: S, _flow: &Flow, on: Techniques) -> Option<Self> {
+        if on.packed {
+            #[cfg(target_arch = "x86_64")]
+            return narrow::compile_batch::<S, T>(_simd, _flow, on.recycle)
+                .map(|(code, frame)| Batch::Packed(code, Blocks::new(_simd, frame)));
+        }
+        None
+    }
+
     /// Panics unless the code computes the flow. Returns its listing, if that is wanted.
     pub fn verify(&self, flow: &Flow, listed: bool) -> String {
         let mut machine = Machine::new::<T>(flow, 1, listed);
-        machine.enter(&self.code.frame);
-        verify::verify(&self.code.words, &self.code.constants, &mut machine);
+        machine.enter(with_blocks!(self, |blocks, _execute| &blocks.frame));
+        match self {
+            Batch::Interpreted(code, ..) => verify::verify(&code.words, &code.constants, &mut machine),
+            #[cfg(target_arch = "x86_64")]
+            Batch::Packed(code, _) => narrow::verify(code, 0, &mut machine),
+        }
         machine.finish()
     }
 
-    /// Runs `n` points, and after each block calls `done` with its points and the slots.
-    fn each_block(&self, n: usize, parts: &[Rows<T>], mut done: impl FnMut(Range<usize>, &[Pack<S, T, K>])) {
-        let run = |slots: &mut AVec<Pack<S, T, K>>| {
-            for start in (0..n).step_by(Self::BLOCK) {
-                let (points, mut column) = (start..n.min(start + Self::BLOCK), 0);
-                for part in parts {
-                    if start == 0 || !part.is_shared() {
-                        rows_to_columns(self.simd, part.of(points.clone()).numbers, &mut slots[column..][..part.width]);
-                    }
-                    column += part.width;
-                }
-                self.simd.vectorize(
-                    #[inline(always)]
-                    || execute::execute::<_, Pack<S, T, 1>>(&self.code, slots),
-                );
-                done(points, slots);
-            }
-        };
-        self.blocks.with(|| filled(Pack::zero(self.simd), self.code.frame.end), run)
+    #[inline(never)]
+    fn interpret(simd: S, code: &Code<T>, slots: &mut [Pack<S, T, K>]) {
+        simd.vectorize(
+            #[inline(always)]
+            || execute::execute::<_, Pack<S, T, 1>>(code, slots),
+        )
     }
 
     /// As `Program::run`. Returns whether all the results are finite.
     pub fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
-        let (of_values, of_slopes) = self.code.frame.results.split_at(values.len() / n.max(1));
-        let mut finite = true;
-        self.each_block(n, parts, |points, slots| {
-            let span = |columns: &[u32]| points.start * columns.len()..points.end * columns.len();
-            finite &= columns_to_rows(self.simd, slots, of_values, &mut values[span(of_values)]);
-            finite &= columns_to_rows(self.simd, slots, of_slopes, &mut slopes[span(of_slopes)]);
-        });
-        finite
+        with_blocks!(self, |blocks, execute| blocks.run(execute, n, parts, values, slopes))
     }
 
-    /// As `Program::total`, with the weights in that column if any. Each lane keeps its own sums until the end.
+    /// As `Program::total`, with the weights in that column if any.
     pub fn total(&self, n: usize, parts: &[Rows<T>], weights: Option<usize>) -> Vec<f64> {
-        let mut sums = vec![Pack::<S, T, K>::zero(self.simd); self.code.frame.results.len()];
-        self.each_block(n, parts, |points, slots| {
-            self.simd.vectorize(
-                #[inline(always)]
-                || {
-                    let weight = weights.map_or(sums[0].constant(1.0), |column| slots[column]);
-                    let counts = weight.first(points.len()) & !weight.is_zero();
-                    for (sum, &slot) in sums.iter_mut().zip(&self.code.frame.results) {
-                        *sum = Pack::select(counts, weight.mul_add(slots[slot as usize], *sum), *sum);
-                    }
-                },
-            )
-        });
-        sums.iter().map(|sum| sum.lanes()[..n.min(Self::BLOCK)].iter().map(|lane| lane.to_f64()).sum()).collect()
+        with_blocks!(self, |blocks, execute| blocks.total(execute, n, parts, weights))
     }
 
-    /// The same stream on scalars, with the system's libm.
+    /// The interpreter runs its stream on scalars, with the system's libm.
     pub fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
-        let run = |slots: &mut Vec<T>| {
-            deposit(parts, 0, slots);
-            execute::execute::<T, T>(&self.code, slots);
-            self.code.frame.collect(slots, values, slopes)
-        };
-        self.singles.with(|| vec![T::default(); self.code.frame.end], run)
+        match self {
+            Batch::Interpreted(code, _, singles) => {
+                let run = |slots: &mut Vec<T>| {
+                    deposit(parts, 0, slots);
+                    execute::execute::<T, T>(code, slots);
+                    code.frame.collect(slots, values, slopes)
+                };
+                singles.with(|| vec![T::default(); code.frame.end], run)
+            }
+            #[cfg(target_arch = "x86_64")]
+            Batch::Packed(..) => _ = self.run(1, parts, values, slopes),
+        }
     }
 }

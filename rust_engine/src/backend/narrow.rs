@@ -1,47 +1,128 @@
-//! Loop mode for deep, narrow graphs: scalar machine code, written in one pass.
+//! Machine code, written in one pass: on scalars for one point of a deep, narrow graph, and on vectors for a batch.
 //!
-//! Such a graph takes as long as its longest chain of ops. An interpreter sends each link through memory, which
-//! takes longer than the arithmetic. Here values stay in registers, and there is nothing to dispatch.
+//! An interpreter sends each value through memory, which takes longer than the arithmetic. Here values stay in
+//! registers, and there is nothing to dispatch.
 
 mod calls;
+mod dots;
+mod inline;
+mod part;
+mod registers;
+mod slots;
 mod translate;
 mod verify;
+mod windows;
 mod x86;
 
 use fearless_simd::Avx2;
 use memmap2::{Mmap, MmapMut};
 
 use super::Frame;
-use super::flow::Flow;
+use super::flow::{Flow, Kind};
 use super::memory::ask_for_huge_pages;
-use crate::maths::simd::{Element, Vector};
-use calls::Ymm;
+use crate::census::Backend;
+use crate::maths::simd::{Element, Pack, Simd};
+pub use part::Part;
+use translate::translate;
 pub use verify::verify;
 
-/// A function of the workspace's address, which touches nothing past its frame.
-pub struct Code(Mmap);
+/// Past this many nodes and operands, the offsets in a batch's code might not fit their four bytes.
+const LARGEST: usize = 1 << 24;
 
-/// The flow's inputs are in the slots `inputs`, and its frame starts at `first`. `None` if the system allows no new code.
-pub fn compile<T: Element>(_: Avx2, flow: &Flow, inputs: &[u32], first: usize) -> Option<(Code, Frame)> {
-    let (bytes, frame) =
-        translate::translate(flow, inputs, first, size_of::<T>(), Ymm::<T>::LANES, calls::address::<T>);
-    let mut code = MmapMut::map_anon(bytes.len()).ok()?;
-    ask_for_huge_pages(code.as_mut_ptr(), bytes.len());
-    code.copy_from_slice(&bytes);
-    Some((Code(code.make_exec().ok()?), frame))
+/// What a slot holds: one float, or a vector of AVX2 or AVX-512 with a point in each lane.
+#[derive(Clone, Copy, PartialEq)]
+enum Width {
+    Scalar,
+    Ymm,
+    Zmm,
+}
+
+#[derive(Clone, Copy)]
+struct Form {
+    width: Width,
+    /// The bytes of a float.
+    size: usize,
+    /// The function that is called for a node of so many operands.
+    address: fn(Kind, usize) -> usize,
+}
+
+impl Form {
+    fn scalar<T: Element>() -> Form {
+        Form { width: Width::Scalar, size: size_of::<T>(), address: calls::scalar::address::<Avx2, T> }
+    }
+
+    fn vector<S: Simd, T: Element>() -> Option<Form> {
+        if const { size_of::<Pack<S, T, 1>>() == 64 } {
+            Some(Form { width: Width::Zmm, size: size_of::<T>(), address: calls::zmm::address::<S, T> })
+        } else if const { size_of::<Pack<S, T, 1>>() == 32 } {
+            Some(Form { width: Width::Ymm, size: size_of::<T>(), address: calls::ymm::address::<S, T> })
+        } else {
+            None
+        }
+    }
+
+    #[inline(always)]
+    fn slot_bytes(self) -> usize {
+        match self.width {
+            Width::Scalar => self.size,
+            Width::Ymm => 32,
+            Width::Zmm => 64,
+        }
+    }
+
+    /// Of the vectors that calls work on.
+    fn slots_in_vector(self) -> usize {
+        32_usize.div_ceil(self.slot_bytes())
+    }
+
+    fn backend(self) -> Backend {
+        if self.width == Width::Scalar { Backend::Narrow } else { Backend::Packed }
+    }
+}
+
+/// Its constants, and then a function of the workspace's address for each segment. They touch nothing past its frame.
+pub struct Code<Bytes = Mmap> {
+    form: Form,
+    bytes: Bytes,
+    /// Where each function starts.
+    entries: Vec<u32>,
+}
+
+/// The code for one point. Its frame starts at `first`, with the results that it computes outside rows, in order.
+/// `None` if the system allows no new code.
+pub fn compile<T: Element>(avx2: Avx2, flow: &Flow, part: Part, first: usize) -> Option<(Code, Frame)> {
+    let (code, frame) = translate(avx2, Form::scalar::<T>(), flow, part, first, true);
+    Some((code.install()?, frame))
+}
+
+/// The code for a point in each lane of a register, as one segment. `None` if there can be none here.
+pub fn compile_batch<S: Simd, T: Element>(simd: S, flow: &Flow, recycle: bool) -> Option<(Code, Frame)> {
+    let form = Form::vector::<S, T>().filter(|_| flow.len() + flow.operands().len() < LARGEST)?;
+    let (avx2, inputs) = (simd.as_avx2()?, Vec::from_iter(0..flow.n_inputs as u32));
+    let (code, frame) = Part::whole(flow, &inputs, |part| translate(avx2, form, flow, part, flow.n_inputs, recycle));
+    Some((code.install()?, frame))
+}
+
+impl Code<Vec<u8>> {
+    /// Moves it to memory that may be executed.
+    fn install(self) -> Option<Code> {
+        let mut mapping = MmapMut::map_anon(self.bytes.len()).ok()?;
+        ask_for_huge_pages(mapping.as_mut_ptr(), self.bytes.len());
+        #[cfg(target_os = "linux")]
+        let _ = mapping.advise(memmap2::Advice::PopulateWrite); // one system call, in place of a fault for each page
+        mapping.copy_from_slice(&self.bytes);
+        Some(Code { form: self.form, bytes: mapping.make_exec().ok()?, entries: self.entries })
+    }
 }
 
 impl Code {
-    pub fn bytes(&self) -> &[u8] {
-        &self.0
-    }
-
     /// # Safety
-    /// The code must be for this `T`, and the workspace must hold its frame.
+    /// The code must be for slots of this type, and the workspace must hold its frame.
     #[inline(always)]
-    pub unsafe fn run<T: Element>(&self, slots: &mut [T]) {
-        assert!(slots.as_ptr().cast::<Ymm<T>>().is_aligned());
-        // SAFETY: it is such a function, and `compile` was given proof that the CPU has its instructions.
-        unsafe { std::mem::transmute::<*const u8, extern "C" fn(*mut T)>(self.0.as_ptr())(slots.as_mut_ptr()) }
+    pub unsafe fn run<Slot>(&self, segment: usize, slots: &mut [Slot]) {
+        assert!(slots.as_ptr().addr().is_multiple_of(32));
+        let entry = self.bytes.as_ptr().wrapping_add(self.entries[segment] as usize);
+        // SAFETY: it is such a function, and its compile was given proof that the CPU has its instructions.
+        unsafe { std::mem::transmute::<*const u8, extern "C" fn(*mut Slot)>(entry)(slots.as_mut_ptr()) }
     }
 }

@@ -46,7 +46,8 @@ impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
             Target::Wide => Some(wide::compile(flow, inputs, first, Self::WIDTH, on)).map(|(c, f)| (Code::Wide(c), f)),
             #[cfg(target_arch = "x86_64")]
             Target::Narrow => {
-                narrow::compile::<T>(simd.as_avx2()?, flow, inputs, first).map(|(c, f)| (Code::Narrow(c), f))
+                narrow::Part::whole(flow, inputs, |part| narrow::compile::<T>(simd.as_avx2()?, flow, part, first))
+                    .map(|(c, f)| (Code::Narrow(c), f))
             }
             #[cfg(not(target_arch = "x86_64"))]
             Target::Narrow => None,
@@ -87,7 +88,7 @@ impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
             match code {
                 Code::Wide(code) => wide::verify(code, &mut machine),
                 #[cfg(target_arch = "x86_64")]
-                Code::Narrow(code) => narrow::verify::<T>(code.bytes(), &mut machine),
+                Code::Narrow(code) => narrow::verify(code, 0, &mut machine),
             }
         }
         machine.finish()
@@ -118,7 +119,7 @@ impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
                             || wide::execute(code, vectors),
                         ),
                         #[cfg(target_arch = "x86_64")]
-                        Code::Narrow(code) => code.run(Vector::flatten(vectors)),
+                        Code::Narrow(code) => code.run(0, Vector::flatten(vectors)),
                     }
                 }
             }

@@ -48,6 +48,8 @@ pub(super) struct Machine<'a> {
     expected: Vec<Token>,
     token_of: fn(f64) -> Token,
     frame: Option<&'a Frame>,
+    /// The point and each frame's constants, which no code may write.
+    fixed: Vec<Range<usize>>,
     /// What is left of the stream at hand.
     pub words: &'a [u32],
     /// The slots in a vector.
@@ -61,7 +63,8 @@ impl<'a> Machine<'a> {
         let expected = flow.results.iter().map(|&node| tokens[node as usize]).collect();
         tokens.truncate(flow.n_inputs);
         let (token_of, listing) = (Token::constant::<T>, listed.then(String::new));
-        Machine { tokens, expected, token_of, frame: None, words: &[], width, listing }
+        let fixed = Vec::from_iter(std::iter::once(0..flow.n_inputs));
+        Machine { tokens, expected, token_of, frame: None, fixed, words: &[], width, listing }
     }
 
     /// Adds the frame of the code that runs next.
@@ -70,6 +73,7 @@ impl<'a> Machine<'a> {
         assert!(frame.first + frame.constants.len() <= frame.end, "a frame cannot hold its constants");
         self.tokens.extend(frame.constants.iter().copied().map(self.token_of));
         self.tokens.resize(frame.end, Token::JUNK);
+        self.fixed.push(frame.first..frame.first + frame.constants.len());
         self.frame = Some(frame);
     }
 
@@ -101,7 +105,8 @@ impl<'a> Machine<'a> {
 
     pub fn write(&mut self, first: usize, tokens: &[Token]) {
         self.slots(first..first + tokens.len());
-        assert!(first >= self.frame().first + self.frame().constants.len(), "slot {first} is not this code's to write");
+        let overlaps = |fixed: &Range<usize>| fixed.start.max(first) < fixed.end.min(first + tokens.len());
+        assert!(!self.fixed.iter().any(overlaps), "slot {first} is not this code's to write");
         self.tokens[first..][..tokens.len()].copy_from_slice(tokens);
     }
 

@@ -1,106 +1,162 @@
-//! The functions that machine code calls for every op but arithmetic. They use the same maths as the vectors.
+//! The functions that machine code calls for the ops that are not inline. They use the same maths as the interpreters.
+//!
+//! Operands come in the first vector registers, and the first result goes back in one. A second goes to the address
+//! that is given. A softmax or a reduction gets the address of an aligned row of whole vectors, for its results or
+//! slopes, and `n`. If its operands are too many for registers, it gets the address of another such row that has them.
+
+use std::arch::x86_64::{__m256d, __m512d};
+use std::mem::transmute_copy;
+use std::slice::from_raw_parts_mut;
 
 use fearless_simd::Avx2;
 
+use super::inline::is_inline;
 use crate::backend::flow::Kind;
 use crate::ir::op::{Op, match_op};
 use crate::maths::lanes::Lanes;
 use crate::maths::rules;
-use crate::maths::simd::{Element, Pack, Vector, lone, lone_in_one_vector};
-
-/// Wider vectors would gain nothing on one value.
-pub type Ymm<T> = Pack<Avx2, T, 1>;
+use crate::maths::simd::{Element, Pack, Simd, Vector, lone, lone_in_one_vector};
 
 /// The most operands that a function takes in registers.
 pub const IN_REGISTERS: usize = 4;
 
-/// Returned in two registers, even as `f32`.
-#[repr(C)]
-struct Pair<T>(Aligned<T>, Aligned<T>);
-
-#[repr(C, align(8))]
-struct Aligned<T>(T);
-
-/// The function for a node of `n` operands.
+/// A module of functions on values of one type, which are compiled for some features of the CPU.
 ///
-/// They come in the first vector registers, and results go back in the first two. A softmax or a reduction also gets
-/// an aligned row of whole vectors, for its results or slopes, and `n`. If its operands are too many for registers,
-/// they follow that row.
-pub fn address<T: Element>(kind: Kind, n: usize) -> usize {
-    macro_rules! with_row {
-        ($op:expr) => {
-            if n <= IN_REGISTERS { of_few::<T, { $op as u8 }> as *const () } else { of_many::<T, { $op as u8 }> as _ }
-        };
-    }
-    let function = match kind {
-        Kind::Apply(op) => match_op!(op, OP,
-            unary => unary::<T, OP> as *const (),
-            binary => binary::<T, OP> as *const (),
-            Op::Where => choice::<T, 0> as *const (),
-            Op::Softmax => with_row!(Op::Softmax),
-            Op::Logsumexp => with_row!(Op::Logsumexp),
-            Op::Amax => with_row!(Op::Amax),
-            Op::Amin => with_row!(Op::Amin),
-            _ => unreachable!("a polynomial is no call"),
-        ),
-        Kind::Pullback(op) => match_op!(op, OP,
-            unary => unreachable!("a unary op has a slope"),
-            binary => pullback::<T, OP> as *const (),
-            _ => unreachable!("only a binary op has a pullback"),
-        ),
-        _ => unreachable!("not a call"),
-    };
-    function as usize
-}
-
-fn pair<T>((a, b): (T, T)) -> Pair<T> {
-    Pair(Aligned(a), Aligned(b))
-}
-
-/// Compiles each function for what the token `Avx2` stands for, with `$zero` a vector. Going through the token's own
-/// `vectorize` would pass the operands through memory.
+/// `$vector` makes a vector of the `$value`, and `$back` undoes that. `$few` and `$many` are the bodies of the two
+/// functions that have rows.
 ///
 /// # Safety
-/// The functions may run only on a CPU that has those instructions.
-macro_rules! with_avx2 {
-    ($zero:ident; $(fn $name:ident($($parameter:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
-        #[target_feature(enable = "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave")]
-        unsafe extern "C" fn $name<T: Element, const OP: u8>($($parameter: $type),*) -> $result {
-            let $zero = Ymm::<T>::zero(Avx2::assume_supported());
-            $body
+/// The functions may run only on a CPU that has those features, and with addresses as this module's opening says.
+macro_rules! functions {
+    (
+        $module:ident, $features:literal, $value:ty, |$x:ident| $vector:expr, |$v:ident| $back:expr,
+        |$op:ident, $n:ident, $row:ident, $terms:ident| $few:expr, $many:expr
+    ) => {
+        #[allow(improper_ctypes_definitions, unsafe_op_in_unsafe_fn)]
+        pub mod $module {
+            use super::*;
+
+            /// The function for a node of `n` operands.
+            pub fn address<S: Simd, T: Element>(kind: Kind, n: usize) -> usize {
+                macro_rules! with_row {
+                    ($row_op:expr) => {
+                        if n <= IN_REGISTERS {
+                            of_few::<S, T, { $row_op as u8 }> as *const ()
+                        } else {
+                            of_many::<S, T, { $row_op as u8 }> as *const ()
+                        }
+                    };
+                }
+                // The tests are constant, so that no function is compiled that is never called.
+                macro_rules! if_called {
+                    ($kind:path, $function:ident, $code:ident) => {
+                        if const { is_inline($kind(Op::of($code))) } {
+                            unreachable!("{kind:?} is inline")
+                        } else {
+                            $function::<S, T, $code> as *const ()
+                        }
+                    };
+                }
+                let function = match kind {
+                    Kind::Apply(op) => match_op!(op, OP,
+                        unary => if_called!(Kind::Apply, unary, OP),
+                        binary => if_called!(Kind::Apply, binary, OP),
+                        Op::Softmax => with_row!(Op::Softmax),
+                        Op::Logsumexp => with_row!(Op::Logsumexp),
+                        Op::Amax => with_row!(Op::Amax),
+                        Op::Amin => with_row!(Op::Amin),
+                        _ => unreachable!("{kind:?} is inline"),
+                    ),
+                    Kind::Pullback(op) => match_op!(op, OP,
+                        unary => unreachable!("a unary op has a slope"),
+                        binary => if_called!(Kind::Pullback, pullback, OP),
+                        _ => unreachable!("only a binary op has a pullback"),
+                    ),
+                    _ => unreachable!("not a call"),
+                };
+                function as usize
+            }
+
+            #[inline(always)]
+            unsafe fn vector<S: Simd, T: Element>($x: $value) -> Pack<S, T, 1> {
+                $vector
+            }
+
+            #[inline(always)]
+            unsafe fn back<S: Simd, T: Element>($v: Pack<S, T, 1>) -> $value {
+                $back
+            }
+
+            #[target_feature(enable = $features)]
+            unsafe extern "C" fn unary<S: Simd, T: Element, const OP: u8>(a: $value, to: *mut $value) -> $value {
+                let (y, slope) = rules::unary::<OP, _>(vector::<S, T>(a));
+                *to = back(slope);
+                back(y)
+            }
+
+            #[target_feature(enable = $features)]
+            unsafe extern "C" fn binary<S: Simd, T: Element, const OP: u8>(a: $value, b: $value) -> $value {
+                back(rules::binary::<OP, _>(vector::<S, T>(a), vector(b)))
+            }
+
+            #[target_feature(enable = $features)]
+            unsafe extern "C" fn pullback<S: Simd, T: Element, const OP: u8>(
+                a: $value, b: $value, y: $value, g: $value, to: *mut $value,
+            ) -> $value {
+                let (to_a, to_b) = rules::pullback::<OP, _>(vector::<S, T>(a), vector(b), vector(y), vector(g));
+                *to = back(to_b);
+                back(to_a)
+            }
+
+            #[target_feature(enable = $features)]
+            unsafe extern "C" fn of_few<S: Simd, T: Element, const OP: u8>(
+                a: $value, b: $value, c: $value, d: $value, $row: *mut Pack<S, T, 1>, $n: usize,
+            ) -> $value {
+                let ($op, $terms) = (Op::of(OP), [a, b, c, d]);
+                $few
+            }
+
+            #[target_feature(enable = $features)]
+            unsafe extern "C" fn of_many<S: Simd, T: Element, const OP: u8>(
+                $row: *mut Pack<S, T, 1>, $n: usize, $terms: *const Pack<S, T, 1>,
+            ) -> $value {
+                let $op = Op::of(OP);
+                $many
+            }
         }
-    )*};
+    };
 }
 
-with_avx2! {
-    zero;
-
-    fn unary(a: T) -> Pair<T> {
-        let (y, slope) = rules::unary::<OP, _>(zero.splat(a));
-        pair((y.lanes()[0], slope.lanes()[0]))
-    }
-
-    fn binary(a: T, b: T) -> T {
-        rules::binary::<OP, _>(zero.splat(a), zero.splat(b)).lanes()[0]
-    }
-
-    fn pullback(a: T, b: T, y: T, g: T) -> Pair<T> {
-        let (to_a, to_b) = rules::pullback::<OP, _>(zero.splat(a), zero.splat(b), zero.splat(y), zero.splat(g));
-        pair((to_a.lanes()[0], to_b.lanes()[0]))
-    }
-
-    fn choice(condition: T, then: T, otherwise: T) -> T {
-        Ymm::select(zero.splat(condition).is_zero(), zero.splat(otherwise), zero.splat(then)).lanes()[0]
-    }
-
-    fn of_few(a: T, b: T, c: T, d: T, row: *mut Ymm<T>, n: usize) -> T {
-        // SAFETY: the row is as `address` says.
-        lone_in_one_vector(Op::of(OP), n, zero.gather(IN_REGISTERS, |k| [a, b, c, d][k]), unsafe { &mut *row })
-    }
-
-    fn of_many(row: *mut Ymm<T>, n: usize) -> T {
-        let (length, _) = (n.div_ceil(Ymm::<T>::LANES), zero);
-        // SAFETY: the row is as `address` says, and the operands follow it.
-        unsafe { lone(Op::of(OP), n, |k| *row.add(length + k), std::slice::from_raw_parts_mut(row, length)) }
-    }
+// `S` is `Avx2`, as wider vectors would gain nothing on one value.
+functions! {
+    scalar, "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave", T,
+    |x| Pack::zero(transmute_copy::<_, S>(&Avx2::assume_supported())).splat(x), |v| v.lanes()[0],
+    |op, n, row, terms| lone_in_one_vector(op, n, vector::<S, T>(terms[0]).gather(IN_REGISTERS, |k| terms[k]), &mut *row),
+    lone(op, n, |k| *terms.add(k), from_raw_parts_mut(row, n.div_ceil(Pack::<S, T, 1>::LANES)))
 }
+
+/// A whole op in each lane.
+#[inline(always)]
+fn in_each_lane<V: Vector>(op: Op, term: impl Fn(usize) -> V, row: &mut [V]) -> V {
+    if op != Op::Softmax {
+        return rules::reduction(op, term, row);
+    }
+    rules::softmax(term, row);
+    row[0]
+}
+
+/// The same for a register of `S`, whatever its elements are.
+macro_rules! functions_of_vectors {
+    ($module:ident, $features:literal, $register:ty) => {
+        functions! {
+            $module, $features, $register, |x| transmute_copy(&x), |v| transmute_copy(&v),
+            |op, n, row, terms| {
+                back(in_each_lane(op, |k| vector::<S, T>(terms[k % IN_REGISTERS]), from_raw_parts_mut(row, n.min(IN_REGISTERS))))
+            },
+            back(in_each_lane(op, |k| *terms.add(k), from_raw_parts_mut(row, n)))
+        }
+    };
+}
+
+functions_of_vectors!(ymm, "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave", __m256d);
+functions_of_vectors!(zmm, "avx512f,avx512vl,avx512dq,avx512bw,bmi1,bmi2,lzcnt,movbe,popcnt", __m512d);

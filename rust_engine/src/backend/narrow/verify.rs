@@ -1,56 +1,92 @@
 //! Decodes the machine code, apart from the encoder, and runs it on tokens with every offset checked.
 
-use super::calls::{IN_REGISTERS, Ymm, address};
+use std::ops::Deref;
+
+use super::calls::IN_REGISTERS;
+use super::inline::is_inline;
+use super::{Code, Form, Width};
 use crate::backend::flow::Kind;
 use crate::backend::verify::{Machine, Token, arity};
-use crate::census::{Backend, Event, count, count_op};
+use crate::census::{Event, count};
 use crate::ir::op::Op;
-use crate::maths::simd::{Element, Vector};
 
-/// Saves `rbx` and `rbp`, aligns the stack, and points them 128 and 0 bytes into the workspace.
-const ENTRY: [u8; 13] = [0x53, 0x55, 0x50, 0x48, 0x8d, 0x9f, 128, 0, 0, 0, 0x48, 0x89, 0xfd];
-const EXIT: [u8; 4] = [0x58, 0x5d, 0x5b, 0xc3];
+/// The general registers that calls preserve, but for `rsp` and `r12`. A function pushes the first or all of them.
+const SAVED: [usize; 5] = [3, 5, 13, 14, 15];
+const PUSHES: [u8; 8] = [0x53, 0x55, 0x41, 0x55, 0x41, 0x56, 0x41, 0x57];
+const POPS: [u8; 9] = [0x41, 0x5f, 0x41, 0x5e, 0x41, 0x5d, 0x5d, 0x5b, 0xc3];
+const VZEROUPPER: [u8; 3] = [0xc5, 0xf8, 0x77];
+const NAMES: [&str; 16] =
+    ["rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15"];
+const RDX: usize = 2;
+const RSI: usize = 6;
+const RDI: usize = 7;
+
+/// What a general register holds. Addresses are in bytes, from the start of the workspace or of the constants.
+#[derive(Clone, Copy)]
+enum Whole {
+    Junk,
+    Workspace(i64),
+    Constants(i64),
+    Count(usize),
+}
 
 #[derive(Clone, Copy)]
 enum Operand {
     Register(usize),
     Slot(usize),
+    Constant(f64),
+}
+
+/// The prefix of a vector instruction. The high bits of register numbers are in their places.
+#[derive(Default)]
+struct Prefix {
+    map: u8,
+    /// The older prefix that it stands for, which tells scalars from vectors and the precision.
+    kind: u8,
+    w: bool,
+    first: usize,
+    middle: usize,
+    last: usize,
+    mask: u8,
+    zeroing: bool,
+    broadcast: bool,
 }
 
 struct Decoder<'a, 'm> {
     bytes: &'a [u8],
     at: usize,
-    /// The bytes of an element.
-    size: i64,
+    /// Where the constants end.
+    entry: usize,
+    form: Form,
     machine: &'a mut Machine<'m>,
-    registers: [Token; 16],
-    rbp: i64,
-    /// The row and the count that the next call gets.
-    row: Option<(usize, usize)>,
+    wholes: [Whole; 16],
+    registers: [Token; 32],
+    /// The registers that hold the result of a comparison, and AVX-512's own `k1`.
+    masks: u32,
+    k1: Token,
 }
 
-/// The listing has Intel's syntax, with slots for addresses, and leaves out `ENTRY` and `EXIT`.
-pub fn verify<T: Element>(bytes: &[u8], machine: &mut Machine) {
-    machine.note(format_args!("\nnarrow:"));
-    let (size, registers) = (size_of::<T>() as i64, [Token::JUNK; 16]);
-    let mut d = Decoder { bytes, at: 0, size, machine, registers, rbp: 0, row: None };
-    assert!(d.skip(&ENTRY), "the function does not start as it should");
-    while !d.skip(&EXIT) {
-        if d.skip(&[0x48, 0x81, 0xc5]) {
-            count(Event::WindowMoved);
-            let step = d.long();
-            d.rbp += step;
-            d.machine.note(format_args!("\nadd rbp, {step}"));
-        } else if d.skip(&[0x48, 0x8d]) {
-            let (7, Operand::Slot(row)) = d.operands(0, 0) else { panic!("a row's address goes in rdi") };
-            assert!(d.skip(&[0xbe]), "a row has no count");
-            let n = d.long() as usize;
-            d.row = Some((row, n));
-            d.machine.note(format_args!("\nlea rdi, [s{row}]\nmov esi, {n}"));
-        } else if d.skip(&[0xe8]) {
-            d.call::<T>();
-        } else {
-            d.vex();
+/// The listing has Intel's syntax, with slots for addresses, and leaves out how the function starts and ends.
+pub fn verify(code: &Code<impl Deref<Target = [u8]>>, segment: usize, machine: &mut Machine) {
+    let (bytes, at, entry, form) = (&*code.bytes, code.entries[segment] as usize, code.entries[0] as usize, code.form);
+    machine.note(format_args!("\n{}:", if form.width == Width::Scalar { "narrow" } else { "packed" }));
+    let (wholes, registers) = ([Whole::Junk; 16], [Token::JUNK; 32]);
+    let mut d = Decoder { bytes, at, entry, form, machine, wholes, registers, masks: 0, k1: Token::JUNK };
+    let saving = d.skip(&PUSHES);
+    assert!((saving || d.skip(&PUSHES[..1])) && d.skip(&[0x48, 0x8d, 0x9f]), "a function does not start as it should");
+    d.wholes[3] = Whole::Workspace(d.long());
+    let exit =
+        [&VZEROUPPER[..if form.width == Width::Scalar { 0 } else { 3 }], &POPS[if saving { 0 } else { 7 }..]].concat();
+    while !d.skip(&exit) {
+        match d.take() {
+            [rex @ (0x48 | 0x49 | 0x4c | 0x4d)] if d.skip(&[0x8d]) => d.lea(rex.into(), saving),
+            [0xbe] => {
+                let n = d.long() as usize;
+                d.wholes[RSI] = Whole::Count(n);
+                d.machine.note(format_args!("\nmov esi, {n}"));
+            }
+            [0xe8] => d.call(),
+            [byte] => d.vector(byte),
         }
     }
 }
@@ -71,27 +107,66 @@ impl Decoder<'_, '_> {
         i32::from_le_bytes(self.take()).into()
     }
 
-    /// A ModRM byte and its offset. The arguments are the fourth bits of its two register numbers.
-    fn operands(&mut self, high: usize, last_high: usize) -> (usize, Operand) {
-        let [byte] = self.take().map(usize::from);
-        let (register, last) = (high << 3 | byte >> 3 & 7, last_high << 3 | byte & 7);
-        let offset = match (byte >> 6, last) {
-            (3, _) => return (register, Operand::Register(last)),
-            (1, 3) => 128 + i64::from(i8::from_le_bytes(self.take())),
-            (1, 5) => self.rbp + i64::from(i8::from_le_bytes(self.take())),
-            (2, 3) => {
+    /// The address in a ModRM byte and its offset. With `scaled`, a short offset counts in operands. The instruction
+    /// has `rest` more bytes.
+    fn address(&mut self, byte: usize, high: usize, scaled: bool, rest: usize) -> Whole {
+        assert!(byte & 7 != 4 && high < 16, "an address has an index");
+        let (base, size, slot) = (self.wholes[high | byte & 7], self.form.size as i64, self.form.slot_bytes() as i64);
+        match (byte >> 6, base) {
+            (0, _) if byte & 7 == 5 => Whole::Constants(self.long() + (self.at + rest) as i64),
+            (1, Whole::Workspace(at)) => Whole::Workspace(at + self.short() * if scaled { slot } else { 1 }),
+            (1, Whole::Constants(at)) => Whole::Constants(at + self.short() * if scaled { size } else { 1 }),
+            (2, Whole::Workspace(at)) => {
                 count(Event::FarOffset);
-                128 + self.long()
+                Whole::Workspace(at + self.long())
             }
-            _ => panic!("an address is not in the workspace"),
+            _ => panic!("an address is not in the workspace or the constants"),
+        }
+    }
+
+    fn short(&mut self) -> i64 {
+        i8::from_le_bytes(self.take()).into()
+    }
+
+    fn slot(&self, address: Whole) -> usize {
+        match address {
+            Whole::Workspace(at @ 0..) if at % self.form.slot_bytes() as i64 == 0 => {
+                at as usize / self.form.slot_bytes()
+            }
+            _ => panic!("an address is no slot"),
+        }
+    }
+
+    fn operand(&self, address: Whole) -> Operand {
+        let Whole::Constants(at) = address else { return Operand::Slot(self.slot(address)) };
+        let bytes = self.bytes[..self.entry].get(at as usize..).filter(|_| at % self.form.size as i64 == 0);
+        let constant = match self.form.size {
+            8 => bytes.and_then(<[u8]>::first_chunk).map(|&bytes| f64::from_le_bytes(bytes)),
+            _ => bytes.and_then(<[u8]>::first_chunk).map(|&bytes| f32::from_le_bytes(bytes).into()),
         };
-        assert!(offset >= 0 && offset % self.size == 0, "offset {offset} is no slot");
-        (register, Operand::Slot((offset / self.size) as usize))
+        Operand::Constant(constant.expect("an address is no constant"))
+    }
+
+    fn lea(&mut self, rex: usize, saving: bool) {
+        let [byte] = self.take().map(usize::from);
+        let (to, address) = ((rex & 4) << 1 | byte >> 3 & 7, self.address(byte, (rex & 1) << 3, false, 0));
+        assert!(![4, 12].contains(&to) && (saving || !SAVED.contains(&to)), "{} is not saved", NAMES[to]);
+        self.wholes[to] = address;
+        if to == RDI || to == RDX {
+            return self.machine.note(format_args!("\nlea {}, [s{}]", NAMES[to], self.slot(address)));
+        }
+        count(Event::WindowMoved);
+        match address {
+            Whole::Workspace(at) => self.machine.note(format_args!("\nlea {}, [slots + {at}]", NAMES[to])),
+            Whole::Constants(at) => self.machine.note(format_args!("\nlea {}, [constants + {at}]", NAMES[to])),
+            _ => unreachable!("it is an address"),
+        }
     }
 
     fn read(&self, operand: Operand) -> Token {
         match operand {
             Operand::Slot(slot) => self.machine.read(slot),
+            Operand::Constant(c) => Token::constant::<f64>(c),
             Operand::Register(k) if self.registers[k] == Token::JUNK => {
                 panic!("register {k} is read before it is written")
             }
@@ -99,58 +174,139 @@ impl Decoder<'_, '_> {
         }
     }
 
-    fn vex(&mut self) {
-        let [first, second] = match self.take() {
-            [0xc4] => self.take(),
-            [0xc5] => self.take::<1>().map(|byte| [byte & 0x80 | 0x61, byte & 0x7f])[0],
-            [byte] => panic!("no known instruction starts with {byte:#x}"),
+    /// VEX in two bytes or three, or EVEX.
+    fn prefix(&mut self, start: u8) -> Prefix {
+        let [first, second] = match (start, self.form.width) {
+            (0x62, Width::Zmm) | (0xc4, Width::Scalar | Width::Ymm) => self.take(),
+            (0xc5, Width::Scalar | Width::Ymm) => self.take::<1>().map(|byte| [byte & 0x80 | 0x61, byte & 0x7f])[0],
+            _ => panic!("no known instruction starts with {start:#x}"),
         };
-        assert!(first & 0x40 != 0 && second & 4 == 0, "an instruction has an index, or works on a whole vector");
-        let (map, w, middle, prefix) = (first & 31, second >> 7, usize::from(!second >> 3 & 15), second & 3);
-        let ([opcode], high) = (self.take(), |bit: u8| usize::from(!first >> bit & 1));
-        let (to, last) = self.operands(high(7), high(5));
-        let scalar = (map, prefix) == (1, if self.size == 8 { 3 } else { 2 });
-        let a = |d: &Self| d.read(Operand::Register(middle));
-        let (target, b) = (Operand::Register(to), |d: &Self| d.read(last));
-        let (event, name, y) = match (opcode, last) {
-            (0x11, Operand::Slot(slot)) if scalar && middle == 0 => {
-                count(Event::Store);
-                self.list("vmov", &[last, target]);
-                return self.machine.write(slot, &[self.read(target)]);
-            }
-            (0x10, Operand::Slot(_)) if scalar && middle == 0 => (Some(Event::Load), "vmov", b(self)),
-            (0x28, Operand::Register(_)) if (map, prefix, middle) == (1, 0, 0) => {
-                (Some(Event::Move), "vmovaps", b(self))
-            }
-            (0x58, _) if scalar => (Some(Event::Addition), "vadd", a(self) + b(self)),
-            (0x5c, _) if scalar => (Some(Event::Subtraction), "vsub", a(self) + b(self) * Token::MINUS_ONE),
-            (0x59, _) if scalar => (Some(Event::Product), "vmul", a(self) * b(self)),
-            (0x5e, _) if scalar => (None, "vdiv", Token::results(Kind::Apply(Op::Div), &[a(self), b(self)])[0]),
-            (0xb9, _) if (map, prefix, w) == (2, 1, u8::from(self.size == 8)) => {
-                (Some(Event::FusedProduct), "vfmadd231", self.read(target) + a(self) * b(self))
-            }
-            _ => panic!("no known instruction has the opcode {opcode:#x} in this form"),
-        };
-        event.map_or_else(|| count_op(Backend::Narrow, Kind::Apply(Op::Div)), count);
-        if name.starts_with("vmov") {
-            self.list(name, &[target, last]);
-        } else {
-            self.list(name, &[target, Operand::Register(middle), last]);
+        assert!((second & 4 == 0) == (self.form.width == Width::Scalar), "an instruction has the wrong length");
+        let (inverted, middle) = (usize::from(!first), usize::from(!second >> 3 & 15));
+        let (map, kind, w, last) = (first & 31, second & 3, second >> 7 == 1, inverted >> 2 & 24);
+        let vex = Prefix { map, kind, w, first: inverted >> 4 & 8, middle, last, ..Prefix::default() };
+        if start != 0x62 {
+            assert!(last < 16, "an instruction has an index");
+            return vex;
         }
-        self.registers[to] = y;
+        let [third] = self.take();
+        assert!(third & 0x60 == 0x40 && w == (self.form.size == 8), "an instruction has the wrong length or precision");
+        let (first, middle) = (vex.first | inverted & 16, middle | usize::from(!third & 8) << 1);
+        Prefix {
+            map: map & 15,
+            first,
+            middle,
+            mask: third & 7,
+            zeroing: third >= 0x80,
+            broadcast: third & 16 != 0,
+            ..vex
+        }
     }
 
-    fn list(&mut self, name: &str, operands: &[Operand]) {
-        let suffix = if self.size == 8 { "sd" } else { "ss" };
-        self.machine.note(format_args!("\n{name}{}", if name == "vmovaps" { "" } else { suffix }));
-        for (&operand, gap) in operands.iter().zip([" ", ", ", ", "]) {
+    fn vector(&mut self, start: u8) {
+        let (p, [opcode, byte]) = (self.prefix(start), self.take());
+        let (double, width, byte) = (self.form.size == 8, self.form.width, usize::from(byte));
+        let (scalar, evex, rest) =
+            (width == Width::Scalar, width == Width::Zmm, usize::from(opcode == 0xc2 || p.map == 3));
+        let last = if byte >> 6 == 3 {
+            Operand::Register(p.last | byte & 7)
+        } else {
+            let address = self.address(byte, p.last, evex, rest);
+            self.operand(address)
+        };
+        let immediate = if rest == 1 { self.take::<1>()[0] } else { 0 };
+
+        let (to, in_register) = (p.first | byte >> 3 & 7, matches!(last, Operand::Register(_)));
+        let (float, further) =
+            ((p.map, p.kind) == (1, u8::from(double) + 2 * u8::from(scalar)), (p.map, p.kind) == (2, 1));
+        // These read a whole register's worth of memory.
+        let whole = in_register || !scalar;
+        let bitwise = (p.map, p.kind) == (1, u8::from(double)) && whole;
+        let spreads = further && opcode == 0x18 + u8::from(double) && !scalar && (evex || !p.w);
+        let constant = matches!(last, Operand::Constant(_));
+        assert!(p.broadcast == (evex && constant && !spreads), "a constant is not read as a scalar, or a slot is");
+        assert!(scalar || evex || !constant || spreads, "a constant is read as a vector");
+        assert!(p.mask == u8::from(opcode == 0x65) && (p.mask == 1 || !p.zeroing), "an instruction has a wrong mask");
+        p.broadcast.then(|| count(Event::BroadcastOperand));
+
+        let (target, middle) = (Operand::Register(to), Operand::Register(p.middle));
+        let (a, b, c) = (|| self.read(middle), || self.read(last), || self.read(target));
+        let (zero, is_mask) = (Token::constant::<f64>(0.0), |k: usize| self.masks >> k & 1 == 1);
+        let (three, two) = (&[target, middle, last][..], &[target, last][..]);
+        let (event, name, operands, y) = match opcode {
+            0x11 if float && p.middle == 0 => {
+                let Operand::Slot(slot) = last else { panic!("a store is not to a slot") };
+                count(Event::Store);
+                self.machine.write(slot, &[self.read(target)]);
+                return self.list(if scalar { "vmov" } else { "vmovu" }, scalar, &[last, target]);
+            }
+            0x10 if float && p.middle == 0 && !in_register && !p.broadcast => {
+                (Event::Load, if scalar { "vmov" } else { "vmovu" }, two, b())
+            }
+            0x18 | 0x19 if spreads && p.middle == 0 && constant => (Event::Spread, "vbroadcast", two, b()),
+            0x28 if bitwise && p.middle == 0 && in_register => (Event::Move, "vmova", two, b()),
+            0x58 if float => (Event::Addition, "vadd", three, a() + b()),
+            0x5c if float => (Event::Subtraction, "vsub", three, a() + b() * Token::MINUS_ONE),
+            0x59 if float => (Event::Product, "vmul", three, a() * b()),
+            0x5e if float => (Event::Quotient, "vdiv", three, Token::results(Kind::Apply(Op::Div), &[a(), b()])[0]),
+            0x5d if float => (Event::Extreme, "vmin", three, Token::of("min", a(), b())),
+            0x5f if float => (Event::Extreme, "vmax", three, Token::of("max", a(), b())),
+            0x51 if float && (scalar || p.middle == 0) => (Event::Root, "vsqrt", two, Token::of("sqrt", b(), b())),
+            0x54 if bitwise && is_mask(p.middle) => (Event::Masking, "vand", three, a().select(b(), zero)),
+            0x54 if bitwise => (Event::Bitwise, "vand", three, Token::of("and", a(), b())),
+            0x55 if bitwise => (Event::Bitwise, "vandn", three, Token::of("and not", a(), b())),
+            0x56 if bitwise => (Event::Bitwise, "vor", three, Token::of("or", a(), b())),
+            0x65 if further && p.zeroing => (Event::Masking, "vblendm", two, self.k1.select(b(), zero)),
+            0x65 if further => (Event::Blend, "vblendm", three, self.k1.select(b(), a())),
+            0x4a | 0x4b if (p.map, p.kind, p.w, opcode & 1) == (3, 1, false, double.into()) && whole && !evex => {
+                let mask = usize::from(immediate >> 4);
+                assert!(is_mask(mask), "a blend has no mask");
+                let y = self.registers[mask].select(b(), a());
+                (Event::Blend, "vblendv", &[target, middle, last, Operand::Register(mask)][..], y)
+            }
+            0xc2 if float && immediate < 6 && (!evex || to == 1) => {
+                let test = Token::of(["==", "<", "<=", "unordered"][usize::from(immediate % 4)], a(), b());
+                let name = ["vcmpeq", "vcmplt", "vcmple", "vcmpunord", "vcmpneq", "vcmpnlt"][usize::from(immediate)];
+                (Event::Comparison, name, three, if immediate < 4 { test } else { test.not() })
+            }
+            _ if further && p.w == double && opcode & 1 == u8::from(scalar) => match opcode & !1 {
+                0x98 => (Event::FusedOverFactor, "vfmadd132", three, c() * b() + a()),
+                0xa8 => (Event::FusedWithMemory, "vfmadd213", three, c() * a() + b()),
+                0xb8 => (Event::FusedProduct, "vfmadd231", three, a() * b() + c()),
+                0x9a => (Event::FusedDifference, "vfmsub132", three, c() * b() + a() * Token::MINUS_ONE),
+                0xaa => (Event::FusedDifference, "vfmsub213", three, c() * a() + b() * Token::MINUS_ONE),
+                0xba => (Event::FusedDifference, "vfmsub231", three, a() * b() + c() * Token::MINUS_ONE),
+                _ => panic!("no known instruction has the opcode {opcode:#x} in this map"),
+            },
+            _ => panic!("no known instruction has the opcode {opcode:#x} in this form"),
+        };
+        count(event);
+        if evex && opcode == 0xc2 {
+            self.list(name, false, &[]);
+            self.machine.note(format_args!(" k1,"));
+            self.list_operands(&operands[1..]);
+            return self.k1 = y;
+        }
+        self.list(name, spreads || scalar && (float || further), operands);
+        if p.mask == 1 {
+            self.machine.note(format_args!(" {{k1}}{}", if p.zeroing { "{z}" } else { "" }));
+        }
+        (self.registers[to], self.masks) = (y, self.masks & !(1 << to) | u32::from(opcode == 0xc2) << to);
+    }
+
+    fn list(&mut self, name: &str, scalar: bool, operands: &[Operand]) {
+        let (lanes, precision) = (if scalar { 's' } else { 'p' }, if self.form.size == 8 { 'd' } else { 's' });
+        self.machine.note(format_args!("\n{name}{lanes}{precision}"));
+        self.list_operands(operands);
+    }
+
+    fn list_operands(&mut self, operands: &[Operand]) {
+        let letter = ['x', 'y', 'z'][self.form.width as usize];
+        for (&operand, gap) in operands.iter().zip([" ", ", ", ", ", ", "]) {
             match operand {
-                Operand::Register(k) => self.machine.note(format_args!("{gap}xmm{k}")),
-                Operand::Slot(slot) => {
-                    self.machine.note(format_args!("{gap}["));
-                    self.machine.note_slots(slot, 1);
-                    self.machine.note(format_args!("]"));
-                }
+                Operand::Register(k) => self.machine.note(format_args!("{gap}{letter}mm{k}")),
+                Operand::Slot(slot) => self.machine.note(format_args!("{gap}[s{slot}]")),
+                Operand::Constant(c) => self.machine.note(format_args!("{gap}[{c:?}]")),
             }
         }
     }
@@ -165,39 +321,57 @@ impl Decoder<'_, '_> {
         u64::from_le_bytes(*address) as usize
     }
 
-    fn call<T: Element>(&mut self) {
-        let (callee, row) = (self.callee(), self.row.take());
+    fn call(&mut self) {
+        let (callee, in_row) = (self.callee(), if let Whole::Count(n) = self.wholes[RSI] { Some(n) } else { None });
         let (kind, n) = Kind::of_ops()
-            .filter(|&kind| arity(kind).is_none() == row.is_some())
-            .map(|kind| (kind, arity(kind).or(row.map(|(_, n)| n)).unwrap_or_default()))
-            .find(|&(kind, n)| n > 0 && address::<T>(kind, n) == callee)
+            .filter(|&kind| !is_inline(kind) && arity(kind).is_none() == in_row.is_some())
+            .map(|kind| (kind, arity(kind).or(in_row).unwrap_or_default()))
+            .find(|&(kind, n)| n > 0 && (self.form.address)(kind, n) == callee)
             .expect("a call leads to no function that takes its operands");
-        count_op(Backend::Narrow, kind);
         self.machine.note(format_args!("\ncall {kind}"));
 
-        let length = n.next_multiple_of(Ymm::<T>::LANES);
-        let args: Vec<Token> = match row {
-            Some((row, _)) if n > IN_REGISTERS => self.machine.slots(row + length..row + 2 * length)[..n].to_vec(),
-            _ => (0..n).map(|k| self.read(Operand::Register(k))).collect(),
+        let width = self.form.slots_in_vector();
+        let row_at = |register: usize| {
+            let first = self.slot(self.wholes[register]);
+            assert!(first.is_multiple_of(width), "a row starts at {first}, which is not aligned");
+            first..first + n.next_multiple_of(width)
+        };
+        let args: Vec<Token> = if n > IN_REGISTERS {
+            let (terms, row) = (row_at(RDX), row_at(RDI));
+            assert!(terms.end <= row.start || row.end <= terms.start, "a row overlaps its operands");
+            self.machine.slots(terms)[..n].to_vec()
+        } else {
+            (0..n).map(|k| self.read(Operand::Register(k))).collect()
         };
         let mut results = Token::results(kind, &args);
-        if let Some((row, _)) = row {
+        if in_row.is_some() {
             count(if n > IN_REGISTERS { Event::RowInMemory } else { Event::RowInRegisters });
-            assert!(row.is_multiple_of(Ymm::<T>::LANES), "a row starts at {row}, which is not aligned");
-            let mut lanes = results.split_off(results.len() - n);
-            lanes.resize(length, Token::JUNK);
-            self.machine.write(row, &lanes);
+            let (row, mut lanes) = (row_at(RDI), results.split_off(results.len() - n));
+            lanes.resize(row.len(), Token::JUNK);
+            self.machine.write(row.start, &lanes);
+        } else if let [_, second] = results[..] {
+            self.machine.write(self.slot(self.wholes[RDI]), &[second]);
         }
-        self.registers.fill(Token::JUNK);
-        self.registers[..results.len()].copy_from_slice(&results);
+        (self.registers, self.masks, self.k1) = ([Token::JUNK; 32], 0, Token::JUNK);
+        self.registers[0] = results.first().copied().unwrap_or(Token::JUNK);
+        (0..16).filter(|k| !SAVED.contains(k)).for_each(|k| self.wholes[k] = Whole::Junk);
     }
 }
 
 #[test]
 fn any_wrong_byte_is_noticed() {
     use crate::backend::verify::trial;
+    let Some(avx2) = fearless_simd::Level::new().as_avx2() else { return };
     let flow = trial::flow(crate::backend::flow::Style::Early);
-    let (bytes, frame) = super::translate::translate(&flow, &[0, 1, 2, 3], 4, 8, 4, address::<f64>);
-    let check = |bytes: Vec<u8>| trial::verify(&flow, &frame, 4, |m| verify::<f64>(&bytes, m));
-    assert_eq!(trial::unnoticed(&bytes, |byte| !byte, check), [0; 0]);
+    for width in [Width::Scalar, Width::Ymm, Width::Zmm] {
+        let form = Form { width, ..Form::scalar::<f64>() };
+        let (code, frame) =
+            super::Part::whole(&flow, &[0, 1, 2, 3], |part| super::translate(avx2, form, &flow, part, 4, true));
+        let (constants, function) = code.bytes.split_at(code.entries[0] as usize);
+        let check = |function: Vec<u8>| {
+            let code = Code { form, bytes: [constants, &function].concat(), entries: code.entries.clone() };
+            trial::verify(&flow, &frame, 4, |m| verify(&code, 0, m))
+        };
+        assert_eq!(trial::unnoticed(function, |byte| !byte, check), [0; 0]);
+    }
 }

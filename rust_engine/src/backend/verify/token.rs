@@ -36,12 +36,50 @@ impl Token {
         }
     }
 
-    /// All the results of an op.
+    fn join(self, other: Token) -> Token {
+        self.0.zip(other.0).map_or(Token::JUNK, |(a, b)| Token::hash([a, b]))
+    }
+
+    /// The result of a machine instruction that is no op. That of a comparison is a mask, which stands for 1 or 0.
+    pub fn of(instruction: &str, a: Token, b: Token) -> Token {
+        Token::hash([3, instruction.bytes().fold(0, |hash, byte| mix(hash, byte.into()))]).join(a).join(b)
+    }
+
+    /// The opposite mask.
+    pub fn not(self) -> Token {
+        Token(Some(1)) + self * Token::MINUS_ONE
+    }
+
+    pub fn select(self, then: Token, otherwise: Token) -> Token {
+        self * then + self.not() * otherwise
+    }
+
+    /// All the results of an op. Those that machine code has inline are spelt out, as `rules` has them.
     pub fn results(kind: Kind, args: &[Token]) -> Vec<Token> {
-        let start = Token::hash([1, kind.code() as u64]);
-        let join = |a: Token, b: Token| a.0.zip(b.0).map_or(Token::JUNK, |(a, b)| Token::hash([a, b]));
-        let all = args.iter().copied().fold(start, join);
-        (0..kind.n_results(args.len())).map(|k| join(all, Token(Some(k as u64)))).collect()
+        let ([zero, one, half, sign], of) = ([0.0, 1.0, 0.5, -0.0].map(Token::constant::<f64>), Token::of);
+        match (kind, args) {
+            (Kind::Apply(Op::Where), &[test, then, otherwise]) => vec![of("==", test, zero).select(otherwise, then)],
+            (Kind::Apply(Op::Lt), &[a, b]) => vec![of("<", a, b).select(one, zero)],
+            (Kind::Apply(Op::Le), &[a, b]) => vec![of("<=", a, b).select(one, zero)],
+            (Kind::Apply(Op::Maximum), &[a, b]) => vec![of("unordered", a, a).select(a, of("max", a, b))],
+            (Kind::Apply(Op::Minimum), &[a, b]) => vec![of("unordered", a, a).select(a, of("min", a, b))],
+            (Kind::Pullback(op @ (Op::Maximum | Op::Minimum)), &[a, b, _, g]) => {
+                let share = of("==", a, b).select(g * half, g);
+                let losses =
+                    if op == Op::Maximum { [of("<", a, b), of("<", b, a)] } else { [of("<", b, a), of("<", a, b)] };
+                losses.map(|loses| loses.select(zero, share)).into()
+            }
+            (Kind::Apply(Op::Abs), &[a]) => {
+                vec![of("and not", sign, a), of("==", a, zero).select(zero, of("or", of("and", sign, a), one))]
+            }
+            (Kind::Apply(Op::Sqrt), &[a]) => {
+                vec![of("sqrt", a, a), Token::results(Kind::Apply(Op::Div), &[half, of("sqrt", a, a)])[0]]
+            }
+            _ => {
+                let all = args.iter().copied().fold(Token::hash([1, kind.code() as u64]), Token::join);
+                (0..kind.n_results(args.len())).map(|k| all.join(Token(Some(k as u64)))).collect()
+            }
+        }
     }
 }
 

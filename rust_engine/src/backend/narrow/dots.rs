@@ -1,0 +1,143 @@
+//! Dot products, which are most of the code: one instruction for each term, where the registers allow.
+
+use super::translate::Translator;
+use super::x86::{Arithmetic, Fused, Register, Source};
+
+/// Up to so many terms are added one after another, and more in several sums, which do not wait for each other.
+const SHORT: usize = 8;
+const MIDDLING: usize = 24;
+
+impl Translator<'_> {
+    #[inline(always)]
+    pub fn dot(&mut self, terms: &[[u32; 2]], y: u32) {
+        let (sum, depth) = match *terms {
+            [term] => {
+                let depth = self.depth(term);
+                (self.start(term), depth)
+            }
+            [first, second] => {
+                let depth = self.depth(first).max(self.depth(second));
+                (self.start_with_two(first, second), depth)
+            }
+            _ => self.long_dot(terms),
+        };
+        self.at.define(y, sum, depth + 1);
+    }
+
+    #[inline(always)]
+    fn depth(&self, [a, b]: [u32; 2]) -> u32 {
+        self.at.depth(a).max(self.at.depth(b))
+    }
+
+    /// The deepest term goes last, so that a recurrence waits for one instruction and not for the whole sum.
+    fn long_dot(&mut self, terms: &[[u32; 2]]) -> (Register, u32) {
+        let (depth, last) = terms.iter().zip(0..).map(|(&term, k)| (self.depth(term), k)).max().unwrap_or_default();
+        let other = |k: usize| terms[k + usize::from(k >= last)];
+        let n = terms.len() - 1;
+        let chains = if n < SHORT { 1 } else { 2 + 2 * usize::from(n >= MIDDLING) };
+        let (mut sums, mut pinned) = ([0; 4], 0);
+        for (k, sum) in sums[..chains].iter_mut().enumerate() {
+            *sum = self.start_with_two(other(2 * k), other(2 * k + 1));
+            pinned |= 1 << *sum;
+            self.at.pinned = pinned;
+        }
+        for k in 2 * chains..n {
+            self.add(sums[k & (chains - 1)], other(k));
+            self.at.pinned = pinned;
+        }
+        for &(to, from) in &[(0, 1), (2, 3), (0, 2)][..chains - 1] {
+            self.at.out.arithmetic(Arithmetic::Add, sums[to], sums[to], Source::Register(sums[from]));
+        }
+        self.add_apart(sums[0], terms[last]);
+        (sums[0], depth)
+    }
+
+    /// Two operands that commute, with the one that is in a register, or more worth having there, first.
+    #[inline(always)]
+    fn ordered(&self, [a, b]: [u32; 2]) -> [u32; 2] {
+        let cost = |node: u32| if self.at.is_in_register(node) { 0 } else { self.at.read_again(node) };
+        if cost(b) < cost(a) { [b, a] } else { [a, b] }
+    }
+
+    /// `a op b`, in a register that is pinned.
+    #[inline(always)]
+    pub fn combine(&mut self, op: Arithmetic, [a, b]: [u32; 2]) -> Register {
+        let (left, right, to) = (self.at.register(a), self.at.operand(b), self.at.take());
+        self.at.out.arithmetic(op, to, left, right);
+        self.at.done(a);
+        self.at.done(b);
+        to
+    }
+
+    /// A term in a register of its own, which is pinned.
+    fn start(&mut self, term @ [a, b]: [u32; 2]) -> Register {
+        if b != self.flow.one {
+            return self.combine(Arithmetic::Mul, self.ordered(term));
+        }
+        let to = self.at.copy(a);
+        self.at.done(a);
+        to
+    }
+
+    /// The same for the sum of two terms.
+    fn start_with_two(&mut self, first: [u32; 2], second: [u32; 2]) -> Register {
+        let (one, minus_one) = (self.flow.one, self.flow.minus_one);
+        let rank = |[_, weight]: [u32; 2]| u8::from(weight != one) + u8::from(weight != one && weight != minus_one);
+        let [first, second] = if rank(second) < rank(first) { [second, first] } else { [first, second] };
+        match (rank(first), rank(second)) {
+            (0, 0) => self.combine(Arithmetic::Add, self.ordered([first[0], second[0]])),
+            (0, 1) => self.combine(Arithmetic::Sub, [first[0], second[0]]),
+            (sign @ (0 | 1), 2) => self.fused(self.ordered(second), first[0], sign == 1),
+            _ => {
+                let [first, second] =
+                    if self.depth(second) < self.depth(first) { [second, first] } else { [first, second] };
+                let pinned = self.at.pinned;
+                let sum = self.start(first);
+                self.at.pinned = pinned | 1 << sum;
+                self.add_apart(sum, second);
+                sum
+            }
+        }
+    }
+
+    /// `a * b + d`, or `- d`. It overwrites an operand that is dead or that must be loaded anyway, or else a copy.
+    #[inline(always)]
+    fn fused(&mut self, [a, b]: [u32; 2], d: u32, subtract: bool) -> Register {
+        let at = &mut self.at;
+        let is_spare = |node: u32| at.is_in_register(node) && at.dies(node);
+        let (order, [overwritten, middle, last]) = match at.is_in_register(d) {
+            true if at.dies(d) => (Fused::Accumulate, [d, a, b]),
+            true if is_spare(a) => (Fused::TimesLast, [a, d, b]),
+            true => (Fused::TimesLast, [b, d, a]),
+            false if is_spare(a) && at.is_in_register(b) => (Fused::PlusLast, [a, b, d]),
+            false if is_spare(b) => (Fused::PlusLast, [b, a, d]),
+            false => (Fused::Accumulate, [d, a, b]),
+        };
+        let (to, left, right) = (at.copy(overwritten), at.register(middle), at.operand(last));
+        at.out.fused(order, subtract, to, left, right);
+        at.done(a);
+        at.done(b);
+        at.done(d);
+        to
+    }
+
+    /// Adds a term to a pinned register.
+    #[inline(always)]
+    fn add(&mut self, sum: Register, term @ [a, b]: [u32; 2]) {
+        if self.flow.is_unit(b) {
+            let (op, right) = (if b == self.flow.one { Arithmetic::Add } else { Arithmetic::Sub }, self.at.operand(a));
+            self.at.out.arithmetic(op, sum, sum, right);
+        } else {
+            let [a, b] = self.ordered(term);
+            let (left, right) = (self.at.register(a), self.at.operand(b));
+            self.at.out.fused(Fused::Accumulate, false, sum, left, right);
+        }
+        self.at.done(a);
+        self.at.done(b);
+    }
+
+    #[inline(never)]
+    fn add_apart(&mut self, sum: Register, term: [u32; 2]) {
+        self.add(sum, term)
+    }
+}

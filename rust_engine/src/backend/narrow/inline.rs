@@ -1,0 +1,94 @@
+//! The ops that take only a few instructions, for which a call would spill every register. Each is as in `rules`.
+
+use super::Width;
+use super::translate::Translator;
+use super::x86::{Arithmetic, Bitwise, Register, Source, Test};
+use crate::backend::flow::Kind;
+use crate::ir::op::Op;
+
+pub const fn is_inline(kind: Kind) -> bool {
+    use Op::*;
+    matches!(
+        kind,
+        Kind::Apply(Div | Where | Lt | Le | Maximum | Minimum | Abs | Sqrt) | Kind::Pullback(Maximum | Minimum)
+    )
+}
+
+/// The constants that these need, beside the flow's own.
+pub const CONSTANTS: [f64; 2] = [0.5, -0.0];
+
+impl Translator<'_> {
+    /// The results of an op that `is_inline`, in pinned registers. One that nothing reads may be left out.
+    pub fn inline(&mut self, kind: Kind, args: &[u32], y: u32) -> [Option<Register>; 2] {
+        let (zero, one, half, sign) =
+            (self.flow.zero, self.flow.one, self.flow.len() as u32, self.flow.len() as u32 + 1);
+        match (kind, args) {
+            (Kind::Apply(Op::Div), &[a, b]) => [Some(self.arithmetic(Arithmetic::Div, a, b)), None],
+            (Kind::Apply(Op::Where), &[condition, then, otherwise]) => {
+                let (test, then, otherwise) =
+                    if then == zero { (Test::Equal, otherwise, then) } else { (Test::Unequal, then, otherwise) };
+                let (then, otherwise) = (self.blended(then), (otherwise != zero).then(|| self.at.register(otherwise)));
+                [Some(self.select(test, [condition, zero], then, otherwise)), None]
+            }
+            (Kind::Apply(op @ (Op::Lt | Op::Le)), &[a, b]) => {
+                let one = self.blended(one);
+                [Some(self.select(if op == Op::Lt { Test::Less } else { Test::AtMost }, [a, b], one, None)), None]
+            }
+            (Kind::Apply(op @ (Op::Maximum | Op::Minimum)), &[a, b]) => {
+                let unless_nan =
+                    self.arithmetic(if op == Op::Maximum { Arithmetic::Max } else { Arithmetic::Min }, a, b);
+                let nan = self.at.source(a);
+                [Some(self.select(Test::Unordered, [a, a], nan, Some(unless_nan))), None]
+            }
+            (Kind::Pullback(op), &[a, b, _, g]) => {
+                let (halved, whole) =
+                    (Source::Register(self.arithmetic(Arithmetic::Mul, g, half)), self.at.register(g));
+                let share = Source::Register(self.select(Test::Equal, [a, b], halved, Some(whole)));
+                let losses = if op == Op::Maximum { [[a, b], [b, a]] } else { [[b, a], [a, b]] };
+                [0, 1]
+                    .map(|k| self.at.is_read(y + k as u32).then(|| self.select(Test::NotLess, losses[k], share, None)))
+            }
+            (Kind::Apply(Op::Abs), &[a]) => {
+                let (x, sign, size) = (self.at.register(a), self.at.register(sign), self.at.take());
+                self.at.out.bitwise(Bitwise::AndNot, size, sign, x);
+                let slope = self.at.is_read(y + 1).then(|| {
+                    let (one, unit) = (self.at.register(one), self.at.take());
+                    self.at.out.bitwise(Bitwise::And, unit, sign, x);
+                    self.at.out.bitwise(Bitwise::Or, unit, unit, one);
+                    self.select(Test::Unequal, [a, zero], Source::Register(unit), None)
+                });
+                [Some(size), slope]
+            }
+            (Kind::Apply(Op::Sqrt), &[a]) => {
+                let (x, root) = (self.at.register(a), self.at.take());
+                self.at.out.sqrt(root, x);
+                let slope = self.at.is_read(y + 1).then(|| {
+                    let (half, slope) = (self.at.register(half), self.at.take());
+                    self.at.out.arithmetic(Arithmetic::Div, slope, half, Source::Register(root));
+                    slope
+                });
+                [Some(root), slope]
+            }
+            _ => unreachable!("{kind:?} is a call"),
+        }
+    }
+
+    fn arithmetic(&mut self, op: Arithmetic, a: u32, b: u32) -> Register {
+        let (left, right, to) = (self.at.register(a), self.at.operand(b), self.at.take());
+        self.at.out.arithmetic(op, to, left, right);
+        to
+    }
+
+    /// A value as `blend` takes it. That reads a whole vector, which is more than a scalar's slot.
+    fn blended(&mut self, node: u32) -> Source {
+        if self.form.width == Width::Scalar { Source::Register(self.at.register(node)) } else { self.at.operand(node) }
+    }
+
+    /// `then` where the test of two nodes holds, and elsewhere `otherwise` or 0.
+    fn select(&mut self, test: Test, [a, b]: [u32; 2], then: Source, otherwise: Option<Register>) -> Register {
+        let (left, right, to) = (self.at.register(a), self.at.operand(b), self.at.take());
+        self.at.out.compare(test, to, left, right);
+        self.at.out.blend(to, to, then, otherwise);
+        to
+    }
+}

@@ -1,0 +1,301 @@
+//! Where each value is, and the loads and stores that move it.
+//!
+//! A value is stored only when its register is needed, and the register taken is the one read furthest ahead.
+
+use fearless_simd::{Avx2, Simd};
+
+use super::inline::CONSTANTS;
+use super::slots::Slots;
+use super::x86::{Emitter, Register, Source};
+use super::{Form, Width};
+use crate::backend::flow::Flow;
+use crate::backend::memory::with_room;
+
+const NO_REGISTER: Register = u8::MAX;
+const DEAD: u32 = u32::MAX;
+/// The reads that `Registers::keys` can tell apart.
+const FURTHEST: u32 = u32::MAX >> 5;
+
+/// Where a value is in memory.
+#[derive(Clone, Copy, PartialEq)]
+enum Home {
+    Nowhere,
+    /// A result, which has a slot and is not in it yet.
+    Reserved,
+    /// A slot that is never used again.
+    Kept,
+    Slot,
+    Row,
+    Constant,
+}
+
+/// While it has reads left, it is at home, or in its register, or both.
+#[derive(Clone, Copy)]
+struct Value {
+    /// Its slot, or which constant it is.
+    index: u32,
+    /// Its next read, as a position among all the reads.
+    next: u32,
+    /// The longest chain of instructions that leads to it.
+    depth: u32,
+    register: Register,
+    home: Home,
+}
+
+pub struct Registers {
+    pub out: Emitter,
+    pub slots: Slots,
+    form: Form,
+    avx2: Avx2,
+    values: Vec<Value>,
+    /// For each read, the next of the same value. A last entry follows itself, for values that never die.
+    later: Vec<u32>,
+    holds: [u32; 32],
+    /// Each register's next read, and below that its own number.
+    keys: [u32; 32],
+    /// Sets of registers: those that exist, those that hold no value, and those that must not be taken now.
+    all: u32,
+    free: u32,
+    pub pinned: u32,
+}
+
+impl Registers {
+    /// `given` and `reads` are a `Part`'s. The `CONSTANTS` follow the flow's own, and are the nodes after its last.
+    pub fn new(
+        avx2: Avx2,
+        form: Form,
+        flow: &Flow,
+        given: &[u32],
+        reads: &[u32],
+        out: Emitter,
+        mut slots: Slots,
+    ) -> Self {
+        let value = |home, index| Value { index, next: DEAD, depth: 0, register: NO_REGISTER, home };
+        let (n, n_constants, extra) = (flow.len() as u32, flow.constants().len() as u32, CONSTANTS.len() as u32);
+        let mut values = with_room((n + extra) as usize);
+        values.extend((0..n).map(|node| match (flow.constant_index(node), given.get(node as usize)) {
+            (Some(index), _) => value(Home::Constant, index),
+            (None, Some(&slot)) if slot != u32::MAX => value(Home::Kept, slot),
+            (None, _) => value(Home::Nowhere, 0),
+        }));
+        values.extend((0..extra).map(|k| value(Home::Constant, n_constants + k)));
+
+        let never = reads.len() as u32;
+        for &node in &flow.results {
+            let value = &mut values[node as usize];
+            if value.home == Home::Nowhere {
+                (value.home, value.index) = (Home::Reserved, slots.take());
+            }
+            value.next = never;
+        }
+        let mut later = with_room(reads.len() + 1);
+        later.resize(reads.len() + 1, never);
+        for (at, (&node, later)) in reads.iter().zip(&mut later).enumerate().rev() {
+            *later = std::mem::replace(&mut values[node as usize].next, at as u32);
+        }
+        // These are read where the flow does not say so, and not always where it does.
+        for node in [flow.zero, flow.one, flow.minus_one].into_iter().chain(n..n + extra) {
+            values[node as usize].next = never;
+        }
+        let all = if form.width == Width::Zmm { u32::MAX } else { u16::MAX.into() };
+        Registers { out, slots, form, avx2, values, later, holds: [0; 32], keys: [0; 32], all, free: all, pinned: 0 }
+    }
+
+    #[inline(always)]
+    pub fn depth(&self, node: u32) -> u32 {
+        self.values[node as usize].depth
+    }
+
+    #[inline(always)]
+    pub fn is_read(&self, node: u32) -> bool {
+        self.values[node as usize].next != DEAD
+    }
+
+    #[inline(always)]
+    pub fn is_in_register(&self, node: u32) -> bool {
+        self.values[node as usize].register != NO_REGISTER
+    }
+
+    /// The read after the one at hand. The larger it is, the less the value is worth a register.
+    #[inline(always)]
+    pub fn read_again(&self, node: u32) -> u32 {
+        self.later[self.values[node as usize].next as usize]
+    }
+
+    /// Whether the read at hand is the last.
+    #[inline(always)]
+    pub fn dies(&self, node: u32) -> bool {
+        self.read_again(node) == DEAD
+    }
+
+    /// A register that holds no value. It is pinned.
+    #[inline(always)]
+    pub fn take(&mut self) -> Register {
+        if self.free & !self.pinned == 0 {
+            self.evict();
+        }
+        let register = (self.free & !self.pinned).trailing_zeros();
+        self.pinned |= 1 << register;
+        register as Register
+    }
+
+    fn evict(&mut self) {
+        let (keys, open) = (&self.keys, self.all & !self.pinned);
+        let key = self.avx2.vectorize(
+            #[inline(always)]
+            || (0..32).fold(0, |key, k| key.max(if open & 1 << k != 0 { keys[k] } else { 0 })),
+        );
+        self.spill((key % 32) as Register);
+    }
+
+    /// Gives a register its new value, at the end of a chain of `depth` instructions.
+    #[inline(always)]
+    pub fn define(&mut self, node: u32, register: Register, depth: u32) {
+        self.values[node as usize].depth = depth;
+        if self.is_read(node) {
+            self.hold(node, register);
+        }
+    }
+
+    #[inline(always)]
+    fn hold(&mut self, node: u32, register: Register) {
+        let (value, k) = (&mut self.values[node as usize], usize::from(register % 32));
+        (value.register, self.holds[k], self.keys[k]) = (register, node, value.next.min(FURTHEST) << 5 | k as u32);
+        self.free &= !(1 << register);
+    }
+
+    /// The slot in which a call is to leave a value.
+    #[inline(always)]
+    pub fn define_in_slot(&mut self, node: u32, depth: u32) -> u32 {
+        let slot = self.house(node);
+        self.values[node as usize].depth = depth;
+        self.retire(node);
+        slot
+    }
+
+    /// Notes that a call leaves a value in a row.
+    pub fn define_in_row(&mut self, node: u32, slot: u32, depth: u32) {
+        let value = &mut self.values[node as usize];
+        (value.home, value.index, value.depth) = (Home::Row, slot, depth);
+        self.retire(node);
+    }
+
+    #[inline(always)]
+    fn house(&mut self, node: u32) -> u32 {
+        let value = &mut self.values[node as usize];
+        (value.home, value.index) =
+            if value.home == Home::Reserved { (Home::Kept, value.index) } else { (Home::Slot, self.slots.take()) };
+        value.index
+    }
+
+    /// Counts a read, and after the last frees the value's register.
+    #[inline(always)]
+    pub fn read(&mut self, node: u32) {
+        let value = &mut self.values[node as usize];
+        value.next = self.later[value.next as usize];
+        if value.register != NO_REGISTER {
+            let k = usize::from(value.register % 32);
+            self.keys[k] = value.next.min(FURTHEST) << 5 | k as u32;
+            self.free |= u32::from(value.next == DEAD) << k;
+        }
+    }
+
+    /// Frees the slot of a value that is dead.
+    #[inline(always)]
+    pub fn retire(&mut self, node: u32) {
+        let value = &mut self.values[node as usize];
+        if value.next == DEAD {
+            match std::mem::replace(&mut value.home, Home::Nowhere) {
+                Home::Slot => self.slots.release(value.index),
+                Home::Row => self.slots.release_in_row(self.slots.row_of(value.index), 1),
+                _ => {}
+            }
+        }
+    }
+
+    /// Counts a read by an instruction that has been written.
+    #[inline(always)]
+    pub fn done(&mut self, node: u32) {
+        self.read(node);
+        self.retire(node);
+    }
+
+    #[inline(always)]
+    fn spill(&mut self, register: Register) {
+        let node = self.holds[usize::from(register % 32)];
+        let value = &mut self.values[node as usize];
+        value.register = NO_REGISTER;
+        self.free |= 1 << register;
+        if matches!(value.home, Home::Nowhere | Home::Reserved) {
+            let slot = self.house(node);
+            self.out.store(slot, register);
+        }
+    }
+
+    pub fn spill_all(&mut self) {
+        while self.free != self.all {
+            self.spill(self.free.trailing_ones() as Register);
+        }
+    }
+
+    /// Where a value is. If that is a register, it is pinned.
+    #[inline(always)]
+    pub fn source(&mut self, node: u32) -> Source {
+        match self.values[node as usize] {
+            Value { register: NO_REGISTER, home: Home::Constant, index, .. } => Source::Constant(index),
+            Value { register: NO_REGISTER, index, .. } => Source::Slot(index),
+            Value { register, .. } => {
+                self.pinned |= 1 << register;
+                Source::Register(register)
+            }
+        }
+    }
+
+    /// The value in a register, which is pinned.
+    #[inline(always)]
+    pub fn register(&mut self, node: u32) -> Register {
+        match self.source(node) {
+            Source::Register(register) => register,
+            from => self.load(node, from),
+        }
+    }
+
+    fn load(&mut self, node: u32, from: Source) -> Register {
+        let register = self.take();
+        self.out.load(register, from);
+        self.hold(node, register);
+        register
+    }
+
+    /// The value as an instruction's last operand. Only AVX-512 can put a constant in every lane on the way.
+    #[inline(always)]
+    pub fn operand(&mut self, node: u32) -> Source {
+        match self.source(node) {
+            from @ Source::Constant(_) if self.form.width == Width::Ymm => Source::Register(self.load(node, from)),
+            from => from,
+        }
+    }
+
+    /// The value in a pinned register that may be overwritten.
+    #[inline(always)]
+    pub fn copy(&mut self, node: u32) -> Register {
+        match self.source(node) {
+            Source::Register(register) if self.dies(node) => register,
+            from => {
+                let register = self.take();
+                self.out.load(register, from);
+                register
+            }
+        }
+    }
+
+    /// The slot of a result, after `spill_all`.
+    pub fn result(&mut self, node: u32) -> u32 {
+        if let from @ Source::Constant(_) = self.source(node) {
+            self.out.load(0, from);
+            let slot = self.house(node);
+            self.out.store(slot, 0);
+        }
+        self.values[node as usize].index
+    }
+}
