@@ -1,5 +1,7 @@
 """`rust-tuned` on each instruction set that this CPU has: its inline maths against mpmath, and every lane."""
 
+from functools import cache, partial
+
 import numpy as np
 import pytest
 from mpmath import mp
@@ -12,6 +14,8 @@ from gradrace.tracing.array import apply
 
 UNARY = [op for op in _rust.OPS if ARITY[op] == 1 and op not in ("neg", "abs")]
 N = 600
+#: mpmath is slow at these, and they have roots and poles, so they have tests of their own.
+GAMMAS = ["gammaln", "digamma"]
 
 
 @pytest.fixture(params=_rust.ISAS)
@@ -41,30 +45,84 @@ def ulps(got, exact, dtype):
 
 def exactly(op, *point):
     """The value and the slopes. Past 1e4 these functions are flat to any precision, and mpmath is slow."""
-    if op in ("exp", "expm1", "tanh", "erf", "erfc", "sigmoid") or (op == "softplus" and point[0] < 0):
+    flat = op in ("exp", "expm1", "tanh", "erf", "erfc", "sigmoid")
+    if flat or (op == "softplus" and point[0] < 0) or (op == "log_ndtr" and point[0] > 0):
         point = [max(-1e4, min(1e4, float(point[0])))]
     value, slopes = oracle.RULES[op](*(oracle.mp.mpf(float(a)) for a in point))
     return [value, *slopes]
 
 
-@pytest.fixture(scope="module", params=[(op, dtype) for op in UNARY for dtype in DTYPES], ids=str)
+@pytest.fixture(scope="module", params=[(op, dtype) for op in UNARY if op not in GAMMAS for dtype in DTYPES], ids=str)
 def reference(request):
     op, dtype = request.param
     x = sample(dtype, np.random.default_rng(0))
-    x = x[x > {"log": 0, "sqrt": 0, "log1p": -1}.get(op, -np.inf)]
-    return op, dtype, x, [exactly(op, a) for a in x]
+    x = x[x > {"log": 0, "sqrt": 0, "log1p": -1, "log_ndtr": -1e6}.get(op, -np.inf)][:: 8 if op == "log_ndtr" else 1]
+    return op, dtype, x, in_two_parts([exactly(op, a) for a in x], dtype)
 
 
-@pytest.mark.parametrize("mode", ["batch", "loop"])
-def test_values_are_within_4_ulp_and_slopes_within_8(reference, tuned, mode, monkeypatch):
+def in_each_back_end(tuned, monkeypatch, fn, X, dtype):
+    """The values and gradients of a batch, of one point at a time in vectors, and of one at a time as scalars."""
+    for off in ("", "choose", "wide"):
+        monkeypatch.setenv("GRADRACE_OFF", off)
+        f = tuned(fn, X.shape[1], dtype)
+        yield tuple(map(np.array, zip(*map(f, X), strict=True))) if off else f.batch(X)
+
+
+def in_two_parts(exact, dtype):
+    """Rows of mpmath numbers, as the nearest floats and what those lack in ulp. Arrays of them compare quickly."""
+    with np.errstate(over="ignore", invalid="ignore"), mp.workdps(30):
+        rounded = np.array(exact, float).astype(dtype)
+        ulp = np.spacing(abs(rounded) * rounded.dtype.type(0.999999)).astype(float)
+        return rounded, ulp, ((np.array(exact) - rounded.astype(object)) / ulp).astype(float)
+
+
+def errors(values, grads, exact):
+    """In ulp, with a column for the value and for each slope."""
+    got, (rounded, ulp, lack) = np.column_stack([values, grads]), exact
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isinf(rounded) & (got == rounded), 0, abs((got - rounded) / ulp - lack))
+
+
+def test_values_are_within_4_ulp_and_slopes_within_8(reference, tuned, monkeypatch):
     op, dtype, x, exact = reference
-    monkeypatch.setenv("GRADRACE_OFF", "choose")  # so that one point runs in vectors on every instruction set
-    f = tuned(lambda v: apply(op, v[0]), 1, dtype)
-    values, grads = f.batch(x[:, None]) if mode == "batch" else map(np.array, zip(*map(f, x[:, None]), strict=True))
-    with mp.workdps(30):
-        worst_value = max((ulps(got, want[0], dtype), a) for got, want, a in zip(values, exact, x, strict=True))
-        worst_slope = max((ulps(got, want[1], dtype), a) for got, want, a in zip(grads[:, 0], exact, x, strict=True))
-    assert worst_value[0] <= 4 and worst_slope[0] <= 8, (worst_value, worst_slope)
+    for results in in_each_back_end(tuned, monkeypatch, lambda v: apply(op, v[0]), x[:, None], dtype):
+        error = errors(*results, exact)
+        assert (error <= [4, 8]).all(), (error.max(axis=0), x[error.argmax(axis=0)])
+
+
+@cache
+def gamma_reference(op, dtype):
+    rng = np.random.default_rng(0)
+    ends = np.arange(0.5, 8, 0.5)[:, None] + np.array([-1, 0, 1]) * 8 * np.finfo(dtype).eps
+    x = np.concatenate([rng.uniform(-9, 9, 100), 10 ** rng.uniform(-15, 30, 30), ends.ravel(), [-1e-9, -1000.3]])
+    return x.astype(dtype), in_two_parts([exactly(op, a) for a in x.astype(dtype)], dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("op", GAMMAS)
+def test_the_gammas_are_within_12_ulp_but_for_roots_that_are_no_floats(tuned, op, dtype, monkeypatch):
+    x, exact = gamma_reference(op, dtype)
+    # The error beside such a root is that of terms which cancel: up to 1 in size for digamma's, and 8 below 0.
+    terms = np.where(x < 0, 8.0, 0.0)[:, None] + np.eye(2)[int(op == "gammaln")] * (abs(x - 1.5) < 0.5)[:, None]
+    for results in in_each_back_end(tuned, monkeypatch, lambda v: apply(op, v[0]), x[:, None], dtype):
+        error = errors(*results, exact) / np.maximum(1, terms * np.finfo(dtype).eps / exact[1])
+        assert (error <= 12).all(), (error.max(axis=0), x[error.argmax(axis=0)])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n", [2, 3, 4, 5, 43])
+def test_logsumexp_keeps_the_tail_and_softmax_the_small_shares(tuned, n, dtype, monkeypatch):
+    rng = np.random.default_rng(n)
+    X = -np.round(rng.exponential(1, (60, n)) * rng.choice([0.1, 3, 20, 400], (60, 1)) * 16) / 16  # some tie
+    X[::7, 0], X[np.arange(60), rng.integers(1, n, 60)] = -np.inf, 0
+    powers = np.exp(X)
+    shares, rest = powers / powers.sum(axis=1, keepdims=True), np.sort(powers, axis=1)[:, :-1].sum(axis=1)
+    close = partial(np.testing.assert_allclose, rtol=8 * np.finfo(dtype).eps, atol=np.finfo(dtype).tiny)
+    for values, grads in in_each_back_end(tuned, monkeypatch, gr.logsumexp, X, dtype):
+        close(values, np.log1p(rest))
+        close(grads, shares)
+    for values, _ in in_each_back_end(tuned, monkeypatch, lambda v: gr.softmax(v)[-1], X, dtype):
+        close(values, shares[:, -1])
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -104,6 +162,7 @@ def test_special_values_are_as_libm_has_them(tuned, op, dtype):
     X = np.array([(a, b) for a in SPECIAL for b in SPECIAL])
     expected = gr.compile(gr.trace(fn, 2), "c", dtype).batch(X)
     info, f = np.finfo(dtype), tuned(fn, 2, dtype)
+    ulp = 256 if op in GAMMAS else 16  # `c` has their decompositions, which lose more
     for results in (f.batch(X), zip(*map(f, X), strict=True)):
         values, grads = map(np.array, results)
         assert op not in UNARY or (np.signbit(values) == np.signbit(expected[0]))[values == 0].all()
@@ -112,7 +171,7 @@ def test_special_values_are_as_libm_has_them(tuned, op, dtype):
         limits = ((values == 0)[:, None] & (grads == 0)) | ((X == 1e-42).all(axis=1)[:, None] & np.isclose(grads, 1))
         assert not (np.isfinite(grads) & ~known & ~(limits & (op == "pow"))).any()
         for got, want in ((values, expected[0]), (grads[known], expected[1][known])):
-            np.testing.assert_allclose(got, want, rtol=16 * info.eps, atol=4 * info.smallest_subnormal)
+            np.testing.assert_allclose(got, want, rtol=ulp * info.eps, atol=4 * info.smallest_subnormal)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -2,6 +2,9 @@
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
+use super::simd::in_one_lane;
+use crate::ir::op::Op;
+
 /// IEEE arithmetic with masks in place of branches.
 pub trait Lanes:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> + Neg<Output = Self>
@@ -60,6 +63,19 @@ pub trait Maths: Lanes {
     fn erf(self) -> (Self, Self);
     /// The value and the slope.
     fn erfc(self) -> (Self, Self);
+    /// The value and the slope.
+    fn log_ndtr(self) -> (Self, Self);
+    /// The value and the slope.
+    fn gammaln(self) -> (Self, Self);
+    /// The value and the slope.
+    fn digamma(self) -> (Self, Self);
+
+    /// The square root and its slope.
+    #[inline(always)]
+    fn root(self) -> (Self, Self) {
+        let y = self.sqrt();
+        (y, self.constant(0.5) / y)
+    }
 
     /// `exp`, where `self` is at most 0 or NaN.
     #[inline(always)]
@@ -100,6 +116,10 @@ unsafe extern "C" {
     safe fn erfc(a: f64) -> f64;
     safe fn erff(a: f32) -> f32;
     safe fn erfcf(a: f32) -> f32;
+}
+
+fn rounded<T: Real>((y, slope): (f64, f64)) -> (T, T) {
+    (T::from_f64(y), T::from_f64(slope))
 }
 
 macro_rules! real {
@@ -143,6 +163,9 @@ macro_rules! real {
                 fn pow(self, exponent: $t) -> $t { self.powf(exponent) }
                 fn erf(self) -> ($t, $t) { ($erf(self), $bell(self)) }
                 fn erfc(self) -> ($t, $t) { ($erfc(self), -$bell(self)) }
+                fn log_ndtr(self) -> ($t, $t) { rounded(in_one_lane::<{ Op::LogNdtr as u8 }>(self.into())) }
+                fn gammaln(self) -> ($t, $t) { rounded(in_one_lane::<{ Op::Gammaln as u8 }>(self.into())) }
+                fn digamma(self) -> ($t, $t) { rounded(in_one_lane::<{ Op::Digamma as u8 }>(self.into())) }
 
                 fn exp_and_m1(self) -> ($t, $t) {
                     if self.abs() < 0.5 {

@@ -25,10 +25,7 @@ pub fn unary<const OP: u8, L: Maths>(a: L) -> (L, L) {
         }
         Op::Log => (a.ln(), one / a),
         Op::Log1p => (a.ln_1p().copysign(a), one / (one + a)),
-        Op::Sqrt => {
-            let y = a.sqrt();
-            (y, a.constant(0.5) / y)
-        }
+        Op::Sqrt => a.root(),
         Op::Sin => a.sin_cos(),
         Op::Cos => {
             let (sin, cos) = a.sin_cos();
@@ -63,6 +60,9 @@ pub fn unary<const OP: u8, L: Maths>(a: L) -> (L, L) {
             let y = sin / cos;
             (y, y.mul_add(y, one))
         }
+        Op::Gammaln => a.gammaln(),
+        Op::Digamma => a.digamma(),
+        Op::LogNdtr => a.log_ndtr(),
         Op::Kink => (one.unless(!zero.less(a)) - one.unless(!a.less(zero)), a.constant(f64::NAN).unless(!a.is_zero())),
         _ => unreachable!("not a unary op"),
     }
@@ -152,10 +152,10 @@ pub const fn has_gradient(op: Op) -> bool {
 pub fn is_risky(op: Op) -> bool {
     use Op::*;
     match op {
-        Div | Pow | Exp | Expm1 | Log | Log1p | Sqrt | Arctan2 => true,
+        Div | Pow | Exp | Expm1 | Log | Log1p | Sqrt | Arctan2 | Gammaln | Digamma => true,
         Add | Sub | Mul | Maximum | Minimum | Lt | Le | Where | Sum | Dot | Logsumexp | Softmax => false,
         Neg | Abs | Sin | Cos | Tanh | Erf | Erfc | Sigmoid | Softplus | StopGradient | Floor => false,
-        SafeDot | Amax | Amin | Tan | Kink => false,
+        SafeDot | Amax | Amin | Tan | Kink | LogNdtr => false,
     }
 }
 
@@ -174,9 +174,24 @@ fn largest<L: Maths>(n: usize, term: &impl Fn(usize) -> L) -> L {
     top
 }
 
+/// Two terms take only one exponential.
+#[inline(always)]
+fn logaddexp<L: Maths>(a: L, b: L) -> (L, [L; 2]) {
+    let (one, top) = (a.constant(1.0), a.at_least(b));
+    let power = (-(a - b).abs()).unless(a.equals(b)).exp_of_negative();
+    let larger = (one / (one + power)).unless(top.equals(top.constant(f64::NEG_INFINITY)));
+    let (smaller, rises) = (power * larger, a.less(b));
+    (top + power.ln_1p_of_fraction(), [L::select(rises, smaller, larger), L::select(rises, larger, smaller)])
+}
+
 /// The logsumexp of one term for each slope. The largest stays out of the sum, so that `ln_1p` keeps the tail.
 #[inline(always)]
 pub fn logsumexp<L: Maths>(term: impl Fn(usize) -> L, slopes: &mut [L]) -> L {
+    if let [first, second] = slopes {
+        let y;
+        (y, [*first, *second]) = logaddexp(term(0), term(1));
+        return y;
+    }
     let top = largest(slopes.len(), &term);
     let one = top.constant(1.0);
     let (mut rest, mut ties) = (top.constant(0.0), -one);

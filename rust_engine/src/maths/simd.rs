@@ -4,10 +4,13 @@
 mod avx512;
 mod coefficients;
 mod exp_log;
+mod gamma;
 mod isa;
 mod lone;
 mod pack;
 mod register;
+mod root;
+pub mod scalar;
 mod special;
 mod transpose;
 
@@ -17,13 +20,14 @@ pub use pack::{Pack, Vector};
 pub use register::{Element, Simd};
 pub use transpose::{columns_to_rows, rows_to_columns};
 
-use crate::maths::lanes::{Maths, Real, inlined};
+use crate::maths::lanes::{Lanes, Maths, Real, inlined};
+use crate::maths::rules;
 use coefficients::Table;
 
 impl<V: Vector> Maths for V {
     inlined! {
-        fn exp(self) -> V { self.exp_and_m1().0 }
-        fn exp_of_negative(self) -> V { exp_log::exp_and_m1(self, self.less(-exp_log::moderate(self))).0 }
+        fn exp(self) -> V { exp_log::exp(self) }
+        fn exp_of_negative(self) -> V { exp_log::exp_of_negative(self) }
         fn exp_and_m1(self) -> (V, V) { exp_log::exp_and_m1(self, exp_log::moderate(self).less(self.abs())) }
         fn ln(self) -> V { exp_log::ln(self) }
         fn ln_1p(self) -> V { exp_log::ln_1p(self) }
@@ -32,7 +36,18 @@ impl<V: Vector> Maths for V {
         fn sin_cos(self) -> (V, V) { special::sin_cos(self) }
         fn erf(self) -> (V, V) { special::erf(self) }
         fn erfc(self) -> (V, V) { special::erfc(self) }
+        fn log_ndtr(self) -> (V, V) { special::log_ndtr(self) }
+        fn gammaln(self) -> (V, V) { gamma::derivatives::<0, V>(self) }
+        fn digamma(self) -> (V, V) { gamma::derivatives::<1, V>(self) }
+        fn root(self) -> (V, V) { root::root(self) }
     }
+}
+
+/// The value and the slope of a function that libm lacks, for one float.
+#[inline(never)]
+pub(super) fn in_one_lane<const OP: u8>(x: f64) -> (f64, f64) {
+    let (y, slope) = rules::unary::<OP, _>(Pack::<_, f64, 1>::zero(fearless_simd::Fallback::new()).splat(x));
+    (y.lanes()[0], slope.lanes()[0])
 }
 
 /// Building blocks of the inline maths.
@@ -43,53 +58,61 @@ trait Numerics: Vector {
             self.constant(if Self::Real::IS_DOUBLE { double } else { single })
         }
 
-        fn part(self, table: &Table, k: usize) -> Self {
-            self.pick(table.double[k], table.single[k])
+        fn part<const D: usize, const S: usize>(self, table: &Table<D, S>, k: usize) -> Self {
+            self.constant(if Self::Real::IS_DOUBLE { table.double[k] } else { table.single[k] })
         }
 
-        /// The polynomial at `self`. Its odd and even terms go side by side, which halves the latency.
-        fn polynomial(self, table: &Table) -> Self {
-            let c = if Self::Real::IS_DOUBLE { table.double } else { table.single };
-            let n = c.len();
-            if Self::REGISTERS == 1 {
-                return self.polynomial_by_halves(c);
+        /// The entry that the lowest bits of each lane name.
+        fn look_up(self, table: &Table<16, 16>) -> Self {
+            let c = if Self::Real::IS_DOUBLE { &table.double } else { &table.single };
+            macro_rules! entries {
+                ($($k:literal)*) => { [$(Real::from_f64(c[$k])),*] };
             }
-            let (square, mut high, mut low) = (self * self, self.constant(c[n - 1]), self.constant(c[n - 2]));
-            macro_rules! unrolled {
-                ($($k:literal)*) => {$(
-                    if $k < n {
-                        (high, low) = (low, high.mul_add(square, self.constant(c[n - 1 - $k])));
-                    }
-                )*};
-            }
-            unrolled!(2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23);
-            assert!(n <= 24);
-            high.mul_add(self, low)
+            self.entry(&entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15))
         }
 
-        /// Estrin's scheme, which has the least latency, for a register that has no others to hide it.
-        fn polynomial_by_halves(self, c: &[f64]) -> Self {
-            let (mut parts, mut n, mut power) = ([self; 24], c.len(), self);
-            macro_rules! each {
-                ($k:ident in $($value:literal)* => $body:expr) => {$({ let $k = $value; $body })*};
+        /// Added to a number under 2^22, this rounds it to a whole one, and leaves that in the lowest bits.
+        fn rounder(self) -> Self {
+            self.pick(1.5 * (1u64 << 52) as f64, 1.5 * (1 << 23) as f64)
+        }
+
+        fn polynomial<const D: usize, const S: usize>(self, table: &Table<D, S>) -> Self {
+            if Self::Real::IS_DOUBLE { self.with_coefficients(&table.double) } else { self.with_coefficients(&table.single) }
+        }
+
+        /// The polynomial at `self`. Every test is constant, so that the compiler sees only the steps that are taken.
+        fn with_coefficients<const N: usize>(self, c: &[f64; N]) -> Self {
+            const { assert!(N <= 24) };
+            let (c, square) = (&c[..], self * self);
+            if const { Self::REGISTERS > 1 } {
+                // The odd and the even terms go side by side, which halves the latency.
+                let (mut high, mut low) = (self.constant(c[N - 1]), self.constant(c[N - 2]));
+                macro_rules! unrolled {
+                    ($($k:literal)*) => {$(
+                        if const { $k < N } {
+                            (high, low) = (low, high.mul_add(square, self.constant(c[c.len() - 1 - $k])));
+                        }
+                    )*};
+                }
+                unrolled!(2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23);
+                return high.mul_add(self, low);
             }
-            each!(k in 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 => if k < n {
-                parts[k] = self.constant(c[k]);
-            });
-            each!(_round in 0 1 2 3 4 => {
-                each!(k in 0 1 2 3 4 5 6 7 8 9 10 11 => if 2 * k < n {
-                    parts[k] = if 2 * k + 1 < n { parts[2 * k + 1].mul_add(power, parts[2 * k]) } else { parts[2 * k] };
-                });
-                (n, power) = (n.div_ceil(2), power * power);
-            });
-            let _ = (n, power);
-            parts[0]
+            // Estrin's scheme has the least latency, for a register that has no others to hide it.
+            let fourth = square * square;
+            let eighth = fourth * fourth;
+            macro_rules! terms {
+                ($k:expr;) => { self.constant(c[$k]) };
+                ($k:expr; $half:literal $power:expr $(, $less:literal $lower:expr)*) => {{
+                    let low = terms!($k; $($less $lower),*);
+                    if const { $k + $half < N } { terms!($k + $half; $($less $lower),*).mul_add($power, low) } else { low }
+                }};
+            }
+            terms!(0; 16 eighth * eighth, 8 eighth, 4 fourth, 2 square, 1 self)
         }
 
         /// The whole number nearest to `self * factor`, for results under 2^22.
         fn times_rounded(self, factor: f64) -> Self {
-            let shift = self.pick(1.5 * (1u64 << 52) as f64, 1.5 * (1 << 23) as f64);
-            self.mul_add(self.constant(factor), shift) - shift
+            self.mul_add(self.constant(factor), self.rounder()) - self.rounder()
         }
 
         /// Keeps a NaN.

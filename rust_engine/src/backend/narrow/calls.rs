@@ -22,19 +22,20 @@ pub const IN_REGISTERS: usize = 4;
 
 /// A module of functions on values of one type, which are compiled for some features of the CPU.
 ///
-/// `$vector` makes a vector of the `$value`, and `$back` undoes that. `$few` and `$many` are the bodies of the two
+/// `$kernels` has `unary` and `binary`. `$vector` makes a vector of the `$value`, and `$back` undoes that. `$few` and `$many` are the bodies of the two
 /// functions that have rows.
 ///
 /// # Safety
 /// The functions may run only on a CPU that has those features, and with addresses as this module's opening says.
 macro_rules! functions {
     (
-        $module:ident, $features:literal, $value:ty, |$x:ident| $vector:expr, |$v:ident| $back:expr,
+        $module:ident, $features:literal, $kernels:path, $value:ty, |$x:ident| $vector:expr, |$v:ident| $back:expr,
         |$op:ident, $n:ident, $row:ident, $terms:ident| $few:expr, $many:expr
     ) => {
         #[allow(improper_ctypes_definitions, unsafe_op_in_unsafe_fn)]
         pub mod $module {
             use super::*;
+            use $kernels as kernels;
 
             /// The function for a node of `n` operands.
             pub fn address<S: Simd, T: Element>(kind: Kind, n: usize) -> usize {
@@ -89,14 +90,14 @@ macro_rules! functions {
 
             #[target_feature(enable = $features)]
             unsafe extern "C" fn unary<S: Simd, T: Element, const OP: u8>(a: $value, to: *mut $value) -> $value {
-                let (y, slope) = rules::unary::<OP, _>(vector::<S, T>(a));
+                let (y, slope) = kernels::unary::<OP, _>(vector::<S, T>(a));
                 *to = back(slope);
                 back(y)
             }
 
             #[target_feature(enable = $features)]
             unsafe extern "C" fn binary<S: Simd, T: Element, const OP: u8>(a: $value, b: $value) -> $value {
-                back(rules::binary::<OP, _>(vector::<S, T>(a), vector(b)))
+                back(kernels::binary::<OP, _>(vector::<S, T>(a), vector(b)))
             }
 
             #[target_feature(enable = $features)]
@@ -129,7 +130,7 @@ macro_rules! functions {
 
 // `S` is `Avx2`, as wider vectors would gain nothing on one value.
 functions! {
-    scalar, "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave", T,
+    scalar, "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave", crate::maths::simd::scalar, T,
     |x| Pack::zero(transmute_copy::<_, S>(&Avx2::assume_supported())).splat(x), |v| v.lanes()[0],
     |op, n, row, terms| lone_in_one_vector(op, n, vector::<S, T>(terms[0]).gather(IN_REGISTERS, |k| terms[k]), &mut *row),
     lone(op, n, |k| *terms.add(k), from_raw_parts_mut(row, n.div_ceil(Pack::<S, T, 1>::LANES)))
@@ -149,7 +150,7 @@ fn in_each_lane<V: Vector>(op: Op, term: impl Fn(usize) -> V, row: &mut [V]) -> 
 macro_rules! functions_of_vectors {
     ($module:ident, $features:literal, $register:ty) => {
         functions! {
-            $module, $features, $register, |x| transmute_copy(&x), |v| transmute_copy(&v),
+            $module, $features, rules, $register, |x| transmute_copy(&x), |v| transmute_copy(&v),
             |op, n, row, terms| {
                 back(in_each_lane(op, |k| vector::<S, T>(terms[k % IN_REGISTERS]), from_raw_parts_mut(row, n.min(IN_REGISTERS))))
             },

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{LOG2_E, SQRT_2};
 
-use super::coefficients::{EXP, LN_2, LOG, LOG_FRACTION, LOG_TAIL, TWO_THIRDS};
+use super::coefficients::*;
 use super::{Numerics, Vector, patched};
 use crate::maths::lanes::{Maths, inlined};
 
@@ -24,7 +24,7 @@ fn exp_and_m1_of_any<V: Vector>(both: &mut (V, V)) {
 }
 
 inlined! {
-    /// Past this size, exp is 0 or infinite, and so is its product with a factor from a half to 2.
+    /// Past this size, exp is 0 or infinite.
     fn limit<V: Vector>(x: V) -> V {
         x.pick(747.0, 105.0)
     }
@@ -47,7 +47,7 @@ inlined! {
         x.pick(340.0, 41.0)
     }
 
-    pub fn exp_and_m1_of_moderate<V: Vector>(x: V) -> (V, V) {
+    fn exp_and_m1_of_moderate<V: Vector>(x: V) -> (V, V) {
         let (_, r, power) = reduce(x);
         let grown = growth(r);
         (grown.mul_add(power, power), grown.mul_add(power, power - x.constant(1.0)))
@@ -64,46 +64,102 @@ inlined! {
         both
     }
 
-    /// `factor * exp(high + low)`, where `low` is what rounding `high` lost.
-    pub fn scaled_exp<V: Vector>(factor: V, high: V, low: V) -> V {
-        let (n, r, _) = reduce(high.at_least(-limit(high)).no_more_than(limit(high)));
-        let r = V::select(high.abs().less(limit(high)), r + low, r);
-        growth(r).mul_add(factor, factor).scale(n)
+    /// `exp(x + low)`, for `x` up to the limit, from the nearest of 16 powers to an octave. Lanes far below
+    /// are masked, as the CPU takes long over an underflow.
+    fn exp_by_table<V: Vector>(x: V, low: V) -> V {
+        let shift = x.rounder() * x.constant(1.0 / 16.0);
+        let shifted = x.mul_add(x.constant(LOG2_E), shift);
+        let (n, power) = (shifted - shift, shifted.look_up(&POWERS_16));
+        let r = n.mul_add(-x.part(&LN_2, 1), n.mul_add(-x.part(&LN_2, 0), x)) + low;
+        r.polynomial(&EXP_16).mul_add(r * r, r).mul_add(power, power).scale(n).unless(x.less(-limit(x)))
     }
 
-    /// Whole `n` such that `x / 2^n` is from `1 / sqrt 2` to `sqrt 2`.
-    fn octave<V: Vector>(x: V) -> V {
-        let n = x.exponent();
-        V::select(x.constant(SQRT_2).less(x.scale(-n)), n + x.constant(1.0), n)
+    pub fn exp<V: Vector>(x: V) -> V {
+        if V::IS_AVX512 { exp_of_negative(x.no_more_than(limit(x))) } else { x.exp_and_m1().0 }
     }
 
-    /// `n ln 2 + ln(1 + f)`. With `s = f / (2 + f)` the logarithm is `2 atanh(s)`, and `2s = f - s f`.
-    fn assemble<V: Vector>(n: V, f: V) -> V {
-        let s = f / (f + f.constant(2.0));
-        let z = s * s;
-        let small = s.mul_add(z.polynomial(&LOG).mul_add(z, -f), n * n.part(&LN_2, 1));
-        n.mul_add(n.part(&LN_2, 0), f + small)
+    pub fn exp_of_negative<V: Vector>(x: V) -> V {
+        if V::IS_AVX512 {
+            return exp_by_table(x, x.constant(-0.0));
+        }
+        exp_and_m1(x, x.less(-moderate(x))).0
     }
 
-    /// The logarithm of `x` where that is not positive and finite, else `ordinary`.
-    fn with_special_cases<V: Vector>(x: V, ordinary: V) -> V {
-        let infinity = x.constant(f64::INFINITY);
-        let outside = V::select(x.is_zero(), -infinity, x.constant(f64::NAN));
-        V::select(x.constant(0.0).less(x), V::select(x.less(infinity), ordinary, x), outside)
+    /// `exp(high + low)`, where `low` is what rounding `high` lost.
+    pub fn exp_of_sum<V: Vector>(high: V, low: V) -> V {
+        let (x, low) = (high.no_more_than(limit(high)), low.unless(!high.abs().less(limit(high))));
+        if V::IS_AVX512 {
+            return exp_by_table(x, low);
+        }
+        let (n, r, _) = reduce(x.at_least(-limit(x)));
+        (growth(r + low) + x.constant(1.0)).scale(n)
+    }
+
+    /// Whole `n` and `f` with `x = 2^n (1 + f)`, where `1 + f` is from `1 / sqrt 2` to `sqrt 2`. `x` is positive and finite.
+    fn octave<V: Vector>(x: V) -> (V, V) {
+        let one = x.constant(1.0);
+        if V::IS_AVX512 {
+            let n = x.exponent();
+            let n = V::select(x.constant(SQRT_2).less(x.scale(-n)), n + one, n);
+            return (n, x.scale(-n) - one);
+        }
+        let (mut x, mut shift) = (x, x.constant(0.0));
+        if V::any(!is_ordinary(x)) {
+            let (small, factor) = (x.less(one), x.constant((1u64 << 32) as f64 * (1u64 << 32) as f64));
+            shift = V::select(small, x.constant(64.0), x.constant(-64.0));
+            x = x * V::select(small, factor, one / factor);
+        }
+        let base = x.pick((1u64 << 52) as f64 + 1023.0, (1 << 23) as f64 + 127.0);
+        let n = (x * x.constant(SQRT_2)).biased_exponent() - base;
+        (n - shift, x.mul_add((base - n).shifted_into_exponent(), -one))
+    }
+
+    /// Whether `x` is positive, and it and its inverse are normal.
+    fn is_ordinary<V: Vector>(x: V) -> V::Mask {
+        x.pick(1e-300, 1e-37).less(x) & x.less(x.pick(1e300, 1e37))
+    }
+
+    /// `log + ln(1 + r)`, for `r` up to 1/30 in size.
+    fn ln_near<V: Vector>(log: V, r: V) -> V {
+        log + r.polynomial(&LOG_16).mul_add(r * r, r)
     }
 
     pub fn ln<V: Vector>(x: V) -> V {
-        let n = octave(x);
-        with_special_cases(x, assemble(n, x.scale(-n) - x.constant(1.0)))
+        let (zero, one) = (x.constant(0.0), x.constant(1.0));
+        if V::IS_AVX512 {
+            // The exponent and the mantissa carry every special case through.
+            let (n, m) = (x.exponent(), x.mantissa());
+            let (n, k) = (V::select(m.less(one), n + one, n), m.mul_add(x.constant(20.0), x.rounder()));
+            let log = n.mul_add(x.constant(std::f64::consts::LN_2), k.look_up(&MANTISSA_LOGS));
+            return ln_near(log, m.mul_add(k.look_up(&MANTISSA_INVERSES), -one));
+        }
+        // With `s = f / (2 + f)`, `ln(1 + f)` is `2 atanh(s)`, and `2s = f - s f`.
+        let (n, f) = octave(x);
+        let s = f / (f + f.constant(2.0));
+        let z = s * s;
+        let small = s.mul_add(z.polynomial(&LOG).mul_add(z, -f), n * n.part(&LN_2, 1));
+        let y = n.mul_add(n.part(&LN_2, 0), f + small);
+        if !V::any(!is_ordinary(x)) {
+            return y;
+        }
+        let infinity = x.constant(f64::INFINITY);
+        let outside = V::select(x.is_zero(), -infinity, x.constant(f64::NAN));
+        V::select(zero.less(x), V::select(x.less(infinity), y, x), outside)
     }
 
+    /// Puts back what `1 + x` lost. The division is the one that the slope needs.
     pub fn ln_1p<V: Vector>(x: V) -> V {
-        let one = x.constant(1.0);
-        let n = octave(one + x);
-        with_special_cases(one + x, assemble(n, x.scale(-n) + (one.scale(-n) - one)))
+        let (one, sum) = (x.constant(1.0), x.constant(1.0) + x);
+        let (y, lost) = (ln(sum), x - (sum - one));
+        V::select(x.constant(0.0).less(lost.abs()), lost.mul_add(one / sum, y), y)
     }
 
     pub fn ln_1p_of_fraction<V: Vector>(f: V) -> V {
+        if V::IS_AVX512 {
+            let k = f.mul_add(f.constant(15.0), f.rounder());
+            let inverse = k.look_up(&FRACTION_INVERSES);
+            return ln_near(k.look_up(&FRACTION_LOGS), f.mul_add(inverse, inverse - f.constant(1.0)));
+        }
         let s = f / (f + f.constant(2.0));
         let z = s * s;
         s.mul_add(z.polynomial(&LOG_FRACTION).mul_add(z, -f), f)
@@ -111,8 +167,7 @@ inlined! {
 
     /// The logarithm of positive, finite `x` in two parts, with the 11 or so more bits that `pow` uses up.
     fn long_ln<V: Vector>(x: V) -> (V, V) {
-        let (n, two) = (octave(x), x.constant(2.0));
-        let f = x.scale(-n) - x.constant(1.0);
+        let ((n, f), two) = (octave(x), x.constant(2.0));
         let (d, d_low) = two.exact_sum(f);
         let r = x.constant(1.0) / d;
         let s = f * r;
@@ -131,15 +186,17 @@ inlined! {
     }
 
     pub fn pow<V: Vector>(x: V, y: V) -> V {
-        let (zero, one, size) = (x.constant(0.0), x.constant(1.0), x.abs());
+        let (zero, size) = (x.constant(0.0), x.abs());
         let (log, log_low) = long_ln(size);
         let (high, low) = log.exact_product(y);
-        let negative = x.less(zero);
+        let result = exp_of_sum(high, log_low.mul_add(y, low));
+        let bounded = size.less(x.constant(f64::INFINITY)) & y.abs().less(x.constant(2e6));
+        if !V::any(!(zero.less(x) & bounded)) {
+            return result;
+        }
+        let (negative, ordinary) = (x.less(zero), zero.less(size) & bounded);
         let odd = !(y.times_rounded(0.5) * x.constant(2.0)).equals(y);
-        let result = scaled_exp(V::select(negative & odd, -one, one), high, log_low.mul_add(y, low));
-
-        let ordinary = zero.less(size) & size.less(x.constant(f64::INFINITY)) & y.abs().less(x.constant(2e6));
         let no_real_root = negative & !y.times_rounded(1.0).equals(y);
-        patched(result, !ordinary | no_real_root, x, y, <V::Real as Maths>::pow)
+        patched(V::select(negative & odd, -result, result), !ordinary | no_real_root, x, y, <V::Real as Maths>::pow)
     }
 }

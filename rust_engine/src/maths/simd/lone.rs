@@ -1,6 +1,6 @@
 //! One softmax or reduction whose terms fill the lanes of vectors. `rules` has a whole op in each lane instead.
 
-use super::{Vector, exp_log};
+use super::{Vector, scalar};
 use crate::ir::op::Op;
 use crate::maths::lanes::Maths;
 
@@ -11,20 +11,18 @@ pub fn lone<V: Vector + Maths>(op: Op, n: usize, terms: impl Fn(usize) -> V, ys:
         return extreme(ys[0].constant(if op == Op::Amax { 1.0 } else { -1.0 }), n, terms, ys);
     }
     let (zero, one, lowest) = (ys[0].constant(0.0), ys[0].constant(1.0), ys[0].constant(f64::NEG_INFINITY));
-    let (last, mut top) = (ys.len() - 1, lowest);
-    let real = zero.first(n - last * V::LANES);
-    for (k, y) in ys.iter_mut().enumerate() {
-        *y = if k == last { V::select(real, terms(k), lowest) } else { terms(k) };
-        top = top.at_least(*y);
-    }
-    let top = zero.splat(top.largest());
+    let (last, real) = (ys.len() - 1, zero.first(n - (ys.len() - 1) * V::LANES));
+    let top = largest(last, &terms, V::select(real, terms(last), lowest));
 
-    // As in `rules::logsumexp`, the largest term stays out of the sum.
+    // As in `rules::logsumexp`, the largest term stays out of the sum. Spare lanes hold 0, at which exp is quick.
     let (mut rest, mut ties) = (zero, zero);
-    for y in &mut *ys {
-        let power = (*y - top).exp_of_negative();
+    for (k, y) in ys.iter_mut().enumerate() {
+        let (mut gap, mut is_top, mut spare) = (terms(k) - top, terms(k).equals(top), one.is_zero());
+        if k == last {
+            (gap, is_top, spare) = (gap.unless(!real), is_top & real, !real);
+        }
+        let power = gap.exp_of_negative().unless(spare);
         if op == Op::Logsumexp {
-            let is_top = y.equals(top);
             (rest, ties) = (V::select(is_top, rest, rest + power), V::select(is_top, ties + one, ties));
             *y = V::select(is_top, one, power);
         } else {
@@ -40,41 +38,65 @@ pub fn lone<V: Vector + Maths>(op: Op, n: usize, terms: impl Fn(usize) -> V, ys:
     value.lanes()[0]
 }
 
+/// In every lane, the largest of `n` vectors and one more, NaNs aside. Four go side by side, as each would wait for the last.
+#[inline(always)]
+fn largest<V: Vector>(n: usize, terms: &impl Fn(usize) -> V, more: V) -> V {
+    let lowest = more.constant(f64::NEG_INFINITY);
+    let mut top = lowest.at_least(more);
+    if n >= 4 {
+        let mut strands = [lowest; 4];
+        for k in (0..n - 3).step_by(4) {
+            for (i, strand) in strands.iter_mut().enumerate() {
+                *strand = strand.at_least(terms(k + i));
+            }
+        }
+        top = top.at_least(strands[0].at_least(strands[1]).at_least(strands[2].at_least(strands[3])));
+    }
+    for k in n / 4 * 4..n {
+        top = top.at_least(terms(k));
+    }
+    top.splat(top.largest())
+}
+
 /// The largest term, or the least if `sign` is -1.
 #[inline(always)]
 fn extreme<V: Vector + Maths>(sign: V, n: usize, terms: impl Fn(usize) -> V, slopes: &mut [V]) -> V::Real {
-    let (zero, one, nan) = (sign.constant(0.0), sign.constant(1.0), sign.constant(f64::NAN));
-    let (last, mut top, mut ties) = (slopes.len() - 1, sign.constant(f64::NEG_INFINITY), zero);
-    let real = zero.first(n - last * V::LANES);
-    let mut spoilt = one.is_zero();
-    for (k, slope) in slopes.iter_mut().enumerate() {
-        let term = sign * terms(k);
-        *slope = if k == last { V::select(real, term, nan) } else { term };
-        spoilt = spoilt | if k == last { !term.equals(term) & real } else { !term.equals(term) };
-        top = V::select(top.less(*slope), *slope, top);
+    let (zero, one, lowest) = (sign.constant(0.0), sign.constant(1.0), sign.constant(f64::NEG_INFINITY));
+    let (last, real) = (slopes.len() - 1, zero.first(n - (slopes.len() - 1) * V::LANES));
+    let signed = {
+        #[inline(always)]
+        |k| sign * terms(k)
+    };
+    let mut top = largest(last, &signed, V::select(real, signed(last), lowest));
+
+    // A NaN counts as a tie, so that one test finds both.
+    slopes[last] = one.unless(signed(last).less(top) | !real);
+    let mut counts = (slopes[last], zero);
+    for (k, slope) in slopes[..last].iter_mut().enumerate() {
+        *slope = one.unless(signed(k).less(top));
+        counts = (counts.1, counts.0 + *slope);
     }
-    let top = if V::any(spoilt) { nan } else { zero.splat(top.largest()) };
-    for slope in &mut *slopes {
-        *slope = one.unless(!slope.equals(top));
-        ties = ties + *slope;
-    }
-    let ties = zero.splat(ties.total());
-    if V::any(one.less(ties)) {
-        let share = one / ties;
-        for slope in slopes {
-            *slope = *slope * share;
+    let ties = zero.splat((counts.0 + counts.1).total());
+    if V::any(one.less(ties) | top.equals(lowest)) {
+        let mut spoilt = !terms(last).equals(terms(last)) & real;
+        for k in 0..last {
+            spoilt = spoilt | !terms(k).equals(terms(k));
         }
+        let share;
+        (top, share) = if V::any(spoilt) { (sign.constant(f64::NAN), zero) } else { (top, one / ties) };
+        slopes.iter_mut().for_each(|slope| *slope = *slope * share);
     }
     (sign * top).lanes()[0]
 }
 
-/// `lone` for terms that fit one vector. A moderate softmax need not wait for its largest term.
+/// `lone` for up to four terms, on a CPU that fuses products.
 #[inline(always)]
 pub fn lone_in_one_vector<V: Vector + Maths>(op: Op, n: usize, terms: V, ys: &mut V) -> V::Real {
-    if op != Op::Softmax || V::any(exp_log::moderate(terms).less(terms.abs()) & terms.first(n)) {
-        return lone(op, n, |_| terms, std::slice::from_mut(ys));
-    }
-    let powers = exp_log::exp_and_m1_of_moderate(terms).0.unless(!terms.first(n));
-    *ys = powers / powers.splat(powers.total());
-    V::Real::default()
+    let quick = match n {
+        2 => scalar::of_few::<2, V>(op, terms, ys),
+        3 => scalar::of_few::<3, V>(op, terms, ys),
+        4 => scalar::of_few::<4, V>(op, terms, ys),
+        _ => None,
+    };
+    if let Some(y) = quick { y } else { lone(op, n, |_| terms, std::slice::from_mut(ys)) }
 }

@@ -9,6 +9,8 @@ use crate::maths::lanes::{Lanes, inlined};
 pub trait Vector: Lanes {
     const LANES: usize;
     const REGISTERS: usize;
+    /// Only then are there `exponent`, `entry`, `mantissa` and `rough_inverse_root`.
+    const IS_AVX512: bool;
 
     /// Whether `mul_add` rounds once.
     fn fused() -> bool;
@@ -16,8 +18,18 @@ pub trait Vector: Lanes {
     fn scale(self, n: Self) -> Self;
     /// `2^n`, if the lowest bits of `self` are `n` plus the bias of an exponent.
     fn shifted_into_exponent(self) -> Self;
-    /// `floor(log2(self))`, for `self` positive and finite.
+    /// `floor(log2(abs(self)))`
     fn exponent(self) -> Self;
+    /// The one of 16 entries that the lowest bits of each lane name.
+    fn entry(self, table: &[Self::Real; 16]) -> Self;
+    /// `self` scaled by a power of two to be from 0.75 to 1.5. It is NaN for a negative, and 1 in size for 0 or infinity.
+    fn mantissa(self) -> Self;
+    /// `1 / sqrt(self)`, to 14 bits.
+    fn rough_inverse_root(self) -> Self;
+    /// The bits of each lane, shifted left so that bit `k` is the sign.
+    fn shifted_into_sign(self, k: u32) -> Self;
+    /// `floor(log2(self))` plus the bias, in the lowest bits of `2^52` (`2^23` in `f32`), for `self` positive and normal.
+    fn biased_exponent(self) -> Self;
     /// `a * b + c` on scalars, fused if `mul_add` is.
     fn scalar_mul_add(a: Self::Real, b: Self::Real, c: Self::Real) -> Self::Real;
     /// `scalar(k % n)` in each lane `k`.
@@ -76,7 +88,6 @@ impl<S: Simd, T: Element, const K: usize> Pack<S, T, K> {
     const BIAS: f64 = if T::IS_DOUBLE { 1023.0 } else { 127.0 };
     /// Added to a small whole number, this leaves it in the lowest bits.
     const TO_LOW_BITS: f64 = (1u64 << Self::FRACTION_BITS) as f64;
-    const TWO_TO_64: f64 = (1u128 << 64) as f64;
 
     inlined! {
         pub fn zero(simd: S) -> Self {
@@ -128,9 +139,9 @@ impl<S: Simd, T: Element, const K: usize> Lanes for Pack<S, T, K> {
 
 /// Returns at once with one AVX-512 instruction on each register, if that is the instruction set.
 macro_rules! on_avx512 {
-    ($double:ident, $single:ident, $($operand:ident),*) => {
+    ($double:expr, $single:expr, $($operand:ident),*) => {
         #[cfg(target_arch = "x86_64")]
-        if size_of::<S::Register<T>>() == 64 {
+        if Self::IS_AVX512 {
             use std::{arch::x86_64::*, mem::transmute_copy as cast};
             // SAFETY: only AVX-512 has registers of this size, and holding one proves that the CPU has it.
             return Self(each!(k => unsafe {
@@ -147,6 +158,7 @@ macro_rules! on_avx512 {
 impl<S: Simd, T: Element, const K: usize> Vector for Pack<S, T, K> {
     const LANES: usize = size_of::<Self>() / size_of::<T>();
     const REGISTERS: usize = K;
+    const IS_AVX512: bool = size_of::<S::Register<T>>() == 64;
 
     inlined! {
         fn fused() -> bool {
@@ -167,10 +179,44 @@ impl<S: Simd, T: Element, const K: usize> Vector for Pack<S, T, K> {
 
         fn exponent(self) -> Self {
             on_avx512!(_mm512_getexp_pd, _mm512_getexp_ps, self);
-            let (tiny, base) = (self.less(self.splat(T::MIN_NORMAL)), self.constant(Self::TO_LOW_BITS));
-            let normal = Self::select(tiny, self * self.constant(Self::TWO_TO_64), self);
-            let biased = each!(k => normal.0[k].shifted_right_under(Self::FRACTION_BITS, base.0[k]));
-            Self(biased) - base - Self::select(tiny, self.constant(Self::BIAS + 64.0), self.constant(Self::BIAS))
+            unreachable!("only AVX-512 has this")
+        }
+
+        fn entry(self, _table: &[T; 16]) -> Self {
+            #[cfg(target_arch = "x86_64")]
+            {
+                let (simd, width) = (self.0[0].simd(), Self::LANES / K);
+                let low = Self([S::Register::<T>::load(simd, &_table[..width]); K]);
+                let high = Self([S::Register::<T>::load(simd, &_table[16 - width..]); K]);
+                if T::IS_DOUBLE {
+                    on_avx512!(_mm512_permutex2var_pd, _mm512_permutex2var_ps, low, self, high);
+                }
+                on_avx512!(_mm512_permutexvar_pd, _mm512_permutexvar_ps, self, low);
+            }
+            unreachable!("only AVX-512 has tables")
+        }
+
+        fn mantissa(self) -> Self {
+            on_avx512!(
+                _mm512_getmant_pd::<_MM_MANT_NORM_P75_1P5, _MM_MANT_SIGN_NAN>,
+                _mm512_getmant_ps::<_MM_MANT_NORM_P75_1P5, _MM_MANT_SIGN_NAN>,
+                self
+            );
+            unreachable!("only AVX-512 has this")
+        }
+
+        fn rough_inverse_root(self) -> Self {
+            on_avx512!(_mm512_rsqrt14_pd, _mm512_rsqrt14_ps, self);
+            unreachable!("only AVX-512 has this")
+        }
+
+        fn shifted_into_sign(self, k: u32) -> Self {
+            Self(each!(i => self.0[i].shifted_left(8 * size_of::<T>() as u32 - 1 - k)))
+        }
+
+        fn biased_exponent(self) -> Self {
+            let base = self.constant(Self::TO_LOW_BITS);
+            Self(each!(k => self.0[k].shifted_right_under(Self::FRACTION_BITS, base.0[k])))
         }
 
         fn scalar_mul_add(a: T, b: T, c: T) -> T {
