@@ -22,7 +22,7 @@ events! {
     "simplify": Pruned Evaluated UnitDropped LoneTerm KnownBranch Squared CubedOrFourth Reciprocal Merged NormUnguarded
         FusedIntoSum FusedMinuend FusedSubtrahend;
     "flow": SelfDifference ConstantAdjoint ConstantDivisor Probed GuardedSlope NestedGate JoinedGates
-        WeightPassedOn ProductPassedOn SquareDoubled SharedReciprocal SlopeOfLogarithm LeftToProbe;
+        WeightPassedOn ProductPassedOn SquareDoubled SharedReciprocal ForwardReciprocal LeftToProbe SignCarried BothSigns;
     "strips": Strips EarlyPiece EarlyProduct;
     "zeros": LikelyZero LastingZero;
     "batch": Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat Tile4x2 Tile4x1 Tile2x2

@@ -18,9 +18,11 @@ use crate::ir::tape::{Step, Tape};
 use crate::maths::rules;
 use crate::runtime::program::Goal;
 use crate::transform::zeros::RISK_REACH;
-use adjoints::Adjoints;
+use adjoints::{Adjoints, NEGATIVE};
 use gates::{Gate, Gates, OPEN, Test};
 
+/// An op with more operands adds up its adjoint and applies its sign, which costs little beside its other terms.
+const FEW: usize = 4;
 /// The risk of a value that depends on a risky op, however far back.
 const EXPOSED: u8 = 1;
 
@@ -89,8 +91,8 @@ struct Builder {
     tested: Vec<u32>,
     /// Room for the terms of one softmax.
     shares: Vec<softmax::Share>,
-    /// For each value, or for none before the first logarithm or division.
-    reciprocals: Vec<quotient::Reciprocals>,
+    /// For each value the node of its reciprocal, which may be `NEGATIVE`, or 0. It is empty until one is known.
+    reciprocals: Vec<u32>,
     /// The constants that the backward pass has made, by their bits.
     constants: FxHashMap<u64, u32>,
     /// The last product that `scaled` made, after its factors.
@@ -161,8 +163,10 @@ impl Builder {
         for node in (first..).take(op.n_results(args.len())) {
             self.values.push(Value { node, active, risk, ..Value::default() });
         }
-        if op == Op::Log {
-            self.note_logarithm(args[0], first);
+        match (op, args) {
+            (Op::Log, &[a]) => self.note_reciprocal(a, first + 1),
+            (Op::Div, &[a, b]) if self.node(a) == one => self.note_reciprocal(b, first),
+            _ => {}
         }
     }
 
@@ -239,7 +243,7 @@ impl Builder {
 
     /// Whether an op's slopes get guards, in a branch.
     fn is_wary(&self, args: &[u32], result: u32) -> bool {
-        self.guards == Guards::All || self.value(result).risk > EXPOSED && args.len() <= 4
+        self.guards == Guards::All || self.value(result).risk > EXPOSED && args.len() <= FEW
     }
 
     #[inline(always)]
@@ -249,7 +253,8 @@ impl Builder {
         } else if op == Op::Softmax {
             return self.softmax_backward(step);
         }
-        let (g, gate, y) = (self.adjoint(result), self.adjoints.gate(result), self.node(result));
+        let signed = self.signed_adjoint(result, args.len() <= FEW);
+        let ([g, sign], gate, y) = (self.unsigned(signed), self.adjoints.gate(result), self.node(result));
         let (zero, one) = (self.flow.zero, self.flow.one);
         if g == zero {
             return;
@@ -259,32 +264,32 @@ impl Builder {
                 for (k, then, otherwise) in [(2, zero, g), (1, g, zero)] {
                     if self.values[args[k] as usize].active {
                         let part = self.flow.push(Kind::Apply(op), [self.node(args[0]), then, otherwise]);
-                        self.pass(step, k, [part, one], gate);
+                        self.pass(step, k, [part, sign], gate);
                     }
                 }
             }
             Op::Maximum | Op::Minimum => {
                 let parts = self.flow.push(Kind::Pullback(op), [self.node(args[0]), self.node(args[1]), zero, g]);
-                self.pass(step, 0, [parts, one], gate);
-                self.pass(step, 1, [parts + 1, one], gate);
+                self.pass(step, 0, [parts, sign], gate);
+                self.pass(step, 1, [parts + 1, sign], gate);
             }
-            Op::Div => self.quotient_backward(step, g, gate),
+            Op::Div => self.quotient_backward(step, signed, gate),
             Op::Arctan2 | Op::Pow
                 if op == Op::Arctan2 || self.flow.constant(self.node(args[1])).is_none_or(|b| b < 0.0) =>
             {
                 // These get the adjoint, as their slopes too may underflow where the whole does not.
                 let parts = self.flow.push(Kind::Pullback(op), [self.node(args[0]), self.node(args[1]), y, g]);
-                (0..2).for_each(|k| self.share(step, k, [one, parts + k as u32], gate));
+                (0..2).for_each(|k| self.share(step, k, [sign, parts + k as u32], gate));
             }
             Op::Amax | Op::Amin => {
                 for (k, slope) in (y + 1..y + 1 + args.len() as u32).enumerate().rev() {
                     // Under a pole the adjoint is infinite, and a term that loses must still get 0.
                     let wary = self.guards == Guards::All;
                     let part = if wary { self.flow.push(Kind::Apply(Op::Where), [slope, g, zero]) } else { g };
-                    self.pass(step, k, [part, slope], gate);
+                    self.pass(step, k, [part | signed & NEGATIVE, slope], gate);
                 }
             }
-            Op::Exp => self.share(step, 0, [g, y], gate),
+            Op::Exp => self.share(step, 0, [signed, y], gate),
             _ => {
                 // With 1 for the adjoint, a pullback gives slopes, which need not wait for it.
                 let slopes = match_op!(op, OP,
@@ -294,7 +299,7 @@ impl Builder {
                     Op::Where | Op::Sum | Op::Dot | Op::Softmax | Op::Amax | Op::Amin => unreachable!("see above"),
                     Op::SafeDot => unreachable!("`guard` has made it a dot product"),
                 );
-                (0..args.len()).for_each(|k| self.share(step, k, [g, slopes + k as u32], gate));
+                (0..args.len()).for_each(|k| self.share(step, k, [signed, slopes + k as u32], gate));
             }
         }
     }

@@ -1,11 +1,17 @@
 //! An adjoint is a sum of terms, one from each reader of its value. They are held until the `Style` adds them up.
+//!
+//! A dot product cannot subtract a product, and a node for each change of sign would be a tenth of many flows. So an
+//! adjoint carries its sign along, until a constant takes it or it meets a product of the other sign.
 
 use std::ops::Range;
 
-use super::{Builder, Gate, Kind, Style};
+use super::{Builder, Flow, Gate, Kind, Style};
 use crate::backend::memory::with_room;
 use crate::census::{Event, count};
 use crate::ir::tape::Tape;
+
+/// A node with this bit stands for its negative. It is then no constant.
+pub const NEGATIVE: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Default)]
 struct Adjoint {
@@ -20,6 +26,7 @@ pub struct Adjoints {
     /// For each value but the tape's `constants`, which may be most.
     all: Vec<Adjoint>,
     constants: Range<u32>,
+    /// The first factor may be `NEGATIVE`, unless the second is a constant.
     terms: Vec<[u32; 2]>,
 }
 
@@ -76,41 +83,102 @@ impl Builder {
         if !self.value(number).active {
             return;
         }
+        let term = match g {
+            NEGATIVE.. if self.flow.kind(slope) == Kind::Constant => [g ^ NEGATIVE, self.negated(slope)],
+            _ if self.flow.is_unit(g) => [slope, g],
+            _ => [g, slope],
+        };
         let index = self.adjoints.index(number);
         let adjoint = &mut self.adjoints.all[index];
         let before = if adjoint.n_terms == 0 { gate } else { adjoint.gate };
         adjoint.gate = self.gates.either(before, gate);
         adjoint.n_terms += 1;
-        let term = if self.flow.is_unit(g) { [slope, g] } else { [g, slope] };
         self.adjoints.terms[(adjoint.end - adjoint.n_terms) as usize] = term;
         if self.style == Style::Early && adjoint.n_terms > 1 {
-            self.add_up(index);
+            self.add_up(index, true);
         }
     }
 
     /// The node of a value's adjoint so far.
     #[inline(always)]
     pub(super) fn adjoint(&mut self, number: u32) -> u32 {
-        self.add_up(self.adjoints.index(number))
+        self.add_up(self.adjoints.index(number), false)
+    }
+
+    /// The same, but perhaps `NEGATIVE` if that is allowed.
+    #[inline(always)]
+    pub(super) fn signed_adjoint(&mut self, number: u32, allowed: bool) -> u32 {
+        self.add_up(self.adjoints.index(number), allowed)
+    }
+
+    /// A node without its sign, and the sign as the node of 1 or -1.
+    #[inline(always)]
+    pub(super) fn unsigned(&self, node: u32) -> [u32; 2] {
+        [node & !NEGATIVE, if node < NEGATIVE { self.flow.one } else { self.flow.minus_one }]
+    }
+
+    /// Takes no node but a constant.
+    #[inline(always)]
+    pub(super) fn negated(&mut self, node: u32) -> u32 {
+        match self.flow.constant(node & !NEGATIVE) {
+            None => node ^ NEGATIVE,
+            Some(1.0) => self.flow.minus_one,
+            Some(-1.0) => self.flow.one,
+            Some(c) => self.constant(-c),
+        }
     }
 
     /// Adds up the terms so far, which leaves one.
-    fn add_up(&mut self, index: usize) -> u32 {
+    fn add_up(&mut self, index: usize, signed: bool) -> u32 {
         let (Adjoint { end, n_terms, .. }, flow) = (self.adjoints.all[index], &mut self.flow);
-        let sum = match self.adjoints.terms[(end - n_terms) as usize..end as usize] {
+        let held = (end - n_terms) as usize..end as usize;
+        let sum = match self.adjoints.terms[held.clone()] {
             [] => return flow.zero,
             [[g, weight]] if weight == flow.one => return g,
-            [[a, b]] => match flow.constant(a).zip(flow.constant(b)) {
-                Some((a, b)) => {
+            [[a @ ..NEGATIVE, b]] => match (flow.constant(a), flow.constant(b)) {
+                (Some(a), Some(b)) => {
                     count(Event::ConstantAdjoint);
                     self.constant(a * b)
                 }
-                None => flow.push_dot([[a, b]]),
+                (None, Some(-1.0)) if signed => {
+                    count(Event::SignCarried);
+                    return a | NEGATIVE;
+                }
+                _ => flow.push_dot([[a, b]]),
             },
-            [first, second] => flow.push_dot([first, second]),
+            [[a, b]] if signed => flow.push_dot([[a ^ NEGATIVE, b]]) | NEGATIVE,
+            [first @ [..NEGATIVE, _], second @ [..NEGATIVE, _]] => flow.push_dot([first, second]),
+            ref terms if terms.iter().fold(0, |all, [g, _]| all | g) >= NEGATIVE => self.add_up_signs(held, signed),
             ref terms => flow.push(Kind::Dot, terms.as_flattened().iter().copied()),
         };
-        (self.adjoints.all[index].n_terms, self.adjoints.terms[end as usize - 1]) = (1, [sum, self.flow.one]);
+        (self.adjoints.all[index].n_terms, self.adjoints.terms[end as usize - 1]) = (1, self.unsigned(sum));
         sum
+    }
+
+    /// Products of one sign make a sum of their own, which is subtracted from the rest. If it may, the whole takes the
+    /// sign of the product that is ready last, so that a recurrence does not wait for both sums.
+    #[inline(never)]
+    fn add_up_signs(&mut self, held: Range<usize>, signed: bool) -> u32 {
+        let mut all = std::mem::take(&mut self.adjoints.terms);
+        let terms = &mut all[held];
+        let constant_side = |flow: &Flow, term: [u32; 2]| {
+            (0..2).rev().find(|&side| flow.kind(term[side] & !NEGATIVE) == Kind::Constant)
+        };
+        let products = terms.iter().filter(|&&term| signed && constant_side(&self.flow, term).is_none());
+        let sign = products.max_by_key(|[g, _]| g & !NEGATIVE).map_or(0, |[g, _]| g & NEGATIVE);
+        if sign == NEGATIVE {
+            for term in terms.iter_mut() {
+                let side = constant_side(&self.flow, *term).unwrap_or(0);
+                term[side] = self.negated(term[side]);
+            }
+        }
+        let with_sign = |sign: u32| terms.iter().filter(move |[g, _]| g & NEGATIVE == sign).map(move |&[g, b]| [g ^ sign, b]);
+        let others = with_sign(NEGATIVE).next().map(|_| {
+            count(Event::BothSigns);
+            [self.flow.push_dot(with_sign(NEGATIVE)), self.flow.minus_one]
+        });
+        let sum = self.flow.push_dot(others.into_iter().chain(with_sign(0)));
+        self.adjoints.terms = all;
+        sum | sign
     }
 }

@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use super::{Builder, EXPOSED, Gate, Guards, OPEN, Step};
+use super::adjoints::NEGATIVE;
+use super::{Builder, EXPOSED, FEW, Gate, Guards, OPEN, Step};
 use crate::census::{Event, count};
 use crate::ir::op::Op;
 use crate::transform::simplify::are_squares;
 
-/// An op of more operands adds up its adjoint, which costs little beside its other terms.
-const MOST_PASSED_TO: usize = 4;
 /// With this many squares, doubling their adjoint takes less than a second term for each.
 const LEAST_DOUBLED: usize = 3;
 /// A product of constants in this range has all its digits in either dtype.
@@ -21,11 +20,11 @@ impl Builder {
         let g = match *self.adjoints.terms(result) {
             [] => return,
             [[g, weight]] if weight == self.flow.one => g,
-            [term] if args.len() <= MOST_PASSED_TO => match self.pass_on(step, term, gate) {
+            [term] if args.len() <= FEW => match self.pass_on(step, term, gate) {
                 true => return,
-                false => self.adjoint(result),
+                false => self.signed_adjoint(result, self.bears_a_sign(step)),
             },
-            _ => self.adjoint(result),
+            _ => self.signed_adjoint(result, self.bears_a_sign(step)),
         };
         if g == self.flow.zero {
             return;
@@ -33,17 +32,29 @@ impl Builder {
             return (0..args.len()).for_each(|k| self.gain(args[k], [g, self.slope(step, k)], gate));
         }
         let (left, right) = args.split_at(args.len() / 2);
+        let is_constant = || g < NEGATIVE && self.flow.constant(g).is_some();
         let wary = gate != OPEN && self.is_wary(args, result);
-        if left[0] == right[0] && are_squares(args) && (left.len() >= LEAST_DOUBLED || self.flow.constant(g).is_some())
+        if left[0] == right[0] && are_squares(args) && (left.len() >= LEAST_DOUBLED || is_constant())
         {
             count(Event::SquareDoubled);
-            let two = self.constant(2.0);
-            let twice = self.scaled(g, two);
+            let two = self.constant(if g < NEGATIVE { 2.0 } else { -2.0 });
+            let twice = self.scaled(g & !NEGATIVE, two);
             return left.iter().for_each(|&a| self.gain_product(a, twice, a, gate, wary));
         }
         for (&a, &b) in left.iter().zip(right) {
             self.gain_product(a, g, b, gate, wary);
             self.gain_product(b, g, a, gate, wary);
+        }
+    }
+
+    /// Whether a sign is better carried to the operands than applied now. Each that has other terms may need a node for it.
+    #[inline(always)]
+    fn bears_a_sign(&self, Step { op, args, .. }: Step) -> bool {
+        let mixes = |&&arg: &&u32| self.value(arg).shared && self.node(arg) as usize >= self.flow.n_inputs;
+        match op {
+            Op::Dot if args.len() >= 2 * LEAST_DOUBLED => are_squares(args),
+            Op::Mul | Op::Dot => args.iter().filter(mixes).count() < 2,
+            _ => args.len() <= FEW,
         }
     }
 
@@ -85,7 +96,7 @@ impl Builder {
     /// Constant factors are multiplied now. No other two factors change their order, so nothing underflows that did not.
     fn pass_on(&mut self, step @ Step { args, .. }: Step, term: [u32; 2], gate: Gate) -> bool {
         // The factor that takes each slope, and its value if it is a constant.
-        let (side, weight) = match term.map(|factor| self.flow.constant(factor)) {
+        let (side, weight) = match term.map(|factor| self.flow.constant(factor & !NEGATIVE)) {
             [Some(_), Some(_)] => return false,
             [None, weight @ Some(_)] => (1, weight),
             [weight, None] => (0, weight),
@@ -109,7 +120,13 @@ impl Builder {
         for (k, &arg) in args.iter().enumerate() {
             if self.value(arg).active {
                 let mut term = term;
-                term[side] = self.scaled(term[side], self.slope(step, k));
+                term[side] = match self.slope(step, k) {
+                    // Both sides of a difference may gain terms of both signs, so there the sign gets a node.
+                    slope if slope == self.flow.minus_one && (n_active == 1 || term[side] >= NEGATIVE) => {
+                        self.negated(term[side])
+                    }
+                    slope => self.scaled(term[side], slope),
+                };
                 self.gain(arg, term, gate);
             }
         }

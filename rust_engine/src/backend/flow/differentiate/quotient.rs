@@ -1,61 +1,54 @@
 //! The backward pass of a division. All that divide by one value share its reciprocal, which a logarithm has as its slope.
 
+use super::adjoints::NEGATIVE;
 use super::{Builder, Gate, Kind, Step};
 use crate::census::{Event, count};
 use crate::ir::op::Op;
 
-/// The nodes of `1 / b` and `-1 / b`, or 0. No result has that number, as the constants come first.
-#[derive(Clone, Copy, Default)]
-pub struct Reciprocals {
-    plus: u32,
-    minus: u32,
-}
-
 impl Builder {
-    fn reciprocals(&mut self, number: u32) -> &mut Reciprocals {
+    pub(super) fn note_reciprocal(&mut self, number: u32, node: u32) {
         if self.reciprocals.is_empty() {
-            self.reciprocals = vec![Reciprocals::default(); self.n_values];
+            self.reciprocals = vec![0; self.n_values];
         }
-        &mut self.reciprocals[number as usize]
+        self.reciprocals[number as usize] = node;
     }
 
-    pub(super) fn note_logarithm(&mut self, operand: u32, node: u32) {
-        self.reciprocals(operand).plus = node + 1;
+    /// The reciprocal of a value that is no constant.
+    fn reciprocal(&mut self, number: u32) -> u32 {
+        if let Some(&node @ 1..) = self.reciprocals.get(number as usize) {
+            count(if node < self.flow.n_forward { Event::ForwardReciprocal } else { Event::SharedReciprocal });
+            return node;
+        }
+        // With `-1 / b`, the divisor's term has the sign of the adjoint.
+        let (b, flow) = (self.value(number), &mut self.flow);
+        let (unit, sign) = if b.active { (flow.minus_one, NEGATIVE) } else { (flow.one, 0) };
+        let node = flow.push(Kind::Apply(Op::Div), [unit, b.node]) | sign;
+        self.note_reciprocal(number, node);
+        node
     }
 
-    pub(super) fn quotient_backward(&mut self, step @ Step { args, result, .. }: Step, g: u32, gate: Gate) {
-        let (b, one, minus_one) = (self.value(args[1]), self.flow.one, self.flow.minus_one);
+    pub(super) fn quotient_backward(&mut self, step @ Step { args, result, .. }: Step, mut g: u32, gate: Gate) {
+        let b = self.value(args[1]);
         if let Some(c) = self.flow.constant(b.node) {
             count(Event::ConstantDivisor);
             let slope = self.constant(1.0 / c);
             return self.share(step, 0, [g, slope], gate);
         }
-        let Reciprocals { plus, minus } = *self.reciprocals(args[1]);
+        let mut reciprocal = self.reciprocal(args[1]);
         if !b.active {
-            let slope = if plus != 0 { plus } else { self.flow.push(Kind::Apply(Op::Div), [one, b.node]) };
-            self.reciprocals(args[1]).plus = slope;
-            return self.share(step, 0, [g, slope], gate);
+            return self.share(step, 0, [g, reciprocal], gate);
         }
         // The divisor gains `(-g / b) * y` in this order: `y / b` may underflow where the whole does not.
-        let [g, slope] = if plus != 0 && self.flow.constant(g).is_some() {
-            count(Event::SlopeOfLogarithm);
-            [self.scaled(g, minus_one), plus]
-        } else {
-            let slope = match (plus, minus) {
-                (0, 0) => self.flow.push(Kind::Apply(Op::Div), [minus_one, b.node]),
-                (_, 0) => self.flow.push_dot([[plus, minus_one]]),
-                _ => {
-                    count(Event::SharedReciprocal);
-                    minus
-                }
-            };
-            self.reciprocals(args[1]).minus = slope;
-            [g, slope]
+        if reciprocal < NEGATIVE {
+            g = self.negated(g);
+        }
+        reciprocal = self.guarded(gate, reciprocal & !NEGATIVE);
+        let part = match g {
+            _ if g == self.flow.one => reciprocal,
+            _ if g == self.flow.minus_one => reciprocal | NEGATIVE,
+            _ => self.flow.push_dot([[g & !NEGATIVE, reciprocal]]) | g & NEGATIVE,
         };
-        let slope = self.guarded(gate, slope);
-        let term = if g == minus_one { [slope, g] } else { [g, slope] };
-        let part = if g == one { slope } else { self.flow.push_dot([term]) };
-        self.gain(args[0], [part, minus_one], gate);
+        self.gain(args[0], [part, self.flow.minus_one], gate);
         self.share(step, 1, [part, self.node(result)], gate);
     }
 }
