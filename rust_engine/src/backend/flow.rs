@@ -203,7 +203,11 @@ impl Flow {
         self.operands.extend(args);
         let len = self.operands.len() - start;
         self.nodes.push(Node { kind, start: start as u32, len: len as u32 });
-        (1..kind.n_results(len)).for_each(|_| self.nodes.push(Node { kind: Kind::Extra, start: 0, len: 0 }));
+        match (kind.n_results(len), Node { kind: Kind::Extra, start: 0, len: 0 }) {
+            (1, _) => {}
+            (2, extra) => self.nodes.push(extra),
+            (n, extra) => self.nodes.resize(node + n, extra),
+        }
         node as u32
     }
 

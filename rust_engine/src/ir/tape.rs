@@ -40,6 +40,18 @@ impl<O: Opcode> Step<'_, O> {
     }
 }
 
+/// Calls `body` on the operands. Most ops have few, and a loop takes longer to start than to go through those. So a
+/// body that is inlined gets a copy for each such number, in which its loops are unrolled.
+#[inline(always)]
+pub fn unrolled<R>(args: &[u32], mut body: impl FnMut(&[u32]) -> R) -> R {
+    match *args {
+        [a, b] => body(&[a, b]),
+        [a] => body(&[a]),
+        [a, b, c, d] => body(&[a, b, c, d]),
+        _ => body(args),
+    }
+}
+
 /// Whether an op can have `n` operands. Those of a dot product come in pairs.
 #[inline(always)]
 pub fn takes(opcode: u8, arity: Option<usize>, n: usize) -> bool {
@@ -138,7 +150,7 @@ impl<O: Opcode> Tape<O> {
             fits(op, args.len()).map_err(|fault| format!("op {i} {fault}"))?;
             // With no early exit, the first search runs in vectors.
             let known = n_values.min(u32::MAX as usize) as u32;
-            if args.iter().fold(false, |late, &arg| late | (arg >= known))
+            if unrolled(args, |args| args.iter().fold(false, |late, &arg| late | (arg >= known)))
                 && let Some(arg) = args.iter().find(|&&arg| arg >= known)
             {
                 return Err(format!("op {i} reads value {arg} before it is computed"));

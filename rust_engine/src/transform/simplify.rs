@@ -14,38 +14,30 @@ use crate::ir::tape::{Step, Tape};
 use crate::maths::lanes::Real;
 use crate::techniques::Techniques;
 use draft::Draft;
-use merge::Seen;
 
 pub fn simplify<T: Real>(tape: &Tape, on: Techniques) -> Tape {
-    let (mut draft, mut seen) = (Draft::<T>::new(tape), Seen::new(tape));
+    let (mut draft, mut long) = (Draft::<T>::new(tape, on), Vec::new());
     // For each value of the tape, the one that stands for it in the draft.
     let mut numbers: Vec<u32> = (0..tape.n_values() as u32).collect();
-    for Step { op, args, result } in tape.steps() {
-        draft.begin(args.iter().map(|&arg| numbers[arg as usize]));
-        let simpler = if op == Op::Where { draft.unguard() } else { None };
-        let simpler = simpler.or_else(|| if on.fold { draft.fold(op) } else { None });
-        let first = match simpler {
-            Some(Simpler::Same(number)) => number,
-            None | Some(Simpler::Product) => {
-                let op = if simpler.is_some() { Op::Mul } else { op };
-                if on.merge { seen.merge(&mut draft, op) } else { draft.end(op) }
+    for step @ Step { op, args, result } in tape.steps() {
+        let number = |&arg: &u32| numbers[arg as usize];
+        let first = match args {
+            [a, b] => draft.add(op, &[number(a), number(b)]),
+            [a] => draft.add(op, &[number(a)]),
+            _ => {
+                long.clear();
+                long.extend(args.iter().map(number));
+                draft.add(op, &long)
             }
         };
         numbers[result as usize] = first;
-        (1..op.n_results(args.len())).for_each(|k| numbers[result as usize + k] = first + k as u32);
+        if op == Op::Softmax {
+            numbers[step.results()].iter_mut().zip(first..).for_each(|(number, new)| *number = new);
+        }
     }
     let outputs = tape.outputs().iter().map(|&output| numbers[output as usize]).collect();
-    drop((numbers, seen));
-    draft.finish(outputs, on)
-}
-
-/// What the op that was begun comes down to.
-#[derive(Clone, Copy)]
-enum Simpler {
-    /// This value. The op has been dropped.
-    Same(u32),
-    /// The product of two other operands, which have taken the place of its own.
-    Product,
+    drop(numbers);
+    draft.finish(outputs)
 }
 
 /// Whether a dot product of these operands is a sum of squares.

@@ -14,7 +14,7 @@ use super::{Flow, Guards, Kind, Style};
 use crate::backend::memory::with_room;
 use crate::census::{Event, count};
 use crate::ir::op::{Op, match_op};
-use crate::ir::tape::{Step, Tape};
+use crate::ir::tape::{Step, Tape, unrolled};
 use crate::maths::rules;
 use crate::runtime::program::Goal;
 use crate::transform::zeros::RISK_REACH;
@@ -49,7 +49,11 @@ pub fn differentiate(mut flow: Flow, tape: &Tape, goal: Goal, style: Style, guar
         round,
     };
     for step in tape.steps() {
-        builder.forward(step);
+        unrolled(
+            step.args,
+            #[inline(always)]
+            |args| builder.forward(Step { args, ..step }),
+        );
     }
     let mut results: Vec<u32> = tape.outputs().iter().map(|&output| builder.node(output)).collect();
     results[0] = builder.probed(tape, results[0]);
@@ -160,10 +164,10 @@ impl Builder {
             }
         };
         debug_assert_eq!(self.values.len(), result as usize);
-        for node in (first..).take(op.n_results(args.len())) {
-            self.values.push(Value { node, active, risk, ..Value::default() });
-        }
+        let value = Value { node: first, active, risk, ..Value::default() };
+        self.values.push(value);
         match (op, args) {
+            (Op::Softmax, _) => self.values.extend((1..args.len() as u32).map(|k| Value { node: first + k, ..value })),
             (Op::Log, &[a]) => self.note_reciprocal(a, first + 1),
             (Op::Div, &[a, b]) if self.node(a) == one => self.note_reciprocal(b, first),
             _ => {}
@@ -249,7 +253,11 @@ impl Builder {
     #[inline(always)]
     fn backward(&mut self, step @ Step { op, args, result }: Step) {
         if op.is_polynomial() {
-            return self.polynomial_backward(step);
+            return unrolled(
+                args,
+                #[inline(always)]
+                |args| self.polynomial_backward(Step { args, ..step }),
+            );
         } else if op == Op::Softmax {
             return self.softmax_backward(step);
         }

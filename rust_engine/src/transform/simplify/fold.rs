@@ -1,88 +1,71 @@
-//! Something cheaper in place of the op that has been begun.
+//! Something cheaper in place of an op.
 
+use super::are_squares;
 use super::draft::{Draft, Value};
-use super::{Simpler, are_squares};
 use crate::census::{Event, count};
 use crate::ir::op::{Op, match_op};
 use crate::maths::lanes::Real;
 use crate::maths::rules;
 
 impl<T: Real> Draft<'_, T> {
-    fn same(&mut self, event: Event, number: u32) -> Option<Simpler> {
-        count(event);
-        self.drop_begun();
-        Some(Simpler::Same(number))
-    }
-
-    fn product(&mut self, event: Event, factors: [u32; 2]) -> Option<Simpler> {
-        count(event);
-        self.drop_begun();
-        self.begin(factors);
-        Some(Simpler::Product)
-    }
-
-    /// Drops the `where(s, s, 0)` that the tracer puts round the squares of a norm, for other engines. It would also
-    /// drop the slope where the squares only underflow, or meet a pole. `careful` tells those from the origin.
-    pub fn unguard(&mut self) -> Option<Simpler> {
-        let &[condition, s, otherwise] = self.begun() else { return None };
-        let guards = condition == s && self.constant(otherwise).map(f64::to_bits) == Some(0);
-        let is_norm = guards && self.value(s) == Value::Result(Op::Dot) && are_squares(self.args(s));
-        if is_norm { self.same(Event::NormUnguarded, s) } else { None }
-    }
-
+    /// The value that stands for an op, if that need not be added.
     #[inline(always)]
-    pub fn fold(&mut self, op: Op) -> Option<Simpler> {
-        let args = self.begun();
-        let (a, b) = (args[0], args[args.len() - 1]);
-        if op == Op::Sum && args.len() == 1 {
-            return self.same(Event::LoneTerm, a);
-        }
-        let has_constant = (self.value(a) == Value::Constant) | (self.value(b) == Value::Constant);
-        if has_constant { self.fold_constants(op, a, b) } else { None }
+    pub fn fold(&mut self, op: Op, args: &[u32]) -> Option<u32> {
+        let is_constant = |&arg: &u32| self.value(arg) == Value::Constant;
+        let (event, same) = match (op, args) {
+            (Op::Where, &[condition, s, otherwise]) if condition == s && self.guards_norm(s, otherwise) => {
+                (Event::NormUnguarded, s)
+            }
+            _ if !self.on.fold => return None,
+            (Op::Sum, &[a]) => (Event::LoneTerm, a),
+            (Op::Where, &[condition, then, otherwise]) => {
+                (Event::KnownBranch, if self.constant(condition)? == 0.0 { otherwise } else { then })
+            }
+            _ if args.iter().all(is_constant) => {
+                let mut constants = Vec::with_capacity(args.len());
+                for &arg in args {
+                    constants.push(T::from_f64(self.constant(arg)?));
+                }
+                (Event::Evaluated, self.new_constant(apply(op, &constants)?.to_f64()))
+            }
+            (Op::Mul, &[a, b]) if self.constant(a) == Some(1.0) => (Event::UnitDropped, b),
+            (Op::Mul | Op::Div | Op::Pow, &[a, b]) => match (op, self.constant(b)?) {
+                (_, 1.0) => (Event::UnitDropped, a),
+                (Op::Pow, 2.0) => (Event::Squared, self.product(a, a)),
+                (Op::Pow, power @ (3.0 | 4.0)) => {
+                    let square = self.product(a, a);
+                    (Event::CubedOrFourth, self.product(square, if power == 3.0 { a } else { square }))
+                }
+                // Only the reciprocal of a power of two is exact.
+                (Op::Div, c) if c.to_bits() << 12 == 0 && (1e-30..1e30).contains(&c.abs()) => {
+                    let reciprocal = self.new_constant(1.0 / c);
+                    (Event::Reciprocal, self.product(a, reciprocal))
+                }
+                _ => return None,
+            },
+            _ => return None,
+        };
+        count(event);
+        Some(same)
     }
 
-    /// `a` and `b` are the first and the last operand.
-    fn fold_constants(&mut self, op: Op, a: u32, b: u32) -> Option<Simpler> {
-        if let Some(c) = self.evaluate(op) {
-            let number = self.new_constant(c.to_f64());
-            return self.same(Event::Evaluated, number);
-        } else if !matches!(op, Op::Mul | Op::Div | Op::Pow | Op::Where) {
-            return None;
-        }
-        match (op, self.constant(a), self.constant(b)) {
-            (Op::Mul | Op::Div | Op::Pow, _, Some(1.0)) => self.same(Event::UnitDropped, a),
-            (Op::Mul, Some(1.0), _) => self.same(Event::UnitDropped, b),
-            (Op::Where, Some(test), _) => self.same(Event::KnownBranch, self.begun()[if test == 0.0 { 2 } else { 1 }]),
-            (Op::Pow, _, Some(2.0)) => self.product(Event::Squared, [a, a]),
-            (Op::Pow, _, Some(power @ (3.0 | 4.0))) => {
-                self.drop_begun();
-                self.begin([a, a]);
-                let square = self.end(Op::Mul);
-                self.begin([]);
-                self.product(Event::CubedOrFourth, [square, if power == 3.0 { a } else { square }])
-            }
-            // Only the reciprocal of a power of two is exact.
-            (Op::Div, _, Some(c)) if c.to_bits() << 12 == 0 && (1e-30..1e30).contains(&c.abs()) => {
-                let reciprocal = self.new_constant(1.0 / c);
-                self.product(Event::Reciprocal, [a, reciprocal])
-            }
-            _ => None,
-        }
+    #[inline(never)]
+    fn product(&mut self, a: u32, b: u32) -> u32 {
+        if self.on.merge { self.merge(Op::Mul, &[a, b]) } else { self.push(Op::Mul, &[a, b]) }
     }
 
-    /// The result, if there is only one and every operand is a constant.
-    #[inline(always)]
-    fn evaluate(&self, op: Op) -> Option<T> {
-        let args = self.begun();
-        if args.iter().any(|&arg| self.value(arg) != Value::Constant) {
-            return None;
-        }
-        apply(op, args.len(), &|k| T::from_f64(self.constant(args[k]).unwrap_or_default()))
+    /// Whether `where(s, s, otherwise)` is what the tracer puts round the squares of a norm, for other engines. It would
+    /// also drop the slope where the squares only underflow, or meet a pole. `careful` tells those from the origin.
+    fn guards_norm(&self, s: u32, otherwise: u32) -> bool {
+        let is_zero = self.constant(otherwise).map(f64::to_bits) == Some(0);
+        is_zero && self.value(s) == Value::Result(Op::Dot) && are_squares(self.args(s))
     }
 }
 
+/// The result of an op on constants, if it has only one.
 #[inline(never)]
-fn apply<T: Real>(op: Op, n: usize, arg: &dyn Fn(usize) -> T) -> Option<T> {
+fn apply<T: Real>(op: Op, args: &[T]) -> Option<T> {
+    let (n, arg) = (args.len(), |k: usize| args[k]);
     Some(match_op!(op, OP,
         unary => rules::unary::<OP, _>(arg(0)).0,
         binary => rules::binary::<OP, _>(arg(0), arg(1)),

@@ -1,11 +1,11 @@
 //! From a draft to a tape, without the ops that nothing reads, and with products inside the sums that read them.
 
 use super::draft::{Draft, Value};
+use super::merge::Seen;
 use crate::census::{Event, count};
 use crate::ir::op::Op;
-use crate::ir::tape::Tape;
+use crate::ir::tape::{Tape, unrolled};
 use crate::maths::lanes::Real;
-use crate::techniques::Techniques;
 
 /// What reads a value.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,62 +19,80 @@ enum Reader {
 }
 
 impl<T: Real> Draft<'_, T> {
-    pub fn finish(mut self, mut outputs: Vec<u32>, on: Techniques) -> Tape {
+    pub fn finish(mut self, mut outputs: Vec<u32>) -> Tape {
+        self.seen = Seen::default();
         let [one, minus_one] = [1.0, -1.0].map(|c| self.new_constant(c));
         let mut readers = vec![Reader::Nothing; self.values.len()];
         outputs.iter().chain([&one]).for_each(|&number| readers[number as usize] = Reader::Others);
-        let (n_ops, n_operands) = self.sweep_back(&mut readers, on);
+        let (n_ops, n_operands) = self.sweep_back(&mut readers);
 
         let (n_inputs, mut numbers) = (self.tape.n_inputs(), Vec::from_iter(0..self.values.len() as u32));
         let mut constants = Vec::with_capacity(self.tape.constants().len() + 16);
-        for number in n_inputs..self.values.len() {
-            if self.values[number] == Value::Constant && readers[number] != Reader::Nothing {
-                numbers[number] = (n_inputs + constants.len()) as u32;
-                constants.extend(self.constant(number as u32));
+        let leaves = n_inputs..self.tape.n_leaves();
+        for ((number, &reader), &c) in
+            numbers[leaves.clone()].iter_mut().zip(&readers[leaves]).zip(self.tape.constants())
+        {
+            *number = (n_inputs + constants.len()) as u32;
+            if reader != Reader::Nothing {
+                constants.push(T::from_f64(c).to_f64());
             }
+        }
+        for &(number, c) in self.constants.iter().filter(|&&(number, _)| readers[number as usize] != Reader::Nothing) {
+            numbers[number as usize] = (n_inputs + constants.len()) as u32;
+            constants.push(c);
         }
 
         let (mut ops, mut offsets) = (Vec::with_capacity(n_ops), Vec::with_capacity(n_ops + 1));
         let (mut operands, mut next) = (Vec::with_capacity(n_operands), (n_inputs + constants.len()) as u32);
         offsets.push(0);
-        for number in self.tape.n_leaves()..self.values.len() {
-            let Value::Result(mut op) = self.values[number] else { continue };
-            let (args, is_term) = (self.args(number as u32), |&arg: &u32| self.value(arg) == Value::Term);
-            if matches!(op, Op::Add | Op::Sub | Op::Sum) && args.iter().any(is_term) {
-                let start = operands.len();
-                operands.resize(start + 2 * args.len(), 0);
-                for (k, arg) in args.iter().enumerate() {
-                    let unit = if op == Op::Sub && k == 1 { minus_one } else { one };
-                    let factors = if is_term(arg) { self.args(*arg) } else { &[*arg, unit] };
-                    operands[start + k] = numbers[factors[0] as usize];
-                    operands[start + args.len() + k] = numbers[factors[1] as usize];
-                }
-                op = Op::Dot;
-            } else {
-                operands.extend(args.iter().map(|&arg| numbers[arg as usize]));
-            }
-            ops.push(op);
+        for (number, &value) in self.values.iter().enumerate().skip(self.tape.n_leaves()) {
+            let Value::Result(op) = value else { continue };
+            let args = self.args(number as u32);
+            ops.push(unrolled(
+                args,
+                #[inline(always)]
+                |args| self.write(op, args, &numbers, [one, minus_one], &mut operands),
+            ));
             offsets.push(operands.len() as u32);
             numbers[number] = next;
-            (1..op.n_results(args.len())).for_each(|k| numbers[number + k] = next + k as u32);
+            if op == Op::Softmax {
+                numbers[number..][..args.len()].iter_mut().zip(next..).for_each(|(number, new)| *number = new);
+            }
             next += op.n_results(args.len()) as u32;
         }
         outputs.iter_mut().for_each(|output| *output = numbers[*output as usize]);
         self.tape.rewritten(constants, ops, offsets, operands, next as usize, outputs)
     }
 
+    /// Adds an op's operands to those of the tape. Returns the op, which is a dot product if it has taken a term.
+    #[inline(always)]
+    fn write(&self, op: Op, args: &[u32], numbers: &[u32], units: [u32; 2], operands: &mut Vec<u32>) -> Op {
+        let is_term = |&arg: &u32| self.value(arg) == Value::Term;
+        if !matches!(op, Op::Add | Op::Sub | Op::Sum) || !args.iter().any(is_term) {
+            operands.extend(args.iter().map(|&arg| numbers[arg as usize]));
+            return op;
+        }
+        for side in 0..2 {
+            operands.extend(args.iter().enumerate().map(|(k, arg)| {
+                let unit = units[usize::from(op == Op::Sub && k == 1)];
+                numbers[if is_term(arg) { self.args(*arg)[side] } else { [*arg, unit][side] } as usize]
+            }));
+        }
+        Op::Dot
+    }
+
     /// Finds each value's readers, and drops or fuses its op. Returns the number of ops left, and room for their operands.
-    fn sweep_back(&mut self, readers: &mut Vec<Reader>, on: Techniques) -> (usize, usize) {
+    fn sweep_back(&mut self, readers: &mut Vec<Reader>) -> (usize, usize) {
         let (mut n_ops, mut n_operands) = (0, 0);
         for number in (self.tape.n_leaves() as u32..self.values.len() as u32).rev() {
             let Value::Result(op) = self.value(number) else { continue };
             let (reader, n) = (readers[number as usize], self.span(number).len());
             let unread = || readers[number as usize..][..op.n_results(n)].iter().all(|&r| r == Reader::Nothing);
-            if reader == Reader::Nothing && on.prune && unread() {
+            if reader == Reader::Nothing && self.on.prune && unread() {
                 count(Event::Pruned);
                 self.values[number as usize] = Value::Given;
                 continue;
-            } else if op == Op::Mul && on.fuse && self.fuse(number, reader, readers) {
+            } else if op == Op::Mul && self.on.fuse && self.fuse(number, reader, readers) {
                 self.values[number as usize] = Value::Term;
             } else {
                 n_ops += 1;
@@ -85,13 +103,21 @@ impl<T: Real> Draft<'_, T> {
                 *reader = if *reader == Reader::Nothing { by } else { Reader::Others };
             };
             match (op, self.args(number)) {
-                (Op::Add | Op::Sum, args) => args.iter().for_each(|&arg| read(arg, Reader::Sum)),
+                (Op::Add, &[a, b]) => [a, b].into_iter().for_each(|arg| read(arg, Reader::Sum)),
+                (Op::Sum, args) => args.iter().for_each(|&arg| read(arg, Reader::Sum)),
                 // Of two products one would be rounded and the other not, and `x * x - y * y` could change sign.
-                (Op::Sub, &[a, b]) if [a, b].map(|arg| self.value(arg)) != [Value::Result(Op::Mul); 2] => {
+                (Op::Sub, &[a, b]) if [self.value(a), self.value(b)] != [Value::Result(Op::Mul); 2] => {
                     read(a, Reader::Minuend);
                     read(b, Reader::Subtrahend);
                 }
-                (_, args) => args.iter().for_each(|&arg| readers[arg as usize] = Reader::Others),
+                (_, args) => {
+                    let readers = &mut readers[..];
+                    unrolled(
+                        args,
+                        #[inline(always)]
+                        |args| args.iter().for_each(|&arg| readers[arg as usize] = Reader::Others),
+                    );
+                }
             }
         }
         (n_ops, n_operands)

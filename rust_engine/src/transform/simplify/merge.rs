@@ -11,6 +11,7 @@ use crate::mix;
 const PATIENCE: usize = 64;
 
 /// A hash table of ops that is at most half full. It never grows, and at a word for each entry it stays in the cache.
+#[derive(Default)]
 pub struct Seen {
     /// 0, or an op's first result in the low bits and a part of its hash in the others.
     entries: Vec<u32>,
@@ -24,31 +25,34 @@ impl Seen {
         let low_bits = u32::try_from(most_values.next_power_of_two() - 1).unwrap_or(u32::MAX);
         Seen { entries: vec![0; (2 * tape.ops().len()).next_power_of_two()], low_bits }
     }
+}
 
-    /// Ends the op that has been begun, or drops it if an equal one came before. Returns the first result.
+impl<T: Real> Draft<'_, T> {
+    /// Adds an op, unless an equal one came before. Returns the first result.
     #[inline(always)]
-    pub fn merge<T: Real>(&mut self, draft: &mut Draft<T>, op: Op) -> u32 {
-        let (pairs, odd) = draft.begun().as_chunks();
+    pub fn merge(&mut self, op: Op, args: &[u32]) -> u32 {
+        let (pairs, odd) = args.as_chunks();
         let start = u64::from(op as u8) << 56 | odd.first().map_or(0, |&last| u64::from(last) << 24);
         let hash = pairs.iter().fold(start, |hash, &[a, b]| mix(hash, u64::from(a) << 32 | u64::from(b)));
-        let hash = mix(0, hash ^ hash >> 32);
-        let (tag, last) = (hash as u32 & !self.low_bits, self.entries.len() - 1);
+        let (hash, low_bits) = (mix(0, hash ^ hash >> 32), self.seen.low_bits);
+        let (tag, last) = (hash as u32 & !low_bits, self.seen.entries.len() - 1);
+        // Most ops are the first to read their newest operand. With that for a first guess, the table fills in order.
+        let mut index = args[0].max(args[args.len() - 1]) as usize;
         for probe in 0..PATIENCE {
-            let entry = &mut self.entries[((hash >> 32) as usize + probe) & last];
-            let earlier = *entry & self.low_bits;
+            let entry = &mut self.seen.entries[index & last];
+            let earlier = *entry & low_bits;
             if *entry == 0 {
-                let first = draft.end(op);
-                *entry = tag | first;
-                return first;
+                *entry = tag | self.values.len() as u32;
+                break;
             } else if *entry == tag | earlier
-                && draft.value(earlier) == Value::Result(op)
-                && draft.args(earlier) == draft.begun()
+                && self.value(earlier) == Value::Result(op)
+                && self.args(earlier).iter().eq(args)
             {
                 count(Event::Merged);
-                draft.drop_begun();
                 return earlier;
             }
+            index = (hash >> 32) as usize + probe * 0x9e37;
         }
-        draft.end(op)
+        self.push(op, args)
     }
 }

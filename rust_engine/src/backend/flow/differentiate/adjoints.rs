@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{Builder, Flow, Gate, Kind, Style};
+use super::{Builder, Flow, Gate, Kind, OPEN, Style};
 use crate::backend::memory::with_room;
 use crate::census::{Event, count};
 use crate::ir::tape::Tape;
@@ -30,6 +30,11 @@ pub struct Adjoints {
     terms: Vec<[u32; 2]>,
 }
 
+#[inline(always)]
+fn index(number: u32, constants: &Range<u32>) -> usize {
+    (number - if number < constants.start { 0 } else { constants.end - constants.start }) as usize
+}
+
 impl Adjoints {
     pub fn new(tape: &Tape) -> Adjoints {
         let n = tape.n_values() - tape.constants().len();
@@ -40,8 +45,7 @@ impl Adjoints {
 
     #[inline(always)]
     fn index(&self, number: u32) -> usize {
-        let Range { start, end } = self.constants;
-        (number - if number < start { 0 } else { end - start }) as usize
+        index(number, &self.constants)
     }
 
     /// Counts a reader of an active value.
@@ -96,6 +100,22 @@ impl Builder {
         self.adjoints.terms[(adjoint.end - adjoint.n_terms) as usize] = term;
         if self.style == Style::Early && adjoint.n_terms > 1 {
             self.add_up(index, true);
+        }
+    }
+
+    /// `gain` for all the factors of a long dot product, whose adjoint `g` has no gate and no sign.
+    pub(super) fn gain_products(&mut self, left: &[u32], right: &[u32], g: u32) {
+        let (values, constants) = (&self.values[..], self.adjoints.constants.clone());
+        let (all, terms) = (&mut self.adjoints.all[..], &mut self.adjoints.terms[..]);
+        for (&a, &b) in left.iter().zip(right) {
+            let (first, second) = (values[a as usize], values[b as usize]);
+            for (number, active, slope) in [(a, first.active, second.node), (b, second.active, first.node)] {
+                if active {
+                    let adjoint = &mut all[index(number, &constants)];
+                    (adjoint.n_terms, adjoint.gate) = (adjoint.n_terms + 1, OPEN);
+                    terms[(adjoint.end - adjoint.n_terms) as usize] = [g, slope];
+                }
+            }
         }
     }
 
@@ -172,7 +192,8 @@ impl Builder {
                 term[side] = self.negated(term[side]);
             }
         }
-        let with_sign = |sign: u32| terms.iter().filter(move |[g, _]| g & NEGATIVE == sign).map(move |&[g, b]| [g ^ sign, b]);
+        let with_sign =
+            |sign: u32| terms.iter().filter(move |[g, _]| g & NEGATIVE == sign).map(move |&[g, b]| [g ^ sign, b]);
         let others = with_sign(NEGATIVE).next().map(|_| {
             count(Event::BothSigns);
             [self.flow.push_dot(with_sign(NEGATIVE)), self.flow.minus_one]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::adjoints::NEGATIVE;
-use super::{Builder, EXPOSED, FEW, Gate, Guards, OPEN, Step};
+use super::{Builder, EXPOSED, FEW, Gate, Guards, OPEN, Step, Style};
 use crate::census::{Event, count};
 use crate::ir::op::Op;
 use crate::transform::simplify::are_squares;
@@ -34,12 +34,14 @@ impl Builder {
         let (left, right) = args.split_at(args.len() / 2);
         let is_constant = || g < NEGATIVE && self.flow.constant(g).is_some();
         let wary = gate != OPEN && self.is_wary(args, result);
-        if left[0] == right[0] && are_squares(args) && (left.len() >= LEAST_DOUBLED || is_constant())
-        {
+        if left[0] == right[0] && are_squares(args) && (left.len() >= LEAST_DOUBLED || is_constant()) {
             count(Event::SquareDoubled);
             let two = self.constant(if g < NEGATIVE { 2.0 } else { -2.0 });
             let twice = self.scaled(g & !NEGATIVE, two);
             return left.iter().for_each(|&a| self.gain_product(a, twice, a, gate, wary));
+        }
+        if args.len() > FEW && gate == OPEN && !self.flow.is_unit(g) && self.style == Style::Late {
+            return self.gain_products(left, right, g);
         }
         for (&a, &b) in left.iter().zip(right) {
             self.gain_product(a, g, b, gate, wary);
@@ -94,9 +96,10 @@ impl Builder {
     /// Hands the one term of a linear op's adjoint on to the operands, so that it needs no node. Returns whether it did.
     ///
     /// Constant factors are multiplied now. No other two factors change their order, so nothing underflows that did not.
+    #[inline(always)]
     fn pass_on(&mut self, step @ Step { args, .. }: Step, term: [u32; 2], gate: Gate) -> bool {
         // The factor that takes each slope, and its value if it is a constant.
-        let (side, weight) = match term.map(|factor| self.flow.constant(factor & !NEGATIVE)) {
+        let (side, weight) = match [self.flow.constant(term[0] & !NEGATIVE), self.flow.constant(term[1])] {
             [Some(_), Some(_)] => return false,
             [None, weight @ Some(_)] => (1, weight),
             [weight, None] => (0, weight),
