@@ -29,6 +29,16 @@ def _inside(operand: str, low: float, high: float) -> str:
     return f"{low + width / 2:g} + {0.4 * width:g} * np.sin({operand})"
 
 
+def _path(step: str) -> str:
+    """The states of a recurrence over the first operand, as a list."""
+    return f"reduce(lambda p, v: [*p, 0.1 + {step} + v * v], {{0}}[1:], [1 + {{0}}[0] ** 2])"
+
+
+def _running(step: str) -> str:
+    """The running total `s[1]` of a term for each state `s[0]` of a recurrence."""
+    return f"reduce(lambda s, v: (0.1 + {step} + v * v, s[1] + np.log(s[0]) + {{1}} / s[0]), {{0}}, (1.0, 0.0))[1]"
+
+
 #: The function of each further op of the table, and its operands' domains. The core ops have steps of their own.
 _FURTHER = {
     op.function.replace("numpy.", "np."): {f"{{{k}}}": domain for k, domain in enumerate(op.domain)}
@@ -71,6 +81,13 @@ SMOOTH = [
     *_steps("ij,j->j", "reduce(lambda h, row: np.tanh(h * row + 0.5), {0}, {1})"),
     *_steps("ii,i->i", "reduce(lambda h, _: np.sin({0} @ h), range(3), {1})"),
     *_steps("i,->", "reduce(lambda h, v: 0.1 + 0.7 * h + gr.sigmoid({1}) * v**2 / (1 + h), {0}, 1.0)"),
+    # Work beside a recurrence that can wait for its end, and work that the next step needs.
+    *_steps("i->i", *(f"np.log(np.stack({_path(step)}))" for step in ("0.7 * p[-1]", "np.log(1 + p[-1])"))),
+    *_steps("i,->", *(_running(step) for step in ("0.7 * s[0]", "0.7 * s[0] + np.sin(s[1]) ** 2"))),
+    # Rows that vectors straddle, and sums whose terms come from two arrays in turn, or one after the other.
+    *_steps("ij->ij", "np.roll({0}, 1, axis=1) * {0}", "np.roll({0}, -1, axis=0) - np.roll(np.sin({0}), 1, axis=1)"),
+    *_steps("ij,ij->", *(f"np.sum(np.stack([np.sin({{0}}), np.cos({{1}})], axis={k}) ** 2)" for k in (0, 2))),
+    *_steps("ij,ij->ii", "np.sin({0}) @ np.cos({1}).T"),
     *_elementwise("{0} + {1}", "{0} - {1}", "{0} * {1}", "{0} * {1} + {2}", "{0} * {1} - {2}", "{1} - 0.3 * {0}"),
     *_elementwise("{0} * {0} - {1} * {1}", "{0} / (1 + {1} ** 2)", "(1 + {0} ** 2) ** np.sin({1})", "-{0} * 1.0"),
     *_steps("i->i", "{0} ** 3 / 4", "{0} ** 4 / 3", "{0} ** 5", "2 * {0} + 1", "np.exp(np.cos({0}))", "{0} ** 1"),

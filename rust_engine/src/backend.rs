@@ -5,6 +5,7 @@
 
 pub mod batch;
 pub mod choice;
+mod collect;
 pub mod flow;
 pub mod memory;
 #[cfg(target_arch = "x86_64")]

@@ -46,6 +46,6 @@ techniques! {
     jit,
     /// Choose between `wide` and `jit` for each graph. If this is off, the first that is on runs.
     choose,
-    /// In loop mode, run a graph as one region. If this is off, it is cut into five, and `wide` and `jit` take turns.
-    whole,
+    /// In loop mode, let the work beside a recurrence wait until it can fill vectors.
+    defer,
 }

@@ -11,8 +11,8 @@ from gradrace.compiled import Compiled
 from gradrace.conformance import programs
 from gradrace.engines._tuned import Tuned
 
-#: What to switch off so that one point runs in vectors, as machine code, or in the interpreter.
-EXECUTORS = [["choose"], ["wide"], ["wide", "jit"]]
+#: What to switch off so that one point runs in vectors with and without machine code, in that alone, or in neither.
+EXECUTORS = [["choose"], ["choose", "jit"], ["wide"], ["wide", "jit"]]
 #: Rows on each side of the sizes of blocks.
 ROWS = [1, 2, 3, 5, 9, 17, 31, 33, 65]
 POINTS = 3

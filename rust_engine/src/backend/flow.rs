@@ -7,7 +7,6 @@
 //! likely ones are guarded. At any other, as at every true pole, the gradient gets a NaN or an infinity, upon which
 //! the caller runs the point again.
 
-mod cut;
 mod differentiate;
 mod instruction;
 mod strips;
@@ -105,6 +104,8 @@ pub struct Flow {
     pub zero: u32,
     pub one: u32,
     pub minus_one: u32,
+    /// The constant -0.
+    pub nothing: u32,
     /// The goal's values, then its slopes.
     pub results: Vec<u32>,
 }
@@ -129,6 +130,7 @@ impl Flow {
             zero: n,
             one: n + 1,
             minus_one: n + 2,
+            nothing: n + NOTHING,
             results: Vec::new(),
         };
         flow.nodes.resize(n_inputs, Node { kind: Kind::Input, start: 0, len: 0 });
@@ -177,7 +179,7 @@ impl Flow {
         self.computed_in(0..self.len() as u32)
     }
 
-    fn computed_in(&self, span: Range<u32>) -> impl DoubleEndedIterator<Item = u32> + Clone {
+    pub fn computed_in(&self, span: Range<u32>) -> impl DoubleEndedIterator<Item = u32> + Clone {
         span.filter(|&node| self.nodes[node as usize].len > 0)
     }
 

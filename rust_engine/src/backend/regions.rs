@@ -1,79 +1,58 @@
-//! The code for one point: a sequence of regions, which are spans of the flow, each run by `wide` or by `narrow`.
+//! The code for one point. Its regions take turns: `wide` runs those of vectors, and `narrow` those of scalars.
 //!
-//! They share one workspace, in which each has a frame of its own. A region reads what earlier ones computed in the
-//! slots where they left it, so nothing is copied between them.
+//! They share one workspace, in which each of the two has a frame. Each reads the other's results where they are left.
 
 use aligned_vec::AVec;
 
+use super::collect::Collect;
 use super::flow::Flow;
 use super::memory::filled;
 #[cfg(target_arch = "x86_64")]
 use super::narrow;
 use super::verify::{self, Machine};
 use super::{Frame, wide};
-use crate::census::{Event, count};
+use crate::maths::lanes::all_finite;
 use crate::maths::simd::{Element, Pack, Simd, Vector};
 use crate::runtime::pool::Pool;
 use crate::runtime::program::{Rows, deposit};
 use crate::techniques::Techniques;
 
-/// The back end of a region.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Target {
-    Wide,
-    Narrow,
-}
-
-enum Code {
-    Wide(wide::Code),
-    #[cfg(target_arch = "x86_64")]
-    Narrow(narrow::Code),
-}
-
 /// A vector is `K` registers. One is best, and more let tests run the widths of another instruction set.
 pub struct Regions<S: Simd, T: Element, const K: usize> {
     simd: S,
-    regions: Vec<(Code, Frame)>,
+    wide: wide::Code,
+    #[cfg(target_arch = "x86_64")]
+    narrow: Option<narrow::Code>,
+    /// That of `wide`, and that of `narrow` if it has any work. The last has the results.
+    frames: Vec<Frame>,
+    /// Of the values, and of the slopes.
+    collect: [Collect; 2],
     workspaces: Pool<AVec<Pack<S, T, K>>>,
 }
 
 impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
     const WIDTH: usize = Pack::<S, T, K>::LANES;
 
-    /// The plan has the end of each region, as `Flow::cut` takes it. `None` if one cannot be machine code here.
-    pub fn new(simd: S, flow: &Flow, plan: &[(u32, Target)], on: Techniques) -> Option<Self> {
-        let compile = |target: Target, flow: &Flow, inputs: &[u32], first: usize| match target {
-            Target::Wide => Some(wide::compile(flow, inputs, first, Self::WIDTH, on)).map(|(c, f)| (Code::Wide(c), f)),
+    /// The first `n_values` of the flow's results are values. `None` if it needs machine code, and there can be none.
+    pub fn new(simd: S, flow: &Flow, n_values: usize, on: Techniques) -> Option<Self> {
+        let (wide, frame, scalars) = wide::compile(flow, Self::WIDTH, on);
+        let mut frames = Vec::new();
+        #[cfg(target_arch = "x86_64")]
+        let mut narrow = None;
+        match scalars {
+            None => frames.push(frame),
             #[cfg(target_arch = "x86_64")]
-            Target::Narrow => {
-                narrow::Part::whole(flow, inputs, |part| narrow::compile::<T>(simd.as_avx2()?, flow, part, first))
-                    .map(|(c, f)| (Code::Narrow(c), f))
+            Some(wide::Scalars { ref order, ref ends, ref slots, ref exports }) => {
+                let part = narrow::Part { order, ends, slots, exports };
+                let (code, last) = narrow::compile::<T>(simd.as_avx2()?, flow, part, frame.end)?;
+                (narrow, frames) = (Some(code), vec![frame, last]);
             }
             #[cfg(not(target_arch = "x86_64"))]
-            Target::Narrow => None,
-        };
-        let (mut slots, mut regions) = (Vec::from_iter(0..flow.n_inputs as u32), Vec::new());
-        if let &[(_, target)] = plan {
-            regions.push(compile(target, flow, &slots, flow.n_inputs)?);
-        } else {
-            slots.resize(flow.len(), u32::MAX);
-            for (piece, &(_, target)) in flow.cut(plan.iter().map(|&(end, _)| end)).zip(plan) {
-                let inputs: Vec<u32> = piece.live_in.iter().map(|&node| slots[node as usize]).collect();
-                let first = regions.last().map_or(flow.n_inputs, |(_, frame)| frame.end);
-                let (code, frame) = compile(target, &piece.flow, &inputs, first)?;
-                piece.live_out.iter().zip(&frame.results).for_each(|(&node, &slot)| slots[node as usize] = slot);
-                regions.push((code, frame));
-            }
+            Some(_) => return None,
         }
-        for pair in plan.windows(2) {
-            count(match (pair[0].1, pair[1].1) {
-                (Target::Wide, Target::Wide) => Event::WideAfterWide,
-                (Target::Wide, Target::Narrow) => Event::NarrowAfterWide,
-                (Target::Narrow, Target::Wide) => Event::WideAfterNarrow,
-                (Target::Narrow, Target::Narrow) => Event::NarrowAfterNarrow,
-            });
-        }
-        let regions = Regions { simd, regions, workspaces: Pool::default() };
+        let (values, slopes) = frames[frames.len() - 1].results.split_at(n_values);
+        let collect = [values, slopes].map(|slots| Collect::new(slots, Self::WIDTH));
+        let regions = Regions { simd, wide, #[cfg(target_arch = "x86_64")] narrow, frames, collect, workspaces: Pool::default() };
         if verify::is_on() {
             regions.verify(flow, false);
         }
@@ -83,47 +62,42 @@ impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
     /// Panics unless the regions compute the flow between them. Returns their listing, if that is wanted.
     pub fn verify(&self, flow: &Flow, listed: bool) -> String {
         let mut machine = Machine::new::<T>(flow, Self::WIDTH, listed);
-        for (code, frame) in &self.regions {
-            machine.enter(frame);
-            match code {
-                Code::Wide(code) => wide::verify(code, &mut machine),
-                #[cfg(target_arch = "x86_64")]
-                Code::Narrow(code) => narrow::verify(code, 0, &mut machine),
-            }
-        }
+        self.frames.iter().for_each(|frame| machine.enter(frame));
+        wide::verify(&self.wide, &mut machine, |_segment, _machine| {
+            #[cfg(target_arch = "x86_64")]
+            narrow::verify(self.narrow.as_ref().expect("a segment has no code"), _segment, _machine)
+        });
         machine.finish()
     }
 
-    fn last_frame(&self) -> &Frame {
-        &self.regions.last().expect("a plan has a region").1
-    }
-
     fn workspace(&self) -> AVec<Pack<S, T, K>> {
-        let mut vectors = filled(Pack::zero(self.simd), self.last_frame().end.div_ceil(Self::WIDTH));
-        for (_, frame) in &self.regions {
+        let mut vectors = filled(Pack::zero(self.simd), self.frames[self.frames.len() - 1].end.div_ceil(Self::WIDTH) + 1);
+        for frame in &self.frames {
             let slots = &mut Vector::flatten(&mut vectors)[frame.first..];
             slots.iter_mut().zip(&frame.constants).for_each(|(slot, &c)| *slot = T::from_f64(c));
         }
         vectors
     }
 
-    pub fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
+    /// Returns whether all the results are finite.
+    pub fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
         let run = |vectors: &mut AVec<Pack<S, T, K>>| {
             deposit(parts, 0, Vector::flatten(vectors));
-            for (code, _) in &self.regions {
-                // SAFETY: the code was compiled for these vectors, and the workspace holds every frame.
-                unsafe {
-                    match code {
-                        Code::Wide(code) => self.simd.vectorize(
-                            #[inline(always)]
-                            || wide::execute(code, vectors),
-                        ),
-                        #[cfg(target_arch = "x86_64")]
-                        Code::Narrow(code) => code.run(0, Vector::flatten(vectors)),
-                    }
-                }
-            }
-            self.last_frame().collect(Vector::flatten(vectors), values, slopes)
+            self.simd.vectorize(
+                #[inline(always)]
+                || {
+                    // SAFETY: both codes were compiled for these vectors, and the workspace holds every frame.
+                    unsafe {
+                        wide::execute(&self.wide, vectors, |_segment, _slots| {
+                            #[cfg(target_arch = "x86_64")]
+                            self.narrow.as_ref().unwrap_unchecked().run(_segment, _slots)
+                        })
+                    };
+                    self.collect[0].run::<Pack<S, T, K>>(Vector::flatten(vectors), values);
+                    self.collect[1].run::<Pack<S, T, K>>(Vector::flatten(vectors), slopes);
+                    all_finite(values) & all_finite(slopes)
+                },
+            )
         };
         self.workspaces.with(|| self.workspace(), run)
     }
@@ -163,14 +137,11 @@ mod tests {
         Tape::new(2 * (n * n) as usize, Vec::new(), &opcodes, offsets, operands, output).unwrap()
     }
 
-    /// Runs regions of `length` instructions, which take these back ends in turn.
-    fn check<S: Simd, const K: usize>(simd: S, n: u32, length: usize, targets: &[Target]) {
+    fn check<S: Simd, const K: usize>(simd: S, n: u32, on: Techniques) {
         let (tape, size) = (tape(n), 2 * (n * n) as usize);
         let x: Vec<f64> = (0..size).map(|k| (k as f64 * 0.618_033_988_7).fract() - 0.4).collect();
         let flow = Flow::new::<f64>(&tape, Goal::Gradient, Style::Late, Guards::Likely);
-        let ends = flow.computed().step_by(length).skip(1).chain([flow.len() as u32]);
-        let plan: Vec<_> = ends.zip(targets.iter().copied().cycle()).collect();
-        let regions = Regions::<S, f64, K>::new(simd, &flow, &plan, Techniques::ALL).unwrap();
+        let regions = Regions::<S, f64, K>::new(simd, &flow, 1, on).unwrap();
         regions.verify(&flow, false);
         let (mut value, mut plain, mut got, mut expected) = ([0.0], [0.0], vec![0.0; size], vec![0.0; size]);
         regions.run_one(&[Rows::one(&x)], &mut value, &mut got);
@@ -182,19 +153,11 @@ mod tests {
     #[test]
     fn vectors_as_wide_as_those_of_avx512_agree_with_the_plain_interpreter() {
         for n in 1..40 {
-            check::<_, 4>(Fallback::new(), n, usize::MAX, &[Target::Wide]);
-            check::<_, 8>(Fallback::new(), n, usize::MAX, &[Target::Wide]);
-        }
-    }
-
-    #[test]
-    fn regions_of_any_length_and_back_end_agree_with_the_plain_interpreter() {
-        for (n, length) in [(2, 1), (3, 2), (5, 7), (9, 50), (16, 333)] {
-            check::<_, 4>(Fallback::new(), n, length, &[Target::Wide]);
+            check::<_, 4>(Fallback::new(), n, Techniques { jit: false, ..Techniques::ALL });
+            check::<_, 8>(Fallback::new(), n, Techniques { jit: false, ..Techniques::ALL });
             #[cfg(target_arch = "x86_64")]
             if let Some(avx2) = fearless_simd::Level::new().as_avx2() {
-                check::<_, 1>(avx2, n, length, &[Target::Wide, Target::Narrow]);
-                check::<_, 2>(avx2, n, length, &[Target::Narrow, Target::Narrow, Target::Wide]);
+                check::<_, 2>(avx2, n, Techniques::ALL);
             }
         }
     }

@@ -1,15 +1,21 @@
 //! Loop mode for wide graphs: ops of one kind that do not depend on each other share a vector.
 //!
-//! `schedule` sorts the nodes and cuts them into groups, `assemble` writes an instruction for each group, with
-//! `operands` to bring its operands into vectors, and `execute` runs them.
+//! `levels` sorts the nodes, `layout` orders those that are alike, and `schedule` cuts them into groups by their `cost`.
+//! `assemble` writes an instruction for each group, with `operands` to bring its operands into vectors, and `execute`
+//! runs them. What is not worth a vector goes to `scalars`.
 
 mod assemble;
+mod cost;
 mod execute;
+mod layout;
+mod levels;
 mod operands;
+mod scalars;
 mod schedule;
 mod verify;
 
 pub use execute::execute;
+pub use scalars::Scalars;
 pub use verify::verify;
 
 use super::Frame;
@@ -19,28 +25,40 @@ use crate::techniques::Techniques;
 
 /// The most lanes in a vector of any instruction set.
 const MOST_LANES: usize = 16;
+/// The most rows of a tile, and the most columns beside several rows. With its factors it fills AVX2's 16 registers.
+const TILE: (usize, usize) = (4, 3);
 
 /// What an instruction does. Each shows its words: `s` is the slot of a scalar, and all else the first of a vector.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Shape {
     /// `s{n} y`, where `n` is 1, or half or all of the lanes. The scalars repeat to fill the vector.
     Gather {
         n: u32,
     },
+    /// `count a s y`: the first `count` lanes of `a`, and the scalar in the others.
+    Pad,
     /// `(a b){products} (a s){weighted} y`: a dot product in each lane.
     Across {
         products: u32,
         weighted: u32,
     },
-    /// `(s a{sums}){terms} y{sums}`: 2 to 4 of the last, which have the same scalars and no other terms.
-    Shared {
-        sums: u32,
+    /// `(a b){products} a{weighted} y`: the same, in a run that starts with the scalars for all: `s{weighted}`.
+    Fixed {
+        products: u32,
+        weighted: u32,
+    },
+    /// `(b{rows} a{columns}){terms} y{rows * columns}`: the dot product of each `b` with each `a`, in each lane. The `b`
+    /// are scalars if it is `weighted`.
+    Tile {
+        rows: u8,
+        columns: u8,
+        weighted: bool,
         terms: u32,
     },
-    /// `(count a b){chunks} (s s){terms} s`: one dot product, of the first `count` lanes of vectors and of scalars.
-    Along {
-        chunks: u32,
-        terms: u32,
+    /// `a{n} y`, where `n` is 1 or all the lanes: each lane of `y` adds up the first `lanes` of one `a`.
+    Totals {
+        n: u32,
+        lanes: u32,
     },
     /// `(s s){terms} s`
     Products {
@@ -64,6 +82,10 @@ enum Shape {
         op: Op,
         terms: u32,
     },
+    /// No words: it is machine code.
+    Machine {
+        segment: u32,
+    },
     Stop,
 }
 
@@ -81,7 +103,14 @@ pub struct Code {
     words: Vec<u32>,
 }
 
-/// The flow's inputs are in the slots `inputs`, its frame starts at `first`, and a vector has `width` lanes.
-pub fn compile(flow: &Flow, inputs: &[u32], first: usize, width: usize, on: Techniques) -> (Code, Frame) {
-    schedule::schedule(operands::Operands::new(flow, inputs, first, width, on.recycle), on.layout).finish()
+/// A vector has `width` lanes. With `on.jit`, some nodes may be left to machine code, and without `on.wide`
+/// all are.
+pub fn compile(flow: &Flow, width: usize, on: Techniques) -> (Code, Frame, Option<Scalars>) {
+    let mut operands = operands::Operands::new(flow, width, on.recycle);
+    if on.wide {
+        operands = schedule::schedule(operands, on);
+    } else {
+        flow.computed().for_each(|node| operands.leave(node));
+    }
+    operands.finish()
 }

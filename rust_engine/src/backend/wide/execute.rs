@@ -1,15 +1,18 @@
 //! The interpreter of a wide graph's stream. It dispatches once for each run of like instructions.
 
-use super::{Code, Shape};
+use super::{Code, MOST_LANES, Shape};
 use crate::ir::op::{Op, match_op};
 use crate::maths::lanes::{Lanes, Maths};
 use crate::maths::rules;
 use crate::maths::simd::{Vector, lone};
 
+/// `machine` runs a segment of machine code on the workspace.
+///
 /// # Safety
 /// The code must be for vectors of this width, and the workspace must hold its frame.
 #[inline(always)]
-pub unsafe fn execute<V: Vector + Maths>(code: &Code, vectors: &mut [V]) {
+pub unsafe fn execute<V: Vector + Maths>(code: &Code, vectors: &mut [V], mut machine: impl FnMut(usize, &mut [V::Real])) {
+    let n_slots = vectors.len() * V::LANES;
     let (zero, base) = (vectors[0].constant(0.0), vectors.as_mut_ptr().cast::<V::Real>());
     let (mut run, mut at) = (code.runs.as_ptr(), code.words.as_ptr());
 
@@ -17,13 +20,15 @@ pub unsafe fn execute<V: Vector + Maths>(code: &Code, vectors: &mut [V]) {
     // exist and that the runs end. A row is aligned, and apart from the op's operands.
     unsafe {
         let slot = move |word: *const u32, k: usize| base.add(*word.add(k) as usize);
+        let pair = move |word: *const u32, k: usize| two(word.add(2 * k)).map(|slot| base.add(slot));
+        let load = move |slot: *mut V::Real| slot.cast::<V>().read_unaligned();
         let scalar = move |word: *const u32, k: usize| *slot(word, k);
         let vector = move |word: *const u32, k: usize| slot(word, k).cast::<V>().read_unaligned();
         let store = move |word: *const u32, k: usize, y: V| slot(word, k).cast::<V>().write(y);
         let row = move |word: *const u32, k: usize, n: usize| std::slice::from_raw_parts_mut(slot(word, k).cast(), n);
 
         loop {
-            let (shape, count, first) = (&(*run).shape, (*run).count as usize, at);
+            let (shape, count, mut first) = (&(*run).shape, (*run).count as usize, at);
             run = run.add(1);
 
             /// Runs `$body` on each instruction `$w` of `$length` words. With `apart`, in a function of its own.
@@ -93,37 +98,82 @@ pub unsafe fn execute<V: Vector + Maths>(code: &Code, vectors: &mut [V]) {
 
             match *shape {
                 Shape::Across { products: n, weighted: m } => {
-                    unrolled!(n in 0 1 => unrolled!(m in 0 1 2 => each!(w of 2 * (n + m) + 1 => {
+                    unrolled!(n in 0 1 2 => unrolled!(m in 0 1 2 => each!(w of 2 * (n + m) + 1 => {
                         let (start, tail) = (zero.constant(-0.0), w.add(2 * n));
-                        let y = total!(start, n, |sum, k| vector(w, 2 * k).mul_add(vector(w, 2 * k + 1), sum));
-                        let y = total!(y, m, |sum, k| vector(tail, 2 * k).mul_add(zero.splat(scalar(tail, 2 * k + 1)), sum));
+                        let y = total!(start, n, |sum, k| {
+                            let [a, b] = pair(w, k);
+                            load(a).mul_add(load(b), sum)
+                        });
+                        let y = total!(y, m, |sum, k| {
+                            let [a, s] = pair(tail, k);
+                            load(a).mul_add(zero.splat(*s), sum)
+                        });
                         store(tail, 2 * m, y)
                     })))
                 }
-                Shape::Shared { sums, terms } => {
-                    let m = terms as usize;
-                    macro_rules! shared {
-                        ($n:literal) => {
-                            each!(w of ($n + 1) * m + $n => {
-                                let mut sums = [zero.constant(-0.0); $n];
-                                for term in (0..m).map(|k| w.add(($n + 1) * k)) {
-                                    let weight = zero.splat(scalar(term, 0));
-                                    for (k, sum) in sums.iter_mut().enumerate() {
-                                        *sum = vector(term, 1 + k).mul_add(weight, *sum);
-                                    }
-                                }
-                                for (k, sum) in sums.into_iter().enumerate() {
-                                    store(w, ($n + 1) * m + k, sum);
-                                }
-                            })
+                Shape::Fixed { products, weighted } => {
+                    macro_rules! fixed {
+                        ($($n:literal $m:literal)*) => {
+                            match (products, weighted) {
+                                $(($n, $m) => {
+                                    let weights = [zero.splat(scalar(first, 0)), zero.splat(scalar(first, $m - 1))];
+                                    first = first.add($m);
+                                    each!(w of 2 * $n + $m + 1 => {
+                                        let mut y = zero.constant(-0.0);
+                                        for k in (0..2 * $n).step_by(2) {
+                                            let [a, b] = pair(w, k / 2);
+                                            y = load(a).mul_add(load(b), y);
+                                        }
+                                        let [a, next] = pair(w, $n);
+                                        y = load(a).mul_add(weights[0], y);
+                                        match $m {
+                                            1 => next.cast::<V>().write(y),
+                                            _ => store(w, 2 * $n + 2, load(next).mul_add(weights[1], y)),
+                                        }
+                                    })
+                                })*
+                                _ => std::hint::unreachable_unchecked(),
+                            }
                         };
                     }
-                    match sums {
-                        2 => shared!(2),
-                        3 => shared!(3),
-                        _ => shared!(4),
-                    }
+                    fixed!(0 1  0 2  1 1  1 2  2 1  2 2)
                 }
+                Shape::Tile { rows, columns, weighted, terms } => {
+                    let terms = terms as usize;
+                    macro_rules! tiles {
+                        ($($rows:literal $columns:literal)*) => {
+                            match (rows, columns) {
+                                $(($rows, $columns) => {
+                                    let length = ($rows + $columns) * terms + $rows * $columns;
+                                    if weighted {
+                                        each!(apart w of length => tile::<V, $rows, $columns, true>(zero, base, w, terms))
+                                    } else {
+                                        each!(apart w of length => tile::<V, $rows, $columns, false>(zero, base, w, terms))
+                                    }
+                                })*
+                                _ => std::hint::unreachable_unchecked(),
+                            }
+                        };
+                    }
+                    tiles!(1 2  1 3  1 4  2 1  2 2  2 3  3 1  3 2  3 3  4 1  4 2  4 3)
+                }
+                Shape::Totals { n: 1, lanes } => each!(w of 2 => {
+                    let kept = V::select(zero.first(lanes as usize), vector(w, 0), zero.constant(-0.0));
+                    store(w, 1, zero.splat(kept.total()))
+                }),
+                Shape::Totals { lanes, .. } => {
+                    let (kept, mut sums) = (zero.first(lanes as usize), [zero; MOST_LANES]);
+                    each!(w of V::LANES + 1 => {
+                        for (k, sum) in sums[..V::LANES].iter_mut().enumerate() {
+                            *sum = V::select(kept, vector(w, k), zero.constant(-0.0));
+                        }
+                        store(w, V::LANES, totals(sums))
+                    })
+                }
+                Shape::Pad => each!(w of 4 => {
+                    store(w, 3, V::select(zero.first(*w as usize), vector(w, 1), zero.splat(scalar(w, 2))))
+                }),
+                Shape::Machine { segment } => machine(segment as usize, std::slice::from_raw_parts_mut(base, n_slots)),
                 Shape::Products { terms: n } => unrolled!(n in 1 2 3 4 => each!(w of 2 * n + 1 => {
                     *slot(w, 2 * n) = products(w, n)
                 })),
@@ -136,14 +186,6 @@ pub unsafe fn execute<V: Vector + Maths>(code: &Code, vectors: &mut [V]) {
                 }),
                 Shape::Gather { .. } => each!(w of V::LANES / 2 + 1 => {
                     store(w, V::LANES / 2, zero.gather(V::LANES / 2, |k| scalar(w, k)))
-                }),
-                Shape::Along { chunks, terms } => each!(w of 3 * chunks as usize + 2 * terms as usize + 1 => {
-                    let (n, m) = (chunks as usize, terms as usize);
-                    let lanes = total!(zero.constant(-0.0), n, |sum, k| {
-                        let with = vector(w, 3 * k + 1).mul_add(vector(w, 3 * k + 2), sum);
-                        V::select(zero.first(*w.add(3 * k) as usize), with, sum)
-                    });
-                    *slot(w, 3 * n + 2 * m) = lanes.total() + products(w.add(3 * n), m)
                 }),
                 Shape::Apply { op, n } => match_op!(op, OP,
                     unary => each!(apart w of 3 => {
@@ -182,4 +224,68 @@ pub unsafe fn execute<V: Vector + Maths>(code: &Code, vectors: &mut [V]) {
             }
         }
     }
+}
+
+/// Two words in one load, as loads are what these loops run short of.
+///
+/// # Safety
+/// Both exist.
+#[inline(always)]
+unsafe fn two(words: *const u32) -> [usize; 2] {
+    // SAFETY: the caller's.
+    let both = unsafe { words.cast::<u64>().read_unaligned() };
+    let (low, high) = (both as u32 as usize, (both >> 32) as usize);
+    if cfg!(target_endian = "little") { [low, high] } else { [high, low] }
+}
+
+/// # Safety
+/// The words are those of a `Shape::Tile` of this size, whose slots are in the workspace at `base`.
+#[inline(always)]
+unsafe fn tile<V: Vector, const ROWS: usize, const COLUMNS: usize, const WEIGHTED: bool>(
+    zero: V,
+    base: *mut V::Real,
+    mut words: *const u32,
+    terms: usize,
+) {
+    // SAFETY: the caller's.
+    unsafe {
+        let (mut sums, mut factors) = ([[zero.constant(-0.0); COLUMNS]; ROWS], [zero; COLUMNS]);
+        for _ in 0..terms {
+            let mut slots = [0; 8];
+            for k in 0..(ROWS + COLUMNS).div_ceil(2) {
+                [slots[2 * k], slots[2 * k + 1]] = two(words.add(2 * k));
+            }
+            for (k, a) in factors.iter_mut().enumerate() {
+                *a = base.add(slots[ROWS + k]).cast::<V>().read_unaligned();
+            }
+            for (k, sums) in sums.iter_mut().enumerate() {
+                let b = base.add(slots[k]);
+                let b = if WEIGHTED { zero.splat(*b) } else { b.cast::<V>().read_unaligned() };
+                for (sum, a) in sums.iter_mut().zip(factors) {
+                    *sum = a.mul_add(b, *sum);
+                }
+            }
+            words = words.add(ROWS + COLUMNS);
+        }
+        for (k, &sum) in sums.as_flattened().iter().enumerate() {
+            base.add(*words.add(k) as usize).cast::<V>().write(sum);
+        }
+    }
+}
+
+/// Lane `k` is the total of vector `k`. Each round halves the vectors, and the lanes that each total is spread over.
+#[inline(always)]
+fn totals<V: Vector>(mut vectors: [V; MOST_LANES]) -> V {
+    macro_rules! rounds {
+        ($($half:literal)*) => {$(
+            if V::LANES > $half {
+                for k in 0..$half {
+                    let (low, high) = vectors[k].interleave(vectors[k + $half]);
+                    vectors[k] = low + high;
+                }
+            }
+        )*};
+    }
+    rounds!(8 4 2 1);
+    vectors[0]
 }

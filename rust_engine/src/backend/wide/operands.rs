@@ -1,8 +1,11 @@
 //! Where each node's value is, and the cheapest way to have several of them in one vector.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
-use super::{Code, MOST_LANES, Run, Shape};
+use super::scalars::Scalars;
+use super::{Code, MOST_LANES, Run, Shape, cost};
 use crate::backend::Frame;
 use crate::backend::flow::Flow;
 use crate::backend::stream::{READ, Stream, first_write};
@@ -12,23 +15,9 @@ use crate::mix;
 /// Room for a node in each lane of a vector.
 pub type Nodes = [u32; MOST_LANES];
 
-/// Stands for the slot of every constant, since each is copied to wherever it is wanted.
+/// These stand for the slot of a value that is put wherever it is wanted. The first has a segment added to it.
+const IN_SEGMENT: u32 = 2 * READ;
 const CONSTANT: u32 = u32::MAX;
-
-/// How the values of two nodes lie. A vector costs one load if each of its nodes lies alike to the next.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Lie {
-    Apart,
-    Same,
-    Next,
-    Constants,
-}
-
-pub enum Operand {
-    Vector(u32),
-    /// The same in every lane.
-    Scalar(u32),
-}
 
 pub struct Operands<'a> {
     pub flow: &'a Flow,
@@ -38,156 +27,254 @@ pub struct Operands<'a> {
     /// The first slot of the frame, and the constants from there on.
     first: usize,
     constants: Vec<f64>,
-    /// For each constant, where it is as a scalar, or 0.
-    scalars: Vec<u32>,
-    /// Slots among the constants that are set aside for scalars.
-    spare: std::ops::Range<u32>,
+    /// For a constant or a result of machine code, a slot where it has been put, or 0.
+    copies: Vec<u32>,
+    /// Slots that are set aside for single constants, and for single exports.
+    spare: [Range<u32>; 2],
     /// The vectors that were put together, for any later instruction that wants the same. The map goes from a hash
     /// to where the list has a vector's slot, how many nodes it holds, and the nodes.
     built: (FxHashMap<u32, u32>, Vec<u32>),
     runs: Vec<Run>,
+    scalars: Scalars,
 }
 
 impl<'a> Operands<'a> {
-    pub fn new(flow: &'a Flow, inputs: &[u32], first: usize, width: usize, recycle: bool) -> Self {
-        let mut slots = vec![CONSTANT; flow.len()];
-        slots[..flow.n_inputs].copy_from_slice(inputs);
+    pub fn new(flow: &'a Flow, width: usize, recycle: bool) -> Self {
+        let (first, mut slots) = (flow.n_inputs, vec![CONSTANT; flow.len()]);
+        slots.iter_mut().zip(0..first as u32).for_each(|(slot, input)| *slot = input);
         Operands {
             flow,
             width,
-            stream: Stream::new(width, 2 * flow.operands().len(), recycle),
+            stream: Stream::new(width, flow.operands().len() / 2, recycle),
             slots,
             first,
             constants: vec![0.0; (first + 1).next_multiple_of(width) - first],
-            scalars: vec![0; flow.len()],
-            spare: 0..0,
+            copies: vec![0; flow.len()],
+            spare: [0..0, 0..0],
             built: Default::default(),
             runs: Vec::new(),
+            scalars: Scalars::default(),
         }
     }
 
     /// Announces `count` instructions, whose words must follow.
     pub fn begin(&mut self, shape: Shape, count: u32) {
         match self.runs.last_mut() {
-            Some(last) if last.shape == shape => last.count += count,
+            Some(last) if last.shape == shape && !matches!(shape, Shape::Fixed { .. }) => last.count += count,
             _ => self.runs.push(Run { shape, count }),
         }
     }
 
-    fn constants_end(&self) -> usize {
-        self.first + self.constants.len()
+    /// Leaves a node to the machine code.
+    #[inline(always)]
+    pub fn leave(&mut self, node: u32) {
+        let n = self.flow.kind(node).n_results(self.flow.args(node).len());
+        self.slots[node as usize..][..n].fill(IN_SEGMENT + self.scalars.ends.len() as u32);
+        self.scalars.order.push(node);
     }
 
-    #[inline(always)]
-    pub fn lie(&self, a: u32, b: u32) -> Lie {
-        match (self.slots[a as usize], self.slots[b as usize]) {
-            (CONSTANT, CONSTANT) => Lie::Constants,
-            (CONSTANT, _) => Lie::Apart,
-            (a, b) if b == a => Lie::Same,
-            (a, b) if b == a + 1 => Lie::Next,
-            _ => Lie::Apart,
+    /// Whether machine code has yet to run for this value.
+    pub fn is_pending(&self, node: u32) -> bool {
+        self.slots[node as usize] == IN_SEGMENT + self.scalars.ends.len() as u32
+    }
+
+    fn end_segment(&mut self) {
+        if let Some(segment) = self.scalars.end_segment() {
+            self.begin(Shape::Machine { segment }, 1);
         }
     }
 
-    pub fn lie_of_all(&self, nodes: &[u32]) -> Lie {
-        let Some(&second) = nodes.get(1) else { return Lie::Same };
-        let lie = self.lie(nodes[0], second);
-        if nodes[1..].windows(2).all(|pair| self.lie(pair[0], pair[1]) == lie) { lie } else { Lie::Apart }
+    fn export(&mut self, node: u32, slot: u32) {
+        if self.is_pending(node) {
+            self.end_segment();
+        }
+        self.scalars.exports.push([node, slot]);
+        self.copies[node as usize] = slot;
+    }
+
+    fn constants_end(&self) -> u32 {
+        (self.first + self.constants.len()) as u32
+    }
+
+    /// A value's slot. All those that can be put anywhere have the same place.
+    #[inline(always)]
+    pub fn place(&self, node: u32) -> u32 {
+        self.slots[node as usize].min(IN_SEGMENT)
+    }
+
+    /// The first of the nodes' slots, if they follow each other.
+    #[inline(always)]
+    fn in_a_row(&self, nodes: &[u32]) -> Option<u32> {
+        let slots = match self.slots[nodes[0] as usize] {
+            CONSTANT => return None,
+            IN_SEGMENT.. if self.copies[nodes[0] as usize] == 0 => return None,
+            IN_SEGMENT.. => &self.copies,
+            _ => &self.slots,
+        };
+        let first = slots[nodes[0] as usize];
+        nodes.iter().zip(first..).all(|(&node, slot)| slots[node as usize] == slot).then_some(first)
     }
 
     /// Where the nodes are, if they have been put together before.
-    pub fn find(&self, nodes: &[u32]) -> Option<u32> {
-        let entry = &self.built.1[*self.built.0.get(&hash(nodes))? as usize..];
+    fn find(&self, nodes: &[u32], hash: u32) -> Option<u32> {
+        let entry = &self.built.1[*self.built.0.get(&hash)? as usize..];
         (entry[1] as usize == nodes.len() && nodes.iter().eq(&entry[2..][..nodes.len()])).then_some(entry[0])
     }
 
-    /// Whether the nodes are evenly spaced, like a column of a matrix.
-    pub fn is_column(&self, nodes: &[u32]) -> bool {
-        let step = |pair: &[u32]| self.slots[pair[1] as usize].wrapping_sub(self.slots[pair[0] as usize]);
-        nodes.windows(2).all(|pair| step(pair) == step(nodes))
+    fn all(&self, nodes: &[u32], slots: std::ops::RangeInclusive<u32>) -> bool {
+        nodes.iter().all(|&node| slots.contains(&self.slots[node as usize]))
+    }
+
+    /// What a scalar or a vector of the nodes would cost. A matrix's column is likely to be wanted by all its `readers`.
+    pub fn price(&self, nodes: &[u32], readers: u8) -> f32 {
+        if are_one(nodes) || self.in_a_row(nodes).is_some() || self.find(nodes, hash(nodes)).is_some() {
+            return 0.0;
+        }
+        let step = |pair: &[u32]| self.place(pair[1]).wrapping_sub(self.place(pair[0]));
+        let readers = if nodes.windows(2).all(|pair| step(pair) == step(nodes)) { readers.max(1) } else { 1 };
+        let whole = if self.all(nodes, CONSTANT..=CONSTANT) {
+            cost::NEW_CONSTANTS
+        } else if self.all(nodes, IN_SEGMENT..=CONSTANT - 1) {
+            cost::EXPORT_PER_LANE * nodes.len() as f32
+        } else {
+            1.0 + cost::GATHER_PER_LANE * nodes.len().next_multiple_of(self.width / 2) as f32
+        };
+        whole / f32::from(readers)
     }
 
     #[inline(always)]
     pub fn scalar(&mut self, node: u32) -> u32 {
         match self.slots[node as usize] {
-            CONSTANT if self.scalars[node as usize] == 0 => self.store_constant(node),
-            CONSTANT => self.scalars[node as usize],
+            IN_SEGMENT.. if self.copies[node as usize] == 0 => self.put_alone(node),
+            IN_SEGMENT.. => self.copies[node as usize],
             slot => slot,
         }
     }
 
-    fn store_constant(&mut self, node: u32) -> u32 {
-        if self.spare.is_empty() {
-            self.spare = self.constants_end() as u32..(self.constants_end() + MOST_LANES) as u32;
-            self.constants.extend([0.0; MOST_LANES]);
+    fn put_alone(&mut self, node: u32) -> u32 {
+        let constant = self.flow.constant(node);
+        let side = usize::from(constant.is_none());
+        if self.spare[side].is_empty() {
+            let first = if constant.is_some() { self.constants_end() } else { self.stream.row(1) };
+            self.constants.extend(constant.into_iter().cycle().take(self.width));
+            self.spare[side] = first..first + self.width as u32;
         }
-        let slot = self.spare.start;
-        self.spare.start += 1;
-        self.constants[slot as usize - self.first] =
-            self.flow.constant(node).expect("operands have slots before their readers");
-        self.scalars[node as usize] = slot;
+        let slot = self.spare[side].start;
+        self.spare[side].start += 1;
+        match constant {
+            Some(c) => (self.constants[slot as usize - self.first], self.copies[node as usize]) = (c, slot),
+            None => self.export(node, slot),
+        }
         slot
-    }
-
-    #[inline(always)]
-    pub fn operand(&mut self, nodes: &[u32]) -> Operand {
-        if nodes.iter().all(|&node| node == nodes[0]) {
-            Operand::Scalar(self.scalar(nodes[0]))
-        } else {
-            Operand::Vector(self.vector(nodes))
-        }
     }
 
     /// Where a vector starts whose first lanes hold the nodes. The others hold anything.
+    #[inline(always)]
     pub fn vector(&mut self, nodes: &[u32]) -> u32 {
-        let (lie, first) = (self.lie_of_all(nodes), self.slots[nodes[0] as usize]);
-        if lie == Lie::Next {
-            if (first % READ) as usize % self.width + nodes.len() > self.width {
-                count(Event::Straddling);
-                self.stream.keep(first, nodes.len());
-            }
-            return first;
+        let Some(first) = self.in_a_row(nodes) else {
+            let nodes = if are_one(nodes) { &nodes[..1] } else { nodes };
+            return self.built(nodes, |this| this.build(nodes));
+        };
+        if first as usize & (self.width - 1) > self.width - nodes.len() {
+            count(Event::Straddling);
+            self.stream.keep(first, nodes.len());
         }
-        if let Some(slot) = self.find(nodes) {
+        first
+    }
+
+    /// `vector`, with the constant `filler` in the other lanes.
+    pub fn padded(&mut self, nodes: &[u32], filler: u32) -> u32 {
+        let mut all: Nodes = [filler; MOST_LANES];
+        all[..nodes.len()].copy_from_slice(nodes);
+        let all = &all[..self.width];
+        if nodes.len() == self.width || self.all(nodes, CONSTANT..=CONSTANT) {
+            return self.vector(all);
+        }
+        self.built(all, |this| {
+            let words = [nodes.len() as u32, this.vector(nodes), this.scalar(filler)];
+            this.instruction(Shape::Pad, &words)
+        })
+    }
+
+    fn built(&mut self, nodes: &[u32], build: impl FnOnce(&mut Self) -> u32) -> u32 {
+        let hash = hash(nodes);
+        if let Some(slot) = self.find(nodes, hash) {
             count(Event::Regathered);
             return slot;
         }
-        let padded = |n: usize| (0..n).map(|k| *nodes.get(k).unwrap_or(&nodes[0]));
-        let slot = if first == CONSTANT && lie != Lie::Apart {
-            self.constants.extend(padded(self.width).map(|node| self.flow.constant(node).unwrap_or_default()));
-            (self.constants_end() - self.width) as u32
-        } else {
-            let n = if lie == Lie::Same { 1 } else { self.width / if 2 * nodes.len() <= self.width { 2 } else { 1 } };
-            self.gather(padded(n))
-        };
-        self.built.0.insert(hash(nodes), self.built.1.len() as u32);
-        self.built.1.extend([slot, nodes.len() as u32].iter().chain(nodes));
+        let slot = build(self);
+        self.built.0.insert(hash, self.built.1.len() as u32);
+        self.built.1.extend([slot, nodes.len() as u32]);
+        self.built.1.extend_from_slice(nodes);
         slot
     }
 
-    fn gather(&mut self, nodes: impl ExactSizeIterator<Item = u32>) -> u32 {
-        self.begin(Shape::Gather { n: nodes.len() as u32 }, 1);
-        for node in nodes {
-            let slot = self.scalar(node);
-            self.stream.words.push(slot);
+    fn build(&mut self, nodes: &[u32]) -> u32 {
+        let repeated = |k: usize| *nodes.get(k).unwrap_or(&nodes[0]);
+        if self.all(nodes, CONSTANT..=CONSTANT) {
+            self.constants.extend((0..self.width).map(|k| self.flow.constant(repeated(k)).unwrap_or_default()));
+            return self.constants_end() - self.width as u32;
         }
+        if !are_one(nodes) && self.all(nodes, IN_SEGMENT..=CONSTANT - 1) {
+            count(Event::Exported);
+            let first = self.stream.row(1);
+            nodes.iter().zip(first..).for_each(|(&node, slot)| self.export(node, slot));
+            return first;
+        }
+        let n = if are_one(nodes) { 1 } else { self.width / if 2 * nodes.len() <= self.width { 2 } else { 1 } };
+        let mut words: Nodes = [0; MOST_LANES];
+        (0..n).for_each(|k| words[k] = self.scalar(repeated(k)));
+        self.instruction(Shape::Gather { n: n as u32 }, &words[..n])
+    }
+
+    /// One that makes a new vector, and runs before those that are being written.
+    fn instruction(&mut self, shape: Shape, words: &[u32]) -> u32 {
+        self.begin(shape, 1);
         let slot = self.stream.registers(1);
+        self.stream.words.extend_from_slice(words);
         self.stream.words.push(first_write(slot));
         slot
     }
 
-    pub fn finish(mut self) -> (Code, Frame) {
+    /// If there is machine code to write, the frame has no results: they are those of that code's frame.
+    pub fn finish(mut self) -> (Code, Frame, Option<Scalars>) {
+        self.end_segment();
         self.begin(Shape::Stop, 0);
-        let length = self.stream.words.len();
-        for &node in &self.flow.results {
-            let slot = self.scalar(node);
-            self.stream.words.push(slot);
+        // What is wanted after the last word keeps its slot, and the stream says which that is.
+        let (length, has_scalars) = (self.stream.words.len(), !self.scalars.order.is_empty());
+        let mut imports = Vec::new();
+        if has_scalars {
+            let mut slots = std::mem::take(&mut self.slots);
+            for node in self.scalars.reads(self.flow) {
+                if let slot @ READ..IN_SEGMENT = slots[node as usize] {
+                    count(Event::Imported);
+                    imports.push(node);
+                    self.stream.words.push(slot);
+                    slots[node as usize] = u32::MAX;
+                }
+            }
+            slots[self.first..].fill(u32::MAX);
+            self.stream.words.extend(self.scalars.exports.iter().map(|&[_, slot]| slot));
+            self.scalars.slots = slots;
+        } else {
+            for &node in &self.flow.results {
+                let slot = self.scalar(node);
+                self.stream.words.push(slot);
+            }
         }
-        let reserved = self.constants_end();
-        let (mut words, end) = self.stream.finish(reserved);
-        let (end, results) = (end + self.width, words.split_off(length));
-        (Code { runs: self.runs, words }, Frame { first: self.first, constants: self.constants, end, results })
+        let reserved = self.constants_end() as usize;
+        let ((mut words, end), mut scalars) = (self.stream.finish(reserved), self.scalars);
+        let mut wanted = words.split_off(length).into_iter();
+        imports.iter().zip(&mut wanted).for_each(|(&node, slot)| scalars.slots[node as usize] = slot);
+        scalars.exports.iter_mut().zip(&mut wanted).for_each(|(export, slot)| export[1] = slot);
+        let frame = Frame { first: self.first, constants: self.constants, end: end + self.width, results: wanted.collect() };
+        (Code { runs: self.runs, words }, frame, has_scalars.then_some(scalars))
     }
+}
+
+#[inline(always)]
+pub fn are_one(nodes: &[u32]) -> bool {
+    nodes.iter().all(|&node| node == nodes[0])
 }
 
 fn hash(nodes: &[u32]) -> u32 {

@@ -6,17 +6,31 @@ use crate::backend::verify::{Machine, Token};
 use crate::census::{Backend, Event};
 use crate::ir::op::Op;
 
-pub fn verify<'a>(code: &'a Code, m: &mut Machine<'a>) {
-    m.note(format_args!("\nwide:"));
+/// `machine` verifies a segment of machine code.
+pub fn verify<'a>(code: &'a Code, m: &mut Machine<'a>, mut machine: impl FnMut(usize, &mut Machine<'a>)) {
     m.words = &code.words;
     let [runs @ .., Run { shape: Shape::Stop, .. }] = &code.runs[..] else { panic!("the runs have no end") };
+    let mut is_listed = false;
     for &Run { shape, count } in runs {
         assert!(count > 0, "a run is empty");
-        (0..count).for_each(|_| instruction(m, shape));
+        if let Shape::Machine { segment } = shape {
+            is_listed = false;
+            machine(segment as usize, m);
+            continue;
+        } else if !std::mem::replace(&mut is_listed, true) {
+            m.note(format_args!("\nwide:"));
+        }
+        let mut weights = Vec::new();
+        if let Shape::Fixed { products, weighted } = shape {
+            assert!(products <= 2 && (1..=2).contains(&weighted), "no run has such fixed scalars");
+            m.begin(Event::Fixed);
+            weights.extend((0..weighted).map(|_| m.scalar()));
+        }
+        (0..count).for_each(|_| instruction(m, shape, &weights));
     }
 }
 
-fn instruction(m: &mut Machine, shape: Shape) {
+fn instruction(m: &mut Machine, shape: Shape, weights: &[Token]) {
     let (width, nothing) = (m.width, vec![Token::ZERO; m.width]);
     let add_product =
         |sum: &mut [Token], a: &[Token], b: &[Token]| (0..width).for_each(|k| sum[k] = sum[k] + a[k] * b[k]);
@@ -32,33 +46,49 @@ fn instruction(m: &mut Machine, shape: Shape) {
             let scalars: Vec<Token> = (0..n).map(|_| m.scalar()).collect();
             m.store(&scalars.repeat(width / n as usize), &[]);
         }
-        Shape::Across { products, weighted } => {
+        Shape::Pad => {
+            m.begin(Event::Pad);
+            let count = m.word();
+            m.note(format_args!(" [{count}]"));
+            let (mut lanes, filler) = (m.vector(), m.scalar());
+            lanes[count..].fill(filler);
+            m.store(&lanes, &[]);
+        }
+        Shape::Across { products, weighted } | Shape::Fixed { products, weighted } => {
             m.begin(Event::Across);
             let mut sum = nothing;
             (0..products).for_each(|_| add_product(&mut sum, &m.vector(), &m.vector()));
-            (0..weighted).for_each(|_| add_product(&mut sum, &m.vector(), &vec![m.scalar(); width]));
+            for k in 0..weighted as usize {
+                let (a, weight) = (m.vector(), weights.get(k).copied().unwrap_or_else(|| m.scalar()));
+                add_product(&mut sum, &a, &vec![weight; width]);
+            }
             m.store(&sum, &[]);
         }
-        Shape::Shared { sums, terms } => {
-            let events = [Event::SharedByTwo, Event::SharedByThree, Event::SharedByFour];
-            m.begin(*events.get(sums.wrapping_sub(2) as usize).expect("two to four dot products share their scalars"));
-            let mut sums = vec![nothing; sums as usize];
+        Shape::Tile { rows, columns, weighted, terms } => {
+            let (rows, columns) = (usize::from(rows), usize::from(columns));
+            m.begin(match (rows, columns, weighted) {
+                (1, 2..=4, true) => Event::WeightedRow,
+                (1, 2..=4, false) => Event::Row,
+                (2..=4, 1..=3, true) => Event::WeightedTile,
+                (2..=4, 1..=3, false) => Event::Tile,
+                _ => panic!("no tile is {rows} by {columns}"),
+            });
+            let mut sums = vec![nothing; rows * columns];
             for _ in 0..terms {
-                let weight = vec![m.scalar(); width];
-                sums.iter_mut().for_each(|sum| add_product(sum, &m.vector(), &weight));
+                let of_rows = Vec::from_iter((0..rows).map(|_| if weighted { vec![m.scalar(); width] } else { m.vector() }));
+                let of_columns = Vec::from_iter((0..columns).map(|_| m.vector()));
+                for (k, sum) in sums.iter_mut().enumerate() {
+                    add_product(sum, &of_columns[k % columns], &of_rows[k / columns]);
+                }
             }
             sums.iter().for_each(|sum| m.store(sum, &[]));
         }
-        Shape::Along { chunks, terms } => {
-            m.begin(Event::Along);
-            let chunk = |_| {
-                let lanes = m.word();
-                m.note(format_args!(" [{lanes}]"));
-                let (a, b) = (m.vector(), m.vector());
-                (0..lanes).map(|k| a[k] * b[k]).sum::<Token>()
-            };
-            let y = (0..chunks).map(chunk).sum::<Token>() + products(m, terms);
-            m.store(&[y], &[]);
+        Shape::Totals { n, lanes } => {
+            assert!(n == 1 || n as usize == width, "{n} totals cannot fill a vector");
+            m.begin(if n == 1 { Event::Total } else { Event::Totals });
+            m.note(format_args!(" [{lanes}]"));
+            let totals: Vec<Token> = (0..n).map(|_| m.vector()[..lanes as usize].iter().copied().sum()).collect();
+            m.store(&totals.repeat(width / n as usize), &[]);
         }
         Shape::Products { terms } => {
             m.begin(Event::Products);
@@ -72,7 +102,7 @@ fn instruction(m: &mut Machine, shape: Shape) {
         }
         Shape::Apply { op, n } => m.apply(Backend::Wide, Kind::Apply(op), n as usize),
         Shape::Pullback { op } => m.apply(Backend::Wide, Kind::Pullback(op), 4),
-        Shape::Stop => panic!("the runs stop before their end"),
+        Shape::Stop | Shape::Machine { .. } => panic!("the runs stop before their end"),
         Shape::Lone { op, terms } => {
             let (n, words) = (terms as usize, m.words);
             m.begin(match (op, n) {
@@ -95,10 +125,11 @@ fn instruction(m: &mut Machine, shape: Shape) {
 fn any_word_that_leaves_the_workspace_is_noticed() {
     use crate::backend::verify::trial;
     let flow = trial::flow(crate::backend::flow::Style::Late);
-    let (Code { runs, words }, frame) = super::compile(&flow, &[0, 1, 2, 3], 4, 4, crate::techniques::Techniques::ALL);
+    let on = crate::techniques::Techniques { jit: false, ..crate::techniques::Techniques::ALL };
+    let (Code { runs, words }, frame, _) = super::compile(&flow, 4, on);
     let check = |words| {
         let code = Code { runs: runs.clone(), words };
-        trial::verify(&flow, &frame, 4, |m| verify(&code, m))
+        trial::verify(&flow, &frame, 4, |m| verify(&code, m, |_, _| {}))
     };
     assert_eq!(trial::unnoticed(&words, |word| word + 1000, check), [0; 0]);
 }

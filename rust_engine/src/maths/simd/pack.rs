@@ -40,6 +40,8 @@ pub trait Vector: Lanes {
     fn total(self) -> Self::Real;
     /// The largest of the lanes, none of which is NaN.
     fn largest(self) -> Self::Real;
+    /// The lanes of the two in turn.
+    fn interleave(self, other: Self) -> (Self, Self);
     /// The lanes of all the vectors.
     fn flatten(vectors: &mut [Self]) -> &mut [Self::Real];
     fn lanes(&self) -> &[Self::Real];
@@ -239,6 +241,15 @@ impl<S: Simd, T: Element, const K: usize> Vector for Pack<S, T, K> {
 
         fn largest(self) -> T {
             (1..K).fold(self.0[0].largest(), |top, k| top.at_least(self.0[k].largest()))
+        }
+
+        fn interleave(self, other: Self) -> (Self, Self) {
+            let mut both = [self.0; 2];
+            for k in 0..K {
+                let registers = both.as_flattened_mut();
+                (registers[2 * k], registers[2 * k + 1]) = self.0[k].interleave(other.0[k]);
+            }
+            (Self(both[0]), Self(both[1]))
         }
 
         fn flatten(vectors: &mut [Self]) -> &mut [T] {

@@ -1,0 +1,40 @@
+//! Copies results out of a workspace, a vector at a time where they lie side by side.
+
+use crate::maths::simd::Vector;
+
+pub enum Collect {
+    Slots(Vec<u32>),
+    /// The first slot and the length of each stretch, which is a vector's at most. Then the last few slots.
+    Stretches(Vec<[u32; 2]>, Vec<u32>),
+}
+
+impl Collect {
+    pub fn new(slots: &[u32], width: usize) -> Collect {
+        // A stretch is copied as a whole vector, so it needs that much room after its start.
+        let (most, last) = slots.split_at(slots.len().saturating_sub(width - 1));
+        let stretches = most.chunk_by(|&a, &b| b == a + 1).flat_map(|stretch| stretch.chunks(width));
+        let stretches: Vec<_> = stretches.map(|stretch| [stretch[0], stretch.len() as u32]).collect();
+        if 3 * stretches.len() < most.len() {
+            Collect::Stretches(stretches, last.to_vec())
+        } else {
+            Collect::Slots(slots.to_vec())
+        }
+    }
+
+    /// The workspace has a vector's room after each of the slots, and there is a number for each.
+    #[inline(always)]
+    pub fn run<V: Vector>(&self, workspace: &[V::Real], numbers: &mut [V::Real]) {
+        let mut done = 0;
+        let slots = match self {
+            Collect::Slots(slots) => slots,
+            Collect::Stretches(stretches, last) => {
+                for &[first, len] in stretches {
+                    numbers[done..][..V::LANES].copy_from_slice(&workspace[first as usize..][..V::LANES]);
+                    done += len as usize;
+                }
+                last
+            }
+        };
+        numbers[done..].iter_mut().zip(slots).for_each(|(number, &slot)| *number = workspace[slot as usize]);
+    }
+}

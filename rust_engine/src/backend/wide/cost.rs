@@ -1,0 +1,40 @@
+//! What each way to run a node costs, in rough cycles. benchmarks/regret.py shows how well these choose.
+
+use crate::backend::flow::Kind;
+use crate::ir::op::Op;
+
+/// Finding the loop for a run of instructions, and the trip through memory of what the next one reads.
+pub const DISPATCH: f32 = 12.0;
+/// Leaving machine code and entering it again.
+pub const SWITCH: f32 = 20.0;
+pub const GATHER_PER_LANE: f32 = 0.8;
+pub const EXPORT_PER_LANE: f32 = 0.5;
+/// A vector of constants that nothing else reads comes from a far cache.
+pub const NEW_CONSTANTS: f32 = 1.5;
+/// Storing a vector, and the vectors that later ops then need, since they inherit its number of lanes.
+pub const NEW_VECTOR: f32 = 10.0;
+pub const STRAY: f32 = 1.0;
+pub const VECTOR_TERM: f32 = 1.2;
+pub const ADD_UP_LANES: f32 = 3.5;
+
+/// A node of `n` operands as a scalar.
+pub fn alone(kind: Kind, n: usize, in_machine_code: bool) -> f32 {
+    match kind {
+        Kind::Dot if in_machine_code => 1.2 + (n / 2) as f32,
+        Kind::Dot => 1.0 + 1.5 * (n / 2) as f32,
+        _ => of_op(kind, n).0,
+    }
+}
+
+/// An op as a scalar in machine code, and in a vector.
+pub fn of_op(kind: Kind, n: usize) -> (f32, f32) {
+    let (Kind::Apply(op) | Kind::Pullback(op)) = kind else { unreachable!("{kind:?} applies no op") };
+    let n = n as f32;
+    match op {
+        Op::Where | Op::Maximum | Op::Minimum | Op::Lt | Op::Le | Op::Abs => (3.0, 4.0),
+        Op::Div | Op::Sqrt => (4.0, 16.0),
+        Op::Amax | Op::Amin => (3.0 * n, 5.0 * n),
+        Op::Softmax | Op::Logsumexp => (35.0 + 3.0 * n, 15.0 + 14.0 * n),
+        _ => (22.0, 18.0),
+    }
+}
