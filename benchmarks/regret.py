@@ -12,7 +12,7 @@ from warm import MODES, Variants
 
 #: For each mode, the settings of GRADRACE_OFF that leave the chooser one way to run a graph.
 FORCED = {
-    "loop": {"wide": "choose", "narrow": "wide"},
+    "loop": {"wide": "choose,jit", "narrow": "wide", "eager vectors": "choose"},
     "batch": {"batch": ""},
 }
 

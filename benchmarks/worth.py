@@ -15,8 +15,7 @@ from gradrace import _rust
 from gradrace.runs.timing import time_calls
 
 SIZE, EVALS = 10_000, 10_000
-#: `whole` is a switch for the tests, and no optimisation.
-TECHNIQUES = [name for name in _rust.TECHNIQUES if name != "whole"]
+TECHNIQUES = _rust.TECHNIQUES
 
 #: For a technique and a mode, each case's total time without it over that with it.
 Slowdowns = dict[tuple[str, str], dict[str, float]]

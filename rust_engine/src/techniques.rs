@@ -44,7 +44,7 @@ techniques! {
     layout,
     /// In loop mode, write machine code.
     jit,
-    /// Choose between `wide` and `jit` for each graph. If this is off, the first that is on runs.
+    /// Use vectors only where they save more than it costs to reach them. If this is off, they run wherever they can.
     choose,
     /// In loop mode, let the work beside a recurrence wait until it can fill vectors.
     defer,

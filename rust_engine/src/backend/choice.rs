@@ -9,8 +9,7 @@ use once_cell::race::OnceBox;
 use super::batch::Batch;
 use super::flow::{Flow, Guards, Style};
 use super::regions::Regions;
-use crate::ir::op::Op;
-use crate::ir::tape::{Step, Tape};
+use crate::ir::tape::Tape;
 use crate::maths::lanes::all_finite;
 use crate::maths::simd::{Element, Simd};
 use crate::runtime::program::{Goal, Rows};
@@ -18,10 +17,6 @@ use crate::techniques::Techniques;
 
 /// Past this many operands, one point is interpreted: the others' slots would not fit their words.
 const MOST_OPERANDS: usize = 1 << 23;
-
-/// The `work_in_a_group` that pays for a dispatch and a trip through memory, against each other way to run a point.
-const WORK_TO_BEAT_JIT: usize = 128;
-const WORK_TO_BEAT_SCALARS: usize = 40;
 
 /// The forward nodes in a strip of a batch, and how many nodes a term waits for others.
 const STRIP: usize = 48;
@@ -90,7 +85,7 @@ impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
             Some((Regions::new(self.simd, &flow, tape.outputs().len(), on)?, flow))
         };
         // Some systems allow no new machine code.
-        compile(Techniques { jit, ..on }).or_else(|| compile(Techniques { jit: false, ..on }))
+        compile(Techniques { jit, ..on }).or_else(|| jit.then(|| compile(Techniques { jit: false, ..on }))?)
     }
 
     /// The text of each stage from the simplified tape on, by name. The flow is that of one point.
@@ -103,4 +98,3 @@ impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
         [("simplified", self.tape.to_string()), ("flow", flow.to_string()), ("batch", batch), ("loop", one)]
     }
 }
-

@@ -33,13 +33,15 @@ pub struct Regions<S: Simd, T: Element, const K: usize> {
 impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
     const WIDTH: usize = Pack::<S, T, K>::LANES;
 
-    /// The first `n_values` of the flow's results are values. `None` if it needs machine code, and there can be none.
+    /// The first `n_values` of the flow's results are values. `None` if it needs machine code and there can be none,
+    /// or if it is faster to interpret without vectors.
     pub fn new(simd: S, flow: &Flow, n_values: usize, on: Techniques) -> Option<Self> {
         let (wide, frame, scalars) = wide::compile(flow, Self::WIDTH, on);
         let mut frames = Vec::new();
         #[cfg(target_arch = "x86_64")]
         let mut narrow = None;
         match scalars {
+            None if on.choose && !on.jit && wide.is_choppy(flow) => return None,
             None => frames.push(frame),
             #[cfg(target_arch = "x86_64")]
             Some(wide::Scalars { ref order, ref ends, ref slots, ref exports }) => {
@@ -52,7 +54,15 @@ impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
         }
         let (values, slopes) = frames[frames.len() - 1].results.split_at(n_values);
         let collect = [values, slopes].map(|slots| Collect::new(slots, Self::WIDTH));
-        let regions = Regions { simd, wide, #[cfg(target_arch = "x86_64")] narrow, frames, collect, workspaces: Pool::default() };
+        let regions = Regions {
+            simd,
+            wide,
+            #[cfg(target_arch = "x86_64")]
+            narrow,
+            frames,
+            collect,
+            workspaces: Pool::default(),
+        };
         if verify::is_on() {
             regions.verify(flow, false);
         }
@@ -71,7 +81,8 @@ impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
     }
 
     fn workspace(&self) -> AVec<Pack<S, T, K>> {
-        let mut vectors = filled(Pack::zero(self.simd), self.frames[self.frames.len() - 1].end.div_ceil(Self::WIDTH) + 1);
+        let mut vectors =
+            filled(Pack::zero(self.simd), self.frames[self.frames.len() - 1].end.div_ceil(Self::WIDTH) + 1);
         for frame in &self.frames {
             let slots = &mut Vector::flatten(&mut vectors)[frame.first..];
             slots.iter_mut().zip(&frame.constants).for_each(|(slot, &c)| *slot = T::from_f64(c));
@@ -153,8 +164,9 @@ mod tests {
     #[test]
     fn vectors_as_wide_as_those_of_avx512_agree_with_the_plain_interpreter() {
         for n in 1..40 {
-            check::<_, 4>(Fallback::new(), n, Techniques { jit: false, ..Techniques::ALL });
-            check::<_, 8>(Fallback::new(), n, Techniques { jit: false, ..Techniques::ALL });
+            let vectors_alone = Techniques { jit: false, choose: false, ..Techniques::ALL };
+            check::<_, 4>(Fallback::new(), n, vectors_alone);
+            check::<_, 8>(Fallback::new(), n, vectors_alone);
             #[cfg(target_arch = "x86_64")]
             if let Some(avx2) = fearless_simd::Level::new().as_avx2() {
                 check::<_, 2>(avx2, n, Techniques::ALL);

@@ -94,7 +94,8 @@ impl<'a> Assembler<'a> {
     /// Groups of nodes that are alike, a node in each lane. The results of one group follow those of the last.
     pub fn across(&mut self, nodes: &[u32], groups: &[Range<usize>]) {
         let Some(first) = groups.first() else { return };
-        let (flow, width, n) = (self.operands.flow, self.operands.width, self.operands.flow.args(nodes[first.start]).len());
+        let (flow, width, n) =
+            (self.operands.flow, self.operands.width, self.operands.flow.args(nodes[first.start]).len());
         // Their shape, how many results they have before their row, and whether they have a row.
         let (shape, own, has_row) = match flow.instruction(nodes[first.start]) {
             Instruction::Dot { terms, .. } => return self.dots_across(nodes, groups, terms.len()),

@@ -7,6 +7,8 @@ use crate::ir::op::Op;
 pub const DISPATCH: f32 = 12.0;
 /// Leaving machine code and entering it again.
 pub const SWITCH: f32 = 20.0;
+/// What pays for a dispatch on average, where there is no machine code.
+pub const LEAST_OPERANDS_IN_A_RUN: usize = 12;
 pub const GATHER_PER_LANE: f32 = 0.8;
 pub const EXPORT_PER_LANE: f32 = 0.5;
 /// A vector of constants that nothing else reads comes from a far cache.

@@ -11,7 +11,11 @@ use crate::maths::simd::{Vector, lone};
 /// # Safety
 /// The code must be for vectors of this width, and the workspace must hold its frame.
 #[inline(always)]
-pub unsafe fn execute<V: Vector + Maths>(code: &Code, vectors: &mut [V], mut machine: impl FnMut(usize, &mut [V::Real])) {
+pub unsafe fn execute<V: Vector + Maths>(
+    code: &Code,
+    vectors: &mut [V],
+    mut machine: impl FnMut(usize, &mut [V::Real]),
+) {
     let n_slots = vectors.len() * V::LANES;
     let (zero, base) = (vectors[0].constant(0.0), vectors.as_mut_ptr().cast::<V::Real>());
     let (mut run, mut at) = (code.runs.as_ptr(), code.words.as_ptr());

@@ -109,7 +109,9 @@ impl Layout {
     /// What a node costs among the first few vectors of every `step`th, and whether those are to be full.
     fn cost(&self, step: usize, width: usize) -> (f32, bool) {
         let gather = 1.0 + cost::GATHER_PER_LANE * width as f32;
-        let of_vector = |n_apart: usize| cost::NEW_VECTOR + cost::VECTOR_TERM * self.n_terms + n_apart as f32 * gather * self.per_sample;
+        let of_vector = |n_apart: usize| {
+            cost::NEW_VECTOR + cost::VECTOR_TERM * self.n_terms + n_apart as f32 * gather * self.per_sample
+        };
         let n = self.n_nodes.div_ceil(step);
         let (mut done, mut cut, mut is_cut) = (0, 0.0, false);
         while done < n.min(TRIED * width) {

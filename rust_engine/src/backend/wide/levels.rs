@@ -38,7 +38,10 @@ impl Key {
         const { assert!(Kind::CODES <= 1 << (u64::BITS - Key::KIND)) };
         let (kind, length) = (flow.kind(node).code() as u64, Key::LONG.min(flow.args(node).len() as u64));
         let order = if node < flow.n_forward { node } else { !node & Key::NODE };
-        Key(kind << Key::KIND | length << Key::LENGTH | u64::from(hashed(role.into()) >> 16) << Key::ROLE | u64::from(order))
+        Key(kind << Key::KIND
+            | length << Key::LENGTH
+            | u64::from(hashed(role.into()) >> 16) << Key::ROLE
+            | u64::from(order))
     }
 
     pub fn node(self) -> u32 {
@@ -140,7 +143,8 @@ impl<'a> Placing<'a> {
             self.places[node as usize] = place;
             if kind != Kind::Dot {
                 // The results of a softmax are one array, but a value and its slope are not.
-                let (role, results) = (place.role ^ hashed(4) * u32::from(kind != Kind::Apply(Op::Softmax)), self.results(node));
+                let role = if kind == Kind::Apply(Op::Softmax) { place.role } else { place.role ^ hashed(4) };
+                let results = self.results(node);
                 self.places[results][1..].fill(Place { role, ..place });
             }
             self.keys.push(Key::new(flow, node, place.role));
@@ -153,7 +157,8 @@ impl<'a> Placing<'a> {
     fn earliest(&mut self, pass: Range<u32>, floor: u32) {
         for node in self.flow.computed_in(pass) {
             let args = self.flow.args(node).iter();
-            let (level, results) = (args.fold(floor, |top, &arg| top.max(self.places[arg as usize].level)), self.results(node));
+            let (level, results) =
+                (args.fold(floor, |top, &arg| top.max(self.places[arg as usize].level)), self.results(node));
             self.places[results].iter_mut().for_each(|place| place.level = level + 1);
         }
     }

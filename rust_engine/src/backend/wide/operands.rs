@@ -267,7 +267,8 @@ impl<'a> Operands<'a> {
         let mut wanted = words.split_off(length).into_iter();
         imports.iter().zip(&mut wanted).for_each(|(&node, slot)| scalars.slots[node as usize] = slot);
         scalars.exports.iter_mut().zip(&mut wanted).for_each(|(export, slot)| export[1] = slot);
-        let frame = Frame { first: self.first, constants: self.constants, end: end + self.width, results: wanted.collect() };
+        let frame =
+            Frame { first: self.first, constants: self.constants, end: end + self.width, results: wanted.collect() };
         (Code { runs: self.runs, words }, frame, has_scalars.then_some(scalars))
     }
 }

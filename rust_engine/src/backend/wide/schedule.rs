@@ -60,10 +60,11 @@ impl Scheduler<'_, '_> {
     /// Whether the nodes cost so little in machine code that no vector could gain anything.
     fn is_slight(&self, keys: &[Key]) -> bool {
         let mut total = 0.0;
-        keys.len() < LEAST_OPERANDS * 8 && keys.iter().all(|key| {
-            total += self.cost_alone(key.node());
-            total < cost::DISPATCH + cost::SWITCH
-        })
+        keys.len() < LEAST_OPERANDS * 8
+            && keys.iter().all(|key| {
+                total += self.cost_alone(key.node());
+                total < cost::DISPATCH + cost::SWITCH
+            })
     }
 
     /// What vector instructions must save on nodes like this one, to be worth running in place of machine code.
@@ -163,7 +164,9 @@ impl Scheduler<'_, '_> {
             None => {}
             Some(Kind::Dot) if self.on.jit => rest.iter().for_each(|&node| self.asm.operands.leave(node)),
             Some(Kind::Dot) => self.asm.scalar_dots(&rest),
-            _ => rest.chunk_by(|&a, &b| flow.args(a).len() == flow.args(b).len()).for_each(|nodes| self.gathered(nodes)),
+            _ => {
+                rest.chunk_by(|&a, &b| flow.args(a).len() == flow.args(b).len()).for_each(|nodes| self.gathered(nodes))
+            }
         }
         rest.clear();
         self.rest = rest;
@@ -176,7 +179,10 @@ impl Scheduler<'_, '_> {
         if row.is_some() && end % width * (n.div_ceil(width) + 1) < n {
             end -= end % width;
         }
-        let saving = || end as f32 * self.cost_alone(nodes[0]) - end.div_ceil(width) as f32 * self.cost_across(&nodes[..end.min(width)]);
+        let saving = || {
+            end as f32 * self.cost_alone(nodes[0])
+                - end.div_ceil(width) as f32 * self.cost_across(&nodes[..end.min(width)])
+        };
         if end > 0 && saving() <= self.threshold(nodes[0]) {
             end = 0;
         }

@@ -75,7 +75,8 @@ fn instruction(m: &mut Machine, shape: Shape, weights: &[Token]) {
             });
             let mut sums = vec![nothing; rows * columns];
             for _ in 0..terms {
-                let of_rows = Vec::from_iter((0..rows).map(|_| if weighted { vec![m.scalar(); width] } else { m.vector() }));
+                let of_rows =
+                    Vec::from_iter((0..rows).map(|_| if weighted { vec![m.scalar(); width] } else { m.vector() }));
                 let of_columns = Vec::from_iter((0..columns).map(|_| m.vector()));
                 for (k, sum) in sums.iter_mut().enumerate() {
                     add_product(sum, &of_columns[k % columns], &of_rows[k / columns]);

@@ -26,7 +26,8 @@ impl<'a> Assembler<'a> {
     fn chunk(&self, terms: &[Term]) -> usize {
         let (terms, least) = (&terms[..terms.len().min(self.operands.width)], self.operands.width.min(3));
         let run = |side: usize| {
-            let step = |pair: &[Term]| self.operands.place(pair[1][side]).wrapping_sub(self.operands.place(pair[0][side]));
+            let step =
+                |pair: &[Term]| self.operands.place(pair[1][side]).wrapping_sub(self.operands.place(pair[0][side]));
             match terms.get(..2).map(step) {
                 Some(first @ 0..2) => 1 + terms.windows(2).take_while(|pair| step(pair) == first).count(),
                 _ => 0,
@@ -77,7 +78,8 @@ impl<'a> Assembler<'a> {
                 let terms = |&node: &u32| flow.args(node).as_chunks().0;
                 // Short ones of one length need no padding, as the lanes past their end are never added.
                 let length = terms(&nodes[0]).len();
-                let is_short = nodes.iter().map(terms).all(|terms| terms.len() == length && self.chunk(terms) == length);
+                let is_short =
+                    nodes.iter().map(terms).all(|terms| terms.len() == length && self.chunk(terms) == length);
                 let lanes = if is_short { length } else { width };
                 for &node in nodes {
                     sums.push((self.in_lanes(&self.terms(node), lanes, &mut strays), lanes as u32));

@@ -102,7 +102,10 @@ impl Assembler<'_> {
                     _ => Some(usize::from(self.operands.flow.constant(factors[1][0]).is_none())),
                 };
                 match *side {
-                    Some(k) => self.dots.weighted.push([self.operands.vector(factors[1 - k]), self.operands.scalar(factors[k][0])]),
+                    Some(k) => self
+                        .dots
+                        .weighted
+                        .push([self.operands.vector(factors[1 - k]), self.operands.scalar(factors[k][0])]),
                     None => self.dots.products.push(factors.map(|factor| self.operands.vector(factor))),
                 }
             }
@@ -172,7 +175,12 @@ impl Assembler<'_> {
                 for i in rows.clone() {
                     self.words.extend(columns.clone().map(|j| first_write(dots.list[at(i, j)].y)));
                 }
-                self.end(Shape::Tile { rows: rows.len() as u8, columns: columns.len() as u8, weighted: weighted > 0, terms });
+                self.end(Shape::Tile {
+                    rows: rows.len() as u8,
+                    columns: columns.len() as u8,
+                    weighted: weighted > 0,
+                    terms,
+                });
             }
         }
     }
