@@ -112,6 +112,8 @@ KINKED = [
     *_elementwise("apply('kink', {0} + 0.3) * {1}"),  # an op of derivatives' graphs, which has no slope at 0
     *_steps("ij->i", *(f"{f}({{0}}, axis=1)" for f in _REDUCTIONS)),
     *_steps("i->", *(f"{f}({{0}})" for f in _REDUCTIONS)),
+    *_steps("ij->j", *(f"{f}({{0}}, axis=0)" for f in _REDUCTIONS)),
+    *_steps("i,i->i", *(f"{f}([{{0}}, {{1}}, np.sin({{0}})], axis=0)" for f in _REDUCTIONS)),
     # Ties, and terms that are masked.
     *_steps("i,i->", "np.max(np.concatenate([{0}, {1}, {0}[:2]]))", "np.min(np.where({1} > 0, {0}[0], {0}))"),
     *_steps("i,i->", "np.max(np.append(np.where({1} > 0, {0}, -np.inf), {0}[0]))"),
