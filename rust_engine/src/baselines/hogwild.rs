@@ -17,6 +17,8 @@ pub use rows::{Sgd, WIDTH};
 const SMALLEST_MINIBATCH: usize = 16;
 /// An example is ranked against an item of its own group, so a group must offer a choice.
 const SMALLEST_GROUP: usize = 32;
+/// With one, a thread that ends its group early would walk into another's. With two, it finds a group between them.
+const GROUPS_A_THREAD: usize = 2;
 
 #[derive(Clone, Copy)]
 struct Example {
@@ -95,7 +97,10 @@ impl Trainer {
         let n_examples: usize = self.shares.iter().map(|share| share.examples.len()).sum();
         let mut losses = vec![0.0; threads];
         let pieces = self.shares.iter_mut().zip(&mut losses).enumerate();
-        share(threads, pieces, |(k, (own, loss))| *loss = own.epoch(items, k, seed, sgd));
+        share(threads, pieces, |(k, (own, loss))| {
+            let random = Random::new(seed.wrapping_add(1 + k as u64));
+            *loss = own.epoch(items, k * items.n_groups / threads, random, sgd);
+        });
         losses.iter().sum::<f64>() / n_examples as f64
     }
 
@@ -122,10 +127,10 @@ struct Table {
 }
 
 impl Table {
-    /// Deals the items at random into a group for each thread. As each epoch deals anew, any two items can meet.
+    /// Deals the items at random into groups. As each epoch deals anew, any two items can meet.
     fn deal(&mut self, threads: usize, seed: u64) {
         let n = self.rows.len();
-        self.n_groups = (n / SMALLEST_GROUP).clamp(1, threads);
+        self.n_groups = (n / SMALLEST_GROUP).clamp(1, if threads == 1 { 1 } else { GROUPS_A_THREAD * threads });
         if self.n_groups == 1 {
             return;
         }
@@ -149,9 +154,8 @@ impl Table {
 }
 
 impl Share {
-    /// The epoch of share number `k`, which goes round the groups from the `k`th. Returns the sum of the losses.
-    fn epoch(&mut self, table: &Table, k: usize, seed: u64, sgd: Sgd) -> f64 {
-        let mut random = Random::new(seed.wrapping_add(1 + k as u64));
+    /// Goes round the groups, and returns the sum of the losses.
+    fn epoch(&mut self, table: &Table, first_group: usize, mut random: Random, sgd: Sgd) -> f64 {
         random.shuffle(&mut self.examples);
         let (items, starts) = (&table.rows, self.queue_by_group(table));
 
@@ -160,7 +164,7 @@ impl Share {
         let (mut points, mut grads) = (vec![[[0.0; WIDTH]; 3]; size], vec![[[0.0; WIDTH]; 3]; size]);
         let (mut others, mut losses, mut total) = (vec![0; size], vec![0.0; size], 0.0);
         for turn in 0..table.n_groups {
-            let group = (k + turn) % table.n_groups;
+            let group = (first_group + turn) % table.n_groups;
             let (first, end) = (table.first_row(group), table.first_row(group + 1));
             for minibatch in self.queue[starts[group]..starts[group + 1]].chunks(size) {
                 let n = minibatch.len();
