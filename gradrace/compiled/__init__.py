@@ -201,7 +201,7 @@ def compile(
     """
     spec = loader.choose(engine)
     f = compile_with(loader.load(spec), graph, dtype, threads)
-    f._recipe = (graph, spec, f._dtype.name, threads)
+    f._recipe = (graph, spec, f._dtype.type.__name__, threads)
     return f
 
 
@@ -233,7 +233,7 @@ def of_kernel(kernel: Any, n_inputs: int, dtype: str) -> Compiled:
 
 def checked_settings(dtype: Any, threads: Any) -> tuple[str, int]:
     try:
-        name = np.dtype(dtype).name
+        name = dtype if type(dtype) is str and dtype in DTYPES else np.dtype(dtype).name  # `name` is slow
     except TypeError:
         name = ""
     if name not in DTYPES:

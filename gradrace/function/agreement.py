@@ -118,7 +118,7 @@ class Comparison:
         limits = np.finfo(np.float32 if single else float)
         with np.errstate(all="ignore"):
             gap, slack = np.abs(traced - untraced), 64 * self._epsilon * np.abs(traced) + limits.tiny
-            settled = (gap <= np.nan_to_num(slack, posinf=0)) | ~(np.isfinite(traced) | np.isfinite(untraced))
+            settled = np.where(np.isfinite(traced), gap <= slack, ~np.isfinite(untraced))
             settled |= single & ~np.isfinite(untraced)  # it has a smaller range than the graph
             for seed in range(_RUNS):
                 if settled.all():

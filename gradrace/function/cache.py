@@ -8,7 +8,7 @@ from gradrace.function.arguments import Call, Layout, Rows
 from gradrace.function.trace import Trace
 from gradrace.graph import Graph
 
-#: How many values and operands the graphs may have in all. Each counts as at least `LEAST`.
+#: How many leaves, ops and operands the graphs may have in all. Each counts as at least `LEAST`.
 CAPACITY, LEAST = 2**24, 2**13
 #: How many traces one layout keeps, for a setting that takes a few values in turn.
 VERSIONS = 4
@@ -67,5 +67,7 @@ class Cache:
 
 
 def _weight(trace: Trace) -> int:
-    size = trace.graph.n_values + len(trace.graph.operands) if trace.graph is not None else 0
+    size = 0
+    if (graph := trace.graph) is not None:
+        size = graph.n_inputs + graph.n_data + len(graph.constants) + len(graph.opcodes) + len(graph.operands)
     return max(size + 8 * len(trace.watch.survey.spots), LEAST)

@@ -41,12 +41,14 @@ def listed(names: Names) -> tuple[Param, ...]:
 
 def parts(fn: Callable[..., Any], names: Names, what: str) -> dict[Param, dict[Path, Param]]:
     """For every position and keyword by which a named argument can be given, the paths into it and their names."""
+    if not (names := listed(names)):
+        return {}
     parameters, positional = _parameters(fn), positional_names(fn)
     named = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None) if parameters else "args"
     any_name = not parameters or any(p.kind is p.VAR_KEYWORD for p in parameters)
     found: dict[Param, dict[Path, Param]] = {}
-    for text in listed(names):
+    for text in names:
         name, path = _parsed(text)
         if name == rest and path and isinstance(path[0], int):
             name, path = len(positional) + path[0], path[1:]

@@ -66,7 +66,8 @@ class Trace:
         self._ranges: Ranges | None = None
         self._sorts: Any = call.sorts
         self._labels: list[Any] | None = None
-        before = self.watch.random_states()
+        #: Whether tracing drew a random number. The first check finds out, from the states before it.
+        self._drew, self._states = False, self.watch.random_states()
         try:
             with self.watch.running(), covering(thorough) as coverage:
                 self.graph, self._notes, self.changed = traced(call, self._fn, rows, self.aux)
@@ -76,7 +77,6 @@ class Trace:
             raise
         if coverage:
             self.watch.narrow(coverage)
-        self._drew = self.watch.random_states() != before
         notes, survey = self._notes, self.watch.survey
         self._ranges = ranges(self.graph, notes.limits) if notes.limits else None
         self._sorts = call.sorts if notes.sorts_matter else None
@@ -176,6 +176,8 @@ class Trace:
         if self.checked and not telling:
             return
         before = self.watch.random_states()
+        if states := self._states:
+            self._drew, self._states = states != before, []
         with self.watch.running():
             comparison.run(self._fn)
         drew = self._drew if comparison.untraced is None else self.watch.random_states() != before

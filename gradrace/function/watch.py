@@ -9,6 +9,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from gradrace._rust import Guards
 from gradrace.function.coverage import Coverage
 from gradrace.function.survey import Spot
@@ -88,10 +90,10 @@ class Watch:
         """Whether the next run could read other numbers than the last did, with nobody changing anything."""
         return self.survey.clock or bool(self._restless)
 
-    def random_states(self) -> list[bytes]:
-        """Those of the generators in reach, which a draw changes."""
-        shared = [random, *([sys.modules["numpy.random"]] if "numpy.random" in sys.modules else [])]
-        return [pickle.dumps(_state(generator)) for generator in [*shared, *self.survey.generators]]
+    def random_states(self) -> list[Any]:
+        """Those of the generators in reach, which a draw changes. The two that all code shares need no pickling."""
+        numpys = _flat(_state(shared)) if (shared := sys.modules.get("numpy.random")) else None
+        return [random.getstate(), numpys, *(pickle.dumps(_state(generator)) for generator in self.survey.generators)]
 
 
 def _is_a_list(spot: Spot) -> bool:
@@ -101,6 +103,12 @@ def _is_a_list(spot: Spot) -> bool:
 def _is_shared(spot: Spot, length: int | None) -> bool:
     """Whether a location that a run has changed is a list or an array of which it wrote only a part. A log grows."""
     return spot.owner.size > 1 if spot.kind == "numbers" else _is_a_list(spot) and 1 < len(spot.owner) == length
+
+
+def _flat(state: Any) -> Any:
+    if isinstance(state, dict):
+        return [*map(_flat, state.values())]
+    return state.tobytes() if isinstance(state, np.ndarray) else state
 
 
 def _state(generator: Any) -> Any:
