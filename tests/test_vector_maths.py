@@ -125,17 +125,36 @@ def test_logsumexp_keeps_the_tail_and_softmax_the_small_shares(tuned, n, dtype, 
         close(values, shares[:, -1])
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_pow(tuned, dtype):
+@cache
+def pow_reference(dtype):
     rng = np.random.default_rng(0)
     x = np.abs(sample(dtype, rng)[::3])
     x = x[(x > 0) & (x != 1)]
     y = (rng.uniform(-0.9, 0.9, len(x)) * np.log(np.finfo(dtype).max) / np.log(x)).astype(dtype)
-    values, grads = tuned(lambda v: v[0] ** v[1], 2, dtype).batch(np.stack([x, y], 1))
-    with mp.workdps(30):
-        for a, b, value, grad in zip(x, y, values, grads, strict=True):
-            errors = [ulps(got, want, dtype) for got, want in zip([value, *grad], exactly("pow", a, b), strict=True)]
-            assert errors[0] <= 4 and max(errors) <= 8, (a, b, errors)
+    y[::2] = np.clip(y[::2], -7.7, 7.7)
+    return np.stack([x, y], 1), in_two_parts([exactly("pow", a, b) for a, b in zip(x, y, strict=True)], dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_pow(tuned, dtype, monkeypatch):
+    X, exact = pow_reference(dtype)
+    for results in in_each_back_end(tuned, monkeypatch, lambda v: v[0] ** v[1], X, dtype):
+        error = errors(*results, exact)
+        assert (error <= [4, 8, 8]).all(), (error.max(axis=0), X[error.argmax(axis=0)])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("power", [0.5, 1.5, -0.5, -1, -1.5, -2])
+def test_a_common_power_keeps_the_range_and_the_special_values(tuned, power, dtype):
+    info, x = np.finfo(dtype), np.concatenate([abs(sample(dtype, np.random.default_rng(0))[::9]), SPECIAL])[:, None]
+    values, grads = tuned(lambda v: v[0] ** power, 1, dtype).batch(x)
+    want, slopes = gr.compile(gr.trace(lambda v: v[0] ** power, 1), "c", dtype).batch(x)
+    np.testing.assert_allclose(values, want, 4 * info.eps, info.tiny)
+    assert (np.signbit(values) == np.signbit(want))[~np.isnan(want)].all()
+    np.testing.assert_allclose(grads[np.isfinite(slopes)], slopes[np.isfinite(slopes)], 8 * info.eps, info.tiny)
+    # The adjoint of the power is huge or tiny here.
+    x = np.geomspace(float(info.max) ** -0.45, float(info.max) ** 0.45, 50).astype(dtype)[:, None]
+    np.testing.assert_allclose(tuned(lambda v: np.log(v[0] ** power), 1, dtype).batch(x)[1], power / x, 8 * info.eps)
 
 
 @pytest.mark.parametrize("mode", ["batch", "loop"])

@@ -20,7 +20,7 @@ macro_rules! events {
 
 events! {
     "simplify": Pruned Evaluated UnitDropped LoneTerm KnownBranch Squared CubedOrFourth Reciprocal Merged NormUnguarded
-        FusedIntoSum FusedMinuend FusedSubtrahend;
+        FusedIntoSum FusedMinuend FusedSubtrahend HalfPower InversePower;
     "flow": SelfDifference ConstantAdjoint ConstantDivisor Probed GuardedSlope NestedGate JoinedGates
         WeightPassedOn ProductPassedOn SquareDoubled SharedReciprocal ForwardReciprocal LeftToProbe SignCarried BothSigns;
     "strips": Strips EarlyPiece EarlyProduct;

@@ -8,6 +8,7 @@ mod draft;
 mod fold;
 mod fuse;
 mod merge;
+mod powers;
 
 use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};
