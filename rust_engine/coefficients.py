@@ -106,6 +106,7 @@ POLYNOMIALS: list[tuple[str, str, Callable[[Any], Any], tuple[Any, Any], float]]
 
 #: A constant as a sum of parts. All but the last have so few bits that a whole multiple of them is exact.
 SPLITS = [("LN_2", "ln 2", mp.ln(2), 2, (32, 12)), ("HALF_PI", "pi / 2", mp.pi / 2, 4, (33, 12))]
+SPLITS += [("LN_2_POSITIVE", "ln 2, for a factor that may be infinite", mp.ln(2), 2, (53, 17))]
 SPLITS += [("HALF_PI_FUSED", "pi / 2, for fused products", mp.pi / 2, 3, (53, 24))]
 SPLITS += [("TWO_THIRDS", "2 / 3", mp.mpf(2) / 3, 2, (53, 24))]
 

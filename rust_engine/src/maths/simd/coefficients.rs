@@ -407,6 +407,10 @@ pub const HALF_PI: Table<4, 4> = Table {
     single: [1.57080078125, -4.453584551811218e-06, -8.706138032721356e-10, 6.223371969669989e-14],
 };
 
+/// ln 2, for a factor that may be infinite, in parts
+pub const LN_2_POSITIVE: Table<2, 2> =
+    Table { double: [0.6931471805599453, 2.3190468138462996e-17], single: [0.693145751953125, 1.428606765330187e-06] };
+
 /// pi / 2, for fused products, in parts
 pub const HALF_PI_FUSED: Table<3, 3> = Table {
     double: [1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33],

@@ -14,8 +14,9 @@ fn exp_and_m1_of_any<V: Vector>(both: &mut (V, V)) {
     x.apart(
         #[inline(always)]
         || {
-            let (one, (n, r, _)) = (x.constant(1.0), reduce(x.at_least(-limit(x)).no_more_than(limit(x))));
-            let (grown, power) = (growth(r), one.scale(n));
+            let gone = x.less(-limit(x));
+            let (one, (n, r, _)) = (x.constant(1.0), reduce(x.no_more_than(limit(x)).unless(gone)));
+            let (grown, power) = (V::select(gone, -one, growth(r)), one.scale(n));
             let e = (grown + one).scale(n);
             // Far up, 2^n may overflow where the result does not, and the 1 no longer counts.
             *both = (e, V::select(x.pick(1000.0, 120.0).less(n), e, grown.mul_add(power, power - one)));
@@ -130,8 +131,8 @@ inlined! {
             // The exponent and the mantissa carry every special case through.
             let (n, m) = (x.exponent(), x.mantissa());
             let (n, k) = (V::select(m.less(one), n + one, n), m.mul_add(x.constant(20.0), x.rounder()));
-            let log = n.mul_add(x.constant(std::f64::consts::LN_2), k.look_up(&MANTISSA_LOGS));
-            return ln_near(log, m.mul_add(k.look_up(&MANTISSA_INVERSES), -one));
+            let log = n.mul_add(x.part(&LN_2_POSITIVE, 1), k.look_up(&MANTISSA_LOGS));
+            return n.mul_add(x.part(&LN_2_POSITIVE, 0), ln_near(log, m.mul_add(k.look_up(&MANTISSA_INVERSES), -one)));
         }
         // With `s = f / (2 + f)`, `ln(1 + f)` is `2 atanh(s)`, and `2s = f - s f`.
         let (n, f) = octave(x);

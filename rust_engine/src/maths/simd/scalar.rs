@@ -158,7 +158,8 @@ inlined! {
     /// `ln(x) + small`
     fn ln(x: f64, small: f64) -> f64 {
         let (n, log, r) = ln_in_parts(x);
-        polynomial(&LOG_64.double, r).mul_add(r * r, n.mul_add(std::f64::consts::LN_2, log) + (r + small))
+        let rest = polynomial(&LOG_64.double, r).mul_add(r * r, n.mul_add(LN_2.double[1], log) + (r + small));
+        n.mul_add(LN_2.double[0], rest)
     }
 
     /// The logarithm's two parts are within 2^-58 of it, which is enough for an exponent under 8.
