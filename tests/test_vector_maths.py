@@ -45,7 +45,7 @@ def ulps(got, exact, dtype):
 
 def exactly(op, *point):
     """The value and the slopes. Past 1e4 these functions are flat to any precision, and mpmath is slow."""
-    flat = op in ("exp", "expm1", "tanh", "erf", "erfc", "sigmoid")
+    flat = op in ("exp", "expm1", "tanh", "erf", "erfc", "sigmoid", "sinh", "cosh")
     if flat or (op == "softplus" and point[0] < 0) or (op == "log_ndtr" and point[0] > 0):
         point = [max(-1e4, min(1e4, float(point[0])))]
     value, slopes = oracle.RULES[op](*(oracle.mp.mpf(float(a)) for a in point))

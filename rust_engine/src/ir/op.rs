@@ -96,7 +96,7 @@ macro_rules! op_set {
 op_set! {
     $ binary: Add 0 Sub 1 Mul 2 Div 3 Pow 4 Maximum 5 Minimum 6 Lt 7 Le 8 Arctan2 35,
     unary: Neg 9 Abs 10 Exp 11 Log 12 Log1p 13 Expm1 14 Sqrt 15 Sin 16 Cos 17 Tanh 18 Erf 19 Erfc 20 Sigmoid 21
-        Softplus 22 StopGradient 28 Floor 29 Tan 33 Gammaln 36 Kink 37 Digamma 51 LogNdtr 55,
+        Softplus 22 StopGradient 28 Floor 29 Tan 33 Arcsinh 34 Gammaln 36 Kink 37 Sinh 41 Cosh 42 Digamma 51 LogNdtr 55,
     others: Where 23 Sum 24 Dot 25 Logsumexp 26 Softmax 27 SafeDot 30 Amax 31 Amin 32
 }
 

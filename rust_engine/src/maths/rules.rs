@@ -3,7 +3,7 @@
 //! The op is a constant parameter, so that each use compiles only its own arm.
 //! `where`, `sum` and `dot` hold no calculus to speak of, and each engine does them in its own loop.
 
-use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, PI, SQRT_2};
+use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, LN_2, PI, SQRT_2};
 
 use crate::ir::op::Op;
 use crate::maths::lanes::{Maths, Real};
@@ -60,12 +60,34 @@ pub fn unary<const OP: u8, L: Maths>(a: L) -> (L, L) {
             let y = sin / cos;
             (y, y.mul_add(y, one))
         }
+        Op::Sinh => sinh_cosh(a),
+        Op::Cosh => {
+            let (sinh, cosh) = sinh_cosh(a);
+            (cosh, sinh)
+        }
+        Op::Arcsinh => {
+            // Beside a huge square the 1 is lost, and the value is `ln(2a)`.
+            let (size, huge) = (a.abs(), a.constant(1e17).less(a.abs()));
+            let tame = size.unless(huge);
+            let root = tame.mul_add(tame, one).root().0;
+            let y = tame.mul_add(tame / (one + root), size).ln_1p() + a.constant(LN_2).unless(!huge);
+            (y.copysign(a), one / L::select(huge, size, root))
+        }
         Op::Gammaln => a.gammaln(),
         Op::Digamma => a.digamma(),
         Op::LogNdtr => a.log_ndtr(),
         Op::Kink => (one.unless(!zero.less(a)) - one.unless(!a.less(zero)), a.constant(f64::NAN).unless(!a.is_zero())),
         _ => unreachable!("not a unary op"),
     }
+}
+
+/// Far out they are squares, as `exp(a)` overflows before they do.
+#[inline(always)]
+fn sinh_cosh<L: Maths>(a: L) -> (L, L) {
+    let (half, far) = (a.constant(0.5), a.constant(40.0).less(a.abs()));
+    let (e, m1) = L::select(far, half * a.abs(), a.abs()).exp_and_m1();
+    let (down, large) = (half / e, (half * e) * e);
+    (L::select(far, large, m1.mul_add(down, half * m1)).copysign(a), L::select(far, large, e.mul_add(half, down)))
 }
 
 /// A binary op's value.
@@ -152,10 +174,10 @@ pub const fn has_gradient(op: Op) -> bool {
 pub fn is_risky(op: Op) -> bool {
     use Op::*;
     match op {
-        Div | Pow | Exp | Expm1 | Log | Log1p | Sqrt | Arctan2 | Gammaln | Digamma => true,
+        Div | Pow | Exp | Expm1 | Log | Log1p | Sqrt | Arctan2 | Gammaln | Digamma | Sinh | Cosh => true,
         Add | Sub | Mul | Maximum | Minimum | Lt | Le | Where | Sum | Dot | Logsumexp | Softmax => false,
         Neg | Abs | Sin | Cos | Tanh | Erf | Erfc | Sigmoid | Softplus | StopGradient | Floor => false,
-        SafeDot | Amax | Amin | Tan | Kink | LogNdtr => false,
+        SafeDot | Amax | Amin | Tan | Kink | LogNdtr | Arcsinh => false,
     }
 }
 
