@@ -22,8 +22,8 @@ pub const IN_REGISTERS: usize = 4;
 
 /// A module of functions on values of one type, which are compiled for some features of the CPU.
 ///
-/// `$kernels` has `unary` and `binary`. `$vector` makes a vector of the `$value`, and `$back` undoes that. `$few` and `$many` are the bodies of the two
-/// functions that have rows.
+/// `$kernels` has `unary` and `binary`. `$vector` makes a vector of the `$value`, and `$back` undoes that. `$few` and
+/// `$many` are the bodies of the two functions that have rows.
 ///
 /// # Safety
 /// The functions may run only on a CPU that has those features, and with addresses as this module's opening says.
