@@ -10,10 +10,17 @@ from itertools import product
 from cases import Case, chosen, figure, mean, parser, print_table
 from warm import MODES, Variants
 
+from gradrace._rust import TECHNIQUES
+
 #: For each mode, the settings of GRADRACE_OFF that leave the chooser one way to run a graph.
+SETTINGS = {
+    "loop": {"wide": "choose", "wide without jit": "choose,jit", "narrow": "wide"},
+    "batch": {"packed": "choose", "interpreted": "choose,packed", "by rows": "lanes"},
+}
+#: Those that this build has, so that an earlier one can be measured too.
 FORCED = {
-    "loop": {"wide": "choose,jit", "narrow": "wide", "eager vectors": "choose"},
-    "batch": {"batch": ""},
+    mode: {way: off for way, off in ways.items() if set(off.split(",")) <= set(TECHNIQUES)}
+    for mode, ways in SETTINGS.items()
 }
 
 
@@ -44,6 +51,7 @@ def main(argv: list[str] | None = None) -> None:
             yield [mode, title, f"{size:,}", f"{mean(regrets.values()):.2f}", f"{regrets[worst]:.2f} (`{worst}`)"]
 
     print_table(["Mode", "Graphs", "Ops", "Regret", "Worst"], rows())
+    print("Forced:", ", ".join(way for mode in args.modes for way in FORCED[mode]), end="\n\n")
     for mode in args.modes if args.each else ():
         ways = [f"{way}, µs" for way in ("Default", *FORCED[mode])]
         print_table([f"Graph, {mode}", "Ops", *ways, "Regret"], each[mode])
