@@ -39,6 +39,12 @@ def _running(step: str) -> str:
     return f"reduce(lambda s, v: (0.1 + {step} + v * v, s[1] + np.log(s[0]) + {{1}} / s[0]), {{0}}, (1.0, 0.0))[1]"
 
 
+def _tangle(period: int) -> str:
+    """A recurrence whose step `k` applies one of four functions to one of the last few states, by `k % period`."""
+    step = f"(np.sin, np.tanh, np.cos, gr.sigmoid)[k[0] ** 3 % {period} % 4](p[k[0] ** 2 % {period} % 6] * k[1] + p[-1] / 2)"
+    return f"sum(reduce(lambda p, k: [*p[1:], {step}], enumerate({{0}}.ravel()), [0.5] * 7))"
+
+
 #: The function of each further op of the table, and its operands' domains. The core ops have steps of their own.
 _FURTHER = {
     op.function.replace("numpy.", "np."): {f"{{{k}}}": domain for k, domain in enumerate(op.domain)}
@@ -84,6 +90,8 @@ SMOOTH = [
     # Work beside a recurrence that can wait for its end, and work that the next step needs.
     *_steps("i->i", *(f"np.log(np.stack({_path(step)}))" for step in ("0.7 * p[-1]", "np.log(1 + p[-1])"))),
     *_steps("i,->", *(_running(step) for step in ("0.7 * s[0]", "0.7 * s[0] + np.sin(s[1]) ** 2"))),
+    # A tangle in which no two ops are alike, and one that repeats itself.
+    *_steps("ij->", *(_tangle(period) for period in (61, 5))),
     # Rows that vectors straddle, and sums whose terms come from two arrays in turn, or one after the other.
     *_steps("ij->ij", "np.roll({0}, 1, axis=1) * {0}", "np.roll({0}, -1, axis=0) - np.roll(np.sin({0}), 1, axis=1)"),
     *_steps("ij,ij->", *(f"np.sum(np.stack([np.sin({{0}}), np.cos({{1}})], axis={k}) ** 2)" for k in (0, 2))),

@@ -1,6 +1,10 @@
 //! Copies results out of a workspace, a vector at a time where they lie side by side.
 
+use crate::maths::lanes::all_finite;
 use crate::maths::simd::Vector;
+
+/// So many stretches are checked at a time, while they are in the first-level cache.
+const CHECKED: usize = 128;
 
 pub enum Collect {
     Slots(Vec<u32>),
@@ -21,20 +25,26 @@ impl Collect {
         }
     }
 
-    /// The workspace has a vector's room after each of the slots, and there is a number for each.
+    /// The workspace has a vector's room after each of the slots, and there is a number for each. Returns whether they
+    /// are all finite.
     #[inline(always)]
-    pub fn run<V: Vector>(&self, workspace: &[V::Real], numbers: &mut [V::Real]) {
-        let mut done = 0;
+    pub fn run<V: Vector>(&self, workspace: &[V::Real], numbers: &mut [V::Real]) -> bool {
+        let (mut done, mut finite) = (0, true);
         let slots = match self {
             Collect::Slots(slots) => slots,
             Collect::Stretches(stretches, last) => {
-                for &[first, len] in stretches {
-                    numbers[done..][..V::LANES].copy_from_slice(&workspace[first as usize..][..V::LANES]);
-                    done += len as usize;
+                for stretches in stretches.chunks(CHECKED) {
+                    let start = done;
+                    for &[first, len] in stretches {
+                        numbers[done..][..V::LANES].copy_from_slice(&workspace[first as usize..][..V::LANES]);
+                        done += len as usize;
+                    }
+                    finite &= all_finite(&numbers[start..done]);
                 }
                 last
             }
         };
         numbers[done..].iter_mut().zip(slots).for_each(|(number, &slot)| *number = workspace[slot as usize]);
+        finite & all_finite(&numbers[done..])
     }
 }

@@ -11,7 +11,6 @@ use super::memory::filled;
 use super::narrow;
 use super::verify::{self, Machine};
 use super::{Frame, wide};
-use crate::maths::lanes::all_finite;
 use crate::maths::simd::{Element, Pack, Simd, Vector};
 use crate::runtime::pool::Pool;
 use crate::runtime::program::{Rows, deposit};
@@ -33,15 +32,13 @@ pub struct Regions<S: Simd, T: Element, const K: usize> {
 impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
     const WIDTH: usize = Pack::<S, T, K>::LANES;
 
-    /// The first `n_values` of the flow's results are values. `None` if it needs machine code and there can be none,
-    /// or if it is faster to interpret without vectors.
+    /// The first `n_values` of the flow's results are values. `None` if it needs machine code and there can be none.
     pub fn new(simd: S, flow: &Flow, n_values: usize, on: Techniques) -> Option<Self> {
         let (wide, frame, scalars) = wide::compile(flow, Self::WIDTH, on);
         let mut frames = Vec::new();
         #[cfg(target_arch = "x86_64")]
         let mut narrow = None;
         match scalars {
-            None if on.choose && !on.jit && wide.is_choppy(flow) => return None,
             None => frames.push(frame),
             #[cfg(target_arch = "x86_64")]
             Some(wide::Scalars { ref order, ref ends, ref slots, ref exports }) => {
@@ -104,9 +101,8 @@ impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
                             self.narrow.as_ref().unwrap_unchecked().run(_segment, _slots)
                         })
                     };
-                    self.collect[0].run::<Pack<S, T, K>>(Vector::flatten(vectors), values);
-                    self.collect[1].run::<Pack<S, T, K>>(Vector::flatten(vectors), slopes);
-                    all_finite(values) & all_finite(slopes)
+                    self.collect[0].run::<Pack<S, T, K>>(Vector::flatten(vectors), values)
+                        & self.collect[1].run::<Pack<S, T, K>>(Vector::flatten(vectors), slopes)
                 },
             )
         };

@@ -103,13 +103,6 @@ pub struct Code {
     words: Vec<u32>,
 }
 
-impl Code {
-    /// Whether it dispatches so often that an interpreter of scalars would run its flow sooner.
-    pub fn is_choppy(&self, flow: &Flow) -> bool {
-        flow.operands().len() < cost::LEAST_OPERANDS_IN_A_RUN * self.runs.len()
-    }
-}
-
 /// A vector has `width` lanes. With `on.jit`, some nodes may be left to machine code, and without `on.wide`
 /// all are.
 pub fn compile(flow: &Flow, width: usize, on: Techniques) -> (Code, Frame, Option<Scalars>) {

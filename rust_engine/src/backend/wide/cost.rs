@@ -7,17 +7,19 @@ use crate::ir::op::Op;
 pub const DISPATCH: f32 = 12.0;
 /// Leaving machine code and entering it again.
 pub const SWITCH: f32 = 20.0;
-/// What pays for a dispatch on average, where there is no machine code.
-pub const LEAST_OPERANDS_IN_A_RUN: usize = 12;
 pub const GATHER_PER_LANE: f32 = 0.8;
 pub const EXPORT_PER_LANE: f32 = 0.5;
-/// A vector of constants that nothing else reads comes from a far cache.
-pub const NEW_CONSTANTS: f32 = 1.5;
 /// Storing a vector, and the vectors that later ops then need, since they inherit its number of lanes.
 pub const NEW_VECTOR: f32 = 10.0;
 pub const STRAY: f32 = 1.0;
 pub const VECTOR_TERM: f32 = 1.2;
 pub const ADD_UP_LANES: f32 = 3.5;
+
+/// One more vector of constants, in a flow that has so many. Past the second-level cache a matrix is best kept once,
+/// and not again transposed for the backward pass.
+pub fn new_constants(n: usize) -> f32 {
+    if n < 50_000 { 0.5 } else { 6.0 }
+}
 
 /// A node of `n` operands as a scalar.
 pub fn alone(kind: Kind, n: usize, in_machine_code: bool) -> f32 {

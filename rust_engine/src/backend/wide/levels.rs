@@ -16,7 +16,7 @@ use crate::mix;
 use crate::techniques::Techniques;
 
 /// Nodes may wait in a pass of at least so many levels, which hold fewer nodes than the other number on average.
-const DEEP: u32 = 16;
+const DEEP: usize = 16;
 const THIN: usize = 160;
 
 /// Sorts by the kind, the number of operands, the role and then the node.
@@ -59,40 +59,6 @@ impl Key {
     }
 }
 
-pub struct Levels {
-    keys: Vec<Key>,
-    /// Where each level's keys end.
-    ends: Vec<u32>,
-    /// How often each node is read, up to 255.
-    pub uses: Vec<u8>,
-}
-
-impl Levels {
-    pub fn new(flow: &Flow, on: Techniques) -> Levels {
-        assert!(flow.len() <= Key::NODE as usize / 2, "callers limit the size of a graph");
-        let mut placing = Placing::new(flow, on.layout);
-        let middle = flow.n_forward.min(flow.len() as u32);
-        let (forward, backward) = (0..middle, middle..flow.len() as u32);
-        let top = placing.place(forward.clone(), 0, None);
-        if on.defer && top >= DEEP && placing.keys.len() < THIN * top as usize {
-            placing.keys.clear();
-            let waits = placing.waits(forward.clone());
-            placing.uses.fill(0);
-            let top = placing.place(forward, 0, Some(&waits));
-            placing.earliest(backward.clone(), top);
-            let waits = placing.waits(backward.clone());
-            placing.place(backward, top, Some(&waits));
-        } else {
-            placing.place(backward, 0, None);
-        }
-        placing.sorted()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &[Key]> {
-        self.ends.windows(2).map(|span| &self.keys[span[0] as usize..span[1] as usize])
-    }
-}
-
 fn hashed(word: u64) -> u32 {
     (mix(0, word) >> 32) as u32
 }
@@ -103,64 +69,118 @@ struct Place {
     role: u32,
 }
 
-struct Placing<'a> {
+/// It takes the forward pass, and then the backward one.
+pub struct Levels<'a> {
     flow: &'a Flow,
-    by_role: bool,
+    on: Techniques,
     places: Vec<Place>,
-    uses: Vec<u8>,
+    /// The level below the pass at hand, and its highest.
+    floor: u32,
+    top: u32,
+    /// The pass's nodes, first in the flow's order and then level by level, and where each level ends.
+    unsorted: Vec<Key>,
     keys: Vec<Key>,
+    ends: Vec<u32>,
+    /// How often the pass reads each node, up to 255.
+    pub uses: Vec<u8>,
+    /// Whether most nodes of the forward pass have a role of their own, so that no dot products will fill a vector.
+    pub is_irregular: bool,
 }
 
-impl<'a> Placing<'a> {
-    fn new(flow: &'a Flow, by_role: bool) -> Self {
+impl<'a> Levels<'a> {
+    pub fn new(flow: &'a Flow, on: Techniques) -> Self {
+        assert!(flow.len() <= Key::NODE as usize / 2, "callers limit the size of a graph");
         let mut places = vec![Place::default(); flow.len()];
         places[..flow.n_inputs].fill(Place { level: 0, role: hashed(1) });
-        (places[flow.one as usize].role, places[flow.minus_one as usize].role) = (hashed(2), hashed(3));
-        Placing { flow, by_role, places, uses: vec![0; flow.len()], keys: Vec::with_capacity(flow.len()) }
+        let (unsorted, keys, ends, uses) =
+            (Vec::with_capacity(flow.len()), Vec::new(), Vec::new(), vec![0; flow.len()]);
+        Levels { flow, on, places, floor: 0, top: 0, unsorted, keys, ends, uses, is_irregular: false }
+    }
+
+    pub fn sort(&mut self, pass: Range<u32>) {
+        self.floor = self.top;
+        self.place(pass.clone(), |_| 0);
+        if pass.start == 0 {
+            self.is_irregular = self.on.choose && self.has_few_repeats();
+        }
+        let depth = (self.top - self.floor) as usize;
+        if self.on.defer && !self.is_irregular && depth >= DEEP && self.unsorted.len() < THIN * depth {
+            let waits = self.waits(pass.clone());
+            if waits.iter().any(|&level| level > 0) {
+                self.place(pass.clone(), |node| waits[(node - pass.start) as usize]);
+            }
+        }
+
+        let level = |key: &Key| (self.places[key.node() as usize].level - self.floor) as usize;
+        let (keys, ends) = (&mut self.keys, &mut self.ends);
+        ends.clear();
+        ends.resize((self.top - self.floor) as usize + 2, 0);
+        self.unsorted.iter().for_each(|key| ends[level(key) + 1] += 1);
+        (1..ends.len()).for_each(|level| ends[level] += ends[level - 1]);
+        keys.resize(self.unsorted.len(), Key::default());
+        for key in &self.unsorted {
+            keys[ends[level(key)] as usize] = *key;
+            ends[level(key)] += 1;
+        }
+        ends.pop();
+        ends.windows(2).for_each(|span| keys[span[0] as usize..span[1] as usize].sort_unstable());
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[Key]> {
+        self.ends.windows(2).map(|span| &self.keys[span[0] as usize..span[1] as usize])
     }
 
     fn results(&self, node: u32) -> Range<usize> {
         node as usize..node as usize + self.flow.kind(node).n_results(self.flow.args(node).len())
     }
 
-    /// Gives each node its role, and a level above `floor`, its operands' and its entry of `waits`. Returns the highest.
-    #[inline(always)]
-    fn place(&mut self, pass: Range<u32>, floor: u32, waits: Option<&[u32]>) -> u32 {
-        let (flow, start, mut top) = (self.flow, pass.start, floor);
+    /// Gives each node its role, and a level above its operands' and the one that it `waits` for.
+    fn place(&mut self, pass: Range<u32>, waits: impl Fn(u32) -> u32) {
+        let (flow, places, uses) = (self.flow, &mut self.places[..], &mut self.uses[..]);
+        self.unsorted.clear();
+        uses.fill(0);
         for node in flow.computed_in(pass) {
             let (kind, args) = (flow.kind(node), flow.args(node));
-            let mut level = waits.map_or(floor, |waits| floor.max(waits[(node - start) as usize]));
-            let mut role = 0u32;
-            for &arg in args {
-                let operand = self.places[arg as usize];
-                self.uses[arg as usize] = self.uses[arg as usize].saturating_add(1);
+            let (mut level, mut role) = (self.floor.max(waits(node)), 0u32);
+            let mut read = |&arg: &u32| {
+                let operand = places[arg as usize];
                 (level, role) = (level.max(operand.level), role.wrapping_mul(5).wrapping_add(operand.role));
-            }
+                if uses[arg as usize] < u8::MAX {
+                    uses[arg as usize] += 1;
+                }
+            };
+            let (pairs, last) = args.as_chunks::<2>();
+            pairs.iter().for_each(|pair| pair.iter().for_each(&mut read));
+            last.iter().for_each(read);
             // Low bits never depend on higher ones, so the shift forgets what lies over 16 ops back. The steps of a
             // recurrence then have the same roles.
             let role = role << 2 ^ hashed((kind.code() + args.len() * Kind::CODES) as u64);
-            let place = Place { level: level + 1, role: if self.by_role { role } else { 0 } };
-            self.places[node as usize] = place;
+            let place = Place { level: level + 1, role: if self.on.layout { role } else { 0 } };
+            places[node as usize] = place;
             if kind != Kind::Dot {
                 // The results of a softmax are one array, but a value and its slope are not.
-                let role = if kind == Kind::Apply(Op::Softmax) { place.role } else { place.role ^ hashed(4) };
-                let results = self.results(node);
-                self.places[results][1..].fill(Place { role, ..place });
+                let role = if kind == Kind::Apply(Op::Softmax) { place.role } else { place.role ^ hashed(2) };
+                places[node as usize..][1..kind.n_results(args.len())].fill(Place { role, ..place });
             }
-            self.keys.push(Key::new(flow, node, place.role));
-            top = top.max(place.level);
+            self.unsorted.push(Key::new(flow, node, place.role));
+            self.top = self.top.max(place.level);
         }
-        top
     }
 
-    /// `place` with no roles and no waiting.
-    fn earliest(&mut self, pass: Range<u32>, floor: u32) {
-        for node in self.flow.computed_in(pass) {
-            let args = self.flow.args(node).iter();
-            let (level, results) =
-                (args.fold(floor, |top, &arg| top.max(self.places[arg as usize].level)), self.results(node));
-            self.places[results].iter_mut().for_each(|place| place.level = level + 1);
+    /// Whether most operands are those of short nodes whose role is new among the last few thousand.
+    fn has_few_repeats(&self) -> bool {
+        const SHORT: u64 = 8;
+        let (mut new, mut all) = (0, 0);
+        for keys in self.unsorted.chunks(4096) {
+            let mut seen = [0u64; 1 << (Key::LENGTH - Key::ROLE - 6)];
+            for key in keys {
+                let (role, length) = ((key.0 >> Key::ROLE) as u16, key.0 >> Key::LENGTH & Key::LONG);
+                let (word, bit) = (&mut seen[usize::from(role / 64)], 1 << (role % 64));
+                new += length.min(SHORT) * u64::from(*word & bit == 0);
+                (*word, all) = (*word | bit, all + length);
+            }
         }
+        all > 500 && 5 * new > 3 * all
     }
 
     /// For each node of a pass that is placed as early as can be, the level that it is to wait for, or 0.
@@ -168,7 +188,7 @@ impl<'a> Placing<'a> {
         let (flow, start) = (self.flow, pass.start as usize);
         // A node's height is the longest path from it to the end of the pass. The links of a running total, as `+=`
         // makes, add none: they can all come after their terms.
-        let (mut heights, mut top) = (vec![0u32; pass.len()], 0);
+        let (mut heights, mut top) = (vec![0u32; pass.len()], self.floor);
         for node in flow.computed_in(pass.clone()).rev() {
             let results = self.results(node);
             let height = heights[results.start - start..results.end - start].iter().fold(0, |a, &b| a.max(b));
@@ -183,9 +203,10 @@ impl<'a> Placing<'a> {
             }
         }
         let levels = |node: u32, heights: &[u32]| {
-            [self.places[node as usize].level, top - heights[node as usize - start]].map(|level| level as usize)
+            [self.places[node as usize].level, top - heights[node as usize - start]]
+                .map(|level| (level - self.floor) as usize)
         };
-        let mut company = vec![[0u32; 2]; top as usize + 1];
+        let mut company = vec![[0u32; 2]; (top - self.floor) as usize + 1];
         for node in flow.computed_in(pass.clone()) {
             let [early, late] = levels(node, &heights);
             company[early][0] += 1;
@@ -197,23 +218,8 @@ impl<'a> Placing<'a> {
             if waits {
                 count(Event::Deferred);
             }
-            heights[node as usize - start] = if waits { late as u32 - 1 } else { 0 };
+            heights[node as usize - start] = if waits { self.floor + late as u32 - 1 } else { 0 };
         }
         heights
-    }
-
-    fn sorted(self) -> Levels {
-        let level = |key: &Key| self.places[key.node() as usize].level as usize;
-        let mut ends = vec![0; self.keys.iter().map(level).max().unwrap_or(0) + 2];
-        self.keys.iter().for_each(|key| ends[level(key) + 1] += 1);
-        (1..ends.len()).for_each(|level| ends[level] += ends[level - 1]);
-        let mut keys = vec![Key::default(); self.keys.len()];
-        for key in &self.keys {
-            keys[ends[level(key)] as usize] = *key;
-            ends[level(key)] += 1;
-        }
-        ends.pop();
-        ends.windows(2).for_each(|span| keys[span[0] as usize..span[1] as usize].sort_unstable());
-        Levels { keys, ends, uses: self.uses }
     }
 }

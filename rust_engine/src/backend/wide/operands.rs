@@ -133,7 +133,7 @@ impl<'a> Operands<'a> {
         let step = |pair: &[u32]| self.place(pair[1]).wrapping_sub(self.place(pair[0]));
         let readers = if nodes.windows(2).all(|pair| step(pair) == step(nodes)) { readers.max(1) } else { 1 };
         let whole = if self.all(nodes, CONSTANT..=CONSTANT) {
-            cost::NEW_CONSTANTS
+            cost::new_constants(self.flow.constants().len())
         } else if self.all(nodes, IN_SEGMENT..=CONSTANT - 1) {
             cost::EXPORT_PER_LANE * nodes.len() as f32
         } else {

@@ -8,42 +8,35 @@ use super::layout::{Layout, Lies, SAMPLES, samples};
 use super::levels::{Key, Levels};
 use super::operands::Operands;
 use crate::backend::flow::{Flow, Instruction, Kind};
+use crate::census::{Event, count};
 use crate::techniques::Techniques;
 
-/// A level with fewer operands in all is not worth a look, if there is machine code.
-const LEAST_OPERANDS: usize = 3;
 /// A dot product with fewer terms never runs along them.
 const SHORTEST_ALONG: usize = 3;
 
 /// With `on.jit`, scalars are left to machine code.
 pub fn schedule(operands: Operands, on: Techniques) -> Operands {
-    let (flow, width, levels) = (operands.flow, operands.width, Levels::new(operands.flow, on));
-    let (asm, (layout, groups, rest, long)) = (Assembler::new(operands), Default::default());
-    let mut scheduler = Scheduler { flow, width, on, asm, uses: &levels.uses, layout, groups, rest, long };
-    let mut role = Vec::new();
-    for level in levels.iter() {
-        for of_kind in level.chunk_by(Key::same_kind) {
-            if on.jit && on.choose && scheduler.is_slight(of_kind) {
-                of_kind.iter().for_each(|key| scheduler.asm.operands.leave(key.node()));
-                continue;
-            }
-            for keys in of_kind.chunk_by(|a, b| a.same_role(b, flow)) {
-                role.clear();
-                role.extend(keys.iter().map(|key| key.node()));
-                scheduler.role(&mut role);
-            }
-            scheduler.rest();
+    let (flow, mut levels, mut asm) = (operands.flow, Levels::new(operands.flow, on), Assembler::new(operands));
+    let middle = flow.n_forward.min(flow.len() as u32);
+    for pass in [0..middle, middle..flow.len() as u32] {
+        if on.jit && levels.is_irregular {
+            // The forward pass has the slopes, so only dot products are left.
+            count(Event::Irregular);
+            flow.computed_in(pass).for_each(|node| asm.operands.leave(node));
+            continue;
         }
-        scheduler.asm.flush();
+        levels.sort(pass);
+        let (width, uses, (layout, groups, rest, long)) = (asm.operands.width, &levels.uses, Default::default());
+        Scheduler { flow, width, on, asm: &mut asm, uses, layout, groups, rest, long }.pass(&levels);
     }
-    scheduler.asm.operands
+    asm.operands
 }
 
 struct Scheduler<'a, 'b> {
     flow: &'a Flow,
     width: usize,
     on: Techniques,
-    asm: Assembler<'a>,
+    asm: &'b mut Assembler<'a>,
     uses: &'b [u8],
     layout: Layout,
     groups: Vec<Range<usize>>,
@@ -53,18 +46,39 @@ struct Scheduler<'a, 'b> {
 }
 
 impl Scheduler<'_, '_> {
+    fn pass(&mut self, levels: &Levels) {
+        let (flow, mut role) = (self.flow, Vec::new());
+        for level in levels.iter() {
+            for of_kind in level.chunk_by(Key::same_kind) {
+                if self.on.jit && levels.is_irregular {
+                    self.rest.extend(of_kind.iter().map(|key| key.node()));
+                } else if self.on.jit && self.on.choose && self.are_slight(of_kind) {
+                    of_kind.iter().for_each(|key| self.asm.operands.leave(key.node()));
+                    continue;
+                } else {
+                    for keys in of_kind.chunk_by(|a, b| a.same_role(b, flow)) {
+                        role.clear();
+                        role.extend(keys.iter().map(|key| key.node()));
+                        self.role(&mut role);
+                    }
+                }
+                self.rest();
+            }
+            self.asm.flush();
+        }
+    }
+
     fn cost_alone(&self, node: u32) -> f32 {
         cost::alone(self.flow.kind(node), self.flow.args(node).len(), self.on.jit)
     }
 
     /// Whether the nodes cost so little in machine code that no vector could gain anything.
-    fn is_slight(&self, keys: &[Key]) -> bool {
+    fn are_slight(&self, keys: &[Key]) -> bool {
         let mut total = 0.0;
-        keys.len() < LEAST_OPERANDS * 8
-            && keys.iter().all(|key| {
-                total += self.cost_alone(key.node());
-                total < cost::DISPATCH + cost::SWITCH
-            })
+        keys.iter().all(|key| {
+            total += self.cost_alone(key.node());
+            total < cost::DISPATCH + cost::SWITCH
+        })
     }
 
     /// What vector instructions must save on nodes like this one, to be worth running in place of machine code.
@@ -82,7 +96,7 @@ impl Scheduler<'_, '_> {
         let (n, mut table) = (self.flow.args(nodes[0]).len(), Table::new(&self.asm.operands, nodes));
         let price = |k: usize| {
             let column = table.column(k);
-            self.asm.operands.price(column, self.uses[column[0] as usize] / 2)
+            self.asm.operands.price(column, self.uses[column[0] as usize])
         };
         let operands = samples(n).map(price).sum::<f32>() * n as f32 / n.min(SAMPLES) as f32;
         match self.flow.kind(nodes[0]) {
@@ -155,6 +169,7 @@ impl Scheduler<'_, '_> {
 
     /// Short dot products run as scalars, as gathering costs more than they do. Other ops are gathered into vectors.
     fn rest(&mut self) {
+        self.asm.write_dots();
         if !self.long.is_empty() {
             self.asm.along(&self.long);
             self.long.clear();

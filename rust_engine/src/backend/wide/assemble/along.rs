@@ -61,7 +61,7 @@ impl<'a> Assembler<'a> {
             total += cost::VECTOR_TERM * if is_padded { 3.0 } else { 1.5 };
             for k in 0..2 {
                 let lanes = side(chunk, k, nodes);
-                total += self.operands.price(&nodes[lanes], uses[nodes[0] as usize] / 2);
+                total += self.operands.price(&nodes[lanes], uses[nodes[0] as usize]);
             }
         }
         cost::ADD_UP_LANES + total * all.len() as f32 / (all.len() - terms.len()) as f32

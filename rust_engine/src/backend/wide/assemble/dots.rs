@@ -6,6 +6,7 @@ use super::{Assembler, Table};
 use crate::backend::stream::first_write;
 use crate::backend::wide::operands::are_one;
 use crate::backend::wide::{Shape, TILE};
+use crate::census::{Event, count};
 
 /// After so many words of gathers, the dot products that read them run, while those are in the first-level cache.
 const MOST_GATHERED: usize = 512;
@@ -58,6 +59,17 @@ impl Dots {
     fn alike(&self, i: usize, j: usize) -> bool {
         let terms = |dot: &Dot| (dot.products, dot.weighted);
         self.list.get(j).map(terms) == Some(terms(&self.list[i]))
+    }
+
+    /// Brings the rows that start with the same first factor together. A row is those that share their second factors.
+    fn sort_rows(&mut self) {
+        let key = |dot: &Dot, side: usize| self.factors[side][dot.start];
+        let mut rows = Vec::from_iter(self.list.chunk_by(|a, b| key(a, 1) == key(b, 1)));
+        if !rows.is_sorted_by_key(|row| key(&row[0], 0)) {
+            count(Event::RowsSorted);
+            rows.sort_by_key(|row| key(&row[0], 0));
+            self.list = rows.concat();
+        }
     }
 
     /// The rows and columns of the matrix product that starts at `first`. Those of a row share their second factors,
@@ -117,11 +129,18 @@ impl Assembler<'_> {
             }
         }
         self.dots.sides = sides;
-        self.write_dots();
+        // Those of the next role may make a matrix product with these.
+        if terms < LEAST_TERMS as usize {
+            self.write_dots();
+        }
     }
 
     /// Writes the instructions for all that were collected.
-    pub(super) fn write_dots(&mut self) {
+    pub fn write_dots(&mut self) {
+        let Some(last) = self.dots.list.last() else { return };
+        if last.products + last.weighted >= LEAST_TERMS && self.dots.list.len() >= 8 {
+            self.dots.sort_rows();
+        }
         let (mut dots, mut i) = (std::mem::take(&mut self.dots), 0);
         while let Some(&Dot { products, weighted, .. }) = dots.list.get(i) {
             let (rows, columns) = dots.matrix(i);
