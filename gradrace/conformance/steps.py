@@ -41,7 +41,8 @@ def _running(step: str) -> str:
 
 def _tangle(period: int) -> str:
     """A recurrence whose step `k` applies one of four functions to one of the last few states, by `k % period`."""
-    step = f"(np.sin, np.tanh, np.cos, gr.sigmoid)[k[0] ** 3 % {period} % 4](p[k[0] ** 2 % {period} % 6] * k[1] + p[-1] / 2)"
+    function = f"(np.sin, np.tanh, np.cos, gr.sigmoid)[k[0] ** 3 % {period} % 4]"
+    step = f"{function}(p[k[0] ** 2 % {period} % 6] * k[1] + p[-1] / 2)"
     return f"sum(reduce(lambda p, k: [*p[1:], {step}], enumerate({{0}}.ravel()), [0.5] * 7))"
 
 

@@ -4,9 +4,9 @@ use crate::backend::flow::Kind;
 use crate::ir::op::Op;
 
 /// Finding the loop for a run of instructions, and the trip through memory of what the next one reads.
-pub const DISPATCH: f32 = 12.0;
+pub const DISPATCH: f32 = 18.0;
 /// Leaving machine code and entering it again.
-pub const SWITCH: f32 = 20.0;
+pub const SWITCH: f32 = 28.0;
 pub const GATHER_PER_LANE: f32 = 0.8;
 pub const EXPORT_PER_LANE: f32 = 0.5;
 /// Storing a vector, and the vectors that later ops then need, since they inherit its number of lanes.
@@ -24,7 +24,7 @@ pub fn new_constants(n: usize) -> f32 {
 /// A node of `n` operands as a scalar.
 pub fn alone(kind: Kind, n: usize, in_machine_code: bool) -> f32 {
     match kind {
-        Kind::Dot if in_machine_code => 1.2 + (n / 2) as f32,
+        Kind::Dot if in_machine_code => 1.0 + 0.9 * (n / 2) as f32,
         Kind::Dot => 1.0 + 1.5 * (n / 2) as f32,
         _ => of_op(kind, n).0,
     }
