@@ -77,6 +77,11 @@ SMOOTH = [
     *_steps("ij->j", "{0}.sum(axis=0)", "gr.logsumexp({0}, axis=0)", "{0}[0]", "sum({0})"),
     *_steps("ij->ij", "gr.softmax({0}, axis=1) * {0}", "gr.softmax({0}, axis=0) ** 2", "{0}[::-1]"),
     *_steps("ii->", "np.trace({0})"),
+    # The pullback of a softmax of up to four terms is one instruction.
+    *_steps(
+        "i,i->i",
+        *(f"gr.softmax(np.stack([{{0}}, {{1}}, -{{0}}, {{0}} * 0, 1 - {{1}}][:{n}]), axis=0)[1]" for n in range(2, 6)),
+    ),
     *_steps("i->", "np.sum({0})", "sum({0})", "gr.logsumexp({0})", "np.prod(np.cos({0}))", "gr.softmax({0})[0]"),
     *_steps("i->i", "np.cumsum({0})", "np.roll({0}, 1)", "{0} - {0}.mean()", "np.log(gr.softmax({0}))"),
     *_steps("i,i->i", "np.concatenate([{0}[:1], {1}[1:]])", "gr.softmax({0}) * {1}"),
@@ -124,6 +129,7 @@ KINKED = [
     *_steps("i->", *(f"{f}({{0}})" for f in _REDUCTIONS)),
     *_steps("ij->j", *(f"{f}({{0}}, axis=0)" for f in _REDUCTIONS)),
     *_steps("i,i->i", *(f"{f}([{{0}}, {{1}}, np.sin({{0}})], axis=0)" for f in _REDUCTIONS)),
+    *_steps("i->i", "np.exp({0} - gr.stop_gradient(np.max({0})))", "{0} * (np.min(np.sin({0})) < -0.5)"),
     # Ties, and terms that are masked.
     *_steps("i,i->", "np.max(np.concatenate([{0}, {1}, {0}[:2]]))", "np.min(np.where({1} > 0, {0}[0], {0}))"),
     *_steps("i,i->", "np.max(np.append(np.where({1} > 0, {0}, -np.inf), {0}[0]))"),

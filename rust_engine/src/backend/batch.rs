@@ -29,7 +29,7 @@ struct Head {
     kind: Kind,
     /// Of an `Apply` or a `Pullback`.
     op: Op,
-    /// Of a `Tile`.
+    /// Of a `Tile`, or of the `Pullback` of a softmax.
     rows: u8,
     constant: bool,
 }
@@ -71,7 +71,7 @@ enum Kind {
     Tile,
     /// `c y`
     Splat,
-    /// `a b y g share share`
+    /// `a b y g share share`, or `(y g)* share*` for a softmax of so many `rows`.
     Pullback,
     Stop,
 }

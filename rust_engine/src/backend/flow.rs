@@ -36,7 +36,7 @@ pub enum Kind {
     Dot,
     /// An op that is not a polynomial. After its values come the slopes of a unary op or a reduction.
     Apply(Op),
-    /// `rules::pullback` of its four operands, with two results.
+    /// `rules::pullback` of its four operands, with two results. That of a softmax is `rules::softmax_shares`.
     Pullback(Op),
 }
 
@@ -45,7 +45,7 @@ impl Kind {
     pub fn of_ops() -> impl Iterator<Item = Kind> {
         let applied = || Op::ALL.iter().copied().filter(|op| op.is_applied());
         let has_pullback = |op: &Op| op.arity() == Some(2) && !matches!(op, Op::Div | Op::Lt | Op::Le);
-        applied().map(Kind::Apply).chain(applied().filter(has_pullback).map(Kind::Pullback))
+        applied().map(Kind::Apply).chain(applied().filter(has_pullback).chain([Op::Softmax]).map(Kind::Pullback))
     }
 
     /// A number of its own for each kind that has operands. It is under `Kind::CODES`.
@@ -66,7 +66,7 @@ impl Kind {
             Kind::Apply(Op::Softmax) => n_operands,
             Kind::Apply(Op::Logsumexp | Op::Amax | Op::Amin) => 1 + n_operands,
             Kind::Apply(_) if n_operands == 1 => 2,
-            Kind::Pullback(_) => 2,
+            Kind::Pullback(_) => n_operands / 2,
             _ => 1,
         }
     }

@@ -16,7 +16,9 @@ use once_cell::race::OnceBool;
 use super::Frame;
 use super::flow::{Flow, Kind};
 use crate::census::{Backend, Event, count, count_op};
+use crate::ir::op::Op;
 use crate::maths::lanes::Real;
+use crate::maths::rules::MOST_SHARES;
 pub use token::Token;
 
 /// Whether all code is verified as it is compiled: with debug assertions, or if `GRADRACE_VERIFY` is set.
@@ -176,13 +178,17 @@ impl<'a> Machine<'a> {
     pub fn apply(&mut self, backend: Backend, kind: Kind, n: usize) {
         count_op(backend, kind);
         self.note(format_args!("\n{kind}"));
-        assert!(n > 0 && arity(kind).is_none_or(|arity| arity == n), "{kind:?} cannot take {n} operands");
+        let (fits, has_row) = match kind {
+            Kind::Pullback(Op::Softmax) => (n.is_multiple_of(2) && (2..=MOST_SHARES).contains(&(n / 2)), false),
+            _ => (n > 0 && arity(kind).is_none_or(|arity| arity == n), arity(kind).is_none()),
+        };
+        assert!(fits, "{kind:?} cannot take {n} operands");
         let (words, operands) = (self.words, Vec::from_iter((0..n).map(|_| self.vector())));
         let in_lane = |lane: usize| Token::results(kind, &Vec::from_iter(operands.iter().map(|vector| vector[lane])));
         let lanes = Vec::from_iter((0..self.width).map(in_lane));
         let mut results: Vec<Vec<Token>> =
             (0..kind.n_results(n)).map(|k| lanes.iter().map(|y| y[k]).collect()).collect();
-        if arity(kind).is_none() {
+        if has_row {
             self.store(&results.split_off(results.len() - n).concat(), &words[..n]);
         }
         results.iter().for_each(|y| self.store(y, &[]));

@@ -77,6 +77,10 @@ enum Shape {
     Pullback {
         op: Op,
     },
+    /// `(y g){terms} share{terms}`: the pullback of a softmax in each lane.
+    Shares {
+        terms: u32,
+    },
     /// `a* row s`: one softmax or logsumexp, with its value at `s`.
     Lone {
         op: Op,

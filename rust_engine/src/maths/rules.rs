@@ -276,6 +276,34 @@ pub fn softmax<L: Maths>(term: impl Fn(usize) -> L, ys: &mut [L]) {
     }
 }
 
+/// The most terms of a softmax whose pullback is one instruction.
+pub const MOST_SHARES: usize = 4;
+
+/// What each of a softmax's `n` operands gains, from `operand(2 * k)`, a result, and the next, its adjoint.
+///
+/// If one result is nearly 1, the mean rounds to its adjoint and the small difference is lost. The shares would then
+/// not add up to 0, and what they add up to is just what that rounding lost.
+#[inline(always)]
+pub fn softmax_shares<L: Maths>(n: usize, operand: impl Fn(usize) -> L) -> [L; MOST_SHARES] {
+    let mut mean = operand(0) * operand(1);
+    for k in 1..n {
+        mean = operand(2 * k).mul_add(operand(2 * k + 1), mean);
+    }
+    let (mut shares, mut lost) = ([mean; MOST_SHARES], mean.constant(-0.0));
+    for (k, share) in shares.iter_mut().enumerate() {
+        if k < n {
+            *share = operand(2 * k) * (operand(2 * k + 1) - mean);
+            lost = lost - *share;
+        }
+    }
+    for (k, share) in shares.iter_mut().enumerate() {
+        if k < n {
+            *share = operand(2 * k).mul_add(lost, *share);
+        }
+    }
+    shares
+}
+
 /// The part of softmax's pullback that its operands share: operand `k` gains `ys[k] * (adjoint(k) - mean)`.
 /// Returns the mean, and the mask of where all adjoints are 0, so that nothing is to be added.
 #[inline(always)]

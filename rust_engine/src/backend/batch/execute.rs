@@ -139,6 +139,19 @@ pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slot
                     }
                 }
                 Kind::Splat => slot!() = constant!(),
+                Kind::Pullback if op == Op::Softmax => {
+                    let n = usize::from(rows);
+                    let (operand, first) = (terms!(2 * n), at);
+                    at = at.add(n);
+                    zero.apart(
+                        #[inline(always)]
+                        move || {
+                            for (k, share) in rules::softmax_shares(n, operand).into_iter().take(n).enumerate() {
+                                *slots.add(*first.add(k) as usize) = share;
+                            }
+                        },
+                    );
+                }
                 Kind::Pullback => {
                     let first = at;
                     at = at.add(6);

@@ -47,6 +47,10 @@ pub fn lower<T: Real>(flow: &Flow, on: Techniques) -> Code<T> {
             Instruction::Pullback { op, a, b, y, g, shares } => {
                 lowering.apply(Head::of(Kind::Pullback, op), &[a, b, y, g], None, &shares)
             }
+            Instruction::Shares { terms, first } => {
+                let head = Head { rows: terms.len() as u8, ..Head::of(Kind::Pullback, Op::Softmax) };
+                lowering.apply(head, terms.as_flattened(), None, &[0, 1, 2, 3].map(|k| first + k)[..terms.len()])
+            }
             Instruction::Row { op, terms, y, row } => lowering.apply(apply(op), terms, Some(row), y.as_slice()),
         }
     }

@@ -75,7 +75,11 @@ pub fn verify<'a, T: Real>(words: &'a [u32], constants: &[T], m: &mut Machine<'a
                 let n = arity(flow::Kind::Apply(op)).unwrap_or_else(|| m.word());
                 m.apply(Backend::Batch, flow::Kind::Apply(op), n)
             }
-            Kind::Pullback => m.apply(Backend::Batch, flow::Kind::Pullback(op), 4),
+            Kind::Pullback => m.apply(
+                Backend::Batch,
+                flow::Kind::Pullback(op),
+                if op == Op::Softmax { 2 * usize::from(rows) } else { 4 },
+            ),
             Kind::Stop => return,
         }
     }

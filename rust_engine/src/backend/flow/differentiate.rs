@@ -3,6 +3,7 @@
 //! An adjoint that only passes through a sum costs nothing, and what reaches no input gets none.
 
 mod adjoints;
+mod extreme;
 mod gates;
 mod polynomial;
 mod quotient;
@@ -48,7 +49,12 @@ pub fn differentiate(mut flow: Flow, tape: &Tape, goal: Goal, style: Style, guar
         guards,
         round,
     };
+    let reached = extreme::reached(tape, goal);
     for step in tape.steps() {
+        if matches!(step.op, Op::Amax | Op::Amin) && reached.get(step.result as usize) == Some(&false) {
+            builder.extreme_alone(step);
+            continue;
+        }
         unrolled(
             step.args,
             #[inline(always)]

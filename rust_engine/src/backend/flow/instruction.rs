@@ -41,6 +41,11 @@ pub enum Instruction<'a> {
         g: u32,
         shares: [u32; 2],
     },
+    /// The shares that the 2 to 4 operands of a softmax get, from the node `first` on. A term is a result and its adjoint.
+    Shares {
+        terms: &'a [[u32; 2]],
+        first: u32,
+    },
     /// An op with a result for each term, from the node `row` on: a softmax, or the slopes of a reduction `y`.
     Row {
         op: Op,
@@ -64,6 +69,7 @@ impl Flow {
             (Kind::Apply(Op::Where), &[condition, then, otherwise]) => Select { condition, then, otherwise, y: node },
             (Kind::Apply(op), &[a]) => Unary { op, a, y: node, slope: node + 1 },
             (Kind::Apply(op), &[a, b]) => Binary { op, a, b, y: node },
+            (Kind::Pullback(Op::Softmax), pairs) => Shares { terms: pairs.as_chunks().0, first: node },
             (Kind::Pullback(op), &[a, b, y, g]) => Pullback { op, a, b, y, g, shares: [node, node + 1] },
             (kind, args) => unreachable!("{kind:?} of {} operands is no instruction", args.len()),
         }

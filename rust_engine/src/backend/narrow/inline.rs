@@ -2,15 +2,17 @@
 
 use super::Width;
 use super::translate::Translator;
-use super::x86::{Arithmetic, Bitwise, Register, Source, Test};
+use super::x86::{Arithmetic, Bitwise, Fused, Register, Source, Test};
 use crate::backend::flow::Kind;
 use crate::ir::op::Op;
+use crate::maths::rules::MOST_SHARES;
 
 pub const fn is_inline(kind: Kind) -> bool {
     use Op::*;
     matches!(
         kind,
-        Kind::Apply(Div | Where | Lt | Le | Maximum | Minimum | Abs | Sqrt) | Kind::Pullback(Maximum | Minimum)
+        Kind::Apply(Div | Where | Lt | Le | Maximum | Minimum | Abs | Sqrt)
+            | Kind::Pullback(Maximum | Minimum | Softmax)
     )
 }
 
@@ -70,6 +72,40 @@ impl Translator<'_> {
                 [Some(root), slope]
             }
             _ => unreachable!("{kind:?} is a call"),
+        }
+    }
+
+    /// `rules::softmax_shares`, with the signs turned so that the adjoints need no registers.
+    pub fn shares(&mut self, terms: &[[u32; 2]], first: u32) {
+        let (at, n) = (&mut self.at, terms.len());
+        let (mut ys, mut gs, mut parts) = ([0; MOST_SHARES], [Source::Register(0); MOST_SHARES], [0; MOST_SHARES]);
+        let (mut depth, mut last) = (0, 0);
+        for (k, &[y, g]) in terms.iter().enumerate() {
+            (ys[k], gs[k], parts[k]) = (at.register(y), at.operand(g), at.take());
+            (depth, last) = (depth, last).max((at.depth(g), k));
+        }
+        // The deepest adjoint goes last, as in a dot product.
+        let (sum, other) = (at.take(), at.take());
+        let (out, start) = (&mut at.out, (last + 1) % n);
+        out.arithmetic(Arithmetic::Mul, sum, ys[start], gs[start]);
+        (start + 1..n).chain(0..start).for_each(|k| out.fused(Fused::Accumulate, false, sum, ys[k], gs[k]));
+        for k in 0..n {
+            out.arithmetic(Arithmetic::Sub, parts[k], sum, gs[k]);
+            out.arithmetic(Arithmetic::Mul, parts[k], parts[k], Source::Register(ys[k]));
+        }
+        out.arithmetic(Arithmetic::Add, sum, parts[0], Source::Register(parts[1]));
+        if n == 4 {
+            out.arithmetic(Arithmetic::Add, other, parts[2], Source::Register(parts[3]));
+        }
+        if n > 2 {
+            out.arithmetic(Arithmetic::Add, sum, sum, Source::Register(if n == 4 { other } else { parts[2] }));
+        }
+        terms.as_flattened().iter().for_each(|&arg| at.done(arg));
+        for (k, node) in (first..).take(n).enumerate() {
+            if at.is_read(node) {
+                at.out.fused(Fused::Accumulate, true, parts[k], ys[k], Source::Register(sum));
+                at.define(node, parts[k], depth + 6);
+            }
         }
     }
 

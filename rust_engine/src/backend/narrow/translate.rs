@@ -48,6 +48,10 @@ pub fn translate(
         for (position, &node) in (start..).zip(&part.order[start..end]) {
             match flow.instruction(node) {
                 Instruction::Dot { terms, y } => translator.dot(terms, y),
+                Instruction::Shares { terms, first } => {
+                    count_op(form.backend(), flow.kind(node));
+                    translator.shares(terms, first)
+                }
                 Instruction::Row { terms, y, row, .. } => translator.row(flow.kind(node), terms, y, row),
                 _ => translator.apply(flow.kind(node), flow.args(node), node),
             }

@@ -63,6 +63,13 @@ impl Token {
             (Kind::Apply(Op::Le), &[a, b]) => vec![of("<=", a, b).select(one, zero)],
             (Kind::Apply(Op::Maximum), &[a, b]) => vec![of("unordered", a, a).select(a, of("max", a, b))],
             (Kind::Apply(Op::Minimum), &[a, b]) => vec![of("unordered", a, a).select(a, of("min", a, b))],
+            (Kind::Pullback(Op::Softmax), _) => {
+                let terms = || args.as_chunks().0.iter();
+                let mean: Token = terms().map(|&[y, g]| y * g).sum();
+                let share = |&[y, g]: &[Token; 2]| y * (g + mean * Token::MINUS_ONE);
+                let lost = terms().map(share).sum::<Token>() * Token::MINUS_ONE;
+                terms().map(|term| share(term) + term[0] * lost).collect()
+            }
             (Kind::Pullback(op @ (Op::Maximum | Op::Minimum)), &[a, b, _, g]) => {
                 let share = of("==", a, b).select(g * half, g);
                 let losses =
@@ -124,6 +131,9 @@ pub fn of_nodes<T: Real>(flow: &Flow) -> Vec<Token> {
                 apply(t, Kind::Apply(Op::Where), &[condition, then, otherwise], [y])
             }
             Instruction::Pullback { op, a, b, y, g, shares } => apply(t, Kind::Pullback(op), &[a, b, y, g], shares),
+            Instruction::Shares { terms, first } => {
+                apply(t, Kind::Pullback(Op::Softmax), terms.as_flattened(), first..)
+            }
             Instruction::Row { op, terms, y, row } => apply(t, Kind::Apply(op), terms, y.into_iter().chain(row..)),
         }
     }

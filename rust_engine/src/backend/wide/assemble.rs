@@ -103,9 +103,10 @@ impl<'a> Assembler<'a> {
             Instruction::Binary { op, .. } => (Shape::Apply { op, n: 2 }, 1, false),
             Instruction::Select { .. } => (Shape::Apply { op: Op::Where, n: 3 }, 1, false),
             Instruction::Pullback { op, .. } => (Shape::Pullback { op }, 2, false),
+            Instruction::Shares { terms, .. } => (Shape::Shares { terms: terms.len() as u32 }, terms.len(), false),
             Instruction::Row { op, y, .. } => (Shape::Apply { op, n: n as u32 }, usize::from(y.is_some()), true),
         };
-        let results = [0, 1].map(|k| self.operands.stream.registers(if k < own { groups.len() } else { 0 }));
+        let results = [0, 1, 2, 3].map(|k| self.operands.stream.registers(if k < own { groups.len() } else { 0 }));
         for (i, group) in groups.iter().enumerate() {
             let nodes = &nodes[group.clone()];
             let mut table = Table::new(&self.operands, nodes);

@@ -35,6 +35,7 @@ pub fn of_op(kind: Kind, n: usize) -> (f32, f32) {
     let (Kind::Apply(op) | Kind::Pullback(op)) = kind else { unreachable!("{kind:?} applies no op") };
     let n = n as f32;
     match op {
+        Op::Softmax if kind == Kind::Pullback(op) => (2.0 * n, 2.5 * n),
         Op::Where | Op::Maximum | Op::Minimum | Op::Lt | Op::Le | Op::Abs => (3.0, 4.0),
         Op::Div | Op::Sqrt => (4.0, 16.0),
         Op::Amax | Op::Amin => (3.0 * n, 5.0 * n),

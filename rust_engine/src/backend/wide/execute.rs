@@ -218,6 +218,14 @@ pub unsafe fn execute<V: Vector + Maths>(
                     }),
                     _ => std::hint::unreachable_unchecked(),
                 ),
+                Shape::Shares { terms } => each!(apart w of 3 * terms as usize => {
+                    let n = terms as usize;
+                    for (k, share) in rules::softmax_shares(n, |k| vector(w, k)).into_iter().enumerate() {
+                        if k < n {
+                            store(w, 2 * n + k, share);
+                        }
+                    }
+                }),
                 Shape::Lone { op, terms } => {
                     let (n, length) = (terms as usize, (terms as usize).div_ceil(V::LANES));
                     each!(apart w of length + 2 => {

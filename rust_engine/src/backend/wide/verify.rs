@@ -102,6 +102,7 @@ fn instruction(m: &mut Machine, shape: Shape, weights: &[Token]) {
             m.store(&[y], &[]);
         }
         Shape::Apply { op, n } => m.apply(Backend::Wide, Kind::Apply(op), n as usize),
+        Shape::Shares { terms } => m.apply(Backend::Wide, Kind::Pullback(Op::Softmax), 2 * terms as usize),
         Shape::Pullback { op } => m.apply(Backend::Wide, Kind::Pullback(op), 4),
         Shape::Stop | Shape::Machine { .. } => panic!("the runs stop before their end"),
         Shape::Lone { op, terms } => {

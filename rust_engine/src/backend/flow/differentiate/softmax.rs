@@ -1,6 +1,10 @@
 //! A softmax's operand `k` gains `y[k] * (g[k] - mean)`, where the mean of the adjoints `g` is weighted by the results `y`.
+//!
+//! For a few operands that is one instruction. For more it is dot products, which can fill vectors.
 
-use super::{Builder, Flow, Guards, Step};
+use super::{Builder, Flow, Guards, Kind, Step};
+use crate::ir::op::Op;
+use crate::maths::rules::MOST_SHARES;
 
 /// Two nodes: a result, and its adjoint.
 #[derive(Clone, Copy)]
@@ -41,7 +45,12 @@ impl Builder {
             if self.guards == Guards::All {
                 shares.iter_mut().for_each(|share| share.y = self.guarded(gate, share.y));
             }
-            centre(&mut self.flow, &mut shares);
+            if (2..=MOST_SHARES).contains(&args.len()) {
+                let first = self.flow.push(Kind::Pullback(Op::Softmax), shares.iter().flat_map(|s| [s.y, s.g]));
+                shares.iter_mut().zip(first..).for_each(|(share, g)| *share = Share { y: self.flow.one, g });
+            } else {
+                centre(&mut self.flow, &mut shares);
+            }
             args.iter().zip(&shares).rev().for_each(|(&arg, share)| self.gain(arg, [share.g, share.y], gate));
         }
         self.shares = shares;
