@@ -1,5 +1,9 @@
 """Ops over drawn arrays give what numpy gives, whatever their shapes, strides and dtypes."""
 
+import gc
+import operator
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,9 +12,7 @@ from hypothesis.extra import numpy as drawn
 from scipy import special
 
 import gradrace as gr
-from gradrace import _rust
-from gradrace.graph.ops import OPCODE
-from gradrace.tracing.array import across, apply, array, contents
+from gradrace.tracing.array import across, apply, array, contents, record
 from gradrace.tracing.untraced import evaluate
 
 X = np.random.default_rng(0).uniform(-2, 2, 64)
@@ -105,6 +107,48 @@ def test_a_running_op_and_a_softmax(data, shape):
         check(lambda x: special.softmax(a(x) * 1.0, axis) if x is X else gr.softmax(a(x), axis))
 
 
+@pytest.mark.parametrize(
+    ("name", "ufunc"),
+    {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power}.items(),
+)
+@pytest.mark.parametrize("other", [lambda x: x[::-1], lambda x: x[0], lambda x: x > 0, lambda x: X[:3], lambda x: 2])
+def test_an_operator_records_what_its_ufunc_does(name, ufunc, other):
+    plain, in_place = getattr(operator, name), getattr(operator, f"i{name}")
+
+    def by_operators(x):
+        view = x[:]
+        return [plain(x, other(x)), plain(other(x), x), in_place(view, other(x)), x]
+
+    def by_ufuncs(x):
+        return [ufunc(x, other(x)), ufunc(other(x), x), ufunc(x, other(x), out=x), x]
+
+    assert gr.trace(by_operators, 3) == gr.trace(by_ufuncs, 3)
+
+
+def test_many_constants_are_each_kept_once_in_the_order_of_their_first_use():
+    numbers = np.concatenate([[0.0, -0.0, np.nan], np.arange(1, 999), 1 + np.arange(1, 999) * 2.0**-52, 2.0**-X])
+    graph = gr.trace(lambda x: x[:, None] * np.tile(numbers, 2), 2)
+    assert graph.constants.tobytes() == numbers.tobytes()
+    assert graph.constants[graph.operands[1::2] - 2].tobytes() == np.tile(numbers, 4).tobytes()
+
+
+def test_a_traced_graph_is_one_that_its_constructor_would_accept():
+    graph = gr.trace(lambda x, data: [*gr.softmax(x * data), 2.5, x[0], x @ X[:3]], 3, 3)
+    assert gr.Graph(**graph.__getstate__()) == graph
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        graph.operands.setflags(write=True)
+
+
+def test_a_trace_frees_its_values_but_one_that_is_kept_still_has_its_tape():
+    kept = []
+    gc.collect()
+    before = sys.getrefcount(gr.Var)  # each instance counts
+    gr.trace(lambda x: kept.append(x[0]) or (np.outer(x, x) > 0).sum() + sum(x.tolist()), 9)
+    after = sys.getrefcount(gr.Var)
+    assert after == before + 1
+    assert isinstance(kept[0] * 2, gr.Var)
+
+
 @pytest.mark.parametrize("dtype", [float, np.float32, int])
 def test_a_traced_array_that_has_become_one_of_numbers(dtype):
     def fn(x):
@@ -126,7 +170,9 @@ def test_an_op_with_no_function_is_computed_by_its_decomposition():
         lambda x: apply("exp", x, x),
         lambda x: apply("where", x[0]),
         lambda x: apply("sum"),
-        lambda x: _rust.record(OPCODE["add"], x),
+        lambda x: apply("hypot", x),
+        lambda x: across("dot", x),
+        lambda x: record("add", x),
         lambda x: x * np.array(["a", "b", "c"]),
         lambda x: x * np.array([1j, 2, 3]),
     ],

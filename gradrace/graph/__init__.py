@@ -21,6 +21,8 @@ from gradrace.graph.ops import ARITY, OPCODE, OPS
 #: Validates and transforms graphs of the table's ops.
 SIGNATURES = Signatures(list(ARITY.items()))
 
+_DTYPES = {"constants": np.float64, "opcodes": np.uint8, "offsets": np.int32, "operands": np.int32}
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Graph:
@@ -56,6 +58,9 @@ class Graph:
         for name, value in clean.items():
             object.__setattr__(self, name, value)
         SIGNATURES.check(self)
+        self._check_shape()
+
+    def _check_shape(self) -> None:
         if len(self.output_shape) > MAX_AXES:
             raise ValueError(f"bad graph: its output has {len(self.output_shape):,} axes, and the limit is {MAX_AXES}")
         if math.prod(self.output_shape) != len(self.outputs):
@@ -148,6 +153,17 @@ class Graph:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self.__post_init__()
+
+
+def well_formed(
+    n_inputs: int, n_data: int, arrays: Iterable[bytes], outputs: tuple[int, ...], shape: tuple[int, ...]
+) -> Graph:
+    """The Graph of the bytes of four arrays that native code has made. Its ops are not copied or checked again."""
+    graph = object.__new__(Graph)
+    vars(graph).update(n_inputs=n_inputs, n_data=n_data, outputs=outputs, output_shape=shape)
+    vars(graph).update(zip(_DTYPES, map(np.frombuffer, arrays, _DTYPES.values()), strict=True))
+    graph._check_shape()
+    return graph
 
 
 def load(path: str | os.PathLike[str]) -> Graph:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection
 from functools import lru_cache, partial
 from typing import Any
 
-from gradrace._rust import record
 from gradrace.graph import SIGNATURES, Graph
 from gradrace.graph.entry import Product
-from gradrace.graph.ops import OPCODE, OPS, TABLE, further_ops
+from gradrace.graph.ops import OPS, TABLE, further_ops
+from gradrace.tracing.array import record
 from gradrace.tracing.tracer import trace
 
 
@@ -49,7 +49,7 @@ class _Ops:
         self.dtype = dtype
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
-        return lambda *operands: record(OPCODE[op], operands)
+        return lambda *operands: record(op, operands)
 
 
 @lru_cache(maxsize=512)

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradrace import _rust
-from gradrace._rust import Recorder, Var, record
-from gradrace.graph.ops import OPCODE, OPS
+from gradrace._rust import Recorder, Var, first, listed
+from gradrace.graph.ops import ARITY, OPCODE, OPS
 from gradrace.tracing.notes import notes, refused
 from gradrace.tracing.untraced import evaluate_rows
 
@@ -50,9 +50,9 @@ def _unboxed(element: Any) -> Any:
     return element
 
 
-_RECORDER = Recorder(TracedArray, _unboxed, lambda opcode, terms: evaluate_rows(OPS[opcode], terms))
+_TRACED, _OBJECT = (TracedArray, Var), np.dtype(object)
 
-#: The recorder takes these as they are.
+#: Native code takes these as they are.
 _NATIVE = {TracedArray, Var, float, int, bool, np.float64}
 
 
@@ -73,32 +73,38 @@ def array(a: Any) -> np.ndarray:
     return np.asarray(list(a) if isinstance(a, Iterator) else a, object).view(TracedArray)
 
 
-def apply(op: str, *operands: Any) -> Any:
-    """An op on scalars, or on each element of broadcast arrays."""
-    if (result := record(OPCODE[op], operands)) is not None:
-        return result
-    return _RECORDER.over(OPCODE[op], tuple([a if type(a) in _NATIVE else array(a) for a in operands]), False)
+def _computed(opcode: int, terms: np.ndarray) -> Any:
+    return evaluate_rows(OPS[opcode], terms)
+
+
+_RECORDER = Recorder(dict(OPCODE), [ARITY[op] for op in OPS], TracedArray, array, _unboxed, _computed)
+
+apply, running, record, record_dot = _RECORDER.apply, _RECORDER.running, _RECORDER.record, _RECORDER.record_dot
 
 
 def across(op: str, *arrays: np.ndarray) -> Any:
     """An op for each row along the last axis. Several arrays join their rows, and broadcast their other axes."""
     if not arrays[0].shape[-1]:
         arrays = tuple(prefixed(_IDENTITIES[op], a) for a in arrays)
-    return _RECORDER.over(OPCODE[op], arrays, True)
+    return _RECORDER.across(op, arrays)
 
 
-def running(op: str, a: np.ndarray) -> Any:
-    """A binary op along the last axis, of the result so far and the next element."""
-    return _RECORDER.running(OPCODE[op], a)
+def product(a: np.ndarray, b: np.ndarray) -> Any:
+    """The dot products of `a @ b`, whose shapes fit."""
+    if not a.shape[-1]:
+        a, b = prefixed(0.0, a), prefixed(0.0, b.mT).mT if b.ndim > 1 else prefixed(0.0, b)
+    return _RECORDER.product(a, b)
 
 
 def rows(a: np.ndarray, axis: Axis) -> np.ndarray:
     """The array with `axis`, or all its axes, merged into a last one."""
     if axis is None:
         return a.ravel()
-    if type(axis) is int and normalize_axis_index(axis, a.ndim) == a.ndim - 1:
-        return a
-    axes = normalize_axis_tuple(axis, a.ndim)
+    if type(axis) is int:
+        axis = normalize_axis_index(axis, ndim := a.ndim)
+        return a if axis == ndim - 1 else a.T if ndim == 2 else a.transpose(*range(axis), *range(axis + 1, ndim), axis)
+    if len(axes := normalize_axis_tuple(axis, a.ndim)) == 1:
+        return rows(a, axes[0])
     kept = [i for i in range(a.ndim) if i not in axes]
     return a.transpose((*kept, *axes)).reshape(*(a.shape[i] for i in kept), math.prod(a.shape[i] for i in axes))
 
@@ -107,13 +113,20 @@ def reduced(rule: Callable[[np.ndarray], Any], a: Any, axis: Axis = None, keepdi
     """Reduce `axis` with a rule that reduces the last axis."""
     a = array(a)
     result = rule(rows(a, axis))
-    if axis is not None and a.size and not a.flags.c_contiguous and type(result) is TracedArray and result.ndim > 1:
-        gone = normalize_axis_tuple(axis, a.ndim)
+    if axis is not None and type(result) is TracedArray and result.ndim > 1 and a.size and not a.flags.c_contiguous:
+        gone = _axes(axis, a.ndim)
         result = _in_order_of(a[tuple(0 if i in gone else slice(None) for i in range(a.ndim))], result)
-    if keepdims and a.ndim:
-        axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
-        return array(result).reshape([1 if i in axes else length for i, length in enumerate(a.shape)])
+    if keepdims and (shape := [*a.shape]):
+        for i in _axes(axis, len(shape)):
+            shape[i] = 1
+        return array(result).reshape(shape)
     return result
+
+
+def _axes(axis: Axis, ndim: int) -> tuple[int, ...]:
+    if type(axis) is int:
+        return (normalize_axis_index(axis, ndim),)
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
 
 def _in_order_of(a: np.ndarray, result: Any) -> Any:
@@ -129,10 +142,10 @@ def along(rule: Callable[[np.ndarray], Any], a: Any, axis: int) -> Any:
     return result if lines is a and a.flags.c_contiguous else _in_order_of(a, np.moveaxis(result, -1, axis))
 
 
-def prefixed(first: Any, a: np.ndarray) -> np.ndarray:
+def prefixed(head: Any, a: np.ndarray) -> np.ndarray:
     """The array with a scalar before each row."""
     result = np.empty((*a.shape[:-1], a.shape[-1] + 1), object)
-    result[..., :1], result[..., 1:] = _objects(first), a
+    result[..., :1], result[..., 1:] = _objects(head), a
     return result.view(TracedArray)
 
 
@@ -173,7 +186,7 @@ def are_floats(a: Any) -> bool:
 
 
 def are_conditions(a: np.ndarray) -> bool:
-    if not a.size or _rust.contents(a.flat[0]).sorts != "b":
+    if first(a)[0] != "b":
         return False
     found = contents(a)
     notes().sorts_matter |= found.data
@@ -191,14 +204,6 @@ def cast(sort: str, a: Any) -> Any:
     return _in_order_of(a, result) if isinstance(a, np.ndarray) and not a.flags.c_contiguous else result
 
 
-def listed(a: Any) -> Any:
-    """A scalar, or nested lists for a TracedArray, in which traced values act as numbers of Python's."""
-    found, result = _rust.contents(a), _RECORDER.cast(None, a)
-    notes().python |= found.traced is not None
-    notes().sorts_matter |= found.data
-    return np.ndarray.tolist(result) if type(result) is TracedArray else result
-
-
 def store(value: Any, out: Any) -> Any:
     """`out[...] = value`, where `out` may be a plain object array."""
     holder(out)[...] = _stored(value, out)
@@ -206,7 +211,7 @@ def store(value: Any, out: Any) -> Any:
 
 
 def holder(out: Any) -> np.ndarray:
-    if not isinstance(out, np.ndarray) or out.dtype != object:
+    if not isinstance(out, np.ndarray) or out.dtype.kind != "O":
         raise refused(
             "an array of floats cannot hold traced values: write `a = a + x` for `a += x`, "
             "or start from np.zeros_like(x)"
@@ -218,14 +223,13 @@ def _stored(value: Any, out: np.ndarray) -> Any:
     """A value as an array of traced values takes it in: as the array's own sort."""
     if not out.size:
         return value
-    first = out.flat[0]
-    if type(first) is Var and first._fixed:
+    sort, is_data = first(out)
+    if is_data:
         notes().sorts_matter = True
-    holds_floats = isinstance(first, float) or (type(first) is Var and first._sort == "f")
-    if holds_floats and type(value) is Var and value._sort == "f":
+    if sort == "f" and type(value) is Var and value._sort == "f":
         return value
     given = contents(value)
-    if holds_floats or "f" in (sort := contents(out).sorts):
+    if sort == "f" or "f" in (sort := contents(out).sorts):
         return value if given.sorts == "f" else cast("f", value)
     if "f" in given.sorts and (given.traced is not None or np.any(_objects(value) % 1)):
         raise refused(
@@ -237,7 +241,9 @@ def _stored(value: Any, out: np.ndarray) -> Any:
 
 def moved(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     """A function of numpy's that only moves elements about, which numpy does on plain object arrays."""
-    return wrap(function(*map(_unwrapped, args), **{key: _unwrapped(arg) for key, arg in options.items()}))
+    if options:
+        options = {key: _unwrapped(arg) for key, arg in options.items()}
+    return wrap(function(*map(_unwrapped, args), **options))
 
 
 def promote(a: Any, sort: str = "") -> Any:
@@ -256,11 +262,13 @@ def wrap(result: Any) -> Any:
 
 
 def _unwrapped(arg: Any) -> Any:
-    if isinstance(arg, list | tuple):
-        return (list if isinstance(arg, list) else tuple)(map(_unwrapped, arg))
-    return _objects(arg) if isinstance(arg, Var | TracedArray) else arg
+    if isinstance(arg, _TRACED):
+        return _objects(arg)
+    if isinstance(arg, (list, tuple)):
+        return [*map(_unwrapped, arg)] if isinstance(arg, list) else (*map(_unwrapped, arg),)
+    return arg
 
 
 def _objects(a: Any) -> np.ndarray:
     """A plain object array, on which numpy does not call us back."""
-    return np.asarray(array(a), object)
+    return np.asarray(a if type(a) is TracedArray else array(a), _OBJECT)

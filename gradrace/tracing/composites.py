@@ -20,6 +20,7 @@ from gradrace.tracing.array import (
     cast,
     copied,
     prefixed,
+    product,
     reduced,
     rows,
     running,
@@ -77,22 +78,17 @@ traces(np.cumsum)(partial(_cumulative, np.add))
 traces(np.cumprod)(partial(_cumulative, np.multiply))
 
 
-def _contract(a: np.ndarray, b: np.ndarray) -> Any:
-    """The dot products along the last axes. That of two rows of conditions is a condition."""
-    products = across("dot", a, b)
+def _contracted(products: Any, a: np.ndarray, b: np.ndarray) -> Any:
+    """The dot product of two rows of conditions is a condition."""
     return truth(products) if are_conditions(a) and are_conditions(b) else products
 
 
 @traces("matmul")
 def matmul(a: Any, b: Any) -> Any:
     a, b = array(a), array(b)
-    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(2, b.ndim)]:
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
-    if b.ndim > 1:
-        b = b.swapaxes(-1, -2)
-        if a.ndim > 1:
-            a, b = a[..., :, None, :], b[..., None, :, :]
-    return _contract(a, b)
+    return _contracted(product(a, b), a, b)
 
 
 @traces(np.tensordot)
@@ -103,7 +99,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     if [a.shape[i] for i in left] != [b.shape[i] for i in right]:
         raise ValueError(f"cannot multiply shapes {a.shape} and {b.shape} along axes {left} and {right}")
     a, b = rows(a, left), rows(b, right)
-    return _contract(np.expand_dims(a, tuple(range(-b.ndim, -1))), b)
+    return _contracted(across("dot", np.expand_dims(a, tuple(range(-b.ndim, -1))), b), a, b)
 
 
 @traces("vecdot")
@@ -111,7 +107,7 @@ def vecdot(a: Any, b: Any, axis: int = -1) -> Any:
     a, b = rows(array(a), axis), rows(array(b), axis)
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"a dot product needs equal lengths, not {a.shape[-1]} and {b.shape[-1]}")
-    return _contract(a, b)
+    return _contracted(across("dot", a, b), a, b)
 
 
 traces("matvec")(lambda a, b: vecdot(a, array(b)[..., None, :]))
@@ -122,8 +118,8 @@ traces("vecmat")(lambda a, b: vecdot(array(a)[..., None, :], array(b).swapaxes(-
 def dot(a: Any, b: Any) -> Any:
     a, b = array(a), array(b)
     if not a.ndim or not b.ndim:
-        product = apply("mul", a, b)
-        return product.copy() if a.ndim + b.ndim == 2 else product  # BLAS gives C order
+        scaled = apply("mul", a, b)
+        return scaled.copy() if a.ndim + b.ndim == 2 else scaled  # BLAS gives C order
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 

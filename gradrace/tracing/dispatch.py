@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any, NoReturn
 
@@ -11,8 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.polynomial import polynomial
 
-from gradrace._rust import record
-from gradrace.graph.ops import OPCODE
+from gradrace._rust import comparand
 from gradrace.tracing import einsum, indexing, interpolation, ordering, polynomials, sequences, statistics  # noqa: F401
 from gradrace.tracing.advice import INDEX_ADVICE, refuse_if_hopeless, untraceable
 from gradrace.tracing.array import (
@@ -28,6 +27,7 @@ from gradrace.tracing.array import (
     moved,
     prefixed,
     promote,
+    record,
     reduced,
     rows,
     running,
@@ -78,6 +78,8 @@ _VIEWS = _numpy("atleast_1d atleast_2d broadcast_to expand_dims moveaxis ravel r
 #: These ask each element of an array that is given for their sequence, and so would ask a Var again.
 _STACKING = _numpy("column_stack dstack hstack stack vstack")
 
+_LINING_UP = _numpy("hstack stack")
+
 #: These put the integer 0 in an object array, whatever else it holds.
 _PADDING = _numpy("diag diagflat pad tril triu")
 
@@ -90,13 +92,13 @@ def _trace_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options:
     dtype, where = options.pop("dtype", None), options.pop("where", True)
     if method == "reduceat":
         inputs, starts = inputs[:1], inputs[1]
-    if not name.startswith("logical_"):  # np.any and np.all ask for bool
+    if name.startswith("logical_"):  # np.any and np.all ask for bool
+        inputs = (truth(*inputs),) if method == "accumulate" else inputs
+    elif dtype is not None:
         inputs = tuple(as_dtype(f"np.{name}", operand, dtype) for operand in inputs)
-    elif method == "accumulate":
-        inputs = (truth(*inputs),)
     for option in ("casting", "subok", "order"):
         options.pop(option, None)
-    if unknown := options.keys() - {"axis", *(("keepdims", "initial") if method == "reduce" else ())}:
+    if unknown := options.keys() - ({"axis", "keepdims", "initial"} if method == "reduce" else {"axis"}):
         raise refused(f"cannot trace np.{name} with {', '.join(sorted(unknown))}=: leave it out")
 
     rule, axis = RULES.get(f"{name}.{method}"), options.get("axis", 0)
@@ -111,7 +113,8 @@ def _trace_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options:
             initial = ufunc.reduce(np.zeros(0, bool if are_conditions(array(a)) else int), initial=initial).item()
         if where is not True:
             a = chosen(indexing.mask_of(where, np.shape(a)), a, _neutral(ufunc, a, initial))
-        result, where = reduced(partial(_started, rule, initial), a, axis, options.get("keepdims", False)), True
+        rule = rule if initial is None else partial(_started, rule, initial)
+        result, where = reduced(rule, a, axis, options.get("keepdims", False)), True
     elif method == "reduceat" and (rule := RULES.get(f"{name}.reduce")):
         result = np.moveaxis(indexing.in_segments(rule, rows(array(inputs[0]), axis), starts), -1, axis)
     elif method == "accumulate" and elementwise:
@@ -152,7 +155,7 @@ def _neutral(ufunc: np.ufunc, a: Any, initial: Any) -> Any:
 
 
 def _started(rule: Callable[[np.ndarray], Any], initial: Any, a: np.ndarray) -> Any:
-    return rule(a if initial is None else prefixed(initial, a))
+    return rule(prefixed(initial, a))
 
 
 def _stepwise(rule: Callable[[Any, Any], Any], a: np.ndarray) -> Any:
@@ -161,8 +164,19 @@ def _stepwise(rule: Callable[[Any, Any], Any], a: np.ndarray) -> Any:
 
 def _as_compared(*operands: Any) -> tuple[Any, ...]:
     """A float of Python's is rounded to be compared with data of float32, so that `y == 0.1` finds its 0.1."""
-    data = [first for operand in operands if (first := contents(operand).traced) is not None]
-    return tuple(data[0]._comparand(one) if data and type(one) is float else one for one in operands)
+    if float not in map(type, operands):
+        return operands
+    traced = [contents(one).traced for one in operands if type(one) is not float]
+    if not traced or traced[0] is None:
+        return operands
+    return tuple([comparand(traced[0], one) if type(one) is float else one for one in operands])
+
+
+@lru_cache(maxsize=256)
+def _plain_call(ufunc: np.ufunc) -> Callable[..., Any] | None:
+    """The rule for a call with one or two operands and no options."""
+    rule = RULES.get(name_of(ufunc)) if ufunc.nin <= 2 else None
+    return (lambda a, b: rule(*_as_compared(a, b))) if rule and ufunc in _COMPARISONS else rule
 
 
 def _trace_function(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -198,6 +212,8 @@ def _rearranged(function: Any, /, *args: Any, **options: Any) -> Any:
         return as_dtype(_dotted(function), _rearranged(function, *args, **options), dtype)
     if function in _STACKING and args and isinstance(args[0], np.ndarray):
         args = (list(args[0]), *args[1:])
+    if function in _LINING_UP and len(args) == 1 and not options and _are_scalars(args[0]):
+        return promote(array(args[0]))  # numpy would first make an array of each
     try:
         result = moved(function, *args, **options)
     except (IndexError, TypeError) as error:
@@ -206,6 +222,10 @@ def _rearranged(function: Any, /, *args: Any, **options: Any) -> Any:
         raise
     conditions = function in _PADDING and args and are_conditions(array(args[0]))
     return result if function in _VIEWS else promote(result, "b" if conditions else "")
+
+
+def _are_scalars(items: Any) -> bool:
+    return type(items) in (list, tuple) and {Var, float}.issuperset(map(type, items))
 
 
 def _dotted(function: Any) -> str:
@@ -228,14 +248,15 @@ class _Shared:
     """How numpy hands over a call in which a Var or a TracedArray takes part, and the methods of both."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        usual = _USUAL.issuperset(map(type, inputs))
-        if ufunc in _COMPARISONS and float in map(type, inputs):
-            inputs = _as_compared(*inputs)
-        if usual and method == "__call__" and not options and (rule := RULES.get(name_of(ufunc))):
+        is_plain = method == "__call__" and not options and type(inputs[0]) in _USUAL and type(inputs[-1]) in _USUAL
+        if is_plain and (rule := _plain_call(ufunc)):
             return rule(*inputs)
-        if has_its_own("__array_ufunc__", map(type, (*inputs, *options.get("out", ())))):
+        if ufunc in _COMPARISONS:
+            inputs = _as_compared(*inputs)
+        kinds = {*map(type, (*inputs, *options.get("out", ())))}
+        if not kinds <= _USUAL and has_its_own("__array_ufunc__", kinds):
             return NotImplemented
-        if usual or "out" in options:
+        if kinds <= _USUAL or "out" in options:
             return _trace_ufunc(ufunc, method, inputs, options)
         # The product of an array and a Series is an array.
         sources = [source for source in inputs if ufunc is not np.matmul or np.ndim(source) == 2]
@@ -251,6 +272,43 @@ class _Shared:
     astype, clip, mean, round, std, var = map(_method, (np.astype, np.clip, np.mean, np.round, np.std, np.var))
 
 
+def _operators(name: str, rule: Callable[[Any, Any], Any]) -> tuple[Callable[[Any, Any], Any], ...]:
+    """An operator, its reflection and its form in place. numpy takes longer to hand them over than they take."""
+    of_numpy = [getattr(np.ndarray, f"__{prefix}{name}__") for prefix in ("", "r", "i")]
+
+    def forward(self: Any, other: Any, modulus: None = None) -> Any:
+        if type(self) is TracedArray and type(other) in _USUAL and modulus is None:
+            return rule(self, other)
+        if name == "mul":
+            check_product(self, other)
+        return of_numpy[0](self, other) if modulus is None else NotImplemented
+
+    def reflected(self: Any, other: Any) -> Any:
+        if type(self) is TracedArray and type(other) in _USUAL:
+            return rule(other, self)
+        if name == "mul" and type(self) is not TracedArray:
+            check_product(other, self)
+        return of_numpy[1](self, other)
+
+    def in_place(self: Any, other: Any) -> Any:
+        if type(self) is TracedArray and type(other) in _USUAL:
+            return store(rule(self, other), self)
+        return of_numpy[2](self, other)
+
+    return forward, reflected, in_place
+
+
+def _extreme(ufunc: np.ufunc, of_numpy: Callable[..., Any]) -> Callable[..., Any]:
+    rule = RULES[f"{ufunc.__name__}.reduce"]
+
+    def method(self: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *rest: Any, **more: Any) -> Any:
+        if rest or more or out is not None or type(self) is not TracedArray:
+            return of_numpy(self, axis, out, keepdims, *rest, **more)
+        return reduced(rule, self, axis, keepdims)
+
+    return method
+
+
 class _OfArrays:
     """ndarray's own versions would add term by term, or fail without naming themselves."""
 
@@ -260,15 +318,14 @@ class _OfArrays:
 
     real = property(lambda self: self)
 
-    def __mul__(self: Any, other: Any) -> Any:
-        if type(self) is not TracedArray or type(other) not in _USUAL:
-            check_product(self, other)
-        return np.ndarray.__mul__(self, other)
+    __add__, __radd__, __iadd__ = _operators("add", RULES["add"])
+    __sub__, __rsub__, __isub__ = _operators("sub", RULES["subtract"])
+    __mul__, __rmul__, __imul__ = _operators("mul", RULES["multiply"])
+    __truediv__, __rtruediv__, __itruediv__ = _operators("truediv", RULES["divide"])
+    __pow__ = _operators("pow", RULES["power"])[0]
+    __matmul__, __rmatmul__ = _operators("matmul", RULES["matmul"])[:2]
 
-    def __rmul__(self: Any, other: Any) -> Any:
-        if type(self) is not TracedArray:
-            check_product(other, self)
-        return np.ndarray.__rmul__(self, other)
+    max, min = _extreme(np.maximum, np.ndarray.max), _extreme(np.minimum, np.ndarray.min)
 
     def sort(self: Any, *args: Any, **options: Any) -> None:
         self[...] = np.sort(self, *args, **options)
@@ -276,7 +333,7 @@ class _OfArrays:
     def sum(self: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, **more: Any) -> Any:
         if more or dtype is not None or out is not None or type(self) is not TracedArray:
             return np.add.reduce(self, axis, dtype, out, keepdims=keepdims, **more)
-        result = record(OPCODE["sum"], self) if axis is None and not keepdims else None
+        result = record("sum", self) if axis is None and not keepdims else None
         return reduced(total, self, axis, keepdims) if result is None else result
 
 

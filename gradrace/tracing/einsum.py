@@ -6,6 +6,8 @@ Operands are contracted two at a time, and each element of a contraction is one 
 import operator
 import sys
 from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 
@@ -62,7 +64,9 @@ def _parsed(operands: tuple[Any, ...]) -> tuple[list[_Term], list[int]]:
 
 def _viewed(term: _Term, labels: list[int]) -> _Term:
     """With its axes in this order, and the diagonal of those that share a label."""
-    return _Term(array(moved(np.einsum, *term, labels)), labels)
+    if len(labels) < len(term.labels):
+        return _Term(array(moved(np.einsum, *term, labels)), labels)
+    return _Term(term.values.transpose([*map(term.labels.index, labels)]), labels)
 
 
 def _summed(term: _Term, needed: set[int]) -> _Term:
@@ -84,9 +88,24 @@ def _product(a: _Term, b: _Term, needed: set[int]) -> _Term:
     left, right = aligned(a), aligned(b)
     if not (axes := tuple(range(len(kept), len(labels)))):
         return _Term(array(apply("mul", left, right)), kept)
-    shared = np.broadcast_shapes(left.shape[len(kept) :], right.shape[len(kept) :])
-    left, right = (array(np.broadcast_to(side, side.shape[: len(kept)] + shared)) for side in (left, right))
+    if left.shape[len(kept) :] != right.shape[len(kept) :]:
+        shared = np.broadcast_shapes(left.shape[len(kept) :], right.shape[len(kept) :])
+        left, right = (array(np.broadcast_to(side, side.shape[: len(kept)] + shared)) for side in (left, right))
     return _Term(array(across("dot", rows(left, axes), rows(right, axes))), kept)
+
+
+def _path(terms: Sequence[tuple[Sequence[int], Sequence[int]]], output: Sequence[int], optimize: Any) -> Sequence[Any]:
+    """Which terms each step contracts, given their shapes and labels. It also checks those against each other."""
+    operands = [part for shape, labels in terms for part in (np.broadcast_to(0.0, shape), list(labels))]
+    if not optimize or optimize is True:
+        optimize = "optimal" if len(terms) < 5 else "greedy"
+    if isinstance(optimize, str):
+        optimize = optimize, sys.maxsize  # with numpy's limit on memory, a step may take many operands at once
+    return np.einsum_path(*operands, list(output), optimize=optimize)[0][1:]
+
+
+#: A loop asks for the same path many times, and finding it takes far longer than a small contraction.
+_named_path = lru_cache(maxsize=256)(_path)
 
 
 @traces(np.einsum)
@@ -94,12 +113,9 @@ def einsum(*operands: Any, optimize: Any = False, dtype: Any = None, order: Any 
     """The order of the contractions is always chosen, as the graph would otherwise grow with each label."""
     terms, output = _parsed(operands)
     terms = [_Term(array(as_dtype("np.einsum", term.values, dtype)), term.labels) for term in terms]
-    shapes = [part for term in terms for part in (np.broadcast_to(0.0, term.values.shape), term.labels)]
-    if not optimize or optimize is True:
-        optimize = "optimal" if len(terms) < 5 else "greedy"
-    if isinstance(optimize, str):
-        optimize = optimize, sys.maxsize  # with numpy's limit on memory, a step may take many operands at once
-    _, *path = np.einsum_path(*shapes, output, optimize=optimize)[0]  # it also checks the labels against the shapes
+    shapes = tuple((term.values.shape, tuple(term.labels)) for term in terms)
+    is_named = not optimize or type(optimize) in (bool, str)
+    path = _named_path(shapes, tuple(output), optimize or False) if is_named else _path(shapes, output, optimize)
     conditions = all(are_conditions(term.values) for term in terms)
     terms = [_viewed(term, list(dict.fromkeys(term.labels))) for term in terms]
     for step in path:
@@ -111,4 +127,4 @@ def einsum(*operands: Any, optimize: Any = False, dtype: Any = None, order: Any 
     result = _viewed(_summed(terms[0], {*output}), output).values
     if conditions and not are_conditions(result):
         result = array(truth(result))
-    return wrap(np.asarray(result, order=order if len(shapes) > 2 else "K"))  # that of one operand may be a view
+    return wrap(np.asarray(result, order=order if len(shapes) > 1 else "K"))  # that of one operand may be a view

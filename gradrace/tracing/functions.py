@@ -6,29 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from gradrace._rust import record, record_dot
-from gradrace.graph.ops import OPCODE
-from gradrace.tracing.array import Axis, TracedArray, across, along, apply, array, contents, reduced
+from gradrace.tracing.array import Axis, TracedArray, across, along, apply, array, contents, record, record_dot, reduced
 from gradrace.tracing.untraced import evaluate, evaluate_rows
 from gradrace.tracing.var import Var
 
 # Each function first offers its operands to `record`, which returns None for all but flat, traced scalars.
-_MAXIMUM, _MINIMUM, _WHERE = OPCODE["maximum"], OPCODE["minimum"], OPCODE["where"]
-_SUM, _LOGSUMEXP, _SOFTMAX = OPCODE["sum"], OPCODE["logsumexp"], OPCODE["softmax"]
+
+
+def _is_of_objects(a: Any) -> bool:
+    if type(a) is TracedArray:
+        return a.dtype.hasobject
+    return type(a) is Var or (not isinstance(a, float) and np.asarray(a).dtype.kind == "O")
 
 
 def _broadcast(op: str, *operands: Any) -> Any:
     for operand in operands:
-        if type(operand) is Var or (not isinstance(operand, float) and np.asarray(operand).dtype.kind == "O"):
+        if _is_of_objects(operand):
             return apply(op, *operands)
     return evaluate(op, *operands)
 
 
 def _unary(op: str, doc: str) -> Callable[[Any], Any]:
-    opcode = OPCODE[op]
-
     def function(x: Any) -> Any:
-        return record(opcode, (x,)) if type(x) is Var else _broadcast(op, x)
+        return record(op, (x,)) if type(x) is Var else apply(op, x) if _is_of_objects(x) else evaluate(op, x)
 
     function.__name__ = function.__qualname__ = op
     function.__doc__ = doc
@@ -52,31 +52,31 @@ stop_gradient = _unary("stop_gradient", "The same value, through which no gradie
 
 def maximum(a: Any, b: Any) -> Any:
     """The larger of the two, or NaN if either is. A tie shares the gradient equally."""
-    result = record(_MAXIMUM, (a, b))
+    result = record("maximum", (a, b))
     return _broadcast("maximum", a, b) if result is None else result
 
 
 def minimum(a: Any, b: Any) -> Any:
     """The smaller of the two, or NaN if either is. A tie shares the gradient equally."""
-    result = record(_MINIMUM, (a, b))
+    result = record("minimum", (a, b))
     return _broadcast("minimum", a, b) if result is None else result
 
 
 def where(condition: Any, then: Any, otherwise: Any) -> Any:
     """`then` where the condition is not 0, else `otherwise`. The other one gets no gradient, not even NaN."""
-    result = record(_WHERE, (condition, then, otherwise))
+    result = record("where", (condition, then, otherwise))
     return _broadcast("where", condition, then, otherwise) if result is None else result
 
 
 def sum(terms: Iterable[Any], axis: Axis = None) -> Any:
     """The sum of any number of terms, as one op."""
-    result = record(_SUM, terms) if axis is None else None
+    result = record("sum", terms) if axis is None else None
     return reduced(partial(_across, "sum"), _terms(terms), axis) if result is None else result
 
 
 def logsumexp(terms: Iterable[Any], axis: Axis = None) -> Any:
     """log(sum(exp(terms))) as one op, without overflow. A term of -inf gets a gradient of 0."""
-    result = record(_LOGSUMEXP, terms) if axis is None else None
+    result = record("logsumexp", terms) if axis is None else None
     return reduced(partial(_across, "logsumexp"), _terms(terms), axis) if result is None else result
 
 
@@ -94,9 +94,9 @@ def dot(left: Iterable[Any], right: Iterable[Any]) -> Any:
 
 def softmax(terms: Iterable[Any], axis: int | None = None) -> Any:
     """exp(terms) / sum(exp(terms)) as one op, without overflow. The result is an array of the same shape."""
-    results = record(_SOFTMAX, terms) if axis is None else None
+    results = record("softmax", terms) if axis is None else None
     if results is not None:
-        return results.view(TracedArray)
+        return results
     if not (a := _terms(terms)).size:
         return np.empty(a.shape)
     return (
@@ -116,4 +116,4 @@ def _across(op: str, *arrays: np.ndarray) -> Any:
     if arrays[0].size and TracedArray not in map(type, arrays):
         return evaluate_rows(op, np.ascontiguousarray(np.concatenate(arrays, -1), float))
     result = across(op, *arrays)
-    return np.array(result, float)[()] if contents(result).traced is None else result
+    return result if type(result) is Var or contents(result).traced is not None else np.array(result, float)[()]

@@ -22,9 +22,8 @@ class Notes:
     hooked: bool = False
     #: The coarsest rounding that the function asks for.
     epsilon: float = sys.float_info.epsilon
-    #: That of the plain arrays which it uses. Only a number of Python's comes down to it, if there are `python` ones.
+    #: That of the plain arrays which it uses. Only a number of Python's comes down to it.
     plain_epsilon: float = 0.0
-    python: bool = False
     #: Values of the graph that stand for integers, each with the least and the most for which it does so rightly.
     limits: list[tuple[int, float, float]] = field(default_factory=list)
     refusals: list[TypeError] = field(default_factory=list)

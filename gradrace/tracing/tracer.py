@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradrace._rust import Tape
-from gradrace.graph import Graph, checked_count
+from gradrace.graph import Graph, checked_count, well_formed
 from gradrace.tracing.advice import advice_on
 from gradrace.tracing.array import SCALARS, TracedArray
 from gradrace.tracing.hooks import AFTER_A_FAILURE, always, hooking
@@ -62,28 +62,17 @@ def _trace(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]], notes: Not
     tape, given, start = Tape(sum(size for size, _ in parts)), [], 0
     inexact = []
     for k, (size, sort) in enumerate(parts):
-        given.append(tape.inputs((start, size), (sort.kind, sort.itemsize), k > 0, sort.python).view(TracedArray))
+        given.append(tape.inputs(TracedArray, (start, size), (sort.kind, sort.itemsize), k > 0, sort.python))
         if sort.kind in "iu" and sort.itemsize == 8:
             inexact.append(range(start, start + size))
-        notes.python |= sort.python
         start += size
     shape, scalars = _flattened(_run(fn, given, notes))
-    constants, opcodes, offsets, operands, outputs = tape.graph(scalars)
-    notes.sorts_matter, epsilon, notes.limits = tape.types([sort[:2] for _, sort in parts], notes.sorts_matter)
-    notes.epsilon = max(notes.epsilon, epsilon, notes.plain_epsilon * notes.python)
+    *arrays, outputs = tape.graph(scalars)
+    notes.sorts_matter, python, epsilon, notes.limits = tape.types([sort[:2] for _, sort in parts], notes.sorts_matter)
+    notes.epsilon = max(notes.epsilon, epsilon, notes.plain_epsilon * python)
     if notes.sorts_matter:
         notes.limits += [(number, -_EXACT, _EXACT) for numbers in inexact for number in numbers]
-    graph = Graph(
-        n_inputs=parts[0][0],
-        n_data=start - parts[0][0],
-        constants=constants,
-        opcodes=opcodes,
-        offsets=offsets,
-        operands=operands,
-        outputs=tuple(outputs),
-        output_shape=shape,
-    )
-    return graph, notes
+    return well_formed(parts[0][0], start - parts[0][0], arrays, outputs, shape), notes
 
 
 def _run(fn: Callable[..., Any], given: list[TracedArray], notes: Notes) -> Any:

@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gradrace._rust import Var
+from gradrace._rust import Var, listed, recast
 from gradrace.tracing import rounding, selection, special  # noqa: F401  (they register their rules)
 from gradrace.tracing.advice import BITS_ADVICE, INDEX_ADVICE, KEY_ADVICE, PLAIN_ARRAY_ADVICE, ROUNDING_ADVICE, refusal
-from gradrace.tracing.array import SCALARS, apply, listed
+from gradrace.tracing.array import SCALARS, apply
 from gradrace.tracing.elementwise import both, either, inverted, just_one
 from gradrace.tracing.notes import notes
 from gradrace.tracing.registry import RULES
@@ -74,7 +74,11 @@ class _Methods:
         frame = sys._getframe(1)
         return frame.f_code.co_code[frame.f_lasti] == opmap["BINARY_OP"]
 
-    item = listed
+    def _cast(self: Any, letter: str, python: bool = False) -> Any:
+        """The same value, as the widest dtype of a kind, or as a number of Python's."""
+        return recast(self, letter, python)
+
+    item = _method(listed)
 
     def __floor__(self: Any) -> Any:
         """For `math.floor`, and for `np.floor` of a plain object array. Both give integers."""

@@ -1,6 +1,7 @@
 //! What type a traced value would have untraced. A graph holds only floats, which numpy's booleans and integers are
 //! not: two booleans add up to a boolean, and integers wrap round.
 
+use super::operands::Operand;
 use crate::ir::op::Op;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -92,27 +93,63 @@ pub fn keeps_integers(op: Op) -> bool {
         || matches!(op, Op::Pow | Op::Abs | Op::Floor | Op::StopGradient | Op::Lt | Op::Le)
 }
 
+/// Whether the op's result is a `Kind::FLOAT` as soon as one operand is.
+#[inline]
+pub fn keeps_floats(opcode: u8) -> bool {
+    ![Op::Lt as u8, Op::Le as u8, Op::Where as u8].contains(&opcode)
+}
+
+/// To numpy that is "or", and to Python a count.
+#[inline]
+pub fn adds_conditions(opcode: u8, operands: &[Operand]) -> bool {
+    opcode == Op::Add as u8 && operands.iter().all(|operand| operand.kind.sort == Sort::Truth)
+}
+
+/// The op that numpy means, on these operands.
+pub fn as_in_numpy(opcode: u8, operands: &[Operand]) -> u8 {
+    if adds_conditions(opcode, operands) { Op::Maximum as u8 } else { opcode }
+}
+
+/// What is known of a value beside its sort.
+#[derive(Clone, Copy)]
+pub enum Mark {
+    /// It does not depend on the differentiated argument.
+    Fixed,
+    /// It is an element of the data, whose sort the next call may change.
+    Given,
+    /// It is a number of Python's and not of numpy's.
+    Python,
+    /// It is an integer that can only be 0 or 1.
+    Binary,
+    /// It is `Given` as a float32, or is `Fixed` and comes from one that is.
+    Single,
+}
+
 #[derive(Clone, Copy, PartialEq)]
+#[repr(align(4))]
 pub struct Kind {
     pub sort: Sort,
-    /// It does not depend on the differentiated argument.
-    pub fixed: bool,
-    /// It is an element of the data, whose sort the next call may change.
-    pub given: bool,
-    /// It is a number of Python's and not of numpy's.
-    pub python: bool,
-    /// It is an integer that can only be 0 or 1.
-    pub binary: bool,
-    /// It is `given` as a float32, or is `fixed` and comes from one that is.
-    pub single: bool,
+    /// A bit for each `Mark`.
+    marks: u8,
 }
 
 impl Kind {
-    /// That of nearly every value.
-    pub const FLOAT: Kind =
-        Kind { sort: Sort::Real, fixed: false, given: false, python: false, binary: false, single: false };
+    /// That of nearly every traced value, and of no constant.
+    pub const FLOAT: Kind = Kind::of(Sort::Real);
+
+    pub const fn of(sort: Sort) -> Kind {
+        Kind { sort, marks: 0 }
+    }
 
     pub const fn constant(sort: Sort, python: bool) -> Kind {
-        Kind { sort, fixed: true, python, ..Kind::FLOAT }
+        Kind::of(sort).with(Mark::Fixed, true).with(Mark::Python, python)
+    }
+
+    pub const fn is(self, mark: Mark) -> bool {
+        self.marks >> mark as u8 & 1 == 1
+    }
+
+    pub const fn with(self, mark: Mark, holds: bool) -> Kind {
+        Kind { marks: self.marks & !(1 << mark as u8) | (holds as u8) << mark as u8, ..self }
     }
 }

@@ -7,34 +7,49 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyTuple, PyType};
 
-use super::kind::{INT64, Kind, Sort};
-use super::recording::Full;
-use super::{Tape, Var, strided};
+use super::kind::{INT64, Kind, Mark, Sort};
+use super::recording::room;
+use super::var::Var;
+use super::{Object, Tape, another_trace, strided};
 
 static REAL: PyOnceLock<Py<PyType>> = PyOnceLock::new();
 static BOOL: PyOnceLock<Py<PyType>> = PyOnceLock::new();
 static FLOAT: PyOnceLock<Py<PyType>> = PyOnceLock::new();
 static INTEGER: PyOnceLock<Py<PyType>> = PyOnceLock::new();
 
+/// A traced value or a constant.
 #[derive(Clone, Copy)]
-pub enum Operand {
-    /// The number of a value on the tape.
-    Traced(i32, Kind),
-    Constant(f64, Kind),
+pub struct Operand {
+    /// As a `Recording` numbers it.
+    pub number: i32,
+    pub kind: Kind,
+    /// NaN if it is traced.
+    pub value: f64,
 }
 
 impl Operand {
+    /// The number of a constant that no op has used yet.
+    pub const UNNUMBERED: i32 = i32::MIN;
+
+    pub fn traced(number: i32, kind: Kind) -> Self {
+        Operand { number, kind, value: f64::NAN }
+    }
+
+    pub fn constant(value: f64, kind: Kind) -> Self {
+        Operand { number: Operand::UNNUMBERED, kind, value }
+    }
+
     /// `None` unless the object is a traced value or a real number.
     #[inline]
-    pub fn of(object: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
-        object.cast_exact::<Var>().map_or_else(|_| Operand::of_number(object), |var| Ok(Some(var.get().operand())))
+    pub fn of(object: &Object<'_>) -> PyResult<Option<Self>> {
+        Var::of(object.as_borrowed()).map_or_else(|| Operand::of_number(object), |var| Ok(Some(var.operand())))
     }
 
     /// `None` unless the object is a real number.
-    pub fn of_number(object: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
+    pub fn of_number(object: &Object<'_>) -> PyResult<Option<Self>> {
         let py = object.py();
         let (sort, python) = if let Ok(number) = object.cast_exact::<PyFloat>() {
-            return Ok(Some(Operand::Constant(number.value(), Kind::constant(Sort::Real, true))));
+            return Ok(Some(Operand::constant(number.value(), Kind::constant(Sort::Real, true))));
         } else if object.is_instance_of::<PyInt>() {
             (if object.is_instance_of::<PyBool>() { Sort::Truth } else { Sort::Weak }, true)
         } else if object.is_instance_of::<PyUntypedArray>() {
@@ -52,80 +67,112 @@ impl Operand {
         } else {
             return Ok(None);
         };
-        Ok(Some(Operand::Constant(object.extract()?, Kind::constant(sort, python))))
+        Ok(Some(Operand::constant(object.extract()?, Kind::constant(sort, python))))
     }
 
-    pub fn kind(&self) -> Kind {
-        let (Operand::Traced(_, kind) | Operand::Constant(_, kind)) = *self;
-        kind
+    /// Whether the object is a traced value, an int or a float, and so no narrow scalar of numpy's.
+    pub fn is_wide(object: &Object<'_>) -> bool {
+        Var::of(object.as_borrowed()).is_some()
+            || object.is_instance_of::<PyInt>()
+            || object.is_instance_of::<PyFloat>()
     }
 
-    pub fn constant(&self) -> Option<f64> {
-        if let Operand::Constant(value, _) = *self { Some(value) } else { None }
+    pub fn is_traced(&self) -> bool {
+        self.number >= 0
     }
 
     /// Whether it can only be 0 or 1.
     pub fn is_binary(&self) -> bool {
-        self.kind().sort == Sort::Truth || self.kind().binary || matches!(self.constant(), Some(0.0 | 1.0))
+        self.kind.sort == Sort::Truth || self.kind.is(Mark::Binary) || matches!(self.value, 0.0 | 1.0)
+    }
+
+    #[inline]
+    pub fn into_object<'py>(self, tape: &Bound<'py, Tape>) -> PyResult<Object<'py>> {
+        let var = Var { tape: tape.as_borrowed(), number: self.number, kind: self.kind };
+        if self.is_traced() { var.into_object() } else { self.into_number(tape.py()) }
     }
 
     /// A constant becomes a scalar of numpy's, but for an integer, which is Python's so that it cannot wrap round.
-    pub fn into_object<'py>(self, py: Python<'py>, tape: &Tape) -> PyResult<Bound<'py, PyAny>> {
-        match self {
-            Operand::Traced(number, kind) => tape.var(number, kind).into_object(py),
-            Operand::Constant(value, kind) => match kind.sort {
-                Sort::Truth => BOOL.import(py, "numpy", "bool_")?.call1((value,)),
-                Sort::Weak | Sort::Whole { .. } if value.fract() == 0.0 => py.get_type::<PyInt>().call1((value,)),
-                _ => FLOAT.import(py, "numpy", "float64")?.call1((value,)),
-            },
+    fn into_number(self, py: Python<'_>) -> PyResult<Object<'_>> {
+        match self.kind.sort {
+            Sort::Truth => BOOL.import(py, "numpy", "bool_")?.call1((self.value,)),
+            Sort::Weak | Sort::Whole { .. } if self.value.fract() == 0.0 => py.get_type::<PyInt>().call1((self.value,)),
+            _ => FLOAT.import(py, "numpy", "float64")?.call1((self.value,)),
         }
     }
 }
 
 /// Operands of which the traced ones share a tape.
-#[derive(Default)]
 pub struct Operands<'py> {
     pub items: Vec<Operand>,
-    first: Option<Bound<'py, Var>>,
+    pub tape: Option<Bound<'py, Tape>>,
+}
+
+impl Default for Operands<'_> {
+    /// With room for those of most ops on small arrays.
+    fn default() -> Self {
+        Operands { items: Vec::with_capacity(48), tape: None }
+    }
 }
 
 impl<'py> Operands<'py> {
-    pub fn tape(&self) -> Option<&Tape> {
-        self.first.as_ref().map(|var| &var.get().tape)
+    pub fn on(tape: &Bound<'py, Tape>) -> Self {
+        Operands { items: Vec::new(), tape: Some(tape.clone()) }
+    }
+
+    /// If none of them is traced, the tape is a new one, on which nothing will be recorded.
+    pub fn into_parts(self, py: Python<'py>) -> PyResult<(Bound<'py, Tape>, Vec<Operand>)> {
+        Ok((self.tape.map_or_else(|| Bound::new(py, Tape::default()), Ok)?, self.items))
     }
 
     /// False if the object is no scalar.
-    #[inline]
-    pub fn push(&mut self, object: &Bound<'py, PyAny>) -> PyResult<bool> {
-        let Ok(var) = object.cast_exact::<Var>() else {
-            return Ok(Operand::of_number(object)?.map(|operand| self.items.push(operand)).is_some());
-        };
-        self.first.get_or_insert_with(|| var.clone()).get().tape.check(&var.get().tape)?;
-        self.items.push(var.get().operand());
+    #[inline(always)]
+    pub fn push(&mut self, object: &Object<'py>) -> PyResult<bool> {
+        match Var::of(object.as_borrowed()) {
+            Some(var) => self.push_traced(var),
+            None => Ok(Operand::of_number(object)?.map(|operand| self.items.push(operand)).is_some()),
+        }
+    }
+
+    #[inline(always)]
+    fn push_traced(&mut self, var: Var<'_, 'py>) -> PyResult<bool> {
+        if !self.tape.get_or_insert_with(|| var.tape.to_owned()).is(var.tape) {
+            return Err(another_trace());
+        }
+        self.items.push(var.operand());
         Ok(true)
     }
 
-    /// Appends an array's elements in C order. `unboxed` gives a scalar for an element that is none, or else raises.
-    pub fn read(&mut self, array: &Bound<'py, PyUntypedArray>, unboxed: Option<&Bound<'py, PyAny>>) -> PyResult<bool> {
-        self.items.try_reserve(array.len()).map_err(Full::from)?;
-        let sort = match array.dtype().kind() {
-            b'f' | b'i' | b'u' | b'b' => sort_of(&array.dtype()),
-            b'O' => {
-                for object in strided::objects(array)? {
-                    if !self.push(&object)? && !unboxed.map_or(Ok(false), |f| self.push(&f.call1((object,))?))? {
-                        return Ok(false);
-                    }
-                }
-                return Ok(true);
+    /// Appends an array's elements in C order, or those of its matrices' transposes. `unboxed` gives a scalar for an
+    /// element that is none, or else raises.
+    pub fn read(
+        &mut self,
+        array: &Bound<'py, PyUntypedArray>,
+        transposed: bool,
+        unboxed: Option<&Object<'py>>,
+    ) -> PyResult<bool> {
+        room(&mut self.items, array.len())?;
+        let dtype = array.dtype();
+        match dtype.kind() {
+            b'f' | b'i' | b'u' | b'b' => {
+                let kind = Kind::constant(sort_of(&dtype), false);
+                self.items.extend(strided::numbers(array, transposed)?.map(|value| Operand::constant(value, kind)));
+                Ok(true)
             }
-            _ => return Ok(false),
-        };
-        self.items.extend(strided::numbers(array)?.map(|value| Operand::Constant(value, Kind::constant(sort, false))));
-        Ok(true)
+            b'O' => strided::all_objects(array, transposed, |object| match Var::of(object) {
+                Some(var) => self.push_traced(var),
+                None => self.push_other(object.to_owned(), unboxed),
+            }),
+            _ => Ok(false),
+        }
+    }
+
+    fn push_other(&mut self, object: Object<'py>, unboxed: Option<&Object<'py>>) -> PyResult<bool> {
+        Ok(self.push(&object)? || unboxed.map_or(Ok(false), |unboxed| self.push(&unboxed.call1((object,))?))?)
     }
 
     /// Appends the items of a list, a tuple or a 1-D array. False for anything else, or if an item is no scalar.
-    pub fn gather(&mut self, sequence: &Bound<'py, PyAny>) -> PyResult<bool> {
+    pub fn gather(&mut self, sequence: &Object<'py>) -> PyResult<bool> {
         if let Ok(tuple) = sequence.cast_exact::<PyTuple>() {
             self.extend(tuple.iter())
         } else if let Ok(list) = sequence.cast_exact::<PyList>() {
@@ -133,14 +180,14 @@ impl<'py> Operands<'py> {
         } else if let Some(array) = sequence.cast::<PyUntypedArray>().ok().filter(|array| array.ndim() == 1) {
             // A subclass may mask some of its numbers.
             let is_plain = array.dtype().kind() == b'O' || array.get_type().is(array.py().get_type::<PyUntypedArray>());
-            Ok(is_plain && self.read(array, None)?)
+            Ok(is_plain && self.read(array, false, None)?)
         } else {
             Ok(false)
         }
     }
 
-    fn extend(&mut self, objects: impl ExactSizeIterator<Item = Bound<'py, PyAny>>) -> PyResult<bool> {
-        self.items.try_reserve(objects.len()).map_err(Full::from)?;
+    fn extend(&mut self, objects: impl ExactSizeIterator<Item = Object<'py>>) -> PyResult<bool> {
+        room(&mut self.items, objects.len())?;
         for object in objects {
             if !self.push(&object)? {
                 return Ok(false);
@@ -150,7 +197,7 @@ impl<'py> Operands<'py> {
     }
 }
 
-fn sort_of(dtype: &Bound<'_, PyArrayDescr>) -> Sort {
+pub fn sort_of(dtype: &Bound<'_, PyArrayDescr>) -> Sort {
     Sort::named(dtype.kind().into(), dtype.itemsize() as u8)
 }
 

@@ -8,43 +8,82 @@ use pyo3::ffi::PyObject;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
+use smallvec::{SmallVec, smallvec};
 
-use super::PATIENCE;
+use super::{Object, PATIENCE};
+
+/// Something for each axis of an array.
+pub type Axes<T> = SmallVec<[T; 4]>;
 
 /// Goes through an array in C order, and gives the offset of each element.
 pub struct Walk {
-    /// The length, the stride and the present index of each axis.
-    axes: Vec<(usize, isize, usize)>,
     offset: isize,
+    last: Axis,
+    others: SmallVec<[Axis; 2]>,
+}
+
+#[derive(Clone, Copy)]
+struct Axis {
+    length: usize,
+    stride: isize,
+    index: usize,
+}
+
+impl Axis {
+    /// Moves an offset one step along it. At its end, it goes back to the start, and gives false.
+    #[inline(always)]
+    fn advance(&mut self, offset: &mut isize) -> bool {
+        let goes_on = self.index + 1 < self.length;
+        (self.index, *offset) = if goes_on {
+            (self.index + 1, *offset + self.stride)
+        } else {
+            (0, *offset - self.stride * self.index as isize)
+        };
+        goes_on
+    }
 }
 
 impl Walk {
-    pub fn new(start: isize, axes: impl Iterator<Item = (usize, isize)>) -> Walk {
-        Walk { axes: axes.map(|(length, stride)| (length, stride, 0)).collect(), offset: start }
+    /// From the length and the stride of each axis. It joins the axes that have no gap between them.
+    #[inline]
+    pub fn new(offset: isize, axes: impl Iterator<Item = (usize, isize)>) -> Walk {
+        let mut walk = Walk { offset, last: Axis { length: 1, stride: 0, index: 0 }, others: SmallVec::new() };
+        for (mut length, stride) in axes.filter(|&(length, _)| length != 1) {
+            if walk.last.length == 1 || stride.checked_mul(length as isize) == Some(walk.last.stride) {
+                length = length.saturating_mul(walk.last.length);
+            } else {
+                walk.others.push(walk.last);
+            }
+            walk.last = Axis { length, stride, index: 0 };
+        }
+        walk
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self) -> isize {
         let offset = self.offset;
-        for (length, stride, index) in self.axes.iter_mut().rev() {
-            if *index + 1 < *length {
-                (*index, self.offset) = (*index + 1, self.offset + *stride);
-                break;
-            }
-            (*index, self.offset) = (0, self.offset - *stride * *index as isize);
+        if !self.last.advance(&mut self.offset) {
+            self.others.iter_mut().rev().any(|axis| axis.advance(&mut self.offset));
         }
         offset
     }
 }
 
 /// The address of each element in C order, of the array or of its copy in the dtype of `T`. The iterator owns that.
-fn addresses<'py, T: Element>(array: &Bound<'py, PyUntypedArray>) -> PyResult<impl Iterator<Item = *const T>> {
+/// If `transposed`, its last two axes change places.
+#[inline]
+fn addresses<'py, T: Element>(
+    array: &Bound<'py, PyUntypedArray>,
+    transposed: bool,
+) -> PyResult<impl Iterator<Item = *const T>> {
     let (py, dtype, mut array) = (array.py(), T::get_dtype(array.py()), array.clone());
     if !array.dtype().is_equiv_to(&dtype) {
         // A traced array's own `astype` means something else.
         array = py.get_type::<PyUntypedArray>().call_method1(intern!(py, "astype"), (array, dtype))?.cast_into()?;
     }
-    let mut walk = Walk::new(0, array.shape().iter().copied().zip(array.strides().iter().copied()));
+    let (shape, strides, ndim) = (array.shape(), array.strides(), array.ndim());
+    let axes = (0..ndim).map(|axis| if transposed && axis + 2 >= ndim { 2 * ndim - 3 - axis } else { axis });
+    let mut walk = Walk::new(0, axes.map(|axis| (shape[axis], strides[axis])));
     Ok((0..array.len()).map(move |_| data(&array).wrapping_offset(walk.step()).cast_const().cast()))
 }
 
@@ -54,30 +93,58 @@ fn data(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {
     unsafe { (*_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast() }
 }
 
+/// # Safety
+///
+/// The address is that of an element of an object array, which stays there for `'a`.
+#[inline]
+unsafe fn element<'a>(py: Python<'_>, address: *const Py<PyAny>) -> Borrowed<'a, '_, PyAny> {
+    // SAFETY: each element of an object array is a live object, or null for None.
+    unsafe {
+        let object = address.cast::<*mut PyObject>().read_unaligned();
+        Borrowed::from_ptr(py, if object.is_null() { pyo3::ffi::Py_None() } else { object })
+    }
+}
+
 /// The elements in C order, as objects.
-pub fn objects<'py>(array: &Bound<'py, PyUntypedArray>) -> PyResult<impl Iterator<Item = Bound<'py, PyAny>>> {
+#[inline]
+pub fn objects<'py>(array: &Bound<'py, PyUntypedArray>) -> PyResult<impl Iterator<Item = Object<'py>>> {
     let py = array.py();
-    Ok(addresses::<Py<PyAny>>(array)?.map(move |address| {
-        // SAFETY: each element of an object array is a live object, or null for None.
-        let object = unsafe { Bound::from_borrowed_ptr_or_opt(py, address.cast::<*mut PyObject>().read_unaligned()) };
-        object.unwrap_or_else(|| py.None().into_bound(py))
-    }))
+    // SAFETY: nothing runs before the element has a reference of its own.
+    Ok(addresses(array, false)?.map(move |address| unsafe { element(py, address) }.to_owned()))
+}
+
+/// Whether `test` holds for each element. It must take a reference to one before it runs any Python code.
+#[inline]
+pub fn all_objects<'py>(
+    array: &Bound<'py, PyUntypedArray>,
+    transposed: bool,
+    mut test: impl FnMut(Borrowed<'_, 'py, PyAny>) -> PyResult<bool>,
+) -> PyResult<bool> {
+    for address in addresses(array, transposed)? {
+        // SAFETY: only Python code could take the element out of the array.
+        if !test(unsafe { element(array.py(), address) })? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// The elements in C order, as floats.
-pub fn numbers(array: &Bound<'_, PyUntypedArray>) -> PyResult<impl Iterator<Item = f64>> {
+#[inline]
+pub fn numbers(array: &Bound<'_, PyUntypedArray>, transposed: bool) -> PyResult<impl Iterator<Item = f64>> {
     // SAFETY: each address is that of a float64 in this machine's byte order.
-    Ok(addresses::<f64>(array)?.map(|address| unsafe { address.read_unaligned() }))
+    Ok(addresses::<f64>(array, transposed)?.map(|address| unsafe { address.read_unaligned() }))
 }
 
-/// An object array of a subclass. `order` has each axis once, and `next` fills them with the last of those fastest.
+/// An object array of a subclass. `order` has each axis once, and the elements are counted with its last fastest.
+#[inline]
 pub fn filled<'py>(
     class: &Bound<'py, PyType>,
     shape: &[usize],
     order: &[usize],
-    mut next: impl FnMut() -> PyResult<Bound<'py, PyAny>>,
-) -> PyResult<Bound<'py, PyAny>> {
-    let (py, mut strides, mut stride) = (class.py(), vec![0; shape.len()], size_of::<usize>());
+    mut element: impl FnMut(usize) -> PyResult<Object<'py>>,
+) -> PyResult<Object<'py>> {
+    let (py, mut strides, mut stride): (_, Axes<_>, _) = (class.py(), smallvec![0; shape.len()], size_of::<usize>());
     assert!(order.len() == shape.len() && class.is_subclass_of::<PyUntypedArray>()?);
     for &axis in order.iter().rev() {
         (strides[axis], stride) = (stride as isize, stride.saturating_mul(shape[axis].max(1)));
@@ -90,7 +157,7 @@ pub fn filled<'py>(
         let array = PY_ARRAY_API.PyArray_NewFromDescr(py, class, dtype, ndim, dims, strides, null_mut(), 0, null_mut());
         let array = Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked::<PyUntypedArray>();
         for k in 0..array.len() {
-            data(&array).cast::<*mut PyObject>().add(k).write(next()?.into_ptr());
+            data(&array).cast::<*mut PyObject>().add(k).write(element(k)?.into_ptr());
             if (k + 1) % PATIENCE == 0 {
                 py.check_signals()?;
             }
@@ -99,13 +166,14 @@ pub fn filled<'py>(
     }
 }
 
-/// The axes, slowest first, as a ufunc goes through arrays with these strides. A stride of 0 has no say.
-pub fn memory_order<'a>(ndim: usize, strides: impl Iterator<Item = &'a [isize]> + Clone) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..ndim).collect();
-    for from in (0..ndim).rev() {
+/// The axes, slowest first, as a ufunc goes through arrays with a `stride` along each. A stride of 0 has no say.
+pub fn memory_order<A>(ndim: usize, arrays: &[A], stride: impl Fn(&A, usize) -> isize) -> Axes<usize> {
+    let mut order: Axes<usize> = (0..ndim).collect();
+    for from in (0..ndim.saturating_sub(1)).rev() {
         let (axis, mut to) = (order[from], from);
         for (position, &other) in order.iter().enumerate().skip(from + 1) {
-            let mut pairs = strides.clone().map(|of| (of[axis].abs(), of[other].abs())).filter(|&(a, b)| a.min(b) > 0);
+            let pairs = arrays.iter().map(|array| (stride(array, axis).abs(), stride(array, other).abs()));
+            let mut pairs = pairs.filter(|&(a, b)| a.min(b) > 0);
             match pairs.clone().next() {
                 Some(_) if pairs.all(|(a, b)| a < b) => to = position,
                 Some(_) => break,
