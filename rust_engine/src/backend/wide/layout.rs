@@ -79,7 +79,11 @@ impl Layout {
         (self.n_terms, self.per_sample) = (n as f32 / 2.0, n as f32 / self.n_samples as f32);
         self.places.clear();
         for args in nodes.iter().map(|&node| operands.flow.args(node)) {
-            self.places.extend(samples(n).map(|k| operands.place(args[k])));
+            if n <= SAMPLES {
+                args.iter().for_each(|&arg| self.places.push(operands.place(arg)));
+            } else {
+                self.places.extend(samples(n).map(|k| operands.place(args[k])));
+            }
         }
     }
 
@@ -92,7 +96,8 @@ impl Layout {
     /// For how many of every `step`th node from `start` on, up to `most`, the operands that lie well at first go on
     /// doing so.
     pub fn streak(&self, start: usize, step: usize, most: usize) -> (usize, Lies) {
-        let (most, mut first) = (most.min((self.n_nodes - start).div_ceil(step)), Lies::default());
+        let left = if step == 1 { self.n_nodes - start } else { (self.n_nodes - start).div_ceil(step) };
+        let (most, mut first) = (most.min(left), Lies::default());
         for k in 1..most {
             let lies = self.lies(start + (k - 1) * step, start + k * step);
             if k == 1 {

@@ -34,6 +34,7 @@ impl Key {
 
     /// The backward pass meets the elements of an array last to first, so its nodes are complemented to put them in
     /// order again.
+    #[inline(always)]
     fn new(flow: &Flow, node: u32, role: u32) -> Key {
         const { assert!(Kind::CODES <= 1 << (u64::BITS - Key::KIND)) };
         let (kind, length) = (flow.kind(node).code() as u64, Key::LONG.min(flow.args(node).len() as u64));

@@ -8,6 +8,7 @@ use super::scalars::Scalars;
 use super::{Code, MOST_LANES, Run, Shape, cost};
 use crate::backend::Frame;
 use crate::backend::flow::Flow;
+use crate::backend::memory::with_room;
 use crate::backend::stream::{READ, Stream, first_write};
 use crate::census::{Event, count};
 use crate::mix;
@@ -42,16 +43,22 @@ impl<'a> Operands<'a> {
     pub fn new(flow: &'a Flow, width: usize, recycle: bool) -> Self {
         let (first, mut slots) = (flow.n_inputs, vec![CONSTANT; flow.len()]);
         slots.iter_mut().zip(0..first as u32).for_each(|(slot, input)| *slot = input);
+        let mut constants = with_room(2 * flow.constants().len() + 4 * width);
+        constants.resize((first + 1).next_multiple_of(width) - first, 0.0);
+        let expected = flow.constants().len() / width;
         Operands {
             flow,
             width,
             stream: Stream::new(width, flow.operands().len() / 2, recycle),
             slots,
             first,
-            constants: vec![0.0; (first + 1).next_multiple_of(width) - first],
+            constants,
             copies: vec![0; flow.len()],
             spare: [0..0, 0..0],
-            built: Default::default(),
+            built: (
+                FxHashMap::with_capacity_and_hasher(expected, Default::default()),
+                with_room(expected * (width + 2)),
+            ),
             runs: Vec::new(),
             scalars: Scalars::default(),
         }
@@ -112,7 +119,9 @@ impl<'a> Operands<'a> {
             _ => &self.slots,
         };
         let first = slots[nodes[0] as usize];
-        nodes.iter().zip(first..).all(|(&node, slot)| slots[node as usize] == slot).then_some(first)
+        let misfits =
+            nodes.iter().zip(first..).fold(0, |misfits, (&node, slot)| misfits | (slots[node as usize] ^ slot));
+        (misfits == 0).then_some(first)
     }
 
     /// Where the nodes are, if they have been put together before.
@@ -275,9 +284,11 @@ impl<'a> Operands<'a> {
 
 #[inline(always)]
 pub fn are_one(nodes: &[u32]) -> bool {
-    nodes.iter().all(|&node| node == nodes[0])
+    nodes[0] == nodes[nodes.len() - 1] && nodes.iter().all(|&node| node == nodes[0])
 }
 
 fn hash(nodes: &[u32]) -> u32 {
-    (nodes.iter().fold(0, |hash, &node| mix(hash, node.into())) >> 32) as u32
+    let ends = u64::from(nodes[0]) << 32 | u64::from(nodes[nodes.len() - 1]);
+    let sum = nodes.iter().fold(0u64, |sum, &node| sum.wrapping_mul(9).wrapping_add(node.into()));
+    (mix(mix(0, ends), sum) >> 32) as u32
 }
