@@ -53,13 +53,10 @@ impl Pieces {
     }
 
     /// Groups the terms by their number, which the other entries of a matrix product then do alike.
-    fn add_by_number(&mut self, own: u32, dot: u32, terms: &mut [Term]) {
+    fn add_by_number(&mut self, own: u32, dot: u32, terms: &[Term]) {
         let times = || terms.iter().map(|&(ready, _)| ready as usize);
         let span = times().max().unwrap_or(0) - times().min().unwrap_or(0);
         let most = (LONGEST_WAIT * terms.len() / (span + 1)).next_power_of_two().clamp(SHORTEST_ROW, MOST_HELD);
-        if terms.len() > most {
-            terms.sort_by_key(|&(ready, _)| ready);
-        }
         for terms in terms.chunks(terms.len().div_ceil(terms.len().div_ceil(most))) {
             let ready = terms.iter().map(|&(ready, _)| ready).max().unwrap_or(own);
             let at = if ready + 2 * ROUND < own { ready.next_multiple_of(ROUND) } else { own };
@@ -99,7 +96,7 @@ pub fn rewrite(strips: &Strips, order: &[u32], patience: u32) -> Flow {
         plain.sort_by_key(|&(ready, _)| ready);
         all.add_by_time(own, node, &plain, patience);
         if !held.is_empty() {
-            all.add_by_number(own, node, &mut held);
+            all.add_by_number(own, node, &held);
         }
         is_cut[own as usize] = true;
     }
@@ -121,10 +118,10 @@ pub fn rewrite(strips: &Strips, order: &[u32], patience: u32) -> Flow {
     let mut pieces = pieces.iter().peekable();
     for (&node, own) in order.iter().zip(0..) {
         while let Some(&Piece { dot, start, end, .. }) = pieces.next_if(|piece| piece.at == own) {
-            let terms = all.terms[start as usize..end as usize].as_flattened().iter().map(|&arg| names[arg as usize]);
-            let so_far = [names[dot as usize], flow.one];
-            let so_far = &so_far[..if so_far[0] == NOTHING_YET { 0 } else { 2 }];
-            names[dot as usize] = new.push(Kind::Dot, so_far.iter().copied().chain(terms));
+            let terms =
+                all.terms[start as usize..end as usize].iter().map(|&[a, b]| [names[a as usize], names[b as usize]]);
+            let so_far = Some([names[dot as usize], flow.one]).filter(|&[sum, _]| sum != NOTHING_YET);
+            names[dot as usize] = new.push_dot(so_far.into_iter().chain(terms));
         }
         if !is_cut[own as usize] {
             let first = new.push(flow.kind(node), flow.args(node).iter().map(|&arg| names[arg as usize]));
