@@ -147,6 +147,21 @@ def test_results_depend_on_neither_the_threads_nor_the_place_in_the_batch(proble
         assert np.array_equal(again[0], values[rows]) and np.array_equal(again[1], grads[rows])
 
 
+@pytest.mark.parametrize("scattered", [False, True])
+def test_a_few_array_ops_on_many_inputs_run_row_by_row(scattered):
+    rng = np.random.default_rng(0)
+    X, order = rng.uniform(1, 2, (70, 4000)), rng.permutation(4000) if scattered else slice(None)
+    X[5, 7] = 0  # this row runs again
+    graph = gr.trace(lambda x: np.sum(x[order] * np.sqrt(x) * x), 4000)
+    before = dict(_rust.census())["batch: ByRows"]
+    values, grads = gr.compile(graph, threads=2).batch(X)
+    assert (dict(_rust.census())["batch: ByRows"] == before) == scattered
+    for got, expected in zip((values, grads), gr.compile(graph, "rust").batch(X), strict=True):
+        np.testing.assert_allclose(np.delete(got, 5, axis=0), np.delete(expected, 5, axis=0), rtol=1e-12)
+    assert np.isfinite(grads).all()
+    assert np.array_equal(gr.compile(graph).batch(X[3:8])[1], grads[3:8])
+
+
 @pytest.mark.parametrize("off", EXECUTORS)
 def test_python_threads_share_one_function(problem, off):
     graph, X = problem

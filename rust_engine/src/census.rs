@@ -26,7 +26,7 @@ events! {
         ExtremeAlone;
     "strips": Strips EarlyPiece EarlyProduct;
     "zeros": LikelyZero LastingZero;
-    "batch": Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat Tile4x2 Tile4x1 Tile2x2
+    "batch": ByRows Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat Tile4x2 Tile4x1 Tile2x2
         ConstantTile4x2 ConstantTile2x4 ConstantTile4x1 ConstantTile2x2 ConstantTile1x4;
     "wide": Broadcast HalfGather Gather Pad Across Fixed Row WeightedRow Tile WeightedTile Total Totals Products Sums
         LoneSoftmax LoneLogsumexp LoneExtreme Transposed Straddling Regathered TermsSorted RowsSorted Filled Deferred Irregular;

@@ -32,6 +32,10 @@ techniques! {
     fuse,
     /// Give a value's slot to another after its last use.
     recycle,
+    /// In batch mode, run a point in each lane of a vector. If this is off, gradients run row by row.
+    lanes,
+    /// In batch mode, run row by row where that is likely to be faster.
+    rows,
     /// In batch mode, take the examples of a sum a few at a time, each with its backward pass.
     strips,
     /// In batch mode, run dot products that share their factors together.
@@ -44,7 +48,8 @@ techniques! {
     layout,
     /// In loop mode, write machine code.
     jit,
-    /// Use vectors only where they save more than it costs to reach them. If this is off, they run wherever they can.
+    /// Use vectors only where they save more than it costs to reach them. If this is off, they run wherever they can,
+    /// and a batch runs as machine code wherever it can.
     choose,
     /// In loop mode, let the work beside a recurrence wait until it can fill vectors.
     defer,

@@ -2,9 +2,11 @@
 //!
 //! Threads that first call at the same time each compile, and none waits: in a forked child it would wait for ever.
 
+mod batch;
+
 use std::sync::Arc;
 
-use once_cell::race::OnceBox;
+use once_cell::race::{OnceBool, OnceBox};
 
 use super::batch::Batch;
 use super::flow::{Flow, Guards, Style};
@@ -18,50 +20,45 @@ use crate::techniques::Techniques;
 /// Past this many operands, one point is interpreted: the others' slots would not fit their words.
 const MOST_OPERANDS: usize = 1 << 23;
 
-/// The forward nodes in a strip of a batch, and how many nodes a term waits for others.
-const STRIP: usize = 48;
-const PATIENCE: usize = 64;
-
 pub struct Fast<S: Simd, T: Element, const K: usize> {
     simd: S,
     tape: Arc<Tape>,
     goal: Goal,
     guards: Guards,
     on: Techniques,
+    /// Whether a batch runs the code for one point on each row.
+    by_rows: OnceBool,
     batch: OnceBox<Batch<S, T, K>>,
     regions: OnceBox<Option<Regions<S, T, 1>>>,
 }
 
 impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
     pub fn new(simd: S, tape: Tape, goal: Goal, on: Techniques) -> Self {
-        let (batch, regions) = Default::default();
-        Fast { simd, tape: Arc::new(tape), goal, guards: Guards::Likely, on, batch, regions }
+        let (by_rows, batch, regions) = Default::default();
+        Fast { simd, tape: Arc::new(tape), goal, guards: Guards::Likely, on, by_rows, batch, regions }
     }
 
     /// The same with every guard, if it has a branch or a seed for them to test, or a `guarded` tape in place of its own.
     pub fn with_all_guards(&self, guarded: Option<Tape>) -> Option<Self> {
         let selects = || self.tape.ops().any(|(op, _)| op.selects());
         let helps = guarded.is_some() || self.goal == Goal::Pullback || self.goal != Goal::Values && selects();
-        let (tape, (batch, regions)) = (guarded.map_or_else(|| self.tape.clone(), Arc::new), Default::default());
-        helps.then(|| Fast { tape, guards: Guards::All, batch, regions, ..*self })
+        let (tape, (by_rows, batch, regions)) =
+            (guarded.map_or_else(|| self.tape.clone(), Arc::new), Default::default());
+        helps.then(|| Fast { tape, guards: Guards::All, by_rows, batch, regions, ..*self })
     }
 
     fn flow(&self, style: Style) -> Flow {
         Flow::new::<T>(&self.tape, self.goal, style, self.guards)
     }
 
-    fn batch_flow(&self) -> Flow {
-        self.flow(Style::Late).in_strips(if self.on.strips { STRIP } else { usize::MAX }, PATIENCE)
-    }
-
-    pub fn batch(&self) -> &Batch<S, T, K> {
-        self.batch.get_or_init(|| Box::new(Batch::new(self.simd, &self.batch_flow(), self.on)))
+    fn regions(&self) -> &Option<Regions<S, T, 1>> {
+        self.regions.get_or_init(|| Box::new(self.compile_regions().map(|(regions, _)| regions)))
     }
 
     /// As `Program::run_one`. Returns whether all the results are finite.
     #[inline(always)]
     pub fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
-        match self.regions.get_or_init(|| Box::new(self.compile_regions().map(|(regions, _)| regions))) {
+        match self.regions() {
             Some(regions) => regions.run_one(parts, values, slopes),
             None => {
                 self.batch().run_one(parts, values, slopes);

@@ -91,7 +91,7 @@ impl<S: Simd, T: Element, const K: usize> Tuned<S, T, K> {
     /// Whether all the results are finite. `None` if the graph has no such code.
     fn run_by(&self, code: Code, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> Option<bool> {
         Some(match code {
-            Code::Fast => self.fast.batch().run(n, parts, values, slopes),
+            Code::Fast => self.fast.run(n, parts, values, slopes),
             Code::Guarded => {
                 let guarded = self.guarded()?;
                 count(Event::WithGuards);
@@ -164,7 +164,7 @@ impl<S: Simd, T: Element, const K: usize> Program<T> for Tuned<S, T, K> {
     }
 
     fn block(&self) -> usize {
-        self.fast.batch(); // compiles it now, before several threads would
+        self.fast.prepare(); // compiles it now, before several threads would
         Batch::<S, T, K>::BLOCK
     }
 
@@ -181,7 +181,7 @@ impl<S: Simd, T: Element, const K: usize> Program<T> for Tuned<S, T, K> {
     fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
         if self.goal == Goal::Tangents {
             tangents::fill(n, parts, values, |code, n, parts, columns| self.run_by(code, n, parts, columns, &mut []));
-        } else if !self.fast.batch().run(n, parts, values, slopes) {
+        } else if !self.fast.run(n, parts, values, slopes) {
             self.mend(n, parts, values, slopes);
         }
     }

@@ -67,6 +67,19 @@ fn transposed<S, T, V: Register<S, T>, const W: usize>(mut square: [V; W]) -> [V
     square
 }
 
+/// Asks for a row's column a strip on from `i`, or past its end for the row that is next in its place. The CPU does not
+/// foresee reads of so many rows at once.
+#[inline(always)]
+fn prefetch<T, const W: usize>(_row: *const T, _i: usize, _n: usize) {
+    // SAFETY: a prefetch of any address changes nothing, and all of x86-64 has the instruction.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        let ahead = _i + STRIP + if _i + STRIP < _n { 0 } else { (W - 1) * _n };
+        _mm_prefetch::<_MM_HINT_T0>(_row.wrapping_add(ahead).cast())
+    }
+}
+
 /// The first columns of the squares that cover a strip. The last square may overlap the one before.
 #[inline(always)]
 fn corners<const W: usize>(strip: usize, n: usize) -> impl Iterator<Item = usize> {
@@ -88,6 +101,7 @@ fn squares_to_columns<S: Simd, T: Element, const K: usize, const W: usize>(
                 let mut square = [zero; W];
                 for k in 0..W {
                     square[k] = Register::load(simd, &rows[k][i..][..W]);
+                    prefetch::<T, W>(rows[k].as_ptr(), i, n);
                 }
                 let (square, columns) = (transposed::<S, T, _, W>(square), &mut columns[i..][..W]);
                 for k in 0..W {
@@ -122,6 +136,7 @@ fn squares_to_rows<S: Simd, T: Element, const K: usize, const W: usize>(
                 finite = finite & probe.equals(zero);
                 let square = transposed::<S, T, _, W>(square);
                 for (k, row) in square.iter().enumerate() {
+                    prefetch::<T, W>(rows.as_ptr().wrapping_add(k * n), i, n);
                     if let Some(lanes) = rows.get_mut(k * n + i..k * n + i + W) {
                         row.store(lanes);
                     }
