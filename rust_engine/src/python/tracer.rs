@@ -33,7 +33,7 @@ const PATIENCE: usize = 1 << 12;
 #[derive(Default)]
 struct Tape(RefCell<Recording>);
 
-// SAFETY: only `Tape::with` reaches the cell, in one thread at a time. A mutex would add a third to a scalar op's time.
+// SAFETY: only `Tape::with` reaches the cell, in one thread at a time. So no op pays for a mutex.
 unsafe impl Sync for Tape {}
 
 impl Tape {

@@ -26,9 +26,7 @@ impl Constants {
 
     /// The index of a value, which is added if it is new.
     fn index(&mut self, value: f64) -> Result<u32, TryReserveError> {
-        if 2 * self.values.len() >= self.slots.len() {
-            self.grow()?;
-        }
+        self.reserve(1)?;
         let slot = self.slot(value);
         if self.slots[slot] == 0 {
             self.values.push(value);
@@ -50,9 +48,17 @@ impl Constants {
         slot
     }
 
+    /// Makes room for `more` new values. Growing once for a whole array saves hashing its elements again. They
+    /// may all be equal, so it takes no more than a million on trust.
+    #[inline]
+    pub fn reserve(&mut self, more: usize) -> Result<(), TryReserveError> {
+        let wanted = 2 * (self.values.len() + more.min(1 << 20));
+        if wanted > self.slots.len() { self.grow(wanted.next_power_of_two()) } else { Ok(()) }
+    }
+
     #[cold]
-    fn grow(&mut self) -> Result<(), TryReserveError> {
-        let size = (4 * self.slots.len()).max(64);
+    fn grow(&mut self, least: usize) -> Result<(), TryReserveError> {
+        let size = least.max(4 * self.slots.len()).max(64);
         self.values.try_reserve(size / 2 - self.values.len())?;
         self.slots.clear();
         self.slots.try_reserve_exact(size)?;

@@ -191,6 +191,8 @@ impl Recorder {
         // One array of plain floats decides the kind of every result, and nearly every call has one.
         let is_floats = |part: &Part| part.width > 0 && items[part.items.clone()].iter().all(|x| x.kind == Kind::FLOAT);
         if keeps_floats(opcode) && parts.iter().any(is_floats) {
+            let n_constants = items.iter().filter(|item| !item.is_traced()).count();
+            Tape::write(&tape, |recording| Ok(recording.constants.reserve(n_constants)?))?;
             let (mut left, mut numbers) = (count, 0..0);
             return self.made((&shape, &order), py, |_| {
                 if numbers.is_empty() {

@@ -2,7 +2,7 @@
 //!
 //! A traced array holds one for each element, so they are made and freed more often than anything else in a trace.
 //! The type is therefore written against Python's C API. An instance is 32 bytes, and the garbage collector does not
-//! know it, as it can be in no cycle. One of a `pyclass` is twice that size, and takes several times as long.
+//! know it, as it can be in no cycle. One of a `pyclass` is twice that size, and slower to make and to free.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
