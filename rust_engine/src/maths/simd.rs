@@ -77,11 +77,11 @@ trait Numerics: Vector {
         }
 
         fn polynomial<const D: usize, const S: usize>(self, table: &Table<D, S>) -> Self {
-            if Self::Real::IS_DOUBLE { self.with_coefficients(&table.double) } else { self.with_coefficients(&table.single) }
+            if Self::Real::IS_DOUBLE { self.evaluate(&table.double) } else { self.evaluate(&table.single) }
         }
 
         /// The polynomial at `self`. Every test is constant, so that the compiler sees only the steps that are taken.
-        fn with_coefficients<const N: usize>(self, c: &[f64; N]) -> Self {
+        fn evaluate<const N: usize>(self, c: &[f64; N]) -> Self {
             const { assert!(N <= 24) };
             let (c, square) = (&c[..], self * self);
             if const { Self::REGISTERS > 1 } {
@@ -104,7 +104,11 @@ trait Numerics: Vector {
                 ($k:expr;) => { self.constant(c[$k]) };
                 ($k:expr; $half:literal $power:expr $(, $less:literal $lower:expr)*) => {{
                     let low = terms!($k; $($less $lower),*);
-                    if const { $k + $half < N } { terms!($k + $half; $($less $lower),*).mul_add($power, low) } else { low }
+                    if const { $k + $half < N } {
+                        terms!($k + $half; $($less $lower),*).mul_add($power, low)
+                    } else {
+                        low
+                    }
                 }};
             }
             terms!(0; 16 eighth * eighth, 8 eighth, 4 fourth, 2 square, 1 self)

@@ -1,4 +1,6 @@
 //! Vector exp, log and their kin: split off a power of two, and fit the rest with a polynomial.
+//!
+//! AVX-512 reads a table of 16 with one instruction, which leaves a smaller rest and a shorter polynomial.
 
 use std::f64::consts::{LOG2_E, SQRT_2};
 
@@ -96,7 +98,7 @@ inlined! {
         (growth(r + low) + x.constant(1.0)).scale(n)
     }
 
-    /// Whole `n` and `f` with `x = 2^n (1 + f)`, where `1 + f` is from `1 / sqrt 2` to `sqrt 2`. `x` is positive and finite.
+    /// Whole `n` and `f` with `x = 2^n (1 + f)`, where `1 + f` is within a factor `sqrt 2` of 1, for positive `x`.
     fn octave<V: Vector>(x: V) -> (V, V) {
         let one = x.constant(1.0);
         if V::IS_AVX512 {

@@ -28,11 +28,15 @@ inlined! {
         let (log, r) = (product[0].abs().ln(), one / product[0]);
         let (z, sign) = (r * r, V::select(x.less(x.constant(1.5)), -one, one));
 
-        let series = r.mul_add(z.polynomial(&GAMMALN_TAIL), x.constant(STIRLING));
+        let far = [
+            (x - half).mul_add(log - one, r.mul_add(z.polynomial(&GAMMALN_TAIL), x.constant(STIRLING))),
+            r.mul_add(r.mul_add(z.polynomial(&DIGAMMA_TAIL), -half), log),
+            z.mul_add(r.mul_add(z.polynomial(&TRIGAMMA_TAIL), half), r),
+        ];
         let all = [
-            V::select(small, sign.mul_add(log, near[0]), (x - half).mul_add(log - one, series)),
-            V::select(small, (sign * product[1]).mul_add(r, near[1]), r.mul_add(r.mul_add(z.polynomial(&DIGAMMA_TAIL), -half), log)),
-            V::select(small, (-sign * product[2]).mul_add(z, near[2]), z.mul_add(r.mul_add(z.polynomial(&TRIGAMMA_TAIL), half), r)),
+            V::select(small, sign.mul_add(log, near[0]), far[0]),
+            V::select(small, (sign * product[1]).mul_add(r, near[1]), far[1]),
+            V::select(small, (-sign * product[2]).mul_add(z, near[2]), far[2]),
         ];
         let negative = x.less(-half);
         (
@@ -41,8 +45,8 @@ inlined! {
         )
     }
 
-    /// The product `p` of the factors between `x`, which rounds to `n`, and `2 + x - n`. Then `p` times the sum of their
-    /// inverses, and `p^2` times the sum of the squares of those.
+    /// The product `p` of the factors between `x`, which rounds to `n`, and `2 + x - n`. Then `p` times the sum of
+    /// their inverses, and `p^2` times the sum of the squares of those.
     fn factors<V: Vector>(x: V, n: V) -> [V; 3] {
         let (zero, one) = (x.constant(0.0), x.constant(1.0));
         let below = n.at_most(one);

@@ -38,7 +38,7 @@ pub fn lone<V: Vector + Maths>(op: Op, n: usize, terms: impl Fn(usize) -> V, ys:
     value.lanes()[0]
 }
 
-/// In every lane, the largest of `n` vectors and one more, NaNs aside. Four go side by side, as each would wait for the last.
+/// In every lane, the largest of `n` vectors and one more, NaNs aside. Four strands hide the latency.
 #[inline(always)]
 fn largest<V: Vector>(n: usize, terms: &impl Fn(usize) -> V, more: V) -> V {
     let lowest = more.constant(f64::NEG_INFINITY);

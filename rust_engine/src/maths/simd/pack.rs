@@ -22,13 +22,13 @@ pub trait Vector: Lanes {
     fn exponent(self) -> Self;
     /// The one of 16 entries that the lowest bits of each lane name.
     fn entry(self, table: &[Self::Real; 16]) -> Self;
-    /// `self` scaled by a power of two to be from 0.75 to 1.5. It is NaN for a negative, and 1 in size for 0 or infinity.
+    /// `self` times a power of two, from 0.75 to 1.5. It is NaN for a negative, and 1 in size for 0 or infinity.
     fn mantissa(self) -> Self;
     /// `1 / sqrt(self)`, to 14 bits.
     fn rough_inverse_root(self) -> Self;
     /// The bits of each lane, shifted left so that bit `k` is the sign.
     fn shifted_into_sign(self, k: u32) -> Self;
-    /// `floor(log2(self))` plus the bias, in the lowest bits of `2^52` (`2^23` in `f32`), for `self` positive and normal.
+    /// `floor(log2(self))` plus the bias, plus `2^52` (`2^23` in `f32`), for `self` positive and normal.
     fn biased_exponent(self) -> Self;
     /// `a * b + c` on scalars, fused if `mul_add` is.
     fn scalar_mul_add(a: Self::Real, b: Self::Real, c: Self::Real) -> Self::Real;

@@ -28,7 +28,8 @@ inlined! {
 
     /// `rules::binary` of such vectors.
     pub fn binary<const OP: u8, V: Vector>(a: V, b: V) -> V {
-        let quick = if const { OP == Op::Pow as u8 } { pow(a.lanes()[0].to_f64(), b.lanes()[0].to_f64()) } else { None };
+        let (x, y) = (a.lanes()[0].to_f64(), b.lanes()[0].to_f64());
+        let quick = if const { OP == Op::Pow as u8 } { pow(x, y) } else { None };
         if let Some(y) = quick { a.constant(y) } else { rules::binary::<OP, V>(a, b) }
     }
 
@@ -75,7 +76,8 @@ inlined! {
         // Each term meets the largest so far. The one that wins in the end stays out of the sum.
         let (mut top, mut losers, mut slopes) = (terms[0], terms, [1.0; N]);
         for k in 1..N {
-            (top, losers[k]) = (if top < terms[k] { terms[k] } else { top }, if top < terms[k] { top } else { terms[k] });
+            losers[k] = if top < terms[k] { top } else { terms[k] };
+            top = if top < terms[k] { terms[k] } else { top };
         }
         if !losers[1..].iter().fold(true, |near, loser| near & (top - loser < MODERATE)) {
             return None;
@@ -192,7 +194,8 @@ inlined! {
     fn softplus(base: f64, t: f64) -> (f64, f64) {
         if t < TABLED {
             let ((at_centre, softplus, sigmoid), r) = piece(t, 1.0);
-            return (r.mul_add(polynomial(softplus, r), base + at_centre[0]), r.mul_add(polynomial(sigmoid, r), at_centre[1]));
+            let y = r.mul_add(polynomial(softplus, r), base + at_centre[0]);
+            return (y, r.mul_add(polynomial(sigmoid, r), at_centre[1]));
         }
         let e = exp(-t);
         (base + (e * e).mul_add(e.mul_add(1.0 / 3.0, -0.5), e), (e * e).mul_add(e - 1.0, e))
