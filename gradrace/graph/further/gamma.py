@@ -73,8 +73,9 @@ def _gamma(m: Any, x: Any) -> Any:
     """As in scipy, a pole below 0 is NaN, and that at 0 has the sign of the zero."""
     whole = m.floor(x)
     sign = m.where(x < 0, m.where(whole < x, m.where(whole - 2 * m.floor(0.5 * whole), -1.0, 1.0), nan), 1.0)
-    is_tiny = abs(x) < 1e-18
-    return m.where(is_tiny, 1 / m.where(is_tiny, x, 1.0), sign * m.exp(m.gammaln(m.where(is_tiny, 1.0, x))))
+    is_small = abs(x) < 0.5  # where the logarithm is large, and the exponential would magnify its rounding
+    size = m.exp(m.gammaln(m.where(is_small, x + 1, x)))
+    return m.where(is_small, size / m.where(is_small, x, 1.0), sign * size)
 
 
 class _Gap:
