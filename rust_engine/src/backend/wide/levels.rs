@@ -146,8 +146,9 @@ impl<'a> Levels<'a> {
             let mut read = |&arg: &u32| {
                 let operand = places[arg as usize];
                 (level, role) = (level.max(operand.level), role.wrapping_mul(5).wrapping_add(operand.role));
-                if uses[arg as usize] < u8::MAX {
-                    uses[arg as usize] += 1;
+                // A value that every node reads is soon left alone, so that no count waits for the last.
+                if let Some(more) = uses[arg as usize].checked_add(1) {
+                    uses[arg as usize] = more;
                 }
             };
             let (pairs, last) = args.as_chunks::<2>();
