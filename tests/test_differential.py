@@ -36,7 +36,16 @@ def test_few_numbers_are_excused(run):
 
 
 def test_every_rewrite_and_instruction_occurs(run):
-    stages = ["simplify", "flow", "batch", "wide", "again", *["narrow", "packed"] * ("avx2" in _rust.ISAS), *_rust.ISAS]
+    stages = [
+        "simplify",
+        "flow",
+        "strips",
+        "batch",
+        "wide",
+        "again",
+        *["narrow", "packed"] * ("avx2" in _rust.ISAS),
+        *_rust.ISAS,
+    ]
     assert [name for name in _rust.census() if name.split(":")[0] in stages and not run[2][name]] == []
 
 
