@@ -7,6 +7,7 @@ use super::Fast;
 use crate::backend::batch::Batch;
 use crate::backend::flow::{Flow, Instruction, Style};
 use crate::census::{Event, count};
+use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};
 use crate::maths::simd::{Element, Simd};
 use crate::runtime::program::{Goal, Rows};
@@ -25,7 +26,7 @@ impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
     pub fn batch(&self) -> &Batch<S, T, K> {
         self.batch.get_or_init(|| {
             let (flow, on) = (self.batch_flow(), self.on);
-            let packed = on.packed && (!on.choose || suits_machine_code(&flow));
+            let packed = on.packed && (!on.choose || suits_machine_code(&flow, size_of::<S::Register<T>>()));
             Box::new(Batch::new(self.simd, &flow, Techniques { packed, ..on }))
         })
     }
@@ -80,25 +81,31 @@ fn suits_rows(tape: &Tape) -> bool {
 
 /// Machine code spares each node a dispatch and a trip through memory. But it has an instruction for each term of a
 /// matrix product, where the interpreter has a loop. Times are in units of about 10 ps a point.
-fn suits_machine_code(flow: &Flow) -> bool {
+fn suits_machine_code(flow: &Flow, bytes_in_vector: usize) -> bool {
     const NODE: usize = 10;
+    /// Machine code waits for a function such as `exp` one vector at a time, which tells if the vectors are short.
+    const CALL_ON_SHORT_VECTOR: usize = 60;
     const PRODUCT_WITH_CONSTANT: usize = 5;
     /// Other products cost machine code more only if there are so many that it outgrows the cache.
     const PRODUCT: usize = 3;
     const PRODUCTS_IN_CACHE: usize = 150_000;
     const SHORTEST_ROW: usize = 8;
+    let call = if bytes_in_vector < 64 { CALL_ON_SHORT_VECTOR } else { 0 };
     let (mut gain, mut loss, mut products) = (0, 0, 0);
     for instruction in flow.instructions() {
         gain += NODE;
-        if let Instruction::Dot { terms, .. } = instruction
-            && terms.len() >= SHORTEST_ROW
-        {
-            let [a, b] = terms[terms.len() / 2];
-            match flow.constant_index(a).or(flow.constant_index(b)) {
-                None => products += terms.len(),
-                Some(_) if flow.is_unit(b) => {}
-                Some(_) => loss += PRODUCT_WITH_CONSTANT * terms.len(),
+        match instruction {
+            Instruction::Dot { terms, .. } if terms.len() >= SHORTEST_ROW => {
+                let [a, b] = terms[terms.len() / 2];
+                match flow.constant_index(a).or(flow.constant_index(b)) {
+                    None => products += terms.len(),
+                    Some(_) if flow.is_unit(b) => {}
+                    Some(_) => loss += PRODUCT_WITH_CONSTANT * terms.len(),
+                }
             }
+            Instruction::Unary { op, .. } if !matches!(op, Op::Abs | Op::Sqrt) => loss += call,
+            Instruction::Row { op: Op::Logsumexp | Op::Softmax, terms, .. } => loss += call * terms.len(),
+            _ => {}
         }
     }
     gain >= loss + if products > PRODUCTS_IN_CACHE { PRODUCT * products } else { 0 }
