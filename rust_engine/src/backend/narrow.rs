@@ -90,16 +90,16 @@ pub struct Code<Bytes = Mmap> {
 
 /// The code for one point. Its frame starts at `first`, with the results that it computes outside rows, in order.
 /// `None` if the system allows no new code.
-pub fn compile<T: Element>(avx2: Avx2, flow: &Flow, part: Part, first: usize) -> Option<(Code, Frame)> {
-    let (code, frame) = translate(avx2, Form::scalar::<T>(), flow, part, first, true);
+pub fn compile<T: Element>(_: Avx2, flow: &Flow, part: Part, first: usize) -> Option<(Code, Frame)> {
+    let (code, frame) = translate(Form::scalar::<T>(), flow, part, first, true);
     Some((code.install()?, frame))
 }
 
 /// The code for a point in each lane of a register, as one segment. `None` if there can be none here.
 pub fn compile_batch<S: Simd, T: Element>(simd: S, flow: &Flow, recycle: bool) -> Option<(Code, Frame)> {
     let form = Form::vector::<S, T>().filter(|_| flow.len() + flow.operands().len() < LARGEST)?;
-    let (avx2, inputs) = (simd.as_avx2()?, Vec::from_iter(0..flow.n_inputs as u32));
-    let (code, frame) = Part::whole(flow, &inputs, |part| translate(avx2, form, flow, part, flow.n_inputs, recycle));
+    let (_, inputs) = (simd.as_avx2()?, Vec::from_iter(0..flow.n_inputs as u32));
+    let (code, frame) = Part::whole(flow, &inputs, |part| translate(form, flow, part, flow.n_inputs, recycle));
     Some((code.install()?, frame))
 }
 

@@ -1,5 +1,7 @@
 //! Dot products, which are most of the code: one instruction for each term, where the registers allow.
 
+use std::hint::select_unpredictable;
+
 use super::translate::Translator;
 use super::x86::{Arithmetic, Fused, Register, Source};
 
@@ -31,7 +33,8 @@ impl Translator<'_> {
 
     /// The deepest term goes last, so that a recurrence waits for one instruction and not for the whole sum.
     fn long_dot(&mut self, terms: &[[u32; 2]]) -> (Register, u32) {
-        let (depth, last) = terms.iter().zip(0..).map(|(&term, k)| (self.depth(term), k)).max().unwrap_or_default();
+        let deepest = terms.iter().zip(0..).fold(0, |top, (&term, k)| top.max(u64::from(self.depth(term)) << 32 | k));
+        let (depth, last) = ((deepest >> 32) as u32, deepest as u32 as usize);
         let other = |k: usize| terms[k + usize::from(k >= last)];
         let n = terms.len() - 1;
         let chains = if n < SHORT { 1 } else { 2 + 2 * usize::from(n >= MIDDLING) };
@@ -48,53 +51,53 @@ impl Translator<'_> {
         for &(to, from) in &[(0, 1), (2, 3), (0, 2)][..chains - 1] {
             self.at.out.arithmetic(Arithmetic::Add, sums[to], sums[to], Source::Register(sums[from]));
         }
-        self.add_apart(sums[0], terms[last]);
+        self.add(sums[0], terms[last]);
         (sums[0], depth)
     }
 
     /// Two operands that commute, with the one that is in a register, or more worth having there, first.
     #[inline(always)]
     fn ordered(&self, [a, b]: [u32; 2]) -> [u32; 2] {
-        let cost = |node: u32| if self.at.is_in_register(node) { 0 } else { self.at.read_again(node) };
-        if cost(b) < cost(a) { [b, a] } else { [a, b] }
+        select_unpredictable(self.at.distance(b) < self.at.distance(a), [b, a], [a, b])
     }
 
     /// `a op b`, in a register that is pinned.
-    #[inline(always)]
-    pub fn combine(&mut self, op: Arithmetic, [a, b]: [u32; 2]) -> Register {
-        let (left, right, to) = (self.at.register(a), self.at.operand(b), self.at.take());
+    #[inline(never)]
+    fn combine(&mut self, op: Arithmetic, [a, b]: [u32; 2]) -> Register {
+        let left = self.at.consume_register(a);
+        let (to, right) = (self.at.take_after(left), self.at.consume_operand(b));
         self.at.out.arithmetic(op, to, left, right);
-        self.at.done(a);
-        self.at.done(b);
         to
     }
 
     /// A term in a register of its own, which is pinned.
+    #[inline(always)]
     fn start(&mut self, term @ [a, b]: [u32; 2]) -> Register {
-        if b != self.flow.one {
-            return self.combine(Arithmetic::Mul, self.ordered(term));
-        }
-        let to = self.at.copy(a);
-        self.at.done(a);
-        to
+        if b == self.flow.one { self.at.consume_copy(a) } else { self.combine(Arithmetic::Mul, self.ordered(term)) }
     }
 
     /// The same for the sum of two terms.
+    #[inline(never)]
     fn start_with_two(&mut self, first: [u32; 2], second: [u32; 2]) -> Register {
         let (one, minus_one) = (self.flow.one, self.flow.minus_one);
-        let rank = |[_, weight]: [u32; 2]| u8::from(weight != one) + u8::from(weight != one && weight != minus_one);
-        let [first, second] = if rank(second) < rank(first) { [second, first] } else { [first, second] };
+        // A value comes before a negated one, and that before a product.
+        let rank = |[_, weight]: [u32; 2]| u8::from(weight != one) + u8::from((weight != one) & (weight != minus_one));
+        let [first, second] = select_unpredictable(rank(second) < rank(first), [second, first], [first, second]);
         match (rank(first), rank(second)) {
-            (0, 0) => self.combine(Arithmetic::Add, self.ordered([first[0], second[0]])),
-            (0, 1) => self.combine(Arithmetic::Sub, [first[0], second[0]]),
-            (sign @ (0 | 1), 2) => self.fused(self.ordered(second), first[0], sign == 1),
+            (0, rank @ (0 | 1)) => {
+                let values = [first[0], second[0]];
+                let (op, values) =
+                    select_unpredictable(rank == 0, (Arithmetic::Add, self.ordered(values)), (Arithmetic::Sub, values));
+                self.combine(op, values)
+            }
+            (rank @ (0 | 1), 2) => self.fused(self.ordered(second), first[0], rank == 1),
             _ => {
                 let [first, second] =
-                    if self.depth(second) < self.depth(first) { [second, first] } else { [first, second] };
+                    select_unpredictable(self.depth(second) < self.depth(first), [second, first], [first, second]);
                 let pinned = self.at.pinned;
-                let sum = self.start(first);
+                let sum = self.combine(Arithmetic::Mul, self.ordered(first));
                 self.at.pinned = pinned | 1 << sum;
-                self.add_apart(sum, second);
+                self.add(sum, second);
                 sum
             }
         }
@@ -113,31 +116,22 @@ impl Translator<'_> {
             false if is_spare(b) => (Fused::PlusLast, [b, a, d]),
             false => (Fused::Accumulate, [d, a, b]),
         };
-        let (to, left, right) = (at.copy(overwritten), at.register(middle), at.operand(last));
+        let (to, left, right) = (at.consume_copy(overwritten), at.consume_register(middle), at.consume_operand(last));
         at.out.fused(order, subtract, to, left, right);
-        at.done(a);
-        at.done(b);
-        at.done(d);
         to
     }
 
     /// Adds a term to a pinned register.
-    #[inline(always)]
+    #[inline(never)]
     fn add(&mut self, sum: Register, term @ [a, b]: [u32; 2]) {
         if self.flow.is_unit(b) {
-            let (op, right) = (if b == self.flow.one { Arithmetic::Add } else { Arithmetic::Sub }, self.at.operand(a));
+            let op = select_unpredictable(b == self.flow.one, Arithmetic::Add, Arithmetic::Sub);
+            let right = self.at.consume_operand(a);
             self.at.out.arithmetic(op, sum, sum, right);
         } else {
             let [a, b] = self.ordered(term);
-            let (left, right) = (self.at.register(a), self.at.operand(b));
+            let (left, right) = (self.at.consume_register(a), self.at.consume_operand(b));
             self.at.out.fused(Fused::Accumulate, false, sum, left, right);
         }
-        self.at.done(a);
-        self.at.done(b);
-    }
-
-    #[inline(never)]
-    fn add_apart(&mut self, sum: Register, term: [u32; 2]) {
-        self.add(sum, term)
     }
 }

@@ -2,8 +2,6 @@
 //!
 //! A value is stored only when its register is needed, and the register taken is the one read furthest ahead.
 
-use fearless_simd::{Avx2, Simd};
-
 use super::inline::CONSTANTS;
 use super::slots::Slots;
 use super::x86::{Emitter, Register, Source};
@@ -12,9 +10,8 @@ use crate::backend::flow::Flow;
 use crate::backend::memory::with_room;
 
 const NO_REGISTER: Register = u8::MAX;
-const DEAD: u32 = u32::MAX;
-/// The reads that `Registers::keys` can tell apart.
-const FURTHEST: u32 = u32::MAX >> 5;
+/// Reads are counted from 1.
+const DEAD: u32 = 0;
 
 /// Where a value is in memory.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,13 +43,12 @@ pub struct Registers {
     pub out: Emitter,
     pub slots: Slots,
     form: Form,
-    avx2: Avx2,
     values: Vec<Value>,
     /// For each read, the next of the same value. A last entry follows itself, for values that never die.
     later: Vec<u32>,
+    /// Each register's node. One that is free has a node that is dead, such as `nobody`.
     holds: [u32; 32],
-    /// Each register's next read, and below that its own number.
-    keys: [u32; 32],
+    nobody: u32,
     /// Sets of registers: those that exist, those that hold no value, and those that must not be taken now.
     all: u32,
     free: u32,
@@ -61,26 +57,19 @@ pub struct Registers {
 
 impl Registers {
     /// `given` and `reads` are a `Part`'s. The `CONSTANTS` follow the flow's own, and are the nodes after its last.
-    pub fn new(
-        avx2: Avx2,
-        form: Form,
-        flow: &Flow,
-        given: &[u32],
-        reads: &[u32],
-        out: Emitter,
-        mut slots: Slots,
-    ) -> Self {
+    pub fn new(form: Form, flow: &Flow, given: &[u32], reads: &[u32], out: Emitter, mut slots: Slots) -> Self {
         let value = |home, index| Value { index, next: DEAD, depth: 0, register: NO_REGISTER, home };
         let (n, n_constants, extra) = (flow.len() as u32, flow.constants().len() as u32, CONSTANTS.len() as u32);
-        let mut values = with_room((n + extra) as usize);
+        let mut values = with_room((n + extra + 1) as usize);
         values.extend((0..n).map(|node| match (flow.constant_index(node), given.get(node as usize)) {
             (Some(index), _) => value(Home::Constant, index),
             (None, Some(&slot)) if slot != u32::MAX => value(Home::Kept, slot),
             (None, _) => value(Home::Nowhere, 0),
         }));
         values.extend((0..extra).map(|k| value(Home::Constant, n_constants + k)));
+        values.push(value(Home::Nowhere, 0));
 
-        let never = reads.len() as u32;
+        let never = reads.len() as u32 + 1;
         for &node in &flow.results {
             let value = &mut values[node as usize];
             if value.home == Home::Nowhere {
@@ -88,17 +77,28 @@ impl Registers {
             }
             value.next = never;
         }
-        let mut later = with_room(reads.len() + 1);
-        later.resize(reads.len() + 1, never);
-        for (at, (&node, later)) in reads.iter().zip(&mut later).enumerate().rev() {
-            *later = std::mem::replace(&mut values[node as usize].next, at as u32);
+        let mut later = with_room(reads.len() + 2);
+        later.resize(reads.len() + 2, never);
+        for (at, (&node, later)) in reads.iter().zip(&mut later[1..=reads.len()]).enumerate().rev() {
+            *later = std::mem::replace(&mut values[node as usize].next, at as u32 + 1);
         }
         // These are read where the flow does not say so, and not always where it does.
         for node in [flow.zero, flow.one, flow.minus_one].into_iter().chain(n..n + extra) {
             values[node as usize].next = never;
         }
         let all = if form.width == Width::Zmm { u32::MAX } else { u16::MAX.into() };
-        Registers { out, slots, form, avx2, values, later, holds: [0; 32], keys: [0; 32], all, free: all, pinned: 0 }
+        Registers {
+            out,
+            slots,
+            form,
+            values,
+            later,
+            holds: [n + extra; 32],
+            nobody: n + extra,
+            all,
+            free: all,
+            pinned: 0,
+        }
     }
 
     #[inline(always)]
@@ -116,16 +116,17 @@ impl Registers {
         self.values[node as usize].register != NO_REGISTER
     }
 
-    /// The read after the one at hand. The larger it is, the less the value is worth a register.
+    /// The larger it is, the less the value is worth a register for the read at hand: 0 if it has one.
     #[inline(always)]
-    pub fn read_again(&self, node: u32) -> u32 {
-        self.later[self.values[node as usize].next as usize]
+    pub fn distance(&self, node: u32) -> u32 {
+        let Value { next, register, .. } = self.values[node as usize];
+        std::hint::select_unpredictable(register == NO_REGISTER, self.later[next as usize].wrapping_sub(1), 0)
     }
 
     /// Whether the read at hand is the last.
     #[inline(always)]
     pub fn dies(&self, node: u32) -> bool {
-        self.read_again(node) == DEAD
+        self.later[self.values[node as usize].next as usize] == DEAD
     }
 
     /// A register that holds no value. It is pinned.
@@ -139,12 +140,27 @@ impl Registers {
         register as Register
     }
 
+    /// The same, but it may be that of a pinned operand that is dead.
+    #[inline(always)]
+    pub fn take_after(&mut self, operand: Register) -> Register {
+        self.pinned &= !(self.free & 1 << operand);
+        let register = self.take();
+        self.pinned |= 1 << operand;
+        register
+    }
+
+    #[inline(never)]
     fn evict(&mut self) {
-        let (keys, open) = (&self.keys, self.all & !self.pinned);
-        let key = self.avx2.vectorize(
-            #[inline(always)]
-            || (0..32).fold(0, |key, k| key.max(if open & 1 << k != 0 { keys[k] } else { 0 })),
-        );
+        let key_of = |k: usize| u64::from(self.values[self.holds[k] as usize].next) << 5 | k as u64;
+        let of_four = |k: usize| key_of(k).max(key_of(k + 1)).max(key_of(k + 2).max(key_of(k + 3)));
+        let of_sixteen = |k: usize| of_four(k).max(of_four(k + 4)).max(of_four(k + 8).max(of_four(k + 12)));
+        let mut key = of_sixteen(0);
+        if self.form.width == Width::Zmm {
+            key = key.max(of_sixteen(16));
+        }
+        if self.pinned >> (key % 32) & 1 == 1 {
+            key = (0..32).filter(|k| self.pinned >> k & 1 == 0).map(key_of).fold(0, u64::max);
+        }
         self.spill((key % 32) as Register);
     }
 
@@ -152,16 +168,22 @@ impl Registers {
     #[inline(always)]
     pub fn define(&mut self, node: u32, register: Register, depth: u32) {
         self.values[node as usize].depth = depth;
-        if self.is_read(node) {
-            self.hold(node, register);
-        }
+        self.hold(node, register);
     }
 
     #[inline(always)]
     fn hold(&mut self, node: u32, register: Register) {
-        let (value, k) = (&mut self.values[node as usize], usize::from(register % 32));
-        (value.register, self.holds[k], self.keys[k]) = (register, node, value.next.min(FURTHEST) << 5 | k as u32);
+        let value = &mut self.values[node as usize];
+        (value.register, self.holds[usize::from(register % 32)]) = (register, node);
+        let next = value.next;
         self.free &= !(1 << register);
+        self.review(register, next);
+    }
+
+    /// Frees a register if it has no next read.
+    #[inline(always)]
+    fn review(&mut self, register: Register, next: u32) {
+        self.free |= u32::from(next == DEAD) << register;
     }
 
     /// The slot in which a call is to leave a value.
@@ -193,39 +215,83 @@ impl Registers {
     pub fn read(&mut self, node: u32) {
         let value = &mut self.values[node as usize];
         value.next = self.later[value.next as usize];
-        if value.register != NO_REGISTER {
-            let k = usize::from(value.register % 32);
-            self.keys[k] = value.next.min(FURTHEST) << 5 | k as u32;
-            self.free |= u32::from(value.next == DEAD) << k;
+        if let Value { register: register @ ..32, next, .. } = *value {
+            self.review(register, next);
         }
     }
 
-    /// Frees the slot of a value that is dead.
+    /// Frees the slot of a value if it is dead, and has not been retired yet.
     #[inline(always)]
     pub fn retire(&mut self, node: u32) {
-        let value = &mut self.values[node as usize];
-        if value.next == DEAD {
-            match std::mem::replace(&mut value.home, Home::Nowhere) {
-                Home::Slot => self.slots.release(value.index),
-                Home::Row => self.slots.release_in_row(self.slots.row_of(value.index), 1),
-                _ => {}
-            }
+        let value = self.values[node as usize];
+        self.release(value);
+        self.values[node as usize].home = if value.next == DEAD { Home::Nowhere } else { value.home };
+    }
+
+    #[inline(always)]
+    fn release(&mut self, Value { index, next, home, .. }: Value) {
+        if (next == DEAD) & matches!(home, Home::Slot | Home::Row) {
+            if home == Home::Slot { self.slots.release(index) } else { self.slots.release_in_row(index, 1) }
         }
     }
 
     /// Counts a read by an instruction that has been written.
-    #[inline(always)]
     pub fn done(&mut self, node: u32) {
         self.read(node);
         self.retire(node);
     }
 
+    /// Counts a read, frees the slot after the last, and gives the value's entry.
+    #[inline(always)]
+    fn advance(&mut self, node: u32) -> Value {
+        let value = &mut self.values[node as usize];
+        value.next = self.later[value.next as usize];
+        let value = *value;
+        self.release(value);
+        value
+    }
+
+    /// `register` and then `done`.
+    #[inline(always)]
+    pub fn consume_register(&mut self, node: u32) -> Register {
+        let register = self.register(node);
+        let next = self.advance(node).next;
+        self.review(register, next);
+        register
+    }
+
+    /// `operand` and then `done`. Its slot may be free after that, so the instruction must have its other registers.
+    #[inline(always)]
+    pub fn consume_operand(&mut self, node: u32) -> Source {
+        let source = self.operand(node);
+        let next = self.advance(node).next;
+        if let Source::Register(register) = source {
+            self.review(register, next);
+        }
+        source
+    }
+
+    /// The value in a pinned register that may be overwritten, and then `done`.
+    #[inline(always)]
+    pub fn consume_copy(&mut self, node: u32) -> Register {
+        if self.is_in_register(node) && self.dies(node) {
+            return self.consume_register(node);
+        }
+        let (from, copy) = (self.source(node), self.take());
+        self.out.load(copy, from);
+        let next = self.advance(node).next;
+        if let Source::Register(register) = from {
+            self.review(register, next);
+        }
+        copy
+    }
+
     #[inline(always)]
     fn spill(&mut self, register: Register) {
-        let node = self.holds[usize::from(register % 32)];
+        let node = std::mem::replace(&mut self.holds[usize::from(register % 32)], self.nobody);
+        self.free |= 1 << register;
         let value = &mut self.values[node as usize];
         value.register = NO_REGISTER;
-        self.free |= 1 << register;
         if matches!(value.home, Home::Nowhere | Home::Reserved) {
             let slot = self.house(node);
             self.out.store(slot, register);
@@ -260,6 +326,7 @@ impl Registers {
         }
     }
 
+    #[inline(never)]
     fn load(&mut self, node: u32, from: Source) -> Register {
         let register = self.take();
         self.out.load(register, from);
@@ -273,19 +340,6 @@ impl Registers {
         match self.source(node) {
             from @ Source::Constant(_) if self.form.width == Width::Ymm => Source::Register(self.load(node, from)),
             from => from,
-        }
-    }
-
-    /// The value in a pinned register that may be overwritten.
-    #[inline(always)]
-    pub fn copy(&mut self, node: u32) -> Register {
-        match self.source(node) {
-            Source::Register(register) if self.dies(node) => register,
-            from => {
-                let register = self.take();
-                self.out.load(register, from);
-                register
-            }
         }
     }
 

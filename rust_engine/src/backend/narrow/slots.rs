@@ -43,8 +43,8 @@ impl Slots {
         }
     }
 
-    /// The number and the first slot of a row of `n` values, in whole vectors of `width` slots.
-    pub fn take_row(&mut self, n: usize, width: usize) -> (u32, u32) {
+    /// The first slot of a row of `n` values, in whole vectors of `width` slots.
+    pub fn take_row(&mut self, n: usize, width: usize) -> u32 {
         let len = n.next_multiple_of(width) as u32;
         let row = self.free_rows.get_mut(&len).and_then(Vec::pop).unwrap_or_else(|| {
             let first = self.end.next_multiple_of(width as u32);
@@ -55,20 +55,16 @@ impl Slots {
             self.rows.len() as u32 - 1
         });
         self.rows[row as usize].live = n as u32;
-        (row, self.rows[row as usize].first)
+        self.rows[row as usize].first
     }
 
-    /// Notes that `n` values of a row are dead.
-    pub fn release_in_row(&mut self, row: u32, n: usize) {
+    /// Notes that `n` values are dead in the row that has this slot.
+    pub fn release_in_row(&mut self, slot: u32, n: usize) {
+        let row = self.row_of[(slot - self.first) as usize];
         let Row { len, live, .. } = &mut self.rows[row as usize];
         *live -= n as u32;
         if *live == 0 && self.recycle {
             self.free_rows.entry(*len).or_default().push(row);
         }
-    }
-
-    #[inline(always)]
-    pub fn row_of(&self, slot: u32) -> u32 {
-        self.row_of[(slot - self.first) as usize]
     }
 }

@@ -1,7 +1,5 @@
 //! From nodes to machine code, in one pass.
 
-use fearless_simd::Avx2;
-
 use super::calls::IN_REGISTERS;
 use super::inline::{CONSTANTS, is_inline};
 use super::registers::Registers;
@@ -26,22 +24,14 @@ pub struct Translator<'a> {
     pub at: Registers,
 }
 
-pub fn translate(
-    avx2: Avx2,
-    form: Form,
-    flow: &Flow,
-    part: Part,
-    first: usize,
-    recycle: bool,
-) -> (Code<Vec<u8>>, Frame) {
+pub fn translate(form: Form, flow: &Flow, part: Part, first: usize, recycle: bool) -> (Code<Vec<u8>>, Frame) {
     let (reads, exports) = part.reads(flow);
     let mut bytes = with_room(form.size * flow.constants().len() + 8 * reads.len() + 32 * part.ends.len() + 256);
     for &c in flow.constants().iter().chain(&CONSTANTS) {
         if form.size == 8 { bytes.extend(c.to_le_bytes()) } else { bytes.extend((c as f32).to_le_bytes()) }
     }
     let (out, slots) = (Emitter::new(form, bytes), Slots::new(first as u32, recycle));
-    let mut translator =
-        Translator { flow, form, at: Registers::new(avx2, form, flow, part.slots, &reads, out, slots) };
+    let mut translator = Translator { flow, form, at: Registers::new(form, flow, part.slots, &reads, out, slots) };
     let (mut entries, mut results, mut exports, mut start) = (Vec::new(), Vec::new(), exports.iter().peekable(), 0);
     for end in part.ends.iter().map(|&end| end as usize) {
         entries.push(translator.at.out.enter(end - start > SHORT_SEGMENT));
@@ -78,9 +68,8 @@ impl Translator<'_> {
 
     /// Copies a value to a slot that is not its own.
     fn store(&mut self, node: u32, slot: u32) {
-        let register = self.at.register(node);
+        let register = self.at.consume_register(node);
         self.at.out.store(slot, register);
-        self.at.done(node);
         self.at.pinned = 0;
     }
 
@@ -96,7 +85,10 @@ impl Translator<'_> {
             }
             return;
         }
-        self.pass_in_registers(args);
+        match *args {
+            [a] => self.pass_in_registers(&[a]), // the usual case, which needs no loops
+            _ => self.pass_in_registers(args),
+        }
         if kind.n_results(args.len()) == 2 {
             let slot = self.at.define_in_slot(y + 1, depth + CALL_DEPTH);
             self.at.out.point(RDI, slot);
@@ -109,7 +101,7 @@ impl Translator<'_> {
     fn row(&mut self, kind: Kind, terms: &[u32], y: Option<u32>, row: u32) {
         count_op(self.form.backend(), kind);
         let (n, depth, width) = (terms.len(), self.deepest(terms) + 2 * CALL_DEPTH, self.form.slots_in_vector());
-        let (_, first) = self.at.slots.take_row(n, width);
+        let first = self.at.slots.take_row(n, width);
         if n <= IN_REGISTERS {
             self.pass_in_registers(terms);
         } else {
@@ -154,11 +146,11 @@ impl Translator<'_> {
                 first
             }
             _ => {
-                let (row, first) = self.at.slots.take_row(args.len(), self.form.slots_in_vector());
+                let first = self.at.slots.take_row(args.len(), self.form.slots_in_vector());
                 self.at.pinned = 0;
                 args.iter().zip(first..).for_each(|(&arg, slot)| self.store(arg, slot));
                 self.at.spill_all();
-                self.at.slots.release_in_row(row, args.len());
+                self.at.slots.release_in_row(first, args.len());
                 first
             }
         };

@@ -3,6 +3,8 @@
 //! An offset from -128 to 127 takes one byte, and any other four. The places that a register reaches in one byte are
 //! its *window*. AVX-512 counts that byte in operands, so there a window has 256 slots or constants.
 
+use std::hint::select_unpredictable;
+
 use super::x86::Source;
 use super::{Form, Width};
 
@@ -18,27 +20,38 @@ const PRESERVED: usize = 4;
 /// A move takes seven bytes and a hit saves three. So it takes this many misses, each soon after the one before.
 const STREAK: u8 = 3;
 const SOON: u32 = 24;
+const PAGES: usize = 512;
 const NOTHING: u32 = u32::MAX;
 
 /// What is known of a page: an aligned span as long as a window. Pages share these by their low bits.
 #[derive(Clone, Copy)]
 struct Page {
-    id: u32,
-    last_miss: u32,
-    streak: u8,
+    last_use: u32,
+    misses: u8,
     base: Base,
 }
 
+/// A register and an offset that reach a place, if it is `shown`. If not, a window may be `wanted` there.
+pub struct Look {
+    pub base: Base,
+    pub offset: u8,
+    pub shown: bool,
+    pub wanted: bool,
+}
+
 pub struct Windows {
-    /// For slots and for constants: the logarithms of a place's bytes, and of the bytes that an offset counts in.
+    /// For slots and for constants: the logarithms of a place's bytes, and of its length in the units of an offset.
     shifts: [(u32, u32); 2],
-    pages: [Page; 256],
-    /// For each register, its page and when that was last used.
+    pages: [Page; PAGES],
+    /// For each register, its page.
     shown: [u32; 16],
-    used: [u32; 16],
+    /// Which of `MOVING` was last thought of for a move.
+    turn: usize,
     /// Time is counted in accesses.
     now: u32,
     last_call: u32,
+    /// Where `RBX` points, in bytes.
+    pub anchor: i32,
     /// Whether the function at hand may use the registers that calls preserve.
     pub saving: bool,
 }
@@ -46,69 +59,78 @@ pub struct Windows {
 impl Windows {
     pub fn new(form: Form) -> Windows {
         let shifts = [form.slot_bytes(), form.size].map(usize::ilog2);
-        let shifts = shifts.map(|shift| (shift, if form.width == Width::Zmm { shift } else { 0 }));
-        let (pages, mut shown) = ([Page { id: NOTHING, last_miss: 0, streak: 0, base: RBX }; 256], [NOTHING; 16]);
+        let shifts = shifts.map(|shift| (shift, if form.width == Width::Zmm { 0 } else { shift }));
+        let (pages, mut shown) = ([Page { last_use: 0, misses: 0, base: RBX }; PAGES], [NOTHING; 16]);
         shown[RBX as usize] = 0;
-        Windows { shifts, pages, shown, used: [0; 16], now: 2 * SOON, last_call: 0, saving: false }
+        let anchor = 128 << (shifts[0].0 - shifts[0].1);
+        Windows { shifts, pages, shown, turn: 0, now: SOON, last_call: 0, anchor, saving: false }
     }
 
     /// Starts a function, in which only `RBX` is set.
     pub fn enter(&mut self, saving: bool) {
-        (self.saving, self.now) = (saving, self.now + SOON);
+        (self.saving, self.now) = (saving, self.now + SOON + 1);
         MOVING.iter().for_each(|&base| self.shown[base as usize] = NOTHING);
     }
 
-    /// The place's page, its offset from the middle of that, and the shift from an offset to bytes.
+    /// The place's index, and 1 if it is a constant.
     #[inline(always)]
-    fn locate(&self, place: Source) -> (u32, i8, u32) {
-        let (index, constant) = match place {
+    fn split(place: Source) -> (u32, usize) {
+        match place {
             Source::Slot(slot) => (slot, 0),
             Source::Constant(index) => (index, 1),
             Source::Register(_) => unreachable!("a register has no address"),
-        };
-        let (size, unit) = self.shifts[constant];
-        let units = index << (size - unit);
-        (units >> 8 << 1 | constant as u32, (units ^ 128) as i8, unit)
+        }
     }
 
-    /// Where a register that shows the place points, in bytes from the start of the workspace or of the constants.
+    /// The place's page, and its offset from the middle of that.
     #[inline(always)]
+    fn locate(&self, place: Source) -> (u32, u8) {
+        let (index, constant) = Self::split(place);
+        let units = index << self.shifts[constant].1;
+        (units >> 8 << 1 | constant as u32, units as u8 ^ 128)
+    }
+
+    /// In bytes, from the start of the workspace or of the constants.
+    #[inline(always)]
+    pub fn offset(&self, place: Source) -> i32 {
+        let (index, constant) = Self::split(place);
+        (index << self.shifts[constant].0) as i32
+    }
+
+    /// The offset of where a register that shows the place points.
     pub fn middle(&self, place: Source) -> i32 {
-        let (id, _, unit) = self.locate(place);
-        ((id >> 1 << 8 | 128) << unit) as i32
+        let (bytes, units) = self.shifts[Self::split(place).1];
+        ((self.locate(place).0 >> 1 << 8 | 128) << (bytes - units)) as i32
     }
 
-    /// The register that shows the place, if any, and the offset.
+    /// Notes an access. It has no branches, which in an irregular graph would often be mispredicted.
     #[inline(always)]
-    pub fn find(&mut self, place: Source) -> Result<(Base, i8), i8> {
-        let (id, offset, _) = self.locate(place);
-        let base = if id == 0 { RBX } else { self.pages[id as usize % 256].base % 16 };
+    pub fn look(&mut self, place: Source) -> Look {
+        let (id, offset) = self.locate(place);
+        let page = &mut self.pages[id as usize % PAGES];
+        let base = select_unpredictable(id == 0, RBX, page.base % 16);
+        let shown = self.shown[base as usize] == id;
+        let misses = (page.misses & u8::from(self.now - page.last_use < SOON).wrapping_neg()) + u8::from(!shown);
+        let wanted = misses >= STREAK;
         self.now += 1;
-        if self.shown[base as usize] != id {
-            return Err(offset);
-        }
-        self.used[base as usize] = self.now;
-        Ok((base, offset))
+        (page.last_use, page.misses) = (self.now, misses & u8::from(!wanted).wrapping_neg());
+        Look { base, offset, shown, wanted }
     }
 
-    /// The register that is to show the place from now on, if that seems worth a move.
-    #[inline(always)]
-    pub fn miss(&mut self, place: Source) -> Option<Base> {
-        let id = self.locate(place).0;
-        let page = &mut self.pages[id as usize % 256];
-        let streak = if page.id == id && self.now - page.last_miss <= SOON { page.streak + 1 } else { 1 };
-        (page.id, page.last_miss, page.streak) = (id, self.now, streak % STREAK);
-        if streak < STREAK {
-            return None;
-        }
+    /// The register that is to show the place from now on, unless the next few in turn are all in use.
+    pub fn assign(&mut self, place: Source) -> Option<Base> {
+        let first = if self.saving { 0 } else { PRESERVED };
         let end = if self.now - self.last_call <= SOON { PRESERVED } else { MOVING.len() };
-        let open = &MOVING[if self.saving { 0 } else { PRESERVED }..end];
-        let base = *open.iter().min_by_key(|&&base| self.used[base as usize])?;
-        if self.now - self.used[base as usize] <= SOON {
-            return None;
+        for _ in 0..PRESERVED.min(end - first) {
+            self.turn = if (first..end - 1).contains(&self.turn) { self.turn + 1 } else { first };
+            let (base, id) = (MOVING[self.turn], self.locate(place).0);
+            let shown = &mut self.shown[base as usize];
+            if *shown == NOTHING || self.now - self.pages[*shown as usize % PAGES].last_use > SOON {
+                (*shown, self.pages[id as usize % PAGES].base) = (id, base);
+                return Some(base);
+            }
         }
-        (page.base, self.shown[base as usize], self.used[base as usize]) = (base, id, self.now);
-        Some(base)
+        None
     }
 
     /// Forgets the registers that a call overwrites.

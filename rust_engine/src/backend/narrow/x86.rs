@@ -2,7 +2,9 @@
 //!
 //! Straight-line code runs as fast as the CPU can fetch it, so each instruction gets its shortest encoding.
 
-use super::windows::{Base, RBX, Windows};
+use std::hint::select_unpredictable;
+
+use super::windows::{Base, Look, RBX, Windows};
 use super::{Form, Width};
 
 /// A vector register, from 0 to 15, or to 31 with AVX-512.
@@ -62,21 +64,20 @@ pub enum Test {
 pub const RDI: Base = 7;
 pub const RDX: Base = 2;
 
-/// The fields of an instruction that are not operands.
+/// An instruction without its operands.
 #[derive(Clone, Copy)]
 struct Opcode {
-    map: u8,
-    prefix: u8,
-    w: bool,
+    /// The bytes of EVEX or of the longer VEX, whose fields are in the same places. Those for registers are inverted.
+    prefix: u32,
     byte: u8,
-    /// With AVX-512: the bits that ask for a mask, for zeros where it is not set, and for a constant in every lane.
-    options: u8,
-    immediate: Option<u8>,
 }
 
-const MASKED: u8 = 0x01;
-const ZEROING: u8 = 0x80;
-const BROADCAST: u8 = 0x10;
+// Fields of a prefix. The last three are AVX-512's: a constant in every lane, the mask `k1`, and 0 where that is not set.
+const MAP: u32 = 3 << 8;
+const W: u32 = 1 << 23;
+const BROADCAST: u32 = 1 << 28;
+const MASKED: u32 = 1 << 24;
+const ZEROING: u32 = 1 << 31;
 
 /// A `ModRM` byte without its middle field, what follows it, and the high bits of the register that it names.
 struct Address {
@@ -86,8 +87,16 @@ struct Address {
 }
 
 pub struct Emitter {
+    /// The first `len` are written. An instruction is stored as whole words, which may reach past its end.
     bytes: Vec<u8>,
+    len: usize,
+    /// The bytes that the instruction at hand has after its address.
+    after: usize,
     form: Form,
+    /// The prefixes of instructions on a whole register, on the lanes that are in use, and of those from other maps.
+    packed: u32,
+    float: u32,
+    further: u32,
     windows: Windows,
     /// Where each call ends, and the address of its function.
     calls: Vec<(usize, usize)>,
@@ -96,35 +105,54 @@ pub struct Emitter {
 impl Emitter {
     /// The `bytes` are the constants, which the code follows.
     pub fn new(form: Form, bytes: Vec<u8>) -> Emitter {
-        Emitter { bytes, form, windows: Windows::new(form), calls: Vec::new() }
+        let double = u32::from(form.size == 8);
+        let (start, scalar) = match form.width {
+            Width::Scalar => (0x78_e0_c4, 2),
+            Width::Ymm => (0x7c_e0_c4, 0),
+            Width::Zmm => (0x48_7c_f0_62 | BROADCAST | (double * W), 0),
+        };
+        let (packed, further) = (start | 1 << 8 | double << 16, start | 2 << 8 | 1 << 16);
+        let (len, windows) = (bytes.len(), Windows::new(form));
+        Emitter {
+            bytes,
+            len,
+            after: 0,
+            form,
+            packed,
+            float: packed | scalar << 16,
+            further,
+            windows,
+            calls: Vec::new(),
+        }
     }
 
     /// Starts a function whose one argument is the workspace, and returns where. With `saving`, it may use all the
     /// general registers. Either way its pushes align the stack.
     pub fn enter(&mut self, saving: bool) -> u32 {
-        let entry = self.bytes.len() as u32;
+        let entry = self.len as u32;
         self.windows.enter(saving);
-        self.bytes.push(0x53); // push rbx
+        self.extend(&[0x53]); // push rbx
         if saving {
-            self.bytes.extend([0x55, 0x41, 0x55, 0x41, 0x56, 0x41, 0x57]); // push rbp, r13, r14 and r15
+            self.extend(&[0x55, 0x41, 0x55, 0x41, 0x56, 0x41, 0x57]); // push rbp, r13, r14 and r15
         }
-        self.bytes.extend([0x48, 0x8d, 0x9f]); // lea rbx, [rdi + ...]
-        self.bytes.extend(self.windows.middle(Source::Slot(0)).to_le_bytes());
+        self.extend(&[0x48, 0x8d, 0x9f]); // lea rbx, [rdi + ...]
+        self.extend(&self.windows.anchor.to_le_bytes());
         entry
     }
 
     pub fn leave(&mut self) {
         if self.form.width != Width::Scalar {
-            self.bytes.extend([0xc5, 0xf8, 0x77]); // vzeroupper
+            self.extend(&[0xc5, 0xf8, 0x77]); // vzeroupper
         }
         if self.windows.saving {
-            self.bytes.extend([0x41, 0x5f, 0x41, 0x5e, 0x41, 0x5d, 0x5d]); // pop r15, r14, r13 and rbp
+            self.extend(&[0x41, 0x5f, 0x41, 0x5e, 0x41, 0x5d, 0x5d]); // pop r15, r14, r13 and rbp
         }
-        self.bytes.extend([0x5b, 0xc3]); // pop rbx; ret
+        self.extend(&[0x5b, 0xc3]); // pop rbx; ret
     }
 
     /// After the functions comes a jump to each callee, since those may be too far for a direct call.
     pub fn finish(mut self) -> Vec<u8> {
+        self.bytes.truncate(self.len);
         let mut jumps = rustc_hash::FxHashMap::default();
         for (end, address) in self.calls {
             let jump = *jumps.entry(address).or_insert_with(|| {
@@ -139,60 +167,65 @@ impl Emitter {
     }
 
     pub fn call(&mut self, address: usize) {
-        self.put(0xe8, 5);
-        self.calls.push((self.bytes.len(), address));
+        self.extend(&[0xe8, 0, 0, 0, 0]);
+        self.calls.push((self.len, address));
         self.windows.call();
     }
 
     /// The address of a slot, as an argument of the next call.
     pub fn point(&mut self, to: Base, slot: u32) {
         let place = Source::Slot(slot);
-        let address = if self.form.width == Width::Zmm { self.far(place, 0, 2) } else { self.address(place, 2) };
+        let address = if self.form.width == Width::Zmm {
+            self.far(place, self.windows.offset(place), 2)
+        } else {
+            self.address(place, 2)
+        };
         self.lea(to, address);
     }
 
     /// The count of a row, as an argument of the next call.
     pub fn count(&mut self, n: usize) {
-        self.put(0xbe | (n as u128) << 8, 5); // mov esi, n
+        self.put(0xbe, 1, n as u64, 4); // mov esi, n
     }
 
     #[inline(always)]
     pub fn arithmetic(&mut self, op: Arithmetic, to: Register, a: Register, b: Source) {
-        self.encode(self.float(op as u8), to, a, b);
+        self.encode(Opcode { prefix: self.float, byte: op as u8 }, to, a, b);
     }
 
     /// With `subtract`, the term that is no factor is taken from the product.
     #[inline(always)]
     pub fn fused(&mut self, order: Fused, subtract: bool, to: Register, a: Register, b: Source) {
         let byte = order as u8 + 2 * u8::from(subtract) + u8::from(self.form.width == Width::Scalar);
-        self.encode(Opcode { map: 2, prefix: 1, w: self.form.size == 8, ..self.float(byte) }, to, a, b);
+        self.encode(Opcode { prefix: self.further | (u32::from(self.form.size == 8) * W), byte }, to, a, b);
     }
 
     pub fn sqrt(&mut self, to: Register, a: Register) {
-        self.encode(self.float(0x51), to, if self.form.width == Width::Scalar { a } else { 0 }, Source::Register(a));
+        let rest = if self.form.width == Width::Scalar { a } else { 0 };
+        self.encode(Opcode { prefix: self.float, byte: 0x51 }, to, rest, Source::Register(a));
     }
 
     pub fn bitwise(&mut self, op: Bitwise, to: Register, a: Register, b: Register) {
-        self.encode(self.packed(op as u8), to, a, Source::Register(b));
+        self.encode(Opcode { prefix: self.packed, byte: op as u8 }, to, a, Source::Register(b));
     }
 
     /// Sets the mask where the test holds. With AVX-512 the mask is `k1`, and else the register `mask`.
     pub fn compare(&mut self, test: Test, mask: Register, a: Register, b: Source) {
         let mask = if self.form.width == Width::Zmm { 1 } else { mask };
-        self.encode(Opcode { immediate: Some(test as u8), ..self.float(0xc2) }, mask, a, b);
+        self.encode_with(Opcode { prefix: self.float, byte: 0xc2 }, mask, a, b, test as u8);
     }
 
     /// `then` where the mask is set, and elsewhere `otherwise` or 0. Among scalars, `then` must be a register.
     pub fn blend(&mut self, to: Register, mask: Register, then: Source, otherwise: Option<Register>) {
-        let blend = Opcode { map: 2, prefix: 1, options: MASKED | BROADCAST, ..self.packed(0x65) };
+        let masked = |options: u32| Opcode { prefix: self.further | MASKED | options, byte: 0x65 };
         match (self.form.width, otherwise) {
-            (Width::Zmm, Some(otherwise)) => self.encode(blend, to, otherwise, then),
-            (Width::Zmm, None) => self.encode(Opcode { options: blend.options | ZEROING, ..blend }, to, 0, then),
+            (Width::Zmm, Some(otherwise)) => self.encode(masked(0), to, otherwise, then),
+            (Width::Zmm, None) => self.encode(masked(ZEROING), to, 0, then),
             (_, Some(otherwise)) => {
-                let byte = 0x4a + u8::from(self.form.size == 8);
-                self.encode(Opcode { map: 3, byte, immediate: Some(mask << 4), ..blend }, to, otherwise, then)
+                let blend = Opcode { prefix: self.further | MAP, byte: 0x4a + u8::from(self.form.size == 8) };
+                self.encode_with(blend, to, otherwise, then, mask << 4)
             }
-            (_, None) => self.encode(self.packed(Bitwise::And as u8), to, mask, then),
+            (_, None) => self.encode(Opcode { prefix: self.packed, byte: Bitwise::And as u8 }, to, mask, then),
         }
     }
 
@@ -200,112 +233,121 @@ impl Emitter {
     pub fn load(&mut self, to: Register, from: Source) {
         let opcode = match from {
             Source::Register(from) if from == to => return,
-            Source::Register(_) => self.packed(0x28),
+            Source::Register(_) => Opcode { prefix: self.packed, byte: 0x28 },
             Source::Constant(_) if self.form.width != Width::Scalar => {
-                Opcode { map: 2, prefix: 1, options: 0, ..self.packed(0x18 + u8::from(self.form.size == 8)) }
+                Opcode { prefix: self.further & !BROADCAST, byte: 0x18 + u8::from(self.form.size == 8) }
             }
-            _ => self.float(0x10),
+            _ => Opcode { prefix: self.float, byte: 0x10 },
         };
         self.encode(opcode, to, 0, from);
     }
 
     #[inline(always)]
     pub fn store(&mut self, slot: u32, from: Register) {
-        self.encode(self.float(0x11), from, 0, Source::Slot(slot));
+        self.encode(Opcode { prefix: self.float, byte: 0x11 }, from, 0, Source::Slot(slot));
     }
 
-    /// An instruction on a whole register.
+    /// Where the next instruction goes.
     #[inline(always)]
-    fn packed(&self, byte: u8) -> Opcode {
-        let double = self.form.size == 8;
-        let w = double && self.form.width == Width::Zmm;
-        Opcode { map: 1, prefix: double.into(), w, byte, options: BROADCAST, immediate: None }
-    }
-
-    /// An instruction on the lanes that are in use.
-    #[inline(always)]
-    fn float(&self, byte: u8) -> Opcode {
-        let packed = self.packed(byte);
-        Opcode { prefix: packed.prefix + 2 * u8::from(self.form.width == Width::Scalar), ..packed }
-    }
-
-    /// Appends the lowest `len` bytes.
-    #[inline(always)]
-    fn put(&mut self, bytes: u128, len: usize) {
-        let end = self.bytes.len() + len;
-        self.bytes.extend_from_slice(&bytes.to_le_bytes());
-        self.bytes.truncate(end);
+    fn room(&mut self) -> &mut [u8] {
+        #[cold]
+        fn grow(bytes: &mut Vec<u8>) {
+            bytes.resize(bytes.len() + 2048, 0);
+        }
+        if self.bytes.len() < self.len + 16 {
+            grow(&mut self.bytes);
+        }
+        &mut self.bytes[self.len..][..16]
     }
 
     #[inline(always)]
-    fn encode(&mut self, opcode: Opcode, first: Register, second: Register, last: Source) {
-        let Opcode { map, prefix, w, byte, options, immediate } = opcode;
-        let evex = self.form.width == Width::Zmm;
-        // Only a constant's address depends on the instruction's length, and it has no high bits.
-        let around = if evex { 5 } else { 3 + usize::from(map != 1) } + usize::from(immediate.is_some());
-        let Address { bytes, len, high } = match last {
-            Source::Register(last) => Address { bytes: (0xc0 | last & 7).into(), len: 1, high: last >> 3 },
-            _ => self.address(last, around),
-        };
-        // The high bits of the registers are stored inverted.
-        let highs = (!first & 8) << 4 | (!high & 3) << 5 | map;
-        let middle = u8::from(w) << 7 | (!second & 15) << 3 | u8::from(self.form.width != Width::Scalar) << 2 | prefix;
-        let (head, at) = if evex {
-            let options = if matches!(last, Source::Constant(_)) { options } else { options & !BROADCAST };
-            (u32::from_le_bytes([0x62, highs | !first & 16, middle, options | 0x40 | (!second & 16) >> 1]), 4)
-        } else if map == 1 && high == 0 {
-            (u32::from_le_bytes([0xc5, highs & 0x80 | middle, 0, 0]), 2)
-        } else {
-            (u32::from_le_bytes([0xc4, highs, middle, 0]), 3)
-        };
-        let tail = u64::from(byte) | (bytes | u64::from(first & 7) << 3) << 8;
-        let tail = tail | u64::from(immediate.unwrap_or(0)) << (8 * (1 + len));
-        self.put(head.into(), at);
-        self.put(tail.into(), 1 + len + usize::from(immediate.is_some()));
+    fn extend(&mut self, bytes: &[u8]) {
+        self.room()[..bytes.len()].copy_from_slice(bytes);
+        self.len += bytes.len();
+    }
+
+    /// Appends so many of the lowest bytes of each of two words.
+    #[inline(always)]
+    fn put(&mut self, head: u32, head_len: usize, tail: u64, tail_len: usize) {
+        let head = u64::from(head) & !(u64::MAX << (8 * head_len));
+        let words = [head | tail << (8 * head_len), tail >> (64 - 8 * head_len)];
+        self.room().copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        self.len += head_len + tail_len;
+    }
+
+    #[inline(always)]
+    fn encode(&mut self, Opcode { prefix, byte }: Opcode, first: Register, second: Register, last: Source) {
+        let (high, middle) = (u32::from(first), u32::from(second));
+        let prefix = prefix ^ ((high & 8) << 12 | (high & 16) << 8 | (middle & 15) << 19 | (middle & 16) << 23);
+        let tail = u64::from(byte) | u64::from(first & 7) << 11;
+        match last {
+            Source::Register(last) => {
+                let address = Address { bytes: (0xc0 | last & 7).into(), len: 1, high: last >> 3 };
+                self.join(prefix & !BROADCAST, tail, address)
+            }
+            Source::Slot(slot) => self.in_memory::<false>(prefix & !BROADCAST, tail, slot),
+            Source::Constant(index) => self.in_memory::<true>(prefix, tail, index),
+        }
+    }
+
+    /// An instruction that ends in a byte of its own.
+    fn encode_with(&mut self, opcode: Opcode, first: Register, second: Register, last: Source, byte: u8) {
+        self.after = 1;
+        self.encode(opcode, first, second, last);
+        self.after = 0;
+        self.extend(&[byte]);
+    }
+
+    #[inline(never)]
+    fn in_memory<const CONSTANT: bool>(&mut self, prefix: u32, tail: u64, index: u32) {
+        let place = if CONSTANT { Source::Constant(index) } else { Source::Slot(index) };
+        let address = self.address(place, self.shortest(prefix).1 + 1 + self.after);
+        self.join(prefix, tail, address);
+    }
+
+    /// A prefix and its length. VEX has a form in two bytes, for the first map if the last register is a low one.
+    #[inline(always)]
+    fn shortest(&self, prefix: u32) -> (u32, usize) {
+        let long = (prefix, 3 + usize::from(self.form.width == Width::Zmm));
+        select_unpredictable(prefix & 0x7f_ff == 0x61_c4, (0xc5 | prefix & 0x80_00 | prefix >> 8 & 0x7f_00, 2), long)
+    }
+
+    #[inline(always)]
+    fn join(&mut self, prefix: u32, tail: u64, Address { bytes, len, high }: Address) {
+        let (prefix, prefix_len) = self.shortest(prefix ^ u32::from(high) << 13);
+        self.put(prefix, prefix_len, tail | bytes << 8, 1 + len);
     }
 
     /// By way of a window, if one shows the place or is worth moving there. The instruction has `around` other bytes.
     #[inline(always)]
     fn address(&mut self, place: Source, around: usize) -> Address {
-        let (base, offset) = match self.windows.find(place) {
-            Ok(found) => found,
-            Err(offset) => match self.miss(place) {
-                Some(base) => (base, offset),
-                None => return self.far(place, 0, around),
-            },
-        };
-        Address { bytes: u64::from(0x40 | base & 7) | u64::from(offset as u8) << 8, len: 2, high: base >> 3 }
+        let Look { mut base, offset, mut shown, wanted } = self.windows.look(place);
+        if wanted && let Some(moved) = self.move_window(place) {
+            (base, shown) = (moved, true);
+        }
+        let near = Address { bytes: u64::from(0x40 | base & 7) | u64::from(offset) << 8, len: 2, high: base >> 3 };
+        select_unpredictable(shown, near, self.far(place, self.windows.offset(place), around))
     }
 
-    fn miss(&mut self, place: Source) -> Option<Base> {
-        let base = self.windows.miss(place)?;
-        let address = self.far(place, self.windows.middle(place) - self.offset(place), 2);
-        self.lea(base, address);
+    #[cold]
+    fn move_window(&mut self, place: Source) -> Option<Base> {
+        let base = self.windows.assign(place)?;
+        self.lea(base, self.far(place, self.windows.middle(place), 2));
         Some(base)
     }
 
-    /// In bytes, from the start of the workspace or of the constants.
+    /// An offset among a place's kind, in four bytes: from `RBX`, or from the end of the instruction.
     #[inline(always)]
-    fn offset(&self, place: Source) -> i32 {
-        match place {
-            Source::Slot(slot) => slot as i32 * self.form.slot_bytes() as i32,
-            Source::Constant(index) => index as i32 * self.form.size as i32,
-            Source::Register(_) => unreachable!("a register has no address"),
-        }
-    }
-
-    /// The address `past` bytes after a place, in four bytes: from `RBX`, or from the end of the instruction.
-    #[inline(always)]
-    fn far(&self, place: Source, past: i32, around: usize) -> Address {
+    fn far(&self, place: Source, offset: i32, around: usize) -> Address {
         let (mode, from) = match place {
-            Source::Constant(_) => (0x05, (self.bytes.len() + around + 5) as i32),
-            _ => (0x80 | RBX, self.windows.middle(Source::Slot(0))),
+            Source::Constant(_) => (0x05, (self.len + around + 5) as i32),
+            _ => (0x80 | RBX, self.windows.anchor),
         };
-        Address { bytes: u64::from(mode) | u64::from((self.offset(place) + past - from) as u32) << 8, len: 5, high: 0 }
+        Address { bytes: u64::from(mode) | u64::from((offset - from) as u32) << 8, len: 5, high: 0 }
     }
 
+    #[inline(always)]
     fn lea(&mut self, to: Base, Address { bytes, len, high }: Address) {
-        let operands = bytes | u64::from(to & 7) << 3;
-        self.put(u128::from(0x48 | to >> 3 << 2 | high) | 0x8d << 8 | u128::from(operands) << 16, 2 + len);
+        self.put(u32::from(0x48 | to >> 3 << 2 | high) | 0x8d << 8, 2, bytes | u64::from(to & 7) << 3, len);
     }
 }
