@@ -37,7 +37,7 @@ impl<T: Real> Draft<'_, T> {
                     (Event::CubedOrFourth, self.product(square, if power == 3.0 { a } else { square }))
                 }
                 (Op::Pow, power @ (0.5 | 1.5 | -0.5 | -1.5)) => (Event::HalfPower, powers::expand(self, a, power)),
-                (Op::Pow, power @ (-1.0 | -2.0)) => (Event::InversePower, powers::expand(self, a, power)),
+                (Op::Pow, -2.0) => (Event::InversePower, powers::expand(self, a, -2.0)),
                 // Only the reciprocal of a power of two is exact.
                 (Op::Div, c) if c.to_bits() << 12 == 0 && (1e-30..1e30).contains(&c.abs()) => {
                     let reciprocal = self.new_constant(1.0 / c);

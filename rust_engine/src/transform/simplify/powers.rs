@@ -6,7 +6,7 @@ use super::draft::Draft;
 use crate::ir::op::Op;
 use crate::maths::lanes::Real;
 
-/// Adds the ops for an exponent of 0.5, 1.5, -0.5, -1, -1.5 or -2.
+/// Adds the ops for an exponent of 0.5, 1.5, -0.5, -1.5 or -2.
 #[inline(never)]
 pub fn expand<T: Real>(draft: &mut Draft<T>, base: u32, exponent: f64) -> u32 {
     let [zero, one, three_halves] = [0.0, 1.0, 1.5].map(|c| draft.new_constant(c));
@@ -24,9 +24,6 @@ pub fn expand<T: Real>(draft: &mut Draft<T>, base: u32, exponent: f64) -> u32 {
         return op(Op::Mul, &[faster, root]);
     }
     let inverse = op(Op::Div, &[one, base]);
-    if exponent == -1.0 {
-        return inverse;
-    }
     let other = if exponent == -2.0 { inverse } else { op(Op::Sqrt, &[inverse]) };
     op(Op::Mul, &[inverse, other])
 }
