@@ -42,7 +42,7 @@ def _running(step: str) -> str:
 def _tangle(period: int) -> str:
     """A recurrence whose step `k` applies one of four functions to one of the last few states, by `k % period`."""
     function = f"(np.sin, np.tanh, np.cos, gr.sigmoid)[k[0] ** 3 % {period} % 4]"
-    step = f"{function}(p[k[0] ** 2 % {period} % 6] * k[1] + p[-1] / 2)"
+    step = f"{function}(p[k[0] ** 2 % {period} % 6] / 4 + k[1] + p[-1] / 2)"
     return f"sum(reduce(lambda p, k: [*p[1:], {step}], enumerate({{0}}.ravel()), [0.5] * 7))"
 
 
@@ -95,7 +95,7 @@ SMOOTH = [
     *_steps("i,->", "reduce(lambda h, v: 0.1 + 0.7 * h + gr.sigmoid({1}) * v**2 / (1 + h), {0}, 1.0)"),
     # Work beside a recurrence that can wait for its end, and work that the next step needs.
     *_steps("i->i", *(f"np.log(np.stack({_path(step)}))" for step in ("0.7 * p[-1]", "np.log(1 + p[-1])"))),
-    *_steps("i,->", *(_running(step) for step in ("0.7 * s[0]", "0.7 * s[0] + np.sin(s[1]) ** 2"))),
+    *_steps("i,->", *(_running(step) for step in ("0.7 * s[0]", "0.7 * s[0] + gr.sigmoid(s[1]) / 100"))),
     # A tangle in which no two ops are alike, and one that repeats itself.
     *_steps("ij->", *(_tangle(period) for period in (61, 5))),
     # Rows that vectors straddle, and sums whose terms come from two arrays in turn, or one after the other.
