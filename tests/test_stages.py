@@ -41,15 +41,22 @@ def test_data_constants_and_several_outputs_are_shown(isa, off, monkeypatch):
 
 
 @needs_avx2
-def test_a_graph_is_one_region_unless_it_is_cut(monkeypatch):
-    def regions(off):
-        monkeypatch.setenv("GRADRACE_OFF", off)
-        return re.findall(r"(\w+):\n", stages(gr.trace(lambda x: np.sum(np.sin(x**2)), 8))["loop"])
+@pytest.mark.parametrize("running", [False, True], ids=["np.sum", "+="])
+@pytest.mark.parametrize(("feedback", "off", "waits"), [(0, "", True), (0, "defer", False), (0.1, "", False)])
+def test_the_logarithms_beside_a_recurrence_share_vectors_unless_it_needs_them(
+    running, feedback, off, waits, monkeypatch
+):
+    def loss(x):
+        variance, terms = x[0], []
+        for shock in np.linspace(1, 2, 200):
+            terms.append(np.log(variance))
+            variance = x[1] * shock + x[2] * variance + (feedback * terms[-1] if feedback else 0)
+        return sum(terms) if running else np.sum(terms)
 
-    monkeypatch.setenv("GRADRACE_ISA", "avx2")
-    assert regions("choose") == ["wide"]
-    assert regions("choose,whole") == ["wide", "narrow", "narrow", "wide", "wide"]
-    assert regions("wide,whole") == ["narrow"] * 5
+    monkeypatch.setenv("GRADRACE_OFF", off)
+    listing = stages(gr.trace(loss, 3))["loop"]
+    assert "narrow:" in listing
+    assert listing.count("call log") < 20 if waits else listing.count("call log") == 200
 
 
 def test_bad_arguments_are_named():

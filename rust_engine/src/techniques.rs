@@ -38,7 +38,7 @@ techniques! {
     rows,
     /// In batch mode, take the examples of a sum a few at a time, each with its backward pass.
     strips,
-    /// In batch mode, run dot products that share their factors together.
+    /// Run dot products that share their factors together.
     tiles,
     /// In batch mode, write machine code.
     packed,

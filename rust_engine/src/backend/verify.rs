@@ -49,9 +49,8 @@ pub(super) struct Machine<'a> {
     /// The tokens of the flow's results.
     expected: Vec<Token>,
     token_of: fn(f64) -> Token,
-    frame: Option<&'a Frame>,
-    /// The point and each frame's constants, which no code may write.
-    fixed: Vec<Range<usize>>,
+    /// No code may write the point, which comes before them, or their constants.
+    frames: Vec<&'a Frame>,
     /// What is left of the stream at hand.
     pub words: &'a [u32],
     /// The slots in a vector.
@@ -65,22 +64,20 @@ impl<'a> Machine<'a> {
         let expected = flow.results.iter().map(|&node| tokens[node as usize]).collect();
         tokens.truncate(flow.n_inputs);
         let (token_of, listing) = (Token::constant::<T>, listed.then(String::new));
-        let fixed = Vec::from_iter(std::iter::once(0..flow.n_inputs));
-        Machine { tokens, expected, token_of, frame: None, fixed, words: &[], width, listing }
+        Machine { tokens, expected, token_of, frames: Vec::new(), words: &[], width, listing }
     }
 
-    /// Adds the frame of the code that runs next.
+    /// Adds a frame after the others.
     pub fn enter(&mut self, frame: &'a Frame) {
         assert!(frame.first == self.tokens.len(), "a frame does not start where the last one ends");
         assert!(frame.first + frame.constants.len() <= frame.end, "a frame cannot hold its constants");
         self.tokens.extend(frame.constants.iter().copied().map(self.token_of));
         self.tokens.resize(frame.end, Token::JUNK);
-        self.fixed.push(frame.first..frame.first + frame.constants.len());
-        self.frame = Some(frame);
+        self.frames.push(frame);
     }
 
     fn frame(&self) -> &'a Frame {
-        self.frame.expect("code runs in a frame")
+        self.frames.last().expect("code runs in a frame")
     }
 
     /// Panics unless the last frame has the flow's results. Returns the listing.
@@ -107,8 +104,12 @@ impl<'a> Machine<'a> {
 
     pub fn write(&mut self, first: usize, tokens: &[Token]) {
         self.slots(first..first + tokens.len());
-        let overlaps = |fixed: &Range<usize>| fixed.start.max(first) < fixed.end.min(first + tokens.len());
-        assert!(!self.fixed.iter().any(overlaps), "slot {first} is not this code's to write");
+        let overlaps =
+            |frame: &&Frame| frame.first.max(first) < (frame.first + frame.constants.len()).min(first + tokens.len());
+        assert!(
+            first >= self.frames[0].first && !self.frames.iter().any(overlaps),
+            "slot {first} is not this code's to write"
+        );
         self.tokens[first..][..tokens.len()].copy_from_slice(tokens);
     }
 
@@ -121,7 +122,12 @@ impl<'a> Machine<'a> {
 
     /// Lists `n` slots from `first` on, as `s8` or `s8:12`, or by their values if they hold constants.
     pub fn note_slots(&mut self, first: usize, n: usize) {
-        match self.frame().constants.get(first.wrapping_sub(self.frame().first)..).and_then(|rest| rest.get(..n)) {
+        match self
+            .frames
+            .iter()
+            .copied()
+            .find_map(|frame| frame.constants.get(first.checked_sub(frame.first)?..)?.get(..n))
+        {
             Some([c]) => self.note(format_args!("{c:?}")),
             Some(constants) => self.note(format_args!("{constants:?}")),
             None if n == 1 => self.note(format_args!("s{first}")),

@@ -23,6 +23,7 @@ pub struct Assembler<'a> {
     /// The instruction being written.
     words: Vec<u32>,
     dots: Dots,
+    use_tiles: bool,
 }
 
 /// The operands of the nodes of a group.
@@ -59,8 +60,8 @@ impl<'a> Table<'a> {
 }
 
 impl<'a> Assembler<'a> {
-    pub fn new(operands: Operands<'a>) -> Self {
-        Assembler { operands, held: Vec::new(), run: None, words: Vec::new(), dots: Dots::default() }
+    pub fn new(operands: Operands<'a>, use_tiles: bool) -> Self {
+        Assembler { operands, held: Vec::new(), run: None, words: Vec::new(), dots: Dots::default(), use_tiles }
     }
 
     /// Must come between an instruction and a gather, or machine code, that reads its results.

@@ -16,7 +16,8 @@ const SHORTEST_ALONG: usize = 3;
 
 /// With `on.jit`, scalars are left to machine code.
 pub fn schedule(operands: Operands, on: Techniques) -> Operands {
-    let (flow, mut levels, mut asm) = (operands.flow, Levels::new(operands.flow, on), Assembler::new(operands));
+    let (flow, mut levels, mut asm) =
+        (operands.flow, Levels::new(operands.flow, on), Assembler::new(operands, on.tiles));
     let middle = flow.n_forward.min(flow.len() as u32);
     for pass in [0..middle, middle..flow.len() as u32] {
         if on.jit && levels.is_irregular {

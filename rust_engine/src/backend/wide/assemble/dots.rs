@@ -143,7 +143,7 @@ impl Assembler<'_> {
         }
         let (mut dots, mut i) = (std::mem::take(&mut self.dots), 0);
         while let Some(&Dot { products, weighted, .. }) = dots.list.get(i) {
-            let (rows, columns) = dots.matrix(i);
+            let (rows, columns) = if self.use_tiles { dots.matrix(i) } else { (1, 1) };
             let fixed = |&j: &usize| dots.alike(i, j) && dots.scalars(i) == dots.scalars(j);
             let can_fix = rows * columns == 1 && products <= 2 && (1..=2).contains(&weighted);
             let n_fixed = if can_fix { (i..).take_while(fixed).count() } else { 0 };
