@@ -183,7 +183,8 @@ def test_a_small_error_in_any_method_is_found_and_shrunk(monkeypatch, method):
         last.flat[np.abs(last).argsort(axis=None)[:1]] *= 1 + 1e5 * np.finfo(last.dtype).eps
         return results
 
-    monkeypatch.setattr(comparing, "Tuned", type("Faulty", (Tuned,), {method: faulty}))
+    never = property(lambda self: None, lambda self, program: None)  # a direct call would miss the faulty method
+    monkeypatch.setattr(comparing, "Tuned", type("Faulty", (Tuned,), {method: faulty, "direct": never}))
     seed = next(seed for seed in range(40) if len(draw(seed).lines) > 2 and disagreement(draw(seed), seed))
     shrunk = smallest(draw(seed), lambda program: program.simpler(), lambda program: disagreement(program, seed), 60)
     assert len(shrunk.lines) == 1
