@@ -49,6 +49,27 @@ def test_every_rewrite_and_instruction_occurs(run):
     assert [name for name in _rust.census() if name.split(":")[0] in stages and not run[2][name]] == []
 
 
+@pytest.mark.parametrize("isa", _rust.ISAS)
+def test_a_points_bits_depend_neither_on_earlier_calls_nor_on_its_neighbours(isa, monkeypatch):
+    """Spare lanes hold what earlier calls left, and a kernel takes its slow way for all lanes if one needs it."""
+    monkeypatch.setenv("GRADRACE_ISA", isa)
+    for seed, program in ((seed, program) for seed in range(200) if (program := draw(seed)).scalar):
+        f, x, data = gr.compile(program.graph, dtype=program.dtype), program.flat("input"), program.flat("data")
+
+        def bits(value, grad):
+            results = np.append(grad, value)
+            return np.where(np.isnan(results), np.nan, results).tobytes()
+
+        first, alone = bits(*f(x, data)), bits(*f.batch([x], data))
+        with np.errstate(over="ignore"):
+            others = (np.array([[1e3], [0], [np.nan], [-1e-30]]) * np.resize(x[::-1], len(x))).astype(program.dtype)
+        for other in others:
+            f(other, data)
+            assert bits(*f(x, data)) == first, seed
+        values, grads = f.batch(np.vstack([others, x, others]), data)
+        assert bits(values[4], grads[4]) == alone, seed
+
+
 def one_line(template, size, dtype, *leaves):
     """Each leaf is a kind, a style and a seed."""
     leaves = tuple(Leaf(f"v{k}", "n", *leaf) for k, leaf in enumerate(leaves))
