@@ -180,3 +180,27 @@ def test_an_op_with_no_function_is_computed_by_its_decomposition():
 def test_operands_that_do_not_fit_are_refused(call):
     with pytest.raises(TypeError, match=r"operands|real numbers"):
         gr.trace(call, 3)
+
+
+def stored(conditions, write):
+    write(conditions)
+    return conditions
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x[0] == [1, 2.0, x[1], x[0]],
+        lambda x: x[0] != (1, 2, x[1]),
+        lambda x: [[2], [3]] == x[1],
+        lambda x: x[0] == range(4),
+        lambda x: [x[0].item() == [2], x[0] == "2", x[0] != None],  # noqa: E711
+        lambda x: stored(x > 2, lambda m: m.__setitem__([0, 1], [2, 0])),
+        lambda x: stored(x > 2, lambda m: m.__setitem__(slice(None), (x > 1) * 3)),
+        lambda x: stored(x > 2, lambda m: m.fill(-4)),
+        lambda x: np.arctan2(np.outer(x, [1, -1, 0]) // np.array([[12], [-12], [0.5]]), -1.0),
+    ],
+)
+def test_lists_beside_a_number_stores_in_conditions_and_zeros_of_quotients_are_numpys(fn):
+    x = np.array([2.0, 3.0, 1.0])
+    np.testing.assert_allclose(gr.compile(gr.trace(lambda x: np.multiply(fn(x), 1.0), 3), "c").value(x), fn(x), 1e-15)

@@ -35,6 +35,9 @@ class TracedArray(np.ndarray):
     def __setitem__(self, key: Any, value: Any) -> None:
         np.ndarray.__setitem__(self, key, _stored(value, self))
 
+    def fill(self, value: Any) -> None:
+        self[...] = _unboxed(value)
+
     def item(self, *args: Any) -> Any:
         return listed(_objects(self).item(*args))
 
@@ -236,7 +239,9 @@ def _stored(value: Any, out: np.ndarray) -> Any:
             "numpy would round this value to store it, as the array holds integers or booleans: make the array with "
             "dtype=float or .astype(float)"
         )
-    return value if sort == "b" else cast("i", value)
+    if sort == "b":
+        return value if given.sorts == "b" else array(value) != 0
+    return cast("i", value)
 
 
 def moved(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:

@@ -104,7 +104,8 @@ def floor_divide(a: Any, b: Any) -> Any:
     """Not `floor(a / b)`, whose quotient may round up to the next step."""
     quotient = apply("div", apply("sub", a, apply("where", b, apply("remainder", a, b), 0.0)), b)
     whole = apply("floor", quotient)
-    return _up_if(quotient - whole > 0.5, whole)
+    whole = _up_if(quotient - whole > 0.5, whole)
+    return apply("where", whole, whole, apply("floor", apply("mul", apply("div", a, b), 0.0)))  # a zero has their sign
 
 
 traces("divmod")(lambda a, b: (floor_divide(a, b), remainder(a, b)))

@@ -1,7 +1,7 @@
 """The traced scalar. Its arithmetic and its tape are in Rust, where an op costs no Python frame; the rest is here."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dis import opmap
 from numbers import Real
 from typing import Any, NoReturn
@@ -11,7 +11,7 @@ import numpy as np
 from gradrace._rust import Var, listed, recast
 from gradrace.tracing import rounding, selection, special  # noqa: F401  (they register their rules)
 from gradrace.tracing.advice import BITS_ADVICE, INDEX_ADVICE, KEY_ADVICE, PLAIN_ARRAY_ADVICE, ROUNDING_ADVICE, refusal
-from gradrace.tracing.array import SCALARS, apply
+from gradrace.tracing.array import SCALARS, apply, array
 from gradrace.tracing.elementwise import both, either, inverted, just_one
 from gradrace.tracing.notes import notes
 from gradrace.tracing.registry import RULES
@@ -25,6 +25,18 @@ def _method(rule: Callable[..., Any]) -> Callable[..., Any]:
 
 def _binary(rule: Callable[[Any, Any], Any]) -> Callable[[Var, Any], Any]:
     return lambda self, other: rule(self, other) if isinstance(other, SCALARS) else NotImplemented
+
+
+def _equality(rule: Callable[[Any, Any], Any], ufunc: np.ufunc) -> Callable[[Var, Any], Any]:
+    """A number of numpy's compares itself with each element of a sequence. Left to Python, they would just differ."""
+
+    def method(self: Any, other: Any) -> Any:
+        if isinstance(other, SCALARS):
+            return rule(self, other)
+        is_sequence = isinstance(other, Sequence) and not isinstance(other, str | bytes)
+        return ufunc(array(self), array(other)) if is_sequence and not self._python else NotImplemented
+
+    return method
 
 
 def _operator(rule: Callable[[Any, Any], Any]) -> tuple[Callable[[Var, Any], Any], Callable[[Var, Any], Any]]:
@@ -56,8 +68,8 @@ class _Methods:
     __and__ = __rand__ = _binary(both)
     __or__ = __ror__ = _binary(either)
     __xor__ = __rxor__ = _binary(just_one)
-    __eq__ = _binary(lambda a, b: (a <= b) * (a >= b))
-    __ne__ = _binary(lambda a, b: (1.0 - (equal := a == b))._cast("b", equal._python))
+    __eq__ = _equality(lambda a, b: (a <= b) * (a >= b), np.equal)
+    __ne__ = _equality(lambda a, b: (1.0 - (equal := a == b))._cast("b", equal._python), np.not_equal)
 
     def __invert__(self: Any) -> Any:
         return (1.0 - self)._cast("b") if self._sort == "b" and not self._fixed else inverted(self)
