@@ -43,3 +43,9 @@ def test_an_extreme_under_stop_gradient_has_no_slopes(extreme, n):
 def test_weights_whose_product_underflows_are_applied_in_turn(dtype, tiny):
     f = gr.compile(gr.trace(lambda x: (tiny * (tiny * x[0]) + 1) * x[1], 2), dtype=dtype)
     assert f([1, 1 / tiny])[1][0] == pytest.approx(tiny, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize(("dtype", "small"), [("float64", 1e-17), ("float32", 1e-8)])
+def test_the_share_of_a_group_of_one_absorbs_no_other_slope(dtype, small):
+    f = gr.compile(gr.trace(lambda x: (x[0] + x[1]) * np.sum(x[1:] / x[1:].sum()), 2), dtype=dtype)
+    assert f([1.79, small])[1].tolist() == f.batch([[1.79, small]])[1][0].tolist() == [1, 1]

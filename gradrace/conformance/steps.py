@@ -114,6 +114,7 @@ SMOOTH = [
     *_steps("i,i->", *(f"np.sum(np.log(1 + {{0}} ** 2) + {{1}} / ({c} + {{0}} ** 2))" for c in (1, 2))),
     *_steps("i,i->i", "np.log(1 + {0} ** 2) * {1} / (1 + {0} ** 2)", "np.sin(0.5 - 3 * (2 - 0.25 * {0})) * {1}"),
     *_steps("i,i->", "np.sum((1e-20 * (1e-20 * {0} - 1e-20)) ** 2) + np.sum(np.sin({0} - np.cos({1})))"),
+    *_steps("i,i->i", "({0} + {1}) * ((t := 1 + {1} ** 2) / t)", "({0} + {1}) * ((t := 1 + {1} ** 2) / (t + 1))"),
     *_steps("i,i->i", "gr.stop_gradient({0}) * {1}"),
     *_steps("i->i", "np.sin({0}) + gr.stop_gradient({0} * {0} - np.sin({0}))"),
 ]

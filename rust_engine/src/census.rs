@@ -20,8 +20,8 @@ macro_rules! events {
 
 events! {
     "simplify": Pruned Evaluated UnitDropped LoneTerm KnownBranch Squared CubedOrFourth Reciprocal Merged NormUnguarded
-        FusedIntoSum FusedMinuend FusedSubtrahend HalfPower InversePower;
-    "flow": SelfDifference ConstantAdjoint ConstantDivisor Probed GuardedSlope NestedGate JoinedGates
+        FusedIntoSum FusedMinuend FusedSubtrahend;
+    "flow": SelfDifference SelfQuotient ConstantAdjoint ConstantDivisor Probed GuardedSlope NestedGate JoinedGates
         WeightPassedOn ProductPassedOn SquareDoubled SharedReciprocal ForwardReciprocal LeftToProbe SignCarried BothSigns
         ExtremeAlone;
     "strips": Strips EarlyPiece EarlyProduct;

@@ -8,7 +8,6 @@ mod draft;
 mod fold;
 mod fuse;
 mod merge;
-mod powers;
 
 use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};

@@ -139,8 +139,9 @@ impl Builder {
             }
             (active, risk) = (active | value.active, risk.max(value.risk));
         }
-        if active && op == Op::Sub && args[0] == args[1] {
-            count(Event::SelfDifference);
+        // The two terms would cancel, but not before they had absorbed a small third one.
+        if active && matches!(op, Op::Sub | Op::Div) && args[0] == args[1] {
+            count(if op == Op::Sub { Event::SelfDifference } else { Event::SelfQuotient });
             active = false;
         }
         let (flow, node) = (&mut self.flow, |number: u32| self.values[number as usize].node);

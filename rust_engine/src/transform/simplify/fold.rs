@@ -1,7 +1,7 @@
 //! Something cheaper in place of an op.
 
+use super::are_squares;
 use super::draft::{Draft, Value};
-use super::{are_squares, powers};
 use crate::census::{Event, count};
 use crate::ir::op::{Op, match_op};
 use crate::maths::lanes::Real;
@@ -36,8 +36,6 @@ impl<T: Real> Draft<'_, T> {
                     let square = self.product(a, a);
                     (Event::CubedOrFourth, self.product(square, if power == 3.0 { a } else { square }))
                 }
-                (Op::Pow, power @ (0.5 | 1.5 | -0.5 | -1.5)) => (Event::HalfPower, powers::expand(self, a, power)),
-                (Op::Pow, -2.0) => (Event::InversePower, powers::expand(self, a, -2.0)),
                 // Only the reciprocal of a power of two is exact.
                 (Op::Div, c) if c.to_bits() << 12 == 0 && (1e-30..1e30).contains(&c.abs()) => {
                     let reciprocal = self.new_constant(1.0 / c);
