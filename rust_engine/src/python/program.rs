@@ -37,7 +37,6 @@ macro_rules! of_dtype {
     ($dtype:expr, $program:expr) => {
         match $dtype {
             "float64" => Ok(Typed::Double($program)),
-            #[cfg(not(feature = "quick"))]
             "float32" => Ok(Typed::Single($program)),
             other => Err(PyValueError::new_err(format!("dtype must be float64 or float32, not {other}"))),
         }

@@ -54,13 +54,6 @@ impl Isa {
     }
 
     pub fn with<W: WithSimd>(self, work: W) -> W::Output {
-        #[cfg(feature = "quick")]
-        return if let Isa::Avx512(simd) = self {
-            work.call::<_, 4>(simd)
-        } else {
-            panic!("a quick build has only AVX-512")
-        };
-        #[cfg(not(feature = "quick"))]
         match self {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512(simd) => work.call::<_, 4>(simd),
