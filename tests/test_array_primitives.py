@@ -192,7 +192,7 @@ def stored(conditions, write):
     [
         lambda x: x[0] == [1, 2.0, x[1], x[0]],
         lambda x: x[0] != (1, 2, x[1]),
-        lambda x: [[2], [3]] == x[1],
+        lambda x: operator.eq([[2], [3]], x[1]),
         lambda x: x[0] == range(4),
         lambda x: [x[0].item() == [2], x[0] == "2", x[0] != None],  # noqa: E711
         lambda x: stored(x > 2, lambda m: m.__setitem__([0, 1], [2, 0])),
