@@ -225,7 +225,7 @@ pub(super) mod trial {
         let mut terms: Vec<u32> = dots.into_iter().map(|dot| push(Op::Tanh, vec![dot])).collect();
         terms.push(push(Op::Dot, (0..4).chain(0..4).collect()));
         let output = push(Op::Logsumexp, terms);
-        let tape = Tape::new(4, (2..22).map(f64::from).collect(), &opcodes, offsets, operands, output).unwrap();
+        let tape = Tape::new(4, (3..23).map(f64::from).collect(), &opcodes, offsets, operands, output).unwrap();
         Flow::new::<f64>(&tape, Goal::Gradient, style, Guards::Likely)
     }
 
