@@ -13,6 +13,8 @@ use crate::techniques::Techniques;
 
 /// A dot product with fewer terms never runs along them.
 const SHORTEST_ALONG: usize = 3;
+/// Machine code passes the terms of such a softmax or reduction in registers.
+const LONGEST_SCALAR_ROW: usize = 4;
 
 /// With `on.jit`, scalars are left to machine code.
 pub fn schedule(operands: Operands, on: Techniques) -> Operands {
@@ -204,7 +206,7 @@ impl Scheduler<'_, '_> {
         }
         for &node in &nodes[end..] {
             match row {
-                Some(op) if n > width / 2 || !self.on.jit => self.asm.lone(node, op),
+                Some(op) if n > LONGEST_SCALAR_ROW.max(width / 2) || !self.on.jit => self.asm.lone(node, op),
                 _ => self.asm.operands.leave(node),
             }
         }
