@@ -32,13 +32,15 @@ pub struct Regions<S: Simd, T: Element, const K: usize> {
 impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
     const WIDTH: usize = Pack::<S, T, K>::LANES;
 
-    /// The first `n_values` of the flow's results are values. `None` if it needs machine code and there can be none.
+    /// The first `n_values` of the flow's results are values. `None` if it needs machine code and there can be none,
+    /// or if scalars are faster without it.
     pub fn new(simd: S, flow: &Flow, n_values: usize, on: Techniques) -> Option<Self> {
-        let (wide, frame, scalars) = wide::compile(flow, Self::WIDTH, on);
+        let (wide, frame, scalars) = wide::compile::<T>(flow, Self::WIDTH, on);
         let mut frames = Vec::new();
         #[cfg(target_arch = "x86_64")]
         let mut narrow = None;
         match scalars {
+            None if on.choose && !on.jit && wide.waits_for_functions(flow) => return None,
             None => frames.push(frame),
             #[cfg(target_arch = "x86_64")]
             Some(wide::Scalars { ref order, ref ends, ref slots, ref exports }) => {

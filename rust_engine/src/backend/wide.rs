@@ -107,10 +107,18 @@ pub struct Code {
     words: Vec<u32>,
 }
 
-/// A vector has `width` lanes. With `on.jit`, some nodes may be left to machine code, and without `on.wide`
+impl Code {
+    /// Whether it waits so often for one exp or the like that an interpreter of scalars, which calls libm, is faster.
+    pub fn waits_for_functions(&self, flow: &Flow) -> bool {
+        let waits = |run: &&Run| run.count == 1 && matches!(run.shape, Shape::Apply { n: 1, .. } | Shape::Lone { .. });
+        cost::NODES_FOR_A_WAIT * self.runs.iter().filter(waits).count() > flow.len()
+    }
+}
+
+/// A vector has `width` lanes of `T`. With `on.jit`, some nodes may be left to machine code, and without `on.wide`
 /// all are.
-pub fn compile(flow: &Flow, width: usize, on: Techniques) -> (Code, Frame, Option<Scalars>) {
-    let mut operands = operands::Operands::new(flow, width, on.recycle);
+pub fn compile<T>(flow: &Flow, width: usize, on: Techniques) -> (Code, Frame, Option<Scalars>) {
+    let mut operands = operands::Operands::new::<T>(flow, width, on.recycle);
     if on.wide {
         operands = schedule::schedule(operands, on);
     } else {

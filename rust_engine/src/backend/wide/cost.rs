@@ -7,6 +7,8 @@ use crate::ir::op::Op;
 pub const DISPATCH: f32 = 18.0;
 /// Leaving machine code and entering it again.
 pub const SWITCH: f32 = 28.0;
+/// Where there is no machine code, vectors lose as much on a lone function as they gain on so many nodes.
+pub const NODES_FOR_A_WAIT: usize = 32;
 pub const GATHER_PER_LANE: f32 = 0.8;
 pub const EXPORT_PER_LANE: f32 = 0.5;
 /// Storing a vector, and the vectors that later ops then need, since they inherit its number of lanes.
@@ -16,9 +18,9 @@ pub const VECTOR_TERM: f32 = 1.2;
 pub const ADD_UP_LANES: f32 = 3.5;
 
 /// One more vector of constants, in a flow that has so many. Past the second-level cache a matrix is best kept once,
-/// and not again transposed for the backward pass.
-pub fn new_constants(n: usize) -> f32 {
-    if n < 50_000 { 0.5 } else { 6.0 }
+/// and not again transposed for the backward pass. That pass jumps from vector to vector, so each must fill a line.
+pub fn new_constants(n: usize, bytes_in_vector: usize) -> f32 {
+    if n < 50_000 || bytes_in_vector < 64 { 0.5 } else { 6.0 }
 }
 
 /// A node of `n` operands as a scalar.

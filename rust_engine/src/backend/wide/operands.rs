@@ -28,6 +28,7 @@ pub struct Operands<'a> {
     /// The first slot of the frame, and the constants from there on.
     first: usize,
     constants: Vec<f64>,
+    price_of_constants: f32,
     /// For a constant or a result of machine code, a slot where it has been put, or 0.
     copies: Vec<u32>,
     /// Slots that are set aside for single constants, and for single exports.
@@ -40,7 +41,7 @@ pub struct Operands<'a> {
 }
 
 impl<'a> Operands<'a> {
-    pub fn new(flow: &'a Flow, width: usize, recycle: bool) -> Self {
+    pub fn new<T>(flow: &'a Flow, width: usize, recycle: bool) -> Self {
         let (first, mut slots) = (flow.n_inputs, vec![CONSTANT; flow.len()]);
         slots.iter_mut().zip(0..first as u32).for_each(|(slot, input)| *slot = input);
         let mut constants = with_room(2 * flow.constants().len() + 4 * width);
@@ -53,6 +54,7 @@ impl<'a> Operands<'a> {
             slots,
             first,
             constants,
+            price_of_constants: cost::new_constants(flow.constants().len(), width * size_of::<T>()),
             copies: vec![0; flow.len()],
             spare: [0..0, 0..0],
             built: (
@@ -142,7 +144,7 @@ impl<'a> Operands<'a> {
         let step = |pair: &[u32]| self.place(pair[1]).wrapping_sub(self.place(pair[0]));
         let readers = if nodes.windows(2).all(|pair| step(pair) == step(nodes)) { readers.max(1) } else { 1 };
         let whole = if self.all(nodes, CONSTANT..=CONSTANT) {
-            cost::new_constants(self.flow.constants().len())
+            self.price_of_constants
         } else if self.all(nodes, IN_SEGMENT..=CONSTANT - 1) {
             cost::EXPORT_PER_LANE * nodes.len() as f32
         } else {
