@@ -1,4 +1,4 @@
-//! From a simplified tape to code that runs: the flow, its three back ends, and their verifier.
+//! From a simplified tape to code that runs: the flow, its back ends, and their verifier.
 //!
 //! Code runs on a *workspace*, which is a list of *slots* that starts with the point. A slot holds one value of the
 //! flow: a float, or in a batch a vector with a point in each of its *lanes*.

@@ -1,7 +1,7 @@
 //! The engine `rust-tuned`. docs/speed.md tells how it gets its speed.
 //!
 //! `simplify` shortens the tape, and `fast` runs it. A batch has a point in each lane of a vector. One point runs
-//! `wide`, with an op in each lane, or `narrow`, as machine code.
+//! as `wide` regions, with an op in each lane, and `narrow` ones of machine code.
 //!
 //! A point at which those give a NaN or an infinity runs again with all their guards, and failing that in `careful`.
 
