@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from differential import comparing
 from differential.comparing import Tally, disagreement, draw
-from differential.judging import Judge, jumps, shows_a_zero_by_order
+from differential.judging import Judge, jumps, picks_among_turned_sines, shows_a_zero_by_order
 from scipy import special
 
 import gradrace as gr
@@ -102,6 +102,15 @@ ROUNDED = {
 @pytest.mark.parametrize("name", ROUNDED)
 def test_a_difference_that_rounding_explains_is_no_fault(name):
     assert disagreement(*ROUNDED[name]) is None
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"), [("np.max(np.sin(1e9 * {0}))", True), ("np.max(np.sin(9 * {0}))", False)]
+)
+def test_only_sines_of_angles_that_rounding_turns_leave_their_largest_open(line, expected):
+    assert (
+        picks_among_turned_sines(one_line(line + " + 0 * {0}", 8, "float32", ("input", "ordinary", 0)), 1) == expected
+    )
 
 
 def test_a_negative_base_does_not_excuse_an_error():

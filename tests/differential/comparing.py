@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from differential.judging import Judge, jumps, may_overflow_by_order, shows_a_zero_by_order
+from differential.judging import Judge, jumps, may_overflow_by_order, picks_among_turned_sines, shows_a_zero_by_order
 from gradrace import _rust
 from gradrace.compiled import Compiled
 from gradrace.conformance import programs
@@ -99,6 +99,8 @@ def disagreement(program, seed, tally=None):
                     judge.undefined = True
                     how = judge.fault(judge.method(f), Tally())
                 if how and (may_overflow_by_order(program, POINTS) or shows_a_zero_by_order(program, POINTS)):
+                    how = None
+                if how and name != "value" and picks_among_turned_sines(program, POINTS):
                     how = None
             except KeyboardInterrupt:
                 raise

@@ -236,6 +236,18 @@ def jumps(program, n_points):
     return any((floats[angles] == 0).all(axis=1).any() for floats in each)
 
 
+def picks_among_turned_sines(program, n_points):
+    """Whether an extreme reads the sine of an angle that rounding moves by whole turns. Any term may then win."""
+    graph, most = program.graph, 2 * np.pi / np.finfo(program.dtype).eps
+    angles = {
+        result: args[0]
+        for result, (op, args) in zip(graph.results[: len(graph)], graph, strict=True)
+        if op in ("sin", "cos")
+    }
+    read = [angles[arg] for op, args in graph if op in ("amax", "amin") for arg in args if arg in angles]
+    return any((abs(_floats(graph, program.dtype, x)[read]) > most).any() for x in _points(program, n_points))
+
+
 class _EitherZero(float):
     """The largest or the least of both 0.0 and -0.0."""
 
