@@ -5,7 +5,7 @@ Each goal is a program of its own, which is compiled when it is first called for
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import cache, partial
+from functools import partial
 from threading import Thread
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 import gradrace._rust as native
 from gradrace import Graph
-from gradrace.compiled.backend import Floats
+from gradrace.compiled.backend import Floats, Parts
 from gradrace.graph.transforms import decompose, decompositions, jvp
 
 #: The most numbers in one table of seeds.
@@ -50,7 +50,6 @@ class LargeProgram:
 
     def __init__(self, *args: Any) -> None:
         self.program: native.Program = interruptibly(program, *args)
-        self.prepare = cache(partial(interruptibly, self.program.prepare))
         self.has_run = False
 
     def one(self, *parts: Floats) -> Any:
@@ -59,21 +58,21 @@ class LargeProgram:
         return results
 
     def many(self, n: int, *parts: Floats) -> Any:
-        self.prepare()
+        interruptibly(self.program.prepare, n, *parts)
         return self.program.many(n, *parts)
 
     def total(self, n: int, *parts: Floats) -> Any:
-        self.prepare()
+        interruptibly(self.program.prepare, n, *parts)
         return self.program.total(n, *parts)
 
 
 class Tuned:
     """A `gradrace.compiled.backend.Backend`."""
 
-    native_batch, chunk, settings = True, None, None
+    native_batch, chunk, settings, is_native = True, None, None, True
 
     def __init__(self, graph: Graph, dtype: str, threads: int, isa: str, off: list[str]) -> None:
-        self.n_outputs = len(graph.outputs)
+        self.n_inputs, self.n_outputs = graph.n_inputs, len(graph.outputs)
         large = len(graph.operands) > LARGE
         self._compile = partial(LargeProgram if large else program, graph, dtype, threads, isa, off)
         self._programs: dict[str, Any] = {}
@@ -90,14 +89,17 @@ class Tuned:
         self.direct = None if isinstance(compiled, LargeProgram) else compiled
         return values.item(), grad
 
-    def gradients(self, n: int, x: Floats, data: Floats) -> tuple[Floats, Floats]:
-        if self.direct and x.ndim == 2 and not data.shape[-1]:
+    def gradients(self, n: int, x: Floats, data: Parts) -> tuple[Floats, Floats]:
+        if self.direct and x.ndim == 2 and not any(part.shape[-1] for part in data):
             return self.direct.batch(x)
-        values, grads = self.goal("gradient").many(n, x, data)
+        values, grads = self.goal("gradient").many(n, x, *data)
         return values.reshape(n), grads
 
-    def total(self, n: int, x: Floats, data: Floats, weights: Floats) -> tuple[float, Floats]:
-        sums = self.goal("weighted").total(n, x, data, weights)
+    def many_values(self, n: int, x: Floats, data: Parts) -> Floats:
+        return self.goal("values").many(n, x, *data)[0]
+
+    def total(self, x: Floats, n: int, data: Parts, weights: Floats) -> tuple[float, Floats]:
+        sums = self.goal("weighted").total(n, x, *data, weights)
         with np.errstate(over="ignore"):
             return float(sums[0]), sums[1:].astype(x.dtype)
 
@@ -108,13 +110,34 @@ class Tuned:
         return self.goal("pullback").one(x, data, seeds)
 
     def jacobian(self, x: Floats, data: Floats) -> Floats:
-        """A seed in each lane: backward, unless the outputs are many and more than the inputs."""
+        """A seed in each lane."""
         m, n = self.n_outputs, len(x)
         if m == 1 or n == 0:
             return self.pullback(x, data, np.ones(m, x.dtype))[1].reshape(1, n).repeat(m, axis=0)
-        if m <= max(n, FEW_SEEDS):
+        if not self._is_tall():
             return self._seeded("pullback", x, data, m)
         return np.ascontiguousarray(self._seeded("tangents", x, data, n).T)
+
+    def objective(self, data: Parts, many: bool) -> native.Objective:
+        return self._objective("in lanes" if many else "alone", ["gradient"], 1, data)
+
+    def summed(self, n: int, data: Parts, weights: Floats) -> native.Objective:
+        return self._objective("sum", ["weighted"], n, (*data, weights))
+
+    def residuals(self, n: int | None, data: Parts) -> native.Objective:
+        if n is not None:
+            return self._objective("each row", ["gradient" if self.n_outputs == 1 else "pullback"], n, data)
+        if self._is_tall() and self.n_inputs:
+            return self._objective("forward", ["values", "tangents"], 1, data)
+        return self._objective("backward", ["pullback"], 1, data)
+
+    def _objective(self, form: str, goals: list[str], n: int, data: Parts) -> native.Objective:
+        programs = [found.program if isinstance(found, LargeProgram) else found for found in map(self.goal, goals)]
+        return native.Objective.of_programs(form, programs, self.n_inputs, n, *data)
+
+    def _is_tall(self) -> bool:
+        """Whether the Jacobian goes forward, as the outputs are many and more than the inputs."""
+        return self.n_outputs > max(self.n_inputs, FEW_SEEDS)
 
     def _seeded(self, goal: str, x: Floats, data: Floats, n_seeds: int) -> Floats:
         """The derivatives for each row of the identity matrix as the seeds."""

@@ -42,6 +42,7 @@ def test_every_rewrite_and_instruction_occurs(run):
         "strips",
         "batch",
         "wide",
+        "hoist",
         "again",
         *["narrow", "packed"] * ("avx2" in _rust.ISAS),
         *_rust.ISAS,

@@ -1,24 +1,30 @@
 """`gr.compile`, and the checks and conversions that every engine would otherwise repeat."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+import math
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
-from gradrace._rust import Direct
-from gradrace.compiled import loader, lowering
-from gradrace.compiled.backend import Backend, Floats, Kernel
+from gradrace._rust import Direct, Objective
+from gradrace.compiled import fitting, loader, lowering
+from gradrace.compiled.arrays import Columns, counted, floats
+from gradrace.compiled.backend import Backend, Floats, Kernel, Parts
+from gradrace.compiled.bounds import box
+from gradrace.compiled.fitting import Fitting, Method, Options
+from gradrace.compiled.pointer import Pointer
+from gradrace.errors import Unsupported
 from gradrace.graph import Graph
 from gradrace.graph.ops import DTYPES
 from gradrace.graph.transforms import decompose
 
-MAX_THREADS = 1024
+if TYPE_CHECKING:
+    from scipy.optimize import OptimizeResult
 
-_PLAIN = {bool, int, float, np.float64, np.ndarray}
+MAX_THREADS = 1024
 
 
 class Compiled(Direct):
@@ -66,21 +72,24 @@ class Compiled(Direct):
     def batch(self, X: ArrayLike, data: ArrayLike | None = None) -> tuple[Floats, Floats]:
         """The values, of shape (n,), and the gradients at n points. X and the data each have n rows, or one for all."""
         self._need_a_scalar()
-        points, rows = self._rows("X", X, self._shape[0]), self._data(data, many=True)
-        if points.ndim == rows.ndim == 1:
-            raise ValueError(f"X must have shape (n, {self._shape[0]}), not {points.shape}")
-        n, (points, rows) = _counted(X=points, data=rows)
-        return self._backend.gradients(n, points, rows)
+        return self._backend.gradients(*self._batch(X, data))
+
+    def batch_value(self, X: ArrayLike, data: ArrayLike | None = None) -> Floats:
+        """What the function returns at each of those points, with no gradient."""
+        values = self._backend.many_values(*self._batch(X, data))
+        return values.reshape(len(values), *self._output_shape)
 
     def sum(self, x: ArrayLike, data: ArrayLike, weights: ArrayLike | None = None) -> tuple[float, Floats]:
         """The total value and gradient over the rows of the data. A row of weight 0 adds nothing, not even NaN."""
         self._need_a_scalar()
-        point, rows = self._row("x", x, self._shape[0]), self._data(data, many=True)
-        factors = np.ones(1, self._dtype) if weights is None else floats(weights, self._dtype)
-        if weights is not None and factors.shape != (n := len(rows) if rows.ndim == 2 else factors.size,):
-            raise ValueError(f"weights must have shape ({n},), not {factors.shape}")
-        n, (rows, factors) = _counted(data=rows, weights=factors if weights is None else factors[:, None])
-        return self._backend.total(n, point, rows, factors)
+        return self._backend.total(self._row("x", x, self._shape[0]), *self._terms(data, weights))
+
+    def batch_sum(self, X: ArrayLike, data: ArrayLike, weights: ArrayLike | None = None) -> tuple[Floats, Floats]:
+        """`sum` at each row of X."""
+        self._need_a_scalar()
+        points = self._starts("X", X).astype(float, copy=False)
+        values, grads = self._backend.summed(*self._terms(data, weights)).evaluate(points)
+        return floats(values[:, 0], self._dtype), floats(grads, self._dtype)
 
     def value(self, x: ArrayLike, data: ArrayLike | None = None) -> Any:
         """What the function returns: a float, or an array."""
@@ -98,6 +107,64 @@ class Compiled(Direct):
         """The gradient of each output, along a last axis."""
         return self._backend.jacobian(*self._point(x, data)).reshape(self._output_shape + self._shape)
 
+    def minimize(
+        self,
+        x0: ArrayLike,
+        data: ArrayLike | None = None,
+        *,
+        bounds: Any = None,
+        options: Options = None,
+        rows: Any = None,
+    ) -> "OptimizeResult":
+        """A minimum near `x0`, by L-BFGS. If the data have rows, it is that of the sum over them."""
+        return self._fit(fitting.MINIMIZE, x0, data, bounds, options, rows)
+
+    def batch_minimize(
+        self,
+        X0: ArrayLike,
+        data: ArrayLike | None = None,
+        *,
+        bounds: Any = None,
+        options: Options = None,
+        rows: Any = None,
+    ) -> "OptimizeResult":
+        """`minimize` from each row of X0. Each field of the result has a row for each start."""
+        return self._fit(fitting.BATCH_MINIMIZE, X0, data, bounds, options, rows)
+
+    def least_squares(
+        self,
+        x0: ArrayLike,
+        data: ArrayLike | None = None,
+        *,
+        bounds: Any = None,
+        options: Options = None,
+        rows: Any = None,
+    ) -> "OptimizeResult":
+        """The least sum of squares of the outputs, at every row of the data, by Levenberg-Marquardt."""
+        return self._fit(fitting.LEAST_SQUARES, x0, data, bounds, options, rows)
+
+    def batch_least_squares(
+        self,
+        X0: ArrayLike,
+        data: ArrayLike | None = None,
+        *,
+        bounds: Any = None,
+        options: Options = None,
+        rows: Any = None,
+    ) -> "OptimizeResult":
+        """`least_squares` from each row of X0. Each field of the result has a row for each start."""
+        return self._fit(fitting.BATCH_LEAST_SQUARES, X0, data, bounds, options, rows)
+
+    def pointer(self, x: ArrayLike, data: ArrayLike | None = None, *, rows: Any = None) -> Pointer:
+        """A C function for the value and the gradient, with a copy of these data. It sums over their rows, if any."""
+        self._need_a_scalar()
+        point = self._row("x", x, self._shape[0])
+        if not self._backend.is_native:
+            raise Unsupported("f.pointer needs the engine rust-tuned, as the others are called through Python")
+        objective = self._objective(self._parts(data, rows), many=False)
+        objective.evaluate(point[None].astype(float))  # which compiles it
+        return Pointer(objective, len(point))
+
     def __repr__(self) -> str:
         engine = f" by {self._recipe[1]}" if self._recipe else ""
         return f"<Compiled{engine} in {self._dtype}, for x of shape {self._shape}>"
@@ -108,12 +175,31 @@ class Compiled(Direct):
             raise TypeError("only what gr.compile returns can be pickled")
         return compile, self._recipe
 
-    def _need_a_scalar(self) -> None:
+    def _fit(self, method: Method, x: Any, data: Any, bounds: Any, options: Options, rows: Any) -> "OptimizeResult":
+        starts = self._starts("X0", x) if method.is_batch else self._row("x0", x, self._shape[0])[None]
+        limits = box(bounds, self._shape, "x", may_be_sides=method.of_residuals)
+        return self._run_fit(Fitting(method, starts, limits, options, "x[{}]".format), data, rows)
+
+    def _run_fit(self, fit: Fitting, data: Any, rows: Any = None) -> "OptimizeResult":
+        parts, method = self._parts(data, rows), fit.method
+        if not method.of_residuals:
+            self._need_a_scalar(f"f.{method.name}", "f." + method.name.replace("minimize", "least_squares"))
+            return fit.run(self._objective(parts, many=method.is_batch))
+        n = _n_rows(parts)
+        fit.check_size((1 if n is None else n) * math.prod(self._output_shape))
+        return fit.run(self._backend.residuals(n, parts))
+
+    def _objective(self, parts: Parts, *, many: bool) -> Objective:
+        if (n := _n_rows(parts)) is None:
+            return self._backend.objective(parts, many)
+        return self._backend.summed(n, parts, np.ones(1, self._dtype))
+
+    def _need_a_scalar(self, what: str = "a gradient", others: str = "f.value, f.vjp or f.jacobian") -> None:
         if self._output_shape:
             aux = ". If that is (value, aux), give gr.value_and_grad has_aux=True" * (self._output_shape == (2,))
             raise ValueError(
-                f"the function returns shape {self._output_shape}, and a gradient needs one scalar: "
-                f"reduce it with gr.sum, or use f.value, f.vjp or f.jacobian{aux}"
+                f"the function returns shape {self._output_shape}, and {what} needs one scalar: "
+                f"reduce it with gr.sum, or use {others}{aux}"
             )
 
     def _shaped(self, values: Floats) -> Any:
@@ -121,6 +207,35 @@ class Compiled(Direct):
 
     def _point(self, x: ArrayLike, data: ArrayLike | None) -> tuple[Floats, Floats]:
         return self._row("x", x, self._shape[0]), self._data(data, many=False)
+
+    def _batch(self, X: ArrayLike, data: Any) -> tuple[int, Floats, Parts]:
+        points, parts = self._rows("X", X, self._shape[0]), self._parts(data)
+        if points.ndim == 1 and _n_rows(parts) is None:
+            raise ValueError(f"X must have shape (n, {self._shape[0]}), not {points.shape}")
+        n, ((points,), parts) = counted(X=(points,), data=parts)
+        return n, points, parts
+
+    def _terms(self, data: Any, weights: ArrayLike | None) -> tuple[int, Parts, Floats]:
+        """Those of a sum: their number, their data, and their weights as a column."""
+        n = _n_rows(parts := self._parts(data))
+        if weights is None:
+            return 1 if n is None else n, parts, np.ones(1, self._dtype)
+        factors = floats(weights, self._dtype)
+        if factors.shape != (n := factors.size if n is None else n,):
+            raise ValueError(f"weights must have shape ({n},), not {factors.shape}")
+        return n, parts, factors[:, None]
+
+    def _starts(self, name: str, given: ArrayLike) -> Floats:
+        if (starts := self._rows(name, given, self._shape[0])).ndim != 2:
+            raise ValueError(f"{name} must have shape (n, {self._shape[0]}), not {starts.shape}")
+        return starts
+
+    def _parts(self, data: Any, rows: Any = None) -> Parts:
+        """The shape of the data tells whether they have rows. `rows` can only confirm that."""
+        parts = data.parts if isinstance(data, Columns) else (self._data(data, many=True),)
+        if rows is not None and (np.ravel(rows).tolist() not in ([1], ["data"]) or parts[0].ndim != 2):
+            raise ValueError(f'rows= can only name "data", which must then have shape (n, {self._n_data})')
+        return parts
 
     def _data(self, data: ArrayLike | None, *, many: bool) -> Floats:
         if data is not None:
@@ -144,48 +259,8 @@ class Compiled(Direct):
 _SIGNATURE = inspect.signature(partial(Compiled._call_in_full, None))  # type: ignore[arg-type]
 
 
-def floats(given: ArrayLike, dtype: np.dtype[Any]) -> Floats:
-    """An aligned array of the dtype in C order, which is `given` itself if that is one."""
-    array = given if type(given) is np.ndarray and given.dtype == dtype else numbers(given)
-    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
-        return array
-    with np.errstate(over="ignore"):
-        return array.astype(dtype, order="C")
-
-
-def numbers(given: ArrayLike) -> NDArray[Any]:
-    """A plain array of booleans, integers or floats."""
-    if any(isinstance(part, np.ndarray) and np.any(getattr(part, "mask", False)) for part in strangers(given)):
-        raise TypeError("a masked array would lose its mask: use its .filled(0) or .compressed()")
-    if type(given) is not np.ndarray and isinstance(given, Mapping) and not hasattr(type(given), "__array__"):
-        raise TypeError(
-            f"inputs must be real numbers, not a {type(given).__name__}: gr.value_and_grad takes a plain dict of "
-            "arrays, and gr.compile one array"
-        )
-    array = np.asarray(given)
-    if array.dtype.kind == "O" and not any(item is None for item in array.flat):
-        array = array.astype(float)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"inputs must be real numbers, not {array.dtype.name}")
-    return array
-
-
-def strangers(given: Any) -> Iterator[Any]:
-    """What it is or lists, at any depth, that is neither a number nor a plain array."""
-    if isinstance(given, list | tuple):
-        if not _PLAIN.issuperset(map(type, given)):
-            for part in given:
-                yield from strangers(part)
-    elif type(given) not in _PLAIN and not isinstance(given, np.generic):
-        yield given
-
-
-def _counted(**arrays: Floats) -> tuple[int, list[Floats]]:
-    """How many rows the arrays have. One that has a single row loses that axis, and serves all."""
-    counts = {name: len(array) for name, array in arrays.items() if array.ndim == 2 and len(array) != 1}
-    if len(set(counts.values())) > 1:
-        raise ValueError(" and ".join(f"{name} has {n} rows" for name, n in counts.items()) + ": give as many, or one")
-    return next(iter(counts.values()), 1), [a[0] if a.ndim == 2 and len(a) == 1 else a for a in arrays.values()]
+def _n_rows(parts: Parts) -> int | None:
+    return next((len(part) for part in parts if part.ndim == 2), None)
 
 
 def compile(

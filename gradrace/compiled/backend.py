@@ -7,7 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gradrace._rust import Objective
+
 Floats = NDArray[np.floating[Any]]
+#: Columns of the data, from left to right.
+Parts = tuple[Floats, ...]
 
 
 class Backend(Protocol):
@@ -22,6 +26,8 @@ class Backend(Protocol):
 
     native_batch: bool
     chunk: int | None
+    #: Whether its objectives run no Python.
+    is_native: bool
 
     @property
     def direct(self) -> Callable[..., tuple[float, Floats]] | None:
@@ -32,11 +38,21 @@ class Backend(Protocol):
         """What the engine says that it has chosen for this graph so far."""
 
     def gradient(self, x: Floats, data: Floats, /) -> tuple[float, Floats]: ...
-    def gradients(self, n: int, x: Floats, data: Floats, /) -> tuple[Floats, Floats]: ...
-    def total(self, n: int, x: Floats, data: Floats, weights: Floats, /) -> tuple[float, Floats]: ...
+    def gradients(self, n: int, x: Floats, data: Parts, /) -> tuple[Floats, Floats]: ...
+    def many_values(self, n: int, x: Floats, data: Parts, /) -> Floats: ...
+    def total(self, x: Floats, n: int, data: Parts, weights: Floats, /) -> tuple[float, Floats]: ...
     def values(self, x: Floats, data: Floats, /) -> Floats: ...
     def pullback(self, x: Floats, data: Floats, seeds: Floats, /) -> tuple[Floats, Floats]: ...
     def jacobian(self, x: Floats, data: Floats, /) -> Floats: ...
+
+    def objective(self, data: Parts, many: bool, /) -> Objective:
+        """The scalar output as a function of the inputs alone, for one start or for `many`. The data have no rows."""
+
+    def summed(self, n: int, data: Parts, weights: Floats, /) -> Objective:
+        """The same of `total`."""
+
+    def residuals(self, n: int | None, data: Parts, /) -> Objective:
+        """The same of all the outputs: of each row in turn, if the data have rows."""
 
 
 class Kernel:

@@ -1,11 +1,13 @@
 """Everything that a compiled function offers, from an engine that gives one gradient of one scalar."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from gradrace.compiled.backend import Floats, Kernel
+from gradrace._rust import Objective
+from gradrace.compiled.backend import Floats, Kernel, Parts
 from gradrace.graph import Graph
 from gradrace.graph.ops import OPCODE
 
@@ -37,6 +39,8 @@ def plain(graph: Graph) -> Graph:
 class Lowered:
     """A `Backend` on a kernel of the `plain` graph."""
 
+    is_native = False
+
     def __init__(self, kernel: Kernel, n_inputs: int, n_seeds: int = 0) -> None:
         self.kernel, self.n_inputs, self.n_seeds = kernel, n_inputs, n_seeds
         self.native_batch, self.chunk = kernel.native_batch, kernel.chunk
@@ -53,21 +57,30 @@ class Lowered:
         value, grad = self.kernel(np.concatenate([x, data]))
         return value, grad[: self.n_inputs].copy()
 
-    def gradients(self, n: int, *parts: Floats) -> tuple[Floats, Floats]:
-        if parts[0].shape == (n, self.kernel.n_inputs):
-            return self.kernel.batch(parts[0])
-        values, grads = np.empty(n, parts[0].dtype), np.empty((n, self.n_inputs), parts[0].dtype)
+    def gradients(self, n: int, x: Floats, data: Parts) -> tuple[Floats, Floats]:
+        if x.shape == (n, self.kernel.n_inputs):
+            return self.kernel.batch(x)
+        return self._batch(n, (x, *data), range(self.n_inputs))
+
+    def many_values(self, n: int, x: Floats, data: Parts) -> Floats:
+        end = self.kernel.n_inputs
+        values, outputs = self._batch(n, (x, *data, np.zeros(self.n_seeds, x.dtype)), range(end - self.n_seeds, end))
+        return outputs if self.n_seeds else values[:, None]
+
+    def _batch(self, n: int, parts: Parts, wanted: range) -> tuple[Floats, Floats]:
+        """The kernel's values, and some of its slopes."""
+        values, grads = np.empty(n, parts[0].dtype), np.empty((n, len(wanted)), parts[0].dtype)
         for rows in self._slices(n):
             columns = [np.broadcast_to(part, (n, part.shape[-1]))[rows] for part in parts]
             values[rows], slopes = self.kernel.batch(np.ascontiguousarray(np.hstack(columns)))
-            grads[rows] = slopes[:, : self.n_inputs]
+            grads[rows] = slopes[:, wanted.start : wanted.stop]
         return values, grads
 
-    def total(self, n: int, x: Floats, data: Floats, weights: Floats) -> tuple[float, Floats]:
+    def total(self, x: Floats, n: int, data: Parts, weights: Floats) -> tuple[float, Floats]:
         value, grad, weights = 0.0, np.zeros(self.n_inputs), np.broadcast_to(weights, (n, 1))[:, 0]
         counted = np.flatnonzero(weights)
         for rows in (counted[span] for span in self._slices(len(counted))):
-            values, grads = self.gradients(len(rows), x, data[rows] if data.ndim == 2 else data)
+            values, grads = self.gradients(len(rows), x, tuple(part[rows] if part.ndim == 2 else part for part in data))
             with np.errstate(all="ignore"):
                 value, grad = value + float(weights[rows].astype(float) @ values), grad + weights[rows] @ grads
         return value, grad.astype(x.dtype)
@@ -87,7 +100,36 @@ class Lowered:
             return self.gradient(x, data)[1][None]
         m = self.n_seeds
         seeds = (np.eye(rows.stop - rows.start, m, rows.start, x.dtype) for rows in self._slices(m))
-        return np.vstack([self.gradients(len(some), x, data, some)[1] for some in seeds])
+        return np.vstack([self.gradients(len(some), x, (data, some))[1] for some in seeds])
+
+    def objective(self, data: Parts, many: bool) -> Objective:
+        row = np.concatenate(data)
+        return self._called(lambda x: self.gradient(x, row), 1, row.dtype)
+
+    def summed(self, n: int, data: Parts, weights: Floats) -> Objective:
+        return self._called(lambda x: self.total(x, n, data, weights), 1, weights.dtype)
+
+    def residuals(self, n: int | None, data: Parts) -> Objective:
+        m, dtype = self.n_seeds or 1, data[0].dtype
+        if n is None:
+            row = np.concatenate(data)
+            return self._called(lambda x: (self.values(x, row), self.jacobian(x, row).T), m, dtype)
+
+        def of_rows(x: Floats) -> tuple[Floats, Floats]:
+            slopes = [self.gradients(n, x, (*data, seeds))[1] for seeds in np.eye(m, self.n_seeds, dtype=dtype)]
+            return self.many_values(n, x, data), np.transpose(slopes)
+
+        return self._called(of_rows, n * m, dtype)
+
+    def _called(self, function: Callable[[Floats], tuple[Any, Floats]], n_values: int, dtype: Any) -> Objective:
+        """The native optimisers call back, one point at a time."""
+
+        def flat(x: Floats) -> list[Floats]:
+            with np.errstate(over="ignore"):
+                point = x.astype(dtype, copy=False)
+            return [np.asarray(part, float).ravel() for part in function(point)]
+
+        return Objective.of_callback(flat, self.n_inputs, n_values)
 
     def _slices(self, n: int) -> Iterator[slice]:
         return (slice(start, min(n, start + self.step)) for start in range(0, n, self.step))

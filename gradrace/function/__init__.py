@@ -4,18 +4,21 @@ import inspect
 from collections.abc import Callable
 from functools import cached_property, partial, update_wrapper
 from types import MethodType
-from typing import Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from gradrace._rust import Repeat, Repeating
-from gradrace.compiled import Compiled, checked_settings, compile, loader
+from gradrace.compiled import Compiled, checked_settings, compile, fitting, loader
 from gradrace.compiled.backend import Floats
+from gradrace.compiled.fitting import Fitting, Options
+from gradrace.compiled.pointer import Pointer
 from gradrace.function.applying import traced
 from gradrace.function.arguments import Call, Function, Layout, Leaf, Rows, param_of
 from gradrace.function.cache import Cache
 from gradrace.function.explain import Explanation, explained
+from gradrace.function.fitting import box_of, like_x
 from gradrace.function.methods import Method, is_method, recipe
 from gradrace.function.namedtuples import Namedtuples
 from gradrace.function.names import Names, listed, parts, refuse_two_meanings
@@ -23,6 +26,9 @@ from gradrace.function.repeats import KINDS, RARELY, repeat
 from gradrace.function.statics import Statics
 from gradrace.function.trace import Mismatch, Trace
 from gradrace.graph import Graph
+
+if TYPE_CHECKING:
+    from scipy.optimize import OptimizeResult
 
 
 class ValueAndGrad(Repeating):
@@ -77,27 +83,38 @@ class ValueAndGrad(Repeating):
 
         Without it, those are `X`, or the data, or both, whichever makes the function return a scalar.
         """
-        if rows is not None:
-            refuse_two_meanings(self._fn, 1 + len(args), "f.batch", rows=rows)
+        refuse_two_meanings(self._fn, 1 + len(args), "f.batch", rows=rows)
         call = self._call(X, args, named)
         by_row = self._reading(call) if rows is None else self._rows(call, rows)
         values, grads, _ = self._run(call, by_row, Compiled.batch)
         return values, call.like_x(grads, by_row)
 
+    def batch_value(self, X: Any, /, *args: Any, rows: Names | None = None, **named: Any) -> Any:
+        """What the function returns at each of those points, with no gradient."""
+        refuse_two_meanings(self._fn, 1 + len(args), "f.batch_value", rows=rows)
+        call = self._call(X, args, named)
+        by_row = self._reading(call) if rows is None else self._rows(call, rows)
+        return self._run(call, by_row, lambda compiled, points, data: (compiled.batch_value(points, data), None))[0]
+
     def sum(
         self, x: Any, /, *args: Any, weights: ArrayLike | None = None, rows: Names | None = None, **named: Any
     ) -> tuple[float, Any]:
         """The total value and gradient over examples. The data arrays, or those in `rows`, have a row for each."""
-        if self._function.has_aux:
-            raise TypeError("f.sum does not add up aux: use f.batch, which gives a row of it for each example")
-        if weights is not None or rows is not None:
-            refuse_two_meanings(self._fn, 1 + len(args), "f.sum", weights=weights, rows=rows)
+        self._may_sum("f.sum", args, weights, rows)
         call = self._call(x, args, named)
-        by_row = _data_arrays(call) if rows is None else self._rows(call, rows)
-        if not by_row.isdisjoint(call.inputs) or not by_row:
-            raise ValueError("a sum needs data with a row for each example, and one first argument for all")
-        value, grad, _ = self._run(call, by_row, lambda compiled, point, data: compiled.sum(point, data, weights))
+        value, grad, _ = self._run(call, self._terms(call, rows), lambda f, point, data: f.sum(point, data, weights))
         return value, call.like_x(grad)
+
+    def batch_sum(
+        self, X: Any, /, *args: Any, weights: ArrayLike | None = None, rows: Names | None = None, **named: Any
+    ) -> tuple[Floats, Any]:
+        """`sum` at each row of X, over the same examples."""
+        self._may_sum("f.batch_sum", args, weights, rows)
+        points, call = self._starts(X, args, named)
+        values, grads, _ = self._run(
+            call, self._terms(call, rows), lambda f, _, data: f.batch_sum(points, data, weights)
+        )
+        return values, call.like_x(grads)
 
     def value(self, x: Any, /, *args: Any, **named: Any) -> Any:
         """What the function returns: a float, or an array."""
@@ -118,6 +135,66 @@ class ValueAndGrad(Repeating):
         if trace.foreign:
             trace.check_nans(call, (), jacobian)
         return call.like_x(jacobian)
+
+    def minimize(
+        self,
+        x0: Any,
+        /,
+        *args: Any,
+        bounds: Any = None,
+        options: Options = None,
+        rows: Names | None = None,
+        **named: Any,
+    ) -> "OptimizeResult":
+        """A minimum near `x0`, by L-BFGS. With `rows`, it is that of the sum over the rows of those arguments."""
+        return self._fit(fitting.MINIMIZE, x0, args, named, bounds, options, rows)
+
+    def batch_minimize(
+        self,
+        X0: Any,
+        /,
+        *args: Any,
+        bounds: Any = None,
+        options: Options = None,
+        rows: Names | None = None,
+        **named: Any,
+    ) -> "OptimizeResult":
+        """`minimize` from each row of X0. Each field of the result has a row for each start."""
+        return self._fit(fitting.BATCH_MINIMIZE, X0, args, named, bounds, options, rows)
+
+    def least_squares(
+        self,
+        x0: Any,
+        /,
+        *args: Any,
+        bounds: Any = None,
+        options: Options = None,
+        rows: Names | None = None,
+        **named: Any,
+    ) -> "OptimizeResult":
+        """The least sum of squares of what the function returns, at all `rows`, by Levenberg-Marquardt."""
+        return self._fit(fitting.LEAST_SQUARES, x0, args, named, bounds, options, rows)
+
+    def batch_least_squares(
+        self,
+        X0: Any,
+        /,
+        *args: Any,
+        bounds: Any = None,
+        options: Options = None,
+        rows: Names | None = None,
+        **named: Any,
+    ) -> "OptimizeResult":
+        """`least_squares` from each row of X0. Each field of the result has a row for each start."""
+        return self._fit(fitting.BATCH_LEAST_SQUARES, X0, args, named, bounds, options, rows)
+
+    def pointer(self, x: Any, /, *args: Any, rows: Names | None = None, **named: Any) -> Pointer:
+        """A C function for the value and the gradient, of inputs like `x`, flat. It is a snapshot, with these data."""
+        refuse_two_meanings(self._fn, 1 + len(args), "f.pointer", rows=rows)
+        call = self._call(x, args, named)
+        by_row = () if rows is None else self._terms(call, rows)
+        point, data = call.flat(by_row)
+        return self._trusted(call, by_row, point, data).pointer(point, data)
 
     def graph(self, x: Any, /, *args: Any, **named: Any) -> Graph:
         """The graph of the value, for arguments like these. Its inputs and data are their arrays, flat and in order."""
@@ -173,6 +250,53 @@ class ValueAndGrad(Repeating):
                 trace.check_nans(call, rows, numbers)
             values = values, aux.tree(numbers)
         return values, slopes, trace
+
+    def _fit(
+        self,
+        method: fitting.Method,
+        x: Any,
+        args: tuple[Any, ...],
+        named: dict[str, Any],
+        bounds: Any,
+        options: Options,
+        rows: Names | None,
+    ) -> "OptimizeResult":
+        refuse_two_meanings(self._fn, 1 + len(args), f"f.{method.name}", bounds=bounds, options=options, rows=rows)
+        starts, call = self._starts(x, args, named) if method.is_batch else (None, self._call(x, args, named))
+        by_row = () if rows is None else self._terms(call, rows)
+        point, data = call.flat(by_row)
+        fit = Fitting(
+            method, point[None] if starts is None else starts, box_of(call, bounds, method), options, call.name
+        )
+        return like_x(call, method, self._trusted(call, by_row, point, data)._run_fit(fit, data))
+
+    def _trusted(self, call: Call, rows: Rows, point: Floats, data: Any) -> Compiled:
+        """For native code that goes on alone, every check is made at its first point."""
+        trace, compiled = self._compiled(call, rows, data)
+        if trace.foreign:
+            trace.check_nans(call, rows, (compiled.batch_value if rows else compiled.value)(point, data))
+        return compiled
+
+    def _starts(self, X: Any, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Floats, Call]:
+        """The rows of X, flat, and the call with the first of them."""
+        call = self._call(X, args, named)
+        if not call.inputs:
+            raise ValueError("a batch needs an array with a row for each point")
+        points = call.flat(call.inputs)[0]
+        first = points[0] if len(points) else np.ones(points.shape[1], points.dtype)
+        return points, self._call(call.as_x(first, call.inputs), args, named)
+
+    def _may_sum(self, method: str, args: tuple[Any, ...], weights: Any, rows: Names | None) -> None:
+        if self._function.has_aux:
+            raise TypeError(f"{method} does not add up aux: use f.batch, which gives a row of it for each example")
+        refuse_two_meanings(self._fn, 1 + len(args), method, weights=weights, rows=rows)
+
+    def _terms(self, call: Call, rows: Names | None) -> set[Leaf]:
+        """The arrays that have a row for each term of a sum."""
+        by_row = _data_arrays(call) if rows is None else self._rows(call, rows)
+        if not by_row.isdisjoint(call.inputs) or not by_row:
+            raise ValueError("a sum needs data with a row for each example, and one first argument for all")
+        return by_row
 
     def _compiled(self, call: Call, rows: Rows, data: Floats) -> tuple[Trace, Compiled]:
         trace, graph = self._checked(call, rows, data)
@@ -231,16 +355,18 @@ class ValueAndGrad(Repeating):
         # Broadcasting lets many functions take all of X for one point. That counts only if X looks like a row of data.
         like_a_row = {call.shape(leaf, data) for leaf in data} & {call.shape(leaf, ()) for leaf in inputs}
         scalar: list[set[Leaf]] = []
+        arrays: list[set[Leaf]] = []
         for rows in possible:
             if rows != data or like_a_row or not scalar:
                 graph = self._traced(call, rows, may_fail=True)[1].graph
-                scalar += [rows] if graph is not None and not graph.output_shape else []
+                if graph is not None:
+                    (arrays if graph.output_shape else scalar).append(rows)
         if len(scalar) > 1:
             choices = " or ".join(f"rows={sorted({*map(param_of, rows)}, key=str)}" for rows in reversed(scalar))
             raise ValueError(
                 f"an argument could have a row for each point, or be the same for all: say which with {choices}"
             )
-        return (scalar or possible)[0]
+        return (scalar or arrays or possible)[0]
 
 
 def _data_arrays(call: Call) -> set[Leaf]:

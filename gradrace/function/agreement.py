@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradrace.compiled import floats, numbers
+from gradrace.compiled.arrays import floats, numbers
 from gradrace.compiled.backend import Floats
 from gradrace.function import sparse
 from gradrace.function.applying import applied, arguments, untraced

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gradrace.compiled import numbers
+from gradrace.compiled.arrays import numbers
 from gradrace.function.arguments import PYTHON, Call, Leaf, Rows, param_of
 from gradrace.function.auxiliary import Aux, pair
 from gradrace.function.names import Param

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable
+from itertools import groupby
 from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gradrace.compiled import floats, numbers, strangers
+from gradrace.compiled.arrays import Columns, floats, numbers, strangers
 from gradrace.compiled.backend import Floats
 from gradrace.function import sparse, trees
 from gradrace.function.names import Param, Path, element, name_of
@@ -249,8 +250,8 @@ class Call:
     def lengths(self, rows: Rows) -> set[int | None]:
         return {array.shape[0] if array.ndim else None for leaf, array in self.arrays.items() if leaf in rows}
 
-    def flat(self, rows: Rows) -> tuple[Floats, Floats]:
-        """The input and the data, as `Compiled` takes them."""
+    def flat(self, rows: Rows) -> tuple[Floats, Any]:
+        """The input and the data, as `Compiled` takes them. Data with rows may be `Columns`."""
         n = len(self.inputs)
         if not rows:
             parts = [*self.arrays.values()]
@@ -267,23 +268,30 @@ class Call:
             array.reshape(len(array), math.prod(array.shape[1:])) if leaf in rows else array.reshape(-1)
             for leaf, array in self.arrays.items()
         ]
-        return self._by_row(parts[:n]), self._by_row(parts[n:])
+        return np.asarray(self._by_row(parts[:n])), self._by_row(parts[n:])
 
     def _joined(self, parts: list[Floats]) -> Floats:
         if len(parts) == 1:
             return parts[0].ravel()
         return np.concatenate(parts, axis=None) if parts else np.empty(0, self.dtype)
 
-    def _by_row(self, parts: list[Floats]) -> Floats:
-        if (n := next((len(part) for part in parts if part.ndim == 2), None)) is None:
-            return self._joined(parts)
-        return np.hstack([np.broadcast_to(part, (n, part.shape[-1])) for part in parts]) if parts[1:] else parts[0]
+    def _by_row(self, parts: list[Floats]) -> Floats | Columns:
+        """Those that serve all stay apart from the others, so that the work on them can be done once."""
+        runs = [(ndim, [*run]) for ndim, run in groupby(parts, np.ndim)] or [(1, [])]
+        kept = tuple(part for ndim, run in runs for part in (run if ndim == 2 else [self._joined(run)]))
+        return Columns(kept) if kept[1:] else kept[0]
 
     def like_x(self, flat: Floats, rows: Rows = ()) -> Any:
         """The first argument's structure, from the last axis of an array. Its other axes come first in each leaf."""
         if 0 in self.arrays:
             return flat.reshape(flat.shape[:-1] + self.arrays[0].shape[0 in rows :])
         return self.structure(rows).filled(flat)
+
+    def as_x(self, flat: Floats, rows: Rows = ()) -> Any:
+        """The same with its static parts, so that the function can take it."""
+        if found := self.tree(0):
+            return self.structure(rows).filled(flat, [self.given[leaf] for leaf in found[0].leaves])
+        return self.like_x(flat, rows)
 
     def structure(self, rows: Rows) -> trees.Structure:
         """That of the first argument."""

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradrace.compiled import Compiled, numbers
+from gradrace.compiled import Compiled
+from gradrace.compiled.arrays import numbers
 from gradrace.compiled.backend import Floats
 from gradrace.function import trees
 from gradrace.function.names import element
@@ -74,17 +75,12 @@ class Aux:
             self.graph = replace(whole, outputs=outputs, output_shape=(len(outputs),))
         return replace(whole, outputs=whole.outputs[: self.n_values], output_shape=self._shape)
 
-    def values(self, point: Floats, data: Floats) -> Floats:
+    def values(self, point: Floats, data: Any) -> Floats:
         """Its traced numbers at a point, or a row of them for each of many."""
-        many = [len(part) for part in (point, data) if part.ndim == 2][:1]
+        many = [len(part) for part in (point, *getattr(data, "parts", [data])) if part.ndim == 2][:1]
         if self.graph is None or self.compiled is None:
             return np.empty((*many, 0), point.dtype)
-        if not many:
-            return self.compiled.value(point, data)
-        found = np.empty((*many, len(self.graph.outputs)), point.dtype)
-        for row in range(len(found)):
-            found[row] = self.compiled.value(*(part[row] if part.ndim == 2 else part for part in (point, data)))
-        return found
+        return (self.compiled.batch_value if many else self.compiled.value)(point, data)
 
     def tree(self, values: Floats) -> Any:
         """What the function gives, with a first axis on each array and number if the values have rows."""

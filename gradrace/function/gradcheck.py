@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gradrace.compiled import Compiled, numbers
+from gradrace.compiled import Compiled
+from gradrace.compiled.arrays import numbers
 from gradrace.function import ValueAndGrad, examined, sparse, trees, value_and_grad
 from gradrace.function.applying import applied, arguments, untraced
 from gradrace.function.arguments import Call

@@ -79,6 +79,8 @@ def _parsed(text: Param) -> tuple[Param, Path]:
 
 def refuse_two_meanings(fn: Callable[..., Any], n_positional: int, method: str, **keywords: Any) -> None:
     """Refuse a keyword that was given to a method of ours, if the function would take it too."""
+    if all(value is None for value in keywords.values()):
+        return
     for position, p in enumerate(_parameters(fn)):
         is_open = p.kind is p.KEYWORD_ONLY or (p.kind is p.POSITIONAL_OR_KEYWORD and position >= n_positional)
         if is_open and keywords.get(p.name) is not None:

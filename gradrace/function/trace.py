@@ -130,7 +130,7 @@ class Trace:
         if self._tried and self._types(call) not in self._tried and 0 not in call.lengths(rows):
             self._judge(self._compare(call, rows, 0), _TYPES)
             self._tried.append(self._types(call))
-        if self._ranges and (row := self._ranges.worst_row(data)) is not None:
+        if self._ranges and (row := self._ranges.worst_row(np.asarray(data))) is not None:
             every_row = range(max(filter(None, call.lengths(rows)), default=1))
             self._check_rows(call, rows, every_row if row < 0 else [row], _INTEGERS)
         if self._notes.asks_for_nans and (nans := np.isnan(data)).any():
@@ -160,7 +160,7 @@ class Trace:
     def check_nans(self, call: Call, rows: Rows, values: Any) -> None:
         """Raise a Mismatch if the function skips a NaN that is in the results of a call."""
         if (nans := np.isnan(values)).any():
-            self._judge(self._compare(call, rows, int(nans.nonzero()[0][0]) if rows else 0), _FOREIGN)
+            self._judge(self._compare(call, rows, int(np.atleast_1d(nans).nonzero()[0][0]) if rows else 0), _FOREIGN)
 
     def _compare(self, call: Call, rows: Rows, row: int, may_move: bool = True) -> Comparison:
         assert self.graph is not None

@@ -188,9 +188,9 @@ class Structure:
         self._spec, start = spec, 0
         self._parts = [(k, start, start := start + math.prod(shape), shape) for k, shape in shapes.items()]
 
-    def filled(self, flat: NDArray[Any]) -> Any:
-        """From the last axis. The others come first in each array, and the other leaves are None."""
-        leaves: list[Any] = [None] * self._spec.num_leaves
+    def filled(self, flat: NDArray[Any], leaves: list[Any] | None = None) -> Any:
+        """From the last axis. The others come first in each array. The other leaves are those given, or None."""
+        leaves = leaves or [None] * self._spec.num_leaves
         outer = flat.shape[:-1]
         for k, start, end, shape in self._parts:
             if outer or len(shape) > 1:

@@ -35,6 +35,7 @@ events! {
         RowInMemory Exported Imported LaterSegment;
     "packed": Spread;
     "avx512": BroadcastOperand;
+    "hoist": OfData OfInputs Linearised Summed LeftToWhole;
     "again": WithGuards AsWritten NormAtOrigin OutOfRange AlongAnAxis AlongAllInputs;
 }
 

@@ -2,10 +2,12 @@
 //!
 //! A graph arrives as a validated tape ([`ir`]), and [`transform`] makes other tapes of it. `backend` turns one into
 //! code, which [`runtime`] runs. All take their calculus from [`maths`], as do the [`baselines`].
+//! [`fit`] has the optimisers.
 
 mod backend;
 pub mod baselines;
 pub mod census;
+pub mod fit;
 pub mod ir;
 pub mod maths;
 #[cfg(feature = "python")]

@@ -2,13 +2,17 @@
 
 mod arrays;
 mod calls;
+mod fit;
 mod graph;
 mod guards;
 mod pattern;
+mod pointer;
 mod program;
 mod rerun;
 mod tracer;
 mod wyrm;
+
+use std::sync::OnceLock;
 
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::PyValueError;
@@ -18,6 +22,7 @@ use pyo3::types::{IntoPyDict, PyDict};
 use crate::ir::op::Op;
 use crate::ir::tape::MAX_VALUES;
 use crate::maths::simd::Isa;
+use crate::runtime::threads::{Crew, Stop};
 use crate::techniques::Techniques;
 
 const MAX_THREADS: usize = 1024;
@@ -31,6 +36,14 @@ fn isa_named(name: &str) -> PyResult<Isa> {
 fn settings(isa: &str, off: &[String]) -> PyResult<(Isa, Techniques)> {
     let on = off.iter().try_fold(Techniques::ALL, |on, name| on.without(name));
     Ok((isa_named(isa)?, on.ok_or_else(|| PyValueError::new_err(format!("{off:?} are not all techniques")))?))
+}
+
+/// Does the work without the GIL. Ctrl-C, or any other signal whose handler raises, cuts it short.
+fn interruptibly<R: Send>(py: Python<'_>, threads: usize, work: impl FnOnce(Crew) -> R + Send) -> PyResult<R> {
+    let raised = OnceLock::new();
+    let ask = || Python::attach(|py| py.check_signals()).map_err(|error| raised.set(error)).is_err();
+    let result = py.detach(|| work(Crew { threads, stop: Some(&Stop::new(&ask)) }));
+    raised.into_inner().map_or(Ok(result), Err)
 }
 
 /// How often each rewrite and each kind of instruction has occurred, if GRADRACE_VERIFY is set.
@@ -54,7 +67,9 @@ fn _rust(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("TECHNIQUES", Techniques::NAMES)?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     calls::register(module)?;
+    fit::register(module)?;
     guards::register(module)?;
+    pointer::register(module)?;
     program::register(module)?;
     rerun::register(module)?;
     tracer::register(module)?;

@@ -1,6 +1,7 @@
 //! A compiled graph, and how it runs: on threads, in workspaces, and again with care at a pole.
 
 pub mod careful;
+mod hoisted;
 pub mod pool;
 pub mod program;
 pub mod ranges;

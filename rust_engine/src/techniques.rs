@@ -49,8 +49,10 @@ techniques! {
     /// In loop mode, write machine code.
     jit,
     /// Use vectors only where they save more than it costs to reach them. If this is off, they run wherever they can,
-    /// and a batch runs as machine code wherever it can.
+    /// a batch runs as machine code wherever it can, and all shared work is hoisted.
     choose,
     /// In loop mode, let the work beside a recurrence wait until it can fill vectors.
     defer,
+    /// In a batch or a sum, do the work that all the points share only once.
+    hoist,
 }

@@ -5,7 +5,7 @@ use gradrace::ir::op::Op;
 use gradrace::ir::tape::Tape;
 use gradrace::maths::simd::Isa;
 use gradrace::runtime::program::{Goal, Program, Rows};
-use gradrace::runtime::threads::run_on_threads;
+use gradrace::runtime::threads::Crew;
 use gradrace::runtime::tuned::compile;
 use gradrace::techniques::Techniques;
 
@@ -25,9 +25,9 @@ fn points(n: usize) -> Vec<f64> {
 
 fn results(program: &dyn Program<f64>, threads: usize, x: &[f64]) -> Vec<f64> {
     let (mut ys, mut grads) = (vec![0.0; x.len() / N_INPUTS], vec![0.0; x.len()]);
-    run_on_threads(
+    Crew::of(threads).run_program(
         program,
-        threads,
+        1,
         ys.len(),
         &[Rows { numbers: x, width: program.widths().point }],
         (&mut ys, &mut grads),

@@ -7,7 +7,7 @@ use gradrace::baselines::trait_objects::Dynamic;
 use gradrace::ir::op::Op;
 use gradrace::ir::tape::Tape;
 use gradrace::runtime::program::{Program, Rows};
-use gradrace::runtime::threads::run_on_threads;
+use gradrace::runtime::threads::Crew;
 
 /// The last value is the output.
 fn tape(n_inputs: usize, steps: impl IntoIterator<Item = (Op, Vec<u32>)>) -> Tape {
@@ -27,9 +27,9 @@ fn designs(tape: Tape) -> [Box<dyn Program<f64>>; 2] {
 
 fn results(program: &dyn Program<f64>, threads: usize, x: &[f64]) -> Vec<f64> {
     let (mut ys, mut grads) = (vec![0.0; x.len() / program.widths().point], vec![0.0; x.len()]);
-    run_on_threads(
+    Crew::of(threads).run_program(
         program,
-        threads,
+        1,
         ys.len(),
         &[Rows { numbers: x, width: program.widths().point }],
         (&mut ys, &mut grads),
@@ -49,13 +49,6 @@ fn designs_match_the_enum_tape_on_any_thread() {
                 assert!(got.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-14), "{op:?}");
             }
         }
-    }
-}
-
-#[test]
-fn a_total_adds_up_the_points() {
-    for program in designs(tape(2, [(Op::Mul, vec![0, 1])])) {
-        assert_eq!(program.total(2, &[Rows { numbers: &[2.0, 3.0], width: 1 }, Rows::one(&[10.0])]), [50.0, 20.0, 5.0]);
     }
 }
 

@@ -8,6 +8,7 @@ import numpy as np
 from differential.judging import Judge, jumps, may_overflow_by_order, picks_among_turned_sines, shows_a_zero_by_order
 from gradrace import _rust
 from gradrace.compiled import Compiled
+from gradrace.compiled.arrays import Columns, floats
 from gradrace.conformance import programs
 from gradrace.engines._tuned import Tuned
 
@@ -52,6 +53,14 @@ def methods(program, seed):
     weights = rng.choice([0, 1, 0.5, -2], len(rows))
     v = rng.choice([0, 1, 0.5, -2], graph.output_shape)
     shared = rng.integers(2)
+    # The first so many data serve all the rows. A leaf is seldom cut, so some work depends on those alone.
+    edges = np.cumsum([0, *(program.numbers(leaf).size for leaf in program.leaves if leaf.kind == "data")])
+    n_common, extra = rng.choice(edges), rng.choice(["batch_value", "batch of data"])
+
+    def columns(more):
+        return Columns(
+            tuple(floats(part, np.dtype(program.dtype)) for part in (D[0, :n_common], wider(D[rows, n_common:], more)))
+        )
 
     def wider(data, more):
         more = more[: len(graph.operands)]
@@ -69,7 +78,11 @@ def methods(program, seed):
     if program.scalar:
         calls["call"] = lambda f, more: f(X[0], wider(D[0], more))
         calls["batch"] = lambda f, more: f.batch(X[rows], wider(D[0] if shared else D[rows], more))
-        calls["sum"] = lambda f, more: f.sum(X[0], wider(D[rows], more), shaken(weights, more))
+        calls["sum"] = lambda f, more: f.sum(X[0], columns(more), shaken(weights, more))
+        if extra == "batch of data":
+            calls[extra] = lambda f, more: f.batch(X[0], columns(more))
+    if extra == "batch_value" and len(graph.outputs) <= MOST_OUTPUTS:
+        calls[extra] = lambda f, more: [f.batch_value(X[0] if shared else X[rows], columns(more))]
 
     def flat(call):
         return lambda f, more=(): np.concatenate([np.ravel(part) for part in call(f, more)], dtype=float)
@@ -84,7 +97,8 @@ def disagreement(program, seed, tally=None):
     except ArithmeticError:  # Python's own, on constants alone
         return None
     judges = {
-        name: Judge(graph, program.dtype, method, name != "value") for name, method in methods(program, seed).items()
+        name: Judge(graph, program.dtype, method, "value" not in name)
+        for name, method in methods(program, seed).items()
     }
     if "jacobian" in judges:
         judges["jacobian"].undefined |= np.isnan(judges["value"].plain).any()
@@ -95,12 +109,12 @@ def disagreement(program, seed, tally=None):
         for name, judge in judges.items():
             try:
                 how = judge.fault(judge.method(f), tally)
-                if how and name != "value" and jumps(program, POINTS):
+                if how and "value" not in name and jumps(program, POINTS):
                     judge.undefined = True
                     how = judge.fault(judge.method(f), Tally())
                 if how and (may_overflow_by_order(program, POINTS) or shows_a_zero_by_order(program, POINTS)):
                     how = None
-                if how and name != "value" and picks_among_turned_sines(program, POINTS):
+                if how and "value" not in name and picks_among_turned_sines(program, POINTS):
                     how = None
             except KeyboardInterrupt:
                 raise

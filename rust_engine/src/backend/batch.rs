@@ -159,7 +159,12 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
         with_blocks!(self, |blocks, execute| blocks.run(execute, n, parts, values, slopes))
     }
 
-    /// As `Program::total`, with the weights in that column if any.
+    /// How many points it runs at once.
+    pub fn lanes(&self) -> usize {
+        with_blocks!(self, |blocks, _execute| blocks.points())
+    }
+
+    /// As `Fast::total`.
     pub fn total(&self, n: usize, parts: &[Rows<T>], weights: Option<usize>) -> Vec<f64> {
         with_blocks!(self, |blocks, execute| blocks.total(execute, n, parts, weights))
     }

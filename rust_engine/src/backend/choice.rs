@@ -20,7 +20,42 @@ use crate::techniques::Techniques;
 /// Past this many operands, one point is interpreted: the others' slots would not fit their words.
 const MOST_OPERANDS: usize = 1 << 23;
 
-pub struct Fast<S: Simd, T: Element, const K: usize> {
+/// The code of one tape, whatever the instruction set.
+pub trait Fast<T>: Send + Sync {
+    fn tape(&self) -> &Tape;
+
+    /// That of another simplified tape, with the same settings.
+    fn of_another(&self, tape: Tape, goal: Goal) -> Box<dyn Fast<T>>;
+
+    /// The same with every guard, if it has a branch or a seed for them to test, or a `guarded` tape in place of its own.
+    fn with_all_guards(&self, guarded: Option<Tape>) -> Option<Box<dyn Fast<T>>>;
+
+    /// As `Program::run_one`. This and the next two return whether all the results are finite.
+    fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool;
+
+    /// As `Program::run`.
+    fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool;
+
+    /// The same with a point in each lane, even if rows would be faster.
+    fn run_in_lanes(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool;
+
+    /// The sums of the values and then of the slopes, with the weights in that column if any.
+    fn total(&self, n: usize, parts: &[Rows<T>], weights: Option<usize>) -> Vec<f64>;
+
+    /// How many points `run` takes at once. It compiles now what that would.
+    fn lanes(&self) -> usize;
+
+    /// A multiple of any `lanes` of this instruction set.
+    fn block(&self) -> usize;
+
+    /// Compiles now what `run_one` would.
+    fn prepare_one(&self);
+
+    /// The text of each stage from the simplified tape on, by name. The flow is that of one point.
+    fn stages(&self) -> [(&'static str, String); 4];
+}
+
+pub struct Choice<S: Simd, T: Element, const K: usize> {
     simd: S,
     tape: Arc<Tape>,
     goal: Goal,
@@ -32,19 +67,10 @@ pub struct Fast<S: Simd, T: Element, const K: usize> {
     regions: OnceBox<Option<Regions<S, T, 1>>>,
 }
 
-impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
+impl<S: Simd, T: Element, const K: usize> Choice<S, T, K> {
     pub fn new(simd: S, tape: Tape, goal: Goal, on: Techniques) -> Self {
         let (by_rows, batch, regions) = Default::default();
-        Fast { simd, tape: Arc::new(tape), goal, guards: Guards::Likely, on, by_rows, batch, regions }
-    }
-
-    /// The same with every guard, if it has a branch or a seed for them to test, or a `guarded` tape in place of its own.
-    pub fn with_all_guards(&self, guarded: Option<Tape>) -> Option<Self> {
-        let selects = || self.tape.ops().any(|(op, _)| op.selects());
-        let helps = guarded.is_some() || self.goal == Goal::Pullback || self.goal != Goal::Values && selects();
-        let (tape, (by_rows, batch, regions)) =
-            (guarded.map_or_else(|| self.tape.clone(), Arc::new), Default::default());
-        helps.then(|| Fast { tape, guards: Guards::All, by_rows, batch, regions, ..*self })
+        Choice { simd, tape: Arc::new(tape), goal, guards: Guards::Likely, on, by_rows, batch, regions }
     }
 
     fn flow(&self, style: Style) -> Flow {
@@ -55,22 +81,10 @@ impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
         self.regions.get_or_init(|| Box::new(self.compile_regions().map(|(regions, _)| regions)))
     }
 
-    /// As `Program::run_one`. Returns whether all the results are finite.
-    #[inline(always)]
-    pub fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
-        match self.regions() {
-            Some(regions) => regions.run_one(parts, values, slopes),
-            None => {
-                self.batch().run_one(parts, values, slopes);
-                all_finite(values) & all_finite(slopes)
-            }
-        }
-    }
-
     /// The code for one point, and its flow. `None` if the point is to be interpreted.
     fn compile_regions(&self) -> Option<(Regions<S, T, 1>, Flow)> {
         let (tape, on) = (&self.tape, self.on);
-        if tape.n_operands() + tape.n_leaves() + tape.outputs().len() > MOST_OPERANDS {
+        if tape.work() > MOST_OPERANDS {
             return None;
         }
         #[cfg(target_arch = "x86_64")]
@@ -84,9 +98,70 @@ impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
         // Some systems allow no new machine code.
         compile(Techniques { jit, ..on }).or_else(|| jit.then(|| compile(Techniques { jit: false, ..on }))?)
     }
+}
 
-    /// The text of each stage from the simplified tape on, by name. The flow is that of one point.
-    pub fn stages(&self) -> [(&'static str, String); 4] {
+impl<S: Simd, T: Element, const K: usize> Fast<T> for Choice<S, T, K> {
+    fn tape(&self) -> &Tape {
+        &self.tape
+    }
+
+    fn of_another(&self, tape: Tape, goal: Goal) -> Box<dyn Fast<T>> {
+        Box::new(Self::new(self.simd, tape, goal, self.on))
+    }
+
+    fn with_all_guards(&self, guarded: Option<Tape>) -> Option<Box<dyn Fast<T>>> {
+        let selects = || self.tape.ops().any(|(op, _)| op.selects());
+        let helps = guarded.is_some() || self.goal == Goal::Pullback || self.goal != Goal::Values && selects();
+        let (tape, (by_rows, batch, regions)) =
+            (guarded.map_or_else(|| self.tape.clone(), Arc::new), Default::default());
+        helps.then(|| Box::new(Choice::<S, T, K> { tape, guards: Guards::All, by_rows, batch, regions, ..*self }) as _)
+    }
+
+    fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
+        match self.regions() {
+            Some(regions) => regions.run_one(parts, values, slopes),
+            None => {
+                self.batch().run_one(parts, values, slopes);
+                all_finite(values) & all_finite(slopes)
+            }
+        }
+    }
+
+    fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
+        if self.is_by_rows() {
+            self.run_by_rows(n, parts, values, slopes)
+        } else {
+            self.run_in_lanes(n, parts, values, slopes)
+        }
+    }
+
+    fn run_in_lanes(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
+        self.batch().run(n, parts, values, slopes)
+    }
+
+    fn total(&self, n: usize, parts: &[Rows<T>], weights: Option<usize>) -> Vec<f64> {
+        self.batch().total(n, parts, weights)
+    }
+
+    fn lanes(&self) -> usize {
+        if !self.is_by_rows() {
+            return self.batch().lanes();
+        }
+        self.prepare_one();
+        1
+    }
+
+    fn block(&self) -> usize {
+        Batch::<S, T, K>::BLOCK
+    }
+
+    fn prepare_one(&self) {
+        if self.regions().is_none() {
+            self.batch();
+        }
+    }
+
+    fn stages(&self) -> [(&'static str, String); 4] {
         let batch = self.batch().verify(&self.batch_flow(), true);
         let (one, flow) = match self.compile_regions() {
             Some((regions, flow)) => (regions.verify(&flow, true), flow),

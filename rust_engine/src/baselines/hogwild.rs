@@ -8,7 +8,7 @@ mod random;
 mod rows;
 
 use crate::runtime::program::{Program, Rows};
-use crate::runtime::threads::share;
+use crate::runtime::threads::Crew;
 use random::Random;
 use rows::{Row, SharedRow};
 pub use rows::{Sgd, WIDTH};
@@ -97,7 +97,7 @@ impl Trainer {
         let n_examples: usize = self.shares.iter().map(|share| share.examples.len()).sum();
         let mut losses = vec![0.0; threads];
         let pieces = self.shares.iter_mut().zip(&mut losses).enumerate();
-        share(threads, pieces, |(k, (own, loss))| {
+        Crew::of(threads).share(pieces, |(k, (own, loss))| {
             let random = Random::new(seed.wrapping_add(1 + k as u64));
             *loss = own.epoch(items, k * items.n_groups / threads, random, sgd);
         });

@@ -24,19 +24,17 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// `n_inputs` counts the data too.
+    pub fn new(n_inputs: usize, n_data: usize) -> Builder {
+        let (constants, by_bits, opcodes, operands, makers) = Default::default();
+        let mut builder = Builder { n_inputs, n_data, constants, by_bits, opcodes, offsets: vec![0], operands, makers };
+        assert_eq!([0.0, 1.0].map(|c| builder.constant(c)), [ZERO, ONE]);
+        builder
+    }
+
     /// With the inputs and data of a tape, and `more_data` after them. Also returns the numbers of the tape's leaves.
     pub fn like<O: Opcode>(tape: &Tape<O>, more_data: usize) -> (Builder, Vec<u32>) {
-        let mut builder = Builder {
-            n_inputs: tape.n_inputs() + more_data,
-            n_data: tape.n_data() + more_data,
-            constants: Vec::new(),
-            by_bits: FxHashMap::default(),
-            opcodes: Vec::new(),
-            offsets: vec![0],
-            operands: Vec::new(),
-            makers: Vec::new(),
-        };
-        assert_eq!([0.0, 1.0].map(|c| builder.constant(c)), [ZERO, ONE]);
+        let mut builder = Builder::new(tape.n_inputs() + more_data, tape.n_data() + more_data);
         let leaves = (0..tape.n_inputs() as u32).chain(tape.constants().iter().map(|&c| builder.constant(c))).collect();
         (builder, leaves)
     }

@@ -205,6 +205,11 @@ impl<O: Opcode> Tape<O> {
         self.operands.len()
     }
 
+    /// Its operands, leaves and outputs, which roughly tell how long a point takes.
+    pub fn work(&self) -> usize {
+        self.n_operands() + self.n_leaves() + self.outputs.len()
+    }
+
     pub fn constants(&self) -> &[f64] {
         &self.constants
     }

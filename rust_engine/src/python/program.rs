@@ -1,7 +1,7 @@
 //! A compiled graph as a Python object, and the functions that make one of `rust` and of `rust-tuned`.
 
-use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::any::Any;
+use std::sync::Arc;
 
 use numpy::{Element, PyArray1, PyArray2, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
@@ -11,25 +11,21 @@ use pyo3::types::PyTuple;
 
 use super::arrays::{self, Array};
 use super::graph::{any_tape, bad_graph, native_rules, tape};
-use super::{MAX_THREADS, settings};
+use super::{MAX_THREADS, interruptibly, settings};
 use crate::baselines::plain::Plain;
 use crate::ir::op::Op;
 use crate::ir::tape::Tape;
 use crate::maths::lanes::Real;
 use crate::runtime::careful::Original;
-use crate::runtime::program::{self, Goal, Rows, Widths, cut};
-use crate::runtime::threads::{BLOCKS_IN_PIECE, run_on_threads, total_on_threads};
+use crate::runtime::program::{self, Goal, Rows, Table, Widths};
+use crate::runtime::tuned::{Care, Tuned};
 
-/// About how long a batch runs before it looks for Ctrl-C.
-const PATIENCE: Duration = Duration::from_millis(100);
-/// Blocks of points with this much work in all take about that long at most.
-const PATIENT_WORK: usize = 1 << 21;
 /// A point with less work keeps the GIL, as it takes a few microseconds at most, and so does handing the GIL over.
 const BRIEF: usize = 2048;
 
 pub enum Typed {
-    Double(Box<dyn program::Program<f64>>),
-    Single(Box<dyn program::Program<f32>>),
+    Double(Arc<dyn program::Program<f64>>),
+    Single(Arc<dyn program::Program<f32>>),
 }
 
 /// Makes a `Typed` of an expression that is generic over the dtype.
@@ -54,12 +50,11 @@ macro_rules! typed {
 }
 
 /// A call and `batch` are the engine contract. The other methods take the parts of a point as arrays in C order: one
-/// row for all, or a row for each of `n` points.
+/// row for all, or a row for each of `n` points. Those that take an `n` are for `rust-tuned` alone.
 #[pyclass(frozen, module = "gradrace._rust")]
 pub struct Program {
     typed: Typed,
     threads: usize,
-    /// The tape's operands, leaves and outputs, which roughly tell how long a point takes.
     work: usize,
     widths: Widths,
 }
@@ -82,12 +77,10 @@ impl Program {
         typed!(self.typed_batch(x.cast()?))
     }
 
-    /// Compiles now what `many` and `total` would at their first call, and lets go of the GIL for it.
-    fn prepare(&self, py: Python<'_>) {
-        py.detach(|| match &self.typed {
-            Typed::Double(program) => program.block(),
-            Typed::Single(program) => program.block(),
-        });
+    /// Compiles now what `many` and `total` would at their first such call, and lets go of the GIL for it.
+    #[pyo3(signature = (n, *parts))]
+    fn prepare(&self, n: usize, parts: &Bound<'_, PyTuple>) -> PyResult<()> {
+        typed!(self.typed_prepare(n, parts))
     }
 
     fn stages(&self) -> Vec<(&'static str, String)> {
@@ -118,7 +111,7 @@ impl Program {
 
 impl Program {
     pub fn new(tape: Tape, threads: usize, compile: impl FnOnce(Tape) -> PyResult<Typed>) -> PyResult<Program> {
-        let work = tape.n_operands() + tape.n_leaves() + tape.outputs().len();
+        let work = tape.work();
         let typed = compile(tape)?;
         let widths = match &typed {
             Typed::Double(program) => program.widths(),
@@ -129,6 +122,18 @@ impl Program {
 
     pub fn typed(&self) -> &Typed {
         &self.typed
+    }
+
+    pub fn as_tuned<T: Real>(&self) -> PyResult<Arc<Tuned<T>>> {
+        let program: Arc<dyn Any + Send + Sync> = match &self.typed {
+            Typed::Double(program) => program.clone(),
+            Typed::Single(program) => program.clone(),
+        };
+        program.downcast().map_err(|_| PyValueError::new_err("expected a program of rust-tuned, in this dtype"))
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads
     }
 
     pub fn n_slopes(&self) -> usize {
@@ -177,34 +182,13 @@ impl Program {
         Ok(array)
     }
 
-    /// The same for `n` points.
-    fn run<'py, T: Real + Element>(
-        &self,
-        py: Python<'py>,
-        program: &dyn program::Program<T>,
-        n: usize,
-        parts: &[Rows<T>],
-        values: &mut [T],
-    ) -> PyResult<Bound<'py, PyArray2<T>>> {
-        let widths = program.widths();
-        let array = unfilled::<T>(py, n, widths.slopes)?;
-        // SAFETY: the array is new, so nothing else refers to it.
-        let slopes = unsafe { array.as_slice_mut()? };
-        in_slabs(py, n, self.threads * program.block(), self.work, |points| {
-            let span = |width: usize| points.start * width..points.end * width;
-            let rows = (&mut values[span(widths.values)], &mut slopes[span(widths.slopes)]);
-            run_on_threads(program, self.threads, points.len(), &cut(parts, points), rows);
-        })?;
-        Ok(array)
-    }
-
     fn typed_call<'py, T: Real + Element>(
         &self,
         program: &dyn program::Program<T>,
         parts: &Bound<'py, PyTuple>,
     ) -> Answer<'py> {
         let (py, widths) = (parts.py(), self.widths);
-        self.gradient(py, program, &rows(parts, 1, widths.point)?, &[widths.slopes])?.into_pyobject(py)
+        self.gradient(py, program, &rows(parts, 1, Some(widths.point))?, &[widths.slopes])?.into_pyobject(py)
     }
 
     fn typed_batch<'py, T: Real + Element>(
@@ -216,10 +200,11 @@ impl Program {
         if (x.shape()[1], 1) != (widths.point, widths.values) || !x.is_c_contiguous() {
             return Err(PyValueError::new_err(format!("X must have shape (n, {}), in C order", widths.point)));
         }
-        let values = PyArray1::<T>::zeros(py, n, false);
-        // SAFETY: no Rust code writes to a caller's array, and the other is new, so nothing else refers to it.
-        let (numbers, ys) = unsafe { (x.as_slice()?, values.as_slice_mut()?) };
-        let grads = self.run(py, program, n, &[Rows { numbers, width: widths.point }], ys)?;
+        let (values, grads) = (PyArray1::<T>::zeros(py, n, false), unfilled::<T>(py, n, widths.slopes)?);
+        // SAFETY: no Rust code writes to a caller's array, and the others are new, so nothing else refers to them.
+        let (numbers, rows) = unsafe { (x.as_slice()?, (values.as_slice_mut()?, grads.as_slice_mut()?)) };
+        let parts = [Rows { numbers, width: widths.point }];
+        interruptibly(py, self.threads, |crew| crew.run_program(program, self.work, n, &parts, rows))?;
         (values, grads).into_pyobject(py)
     }
 
@@ -229,42 +214,60 @@ impl Program {
         parts: &Bound<'py, PyTuple>,
     ) -> Answer<'py> {
         let (py, widths) = (parts.py(), self.widths);
-        let (parts, array) = (rows(parts, 1, widths.point)?, arrays::empty::<T>(py, &[widths.values])?);
+        let (parts, array) = (rows(parts, 1, Some(widths.point))?, arrays::empty::<T>(py, &[widths.values])?);
         // SAFETY: the array is new, so nothing else refers to it.
         let slopes = self.run_one(py, program, &parts, unsafe { array.as_slice_mut()? }, &[widths.slopes])?;
         (array, slopes).into_pyobject(py)
     }
 
+    fn typed_prepare<T: Real + Element>(
+        &self,
+        _: &dyn program::Program<T>,
+        n: usize,
+        parts: &Bound<'_, PyTuple>,
+    ) -> PyResult<()> {
+        let (tuned, table) = (self.as_tuned::<T>()?, table(parts, n, Some(self.widths.point))?);
+        parts.py().detach(|| tuned.prepare(&table));
+        Ok(())
+    }
+
     fn typed_many<'py, T: Real + Element>(
         &self,
-        program: &dyn program::Program<T>,
+        _: &dyn program::Program<T>,
         n: usize,
         parts: &Bound<'py, PyTuple>,
     ) -> Answer<'py> {
-        let (py, widths) = (parts.py(), program.widths());
-        let (parts, values) = (rows(parts, n, widths.point)?, unfilled::<T>(py, n, widths.values)?);
-        // SAFETY: the array is new, so nothing else refers to it.
-        let slopes = self.run(py, program, n, &parts, unsafe { values.as_slice_mut()? })?;
+        let (py, widths) = (parts.py(), self.widths);
+        let (tuned, table) = (self.as_tuned::<T>()?, table(parts, n, Some(widths.point))?);
+        let (values, slopes) = (unfilled::<T>(py, n, widths.values)?, unfilled::<T>(py, n, widths.slopes)?);
+        // SAFETY: the arrays are new, so nothing else refers to them.
+        let (ys, gs) = unsafe { (values.as_slice_mut()?, slopes.as_slice_mut()?) };
+        interruptibly(py, self.threads, |crew| tuned.run_table(crew, Care::Full, &table, ys, gs))?;
         (values, slopes).into_pyobject(py)
     }
 
     fn typed_total<T: Real + Element>(
         &self,
-        program: &dyn program::Program<T>,
+        _: &dyn program::Program<T>,
         n: usize,
         parts: &Bound<'_, PyTuple>,
     ) -> PyResult<Vec<f64>> {
-        let (py, widths) = (parts.py(), program.widths());
-        let (parts, mut sums) = (rows(parts, n, widths.point)?, vec![0.0; widths.results()]);
-        in_slabs(py, n, self.threads * program.block() * BLOCKS_IN_PIECE, self.work * BLOCKS_IN_PIECE, |points| {
-            total_on_threads(program, self.threads, points.len(), &cut(&parts, points), &mut sums);
-        })?;
-        Ok(sums)
+        let (tuned, table) = (self.as_tuned::<T>()?, table(parts, n, Some(self.widths.point))?);
+        if tuned.goal() != Goal::Weighted {
+            return Err(PyValueError::new_err("a total needs the goal \"weighted\""));
+        }
+        interruptibly(parts.py(), self.threads, |crew| tuned.total_of_table(crew, Care::Full, &table))
     }
 }
 
-fn rows<'a, T: Element>(parts: &'a Bound<'_, PyTuple>, n: usize, width: usize) -> PyResult<Vec<Rows<'a, T>>> {
-    let misfit = || PyValueError::new_err(format!("expected {n} points of {width} numbers, in C order"));
+/// The parts must add up to the `width`, if there is one.
+pub fn table<'a, T: Element>(parts: &'a Bound<'_, PyTuple>, n: usize, width: Option<usize>) -> PyResult<Table<'a, T>> {
+    let varies = parts.iter().map(|part| Ok(part.cast::<PyArrayDyn<T>>()?.ndim() == 2)).collect::<PyResult<_>>()?;
+    Ok(Table { n, parts: rows(parts, n, width)?, varies })
+}
+
+fn rows<'a, T: Element>(parts: &'a Bound<'_, PyTuple>, n: usize, width: Option<usize>) -> PyResult<Vec<Rows<'a, T>>> {
+    let misfit = || PyValueError::new_err(format!("expected {n} points of the graph's width, in C order"));
     let mut rows = Vec::with_capacity(parts.len());
     for part in parts.iter() {
         let array = part.cast::<PyArrayDyn<T>>()?;
@@ -275,37 +278,22 @@ fn rows<'a, T: Element>(parts: &'a Bound<'_, PyTuple>, n: usize, width: usize) -
         // SAFETY: the tuple keeps the array alive, and no Rust code writes to a caller's array.
         rows.push(Rows { numbers: unsafe { &*std::ptr::from_ref(array.as_slice()?) }, width });
     }
-    if rows.iter().map(|part| part.width).sum::<usize>() == width { Ok(rows) } else { Err(misfit()) }
+    if width.is_none_or(|width| rows.iter().map(|part| part.width).sum::<usize>() == width) {
+        Ok(rows)
+    } else {
+        Err(misfit())
+    }
 }
 
 /// A table for results, from `np.empty`, which raises a MemoryError where the numpy crate would panic.
-fn unfilled<T: Element>(py: Python<'_>, n: usize, width: usize) -> PyResult<Bound<'_, PyArray2<T>>> {
+pub fn unfilled<T: Element>(py: Python<'_>, n: usize, width: usize) -> PyResult<Bound<'_, PyArray2<T>>> {
     static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     Ok(EMPTY.import(py, "numpy", "empty")?.call1(((n, width), T::get_dtype(py)))?.cast_into()?)
 }
 
-/// Runs `n` points without the GIL, in multiples of `unit`, and looks for Ctrl-C between them.
-fn in_slabs(
-    py: Python<'_>,
-    n: usize,
-    unit: usize,
-    work: usize,
-    mut run: impl FnMut(Range<usize>) + Send,
-) -> PyResult<()> {
-    let (mut start, mut step) = (0, unit * (PATIENT_WORK / (work + 1)).max(1));
-    while start < n {
-        let (end, clock) = (n.min(start + step), Instant::now());
-        py.detach(|| run(start..end));
-        py.check_signals()?;
-        let growth = PATIENCE.div_duration_f64(clock.elapsed()).min(1024.0);
-        (start, step) = (end, ((step as f64 * growth) as usize).max(1).next_multiple_of(unit));
-    }
-    Ok(())
-}
-
 #[pyfunction]
 fn plain(graph: &Bound<'_, PyAny>, dtype: &str, threads: usize) -> PyResult<Program> {
-    Program::new(tape(graph, &[Op::Amax, Op::Amin])?, threads, |tape| of_dtype!(dtype, Box::new(Plain::new(tape))))
+    Program::new(tape(graph, &[Op::Amax, Op::Amin])?, threads, |tape| of_dtype!(dtype, Arc::new(Plain::new(tape))))
 }
 
 /// `original` is the graph for the careful second run, if that is another: for the goal "tangents" it is the one whose
@@ -336,7 +324,7 @@ fn tuned(
         return Err(PyValueError::new_err("the two graphs differ in their inputs or outputs"));
     }
     let original = Original::new(&tape, original, native_rules(&decompositions)?).map_err(bad_graph)?;
-    let compile = |tape| of_dtype!(dtype, crate::runtime::tuned::compile_pair(tape, original, goal, isa, on));
+    let compile = |tape| of_dtype!(dtype, Arc::new(Tuned::new(tape, original, goal, isa, on)));
     graph.py().detach(|| Program::new(tape, threads, compile))
 }
 

@@ -1,5 +1,7 @@
 //! The part of `gradrace._rust` that follows wyrm: two more engines, and the fitting loop.
 
+use std::sync::Arc;
+
 use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -15,12 +17,12 @@ use crate::techniques::Techniques;
 
 #[pyfunction]
 fn trait_objects(graph: &Bound<'_, PyAny>, threads: usize) -> PyResult<Program> {
-    Program::new(tape(graph, &[])?, threads, |tape| Ok(Typed::Double(Box::new(Dynamic::new(tape)))))
+    Program::new(tape(graph, &[])?, threads, |tape| Ok(Typed::Double(Arc::new(Dynamic::new(tape)))))
 }
 
 #[pyfunction]
 fn counted_nodes(graph: &Bound<'_, PyAny>, threads: usize) -> PyResult<Program> {
-    Program::new(tape(graph, &[])?, threads, |tape| Ok(Typed::Double(Box::new(Graphs::new(tape)))))
+    Program::new(tape(graph, &[])?, threads, |tape| Ok(Typed::Double(Arc::new(Graphs::new(tape)))))
 }
 
 #[pyclass(module = "gradrace._rust")]

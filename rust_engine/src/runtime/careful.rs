@@ -47,8 +47,9 @@ impl<T: Real> Careful<T> {
     }
 
     /// Fills a row of `values` and of `slopes` for each of `n` points. Neighbours that differ only in their seeds, as
-    /// those of a Jacobian do, share most of the work.
-    pub fn run(&self, n: usize, points: &[T], mut values: &mut [T], mut slopes: &mut [T]) {
+    /// those of a Jacobian do, share most of the work. A point whose values are not finite gets slopes only if they
+    /// are wanted `everywhere`.
+    pub fn run(&self, n: usize, points: &[T], mut values: &mut [T], mut slopes: &mut [T], everywhere: bool) {
         let (tape, widths) = (self.plain.tape(), self.goal.widths(self.plain.tape()));
         let points: Vec<_> =
             (0..n).map(|i| points[i * widths.point..][..widths.point].split_at(tape.n_inputs())).collect();
@@ -63,7 +64,9 @@ impl<T: Real> Careful<T> {
                 for (k, value) in values.iter_mut().enumerate() {
                     *value = all[tape.outputs()[k % widths.values] as usize];
                 }
-                if !slopes.is_empty() {
+                if !everywhere && !all_finite(values) {
+                    slopes.fill(T::from_f64(f64::NAN));
+                } else if !slopes.is_empty() {
                     self.workspaces.with(AtPoint::default, |work| {
                         work.linearise(tape, all, saved);
                         self.differentiate(work, all, &seeds, slopes);

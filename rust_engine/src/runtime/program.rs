@@ -1,5 +1,6 @@
 //! A compiled graph: what it computes at a point, and how it is given points.
 
+use std::any::Any;
 use std::ops::Range;
 
 use crate::ir::tape::Tape;
@@ -8,7 +9,7 @@ use crate::maths::lanes::Real;
 /// A compiled graph. It is immutable, and any number of threads may run it at once.
 ///
 /// Points come in `parts`, such as the inputs and the data, whose widths add up to a point's.
-pub trait Program<T: Real>: Send + Sync {
+pub trait Program<T: Real>: Any + Send + Sync {
     fn widths(&self) -> Widths;
 
     /// Fills a row of `values` and of `slopes` for each of `n` points.
@@ -19,19 +20,7 @@ pub trait Program<T: Real>: Send + Sync {
         self.run(1, parts, values, slopes)
     }
 
-    /// The sums of the values and then of the slopes, over `n` points.
-    fn total(&self, n: usize, parts: &[Rows<T>]) -> Vec<f64> {
-        let widths = self.widths();
-        let (mut sums, mut terms) = (vec![0.0; widths.results()], vec![T::default(); widths.results()]);
-        for i in 0..n {
-            let (values, slopes) = terms.split_at_mut(widths.values);
-            self.run_one(&cut(parts, i..i + 1), values, slopes);
-            sums.iter_mut().zip(&terms).for_each(|(sum, term)| *sum += term.to_f64());
-        }
-        sums
-    }
-
-    /// `run` and `total` are most efficient on a multiple of this many points.
+    /// `run` is most efficient on a multiple of this many points.
     fn block(&self) -> usize {
         1
     }
@@ -47,7 +36,7 @@ pub trait Program<T: Real>: Send + Sync {
 pub enum Goal {
     /// The one output and its gradient.
     Gradient,
-    /// The same, of a point that ends in its weight. `Program::total` applies that, last, so that a small weight makes
+    /// The same, of a point that ends in its weight. A total applies that, last, so that a small weight makes
     /// nothing underflow on the way. A weight of 0 adds nothing, whatever the output is.
     Weighted,
     /// The outputs alone.
@@ -63,6 +52,11 @@ impl Goal {
     /// The back ends have no forward mode. They compute the values of the tape's `jvp`.
     pub fn in_back_ends(self) -> Goal {
         if self == Goal::Tangents { Goal::Values } else { self }
+    }
+
+    /// Whether a point has a last part after its data: seeds, or a weight.
+    pub fn has_seeds(self) -> bool {
+        !matches!(self, Goal::Gradient | Goal::Values)
     }
 
     pub fn widths(self, tape: &Tape) -> Widths {
@@ -125,6 +119,19 @@ impl<'a, T> Rows<'a, T> {
 
 pub fn cut<'a, T: Copy>(parts: &[Rows<'a, T>], points: Range<usize>) -> Vec<Rows<'a, T>> {
     parts.iter().map(|part| part.of(points.clone())).collect()
+}
+
+/// Those points, each as one row.
+pub fn gathered<T: Copy>(parts: &[Rows<T>], points: impl Iterator<Item = usize>) -> Vec<T> {
+    points.flat_map(|i| parts.iter().map(move |part| part.of(i..i + 1).numbers)).collect::<Vec<_>>().concat()
+}
+
+/// The `n` points of a batch or a sum. The first part is their inputs.
+pub struct Table<'a, T> {
+    pub n: usize,
+    pub parts: Vec<Rows<'a, T>>,
+    /// Which parts have a row for each point, even if there is only one point.
+    pub varies: Vec<bool>,
 }
 
 /// Copies point `i` to the start of a workspace.

@@ -18,14 +18,20 @@ enum Lift {
 
 impl Lift {
     fn factor<T: Real>(self, input: T) -> T {
-        let (top, low, high) = if T::IS_DOUBLE { (1023, 896, 971) } else { (127, 96, 104) };
+        let (top, low) = if T::IS_DOUBLE { (1023, 896) } else { (127, 96) };
         let low = top.min(low + input.to_f64().abs().log2().clamp(0.0, 1e3).ceil() as i32);
-        T::from_f64(2f64.powi(match self {
-            Lift::High => high.max(low),
+        let low = T::from_f64(2f64.powi(low));
+        match self {
+            Lift::High => low.at_least(high_lift()),
             Lift::Low => low,
-            Lift::None => 0,
-        }))
+            Lift::None => T::from_f64(1.0),
+        }
     }
+}
+
+/// The least factor of `Lift::High`.
+pub fn high_lift<T: Real>() -> T {
+    T::from_f64(2f64.powi(if T::IS_DOUBLE { 971 } else { 104 }))
 }
 
 /// What a column goes through until it is finite. Each code starts it anew, and the low lift fills its gaps. The careful
@@ -35,12 +41,13 @@ const AGAIN: [(Code, Lift); 4] =
 
 /// Fills a row of `columns` for each of `n` points, whose first part is their inputs and whose last is their seeds.
 /// `run` does that with one code, and says whether all is finite, or gives `None` if the graph has no such code.
+/// Returns whether all is finite in the end.
 pub fn fill<T: Real>(
     n: usize,
     parts: &[Rows<T>],
     columns: &mut [T],
     run: impl Fn(Code, usize, &[Rows<T>], &mut [T]) -> Option<bool>,
-) {
+) -> bool {
     let (width, mut spoilt) = (columns.len() / n.max(1), (0..n).collect::<Vec<_>>());
     let lifted = |code: Code, lift: Lift, points: &[usize], columns: &mut [T]| {
         let (seeds, others) = parts.split_last()?;
@@ -61,7 +68,7 @@ pub fn fill<T: Real>(
         Some(finite)
     };
     if lifted(Code::Fast, Lift::High, &spoilt, columns) == Some(true) {
-        return;
+        return true;
     }
     for (code, lift) in AGAIN {
         let column = |i: usize| &columns[i * width..][..width];
@@ -81,4 +88,5 @@ pub fn fill<T: Real>(
             }
         }
     }
+    all_finite(columns)
 }

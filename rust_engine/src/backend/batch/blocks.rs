@@ -25,6 +25,10 @@ impl<S: Simd, T: Element, const K: usize> Blocks<S, T, K> {
         Blocks { simd, frame, workspaces: Pool::default() }
     }
 
+    pub(super) fn points(&self) -> usize {
+        Self::POINTS
+    }
+
     /// Runs `n` points, and after each block calls `done` with its points and the slots.
     fn each(
         &self,

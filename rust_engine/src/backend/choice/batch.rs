@@ -3,7 +3,7 @@
 //! It reads the graph alone, so a row's bits depend neither on the other rows nor on the threads.
 //! `benchmarks/regret.py` measures it against the best of the three.
 
-use super::Fast;
+use super::{Choice, Fast};
 use crate::backend::batch::Batch;
 use crate::backend::flow::{Flow, Instruction, Style};
 use crate::census::{Event, count};
@@ -17,13 +17,13 @@ use crate::techniques::Techniques;
 const STRIP: usize = 32;
 const PATIENCE: usize = 16;
 
-impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
+impl<S: Simd, T: Element, const K: usize> Choice<S, T, K> {
     pub(super) fn batch_flow(&self) -> Flow {
         self.flow(Style::Late).in_strips(if self.on.strips { STRIP } else { usize::MAX }, PATIENCE)
     }
 
     /// The code with a point in each lane.
-    pub fn batch(&self) -> &Batch<S, T, K> {
+    pub(super) fn batch(&self) -> &Batch<S, T, K> {
         self.batch.get_or_init(|| {
             let (flow, on) = (self.batch_flow(), self.on);
             let packed = on.packed && (!on.choose || suits_machine_code(&flow, size_of::<S::Register<T>>()));
@@ -31,21 +31,12 @@ impl<S: Simd, T: Element, const K: usize> Fast<S, T, K> {
         })
     }
 
-    fn is_by_rows(&self) -> bool {
+    pub(super) fn is_by_rows(&self) -> bool {
         let chosen = || !self.on.lanes || self.on.rows && self.on.choose && suits_rows(&self.tape);
         self.by_rows.get_or_init(|| self.goal == Goal::Gradient && chosen())
     }
 
-    /// Compiles now what `run` would.
-    pub fn prepare(&self) {
-        if self.is_by_rows() { _ = self.regions() } else { _ = self.batch() }
-    }
-
-    /// As `Program::run`. Returns whether all the results are finite.
-    pub fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], mut slopes: &mut [T]) -> bool {
-        if !self.is_by_rows() {
-            return self.batch().run(n, parts, values, slopes);
-        }
+    pub(super) fn run_by_rows(&self, n: usize, parts: &[Rows<T>], values: &mut [T], mut slopes: &mut [T]) -> bool {
         count(Event::ByRows);
         let (mut row, width, mut finite) = (parts.to_vec(), slopes.len() / n.max(1), true);
         for (i, value) in values.chunks_mut(1).enumerate() {

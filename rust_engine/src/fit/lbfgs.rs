@@ -1,0 +1,248 @@
+//! L-BFGS with bounds.
+//!
+//! The inputs that a step of the diagonal alone would carry to a bound go straight there, and the others take the
+//! quasi-Newton step (Bertsekas, 1982). That is projected into the box, and a line search runs towards it.
+
+mod line;
+mod memory;
+
+use super::vectors::largest;
+use super::{Fit, Reason, Setting, Solver};
+use crate::maths::lanes::all_finite;
+use line::{Found, Line};
+use memory::Memory;
+
+/// After so many steps in a row that gain less than `ftol`, it stops whatever the gradient is.
+const PATIENCE: usize = 4;
+/// The rounding of a value, in units of the last place.
+const NOISE: f64 = 32.0;
+/// A step that gains `ftol` leaves a relative gradient of about its square root. This many times that is proof of
+/// convergence at once, and this many is enough when no more can be gained.
+const CLEAR: f64 = 0.2;
+const ENOUGH: f64 = 20.0;
+
+pub struct Lbfgs<'a> {
+    setting: &'a Setting,
+    fit: Fit,
+    /// The best point of the line search.
+    found: Fit,
+    trial: Vec<f64>,
+    /// The gradients of those three, with 0 for a slope that is not finite, at a bound that holds its input.
+    gradients: [Vec<f64>; 3],
+    direction: Vec<f64>,
+    held: Vec<usize>,
+    memory: Memory,
+    line: Line,
+    /// What there is to compare with: the first value, the steepest slope, and the largest size of each input.
+    first_value: f64,
+    steepest: f64,
+    spans: Vec<f64>,
+    /// How many steps in a row have gained less than `ftol`, and whether one of them met a NaN or an infinity.
+    idle: usize,
+    blocked: bool,
+}
+
+impl<'a> Solver<'a> for Lbfgs<'a> {
+    fn new(setting: &'a Setting, start: &[f64]) -> Self {
+        let (fit, found, gradients, held, line) = Default::default();
+        let (trial, zeros) = (start.to_vec(), || vec![0.0; start.len()]);
+        let (direction, spans, memory) = (zeros(), zeros(), Memory::new(setting.isa, start.len(), setting.maxcor));
+        let (first_value, steepest, idle, blocked) = Default::default();
+        Lbfgs {
+            setting,
+            fit,
+            found,
+            trial,
+            gradients,
+            direction,
+            held,
+            memory,
+            line,
+            first_value,
+            steepest,
+            spans,
+            idle,
+            blocked,
+        }
+    }
+
+    fn trial(&self) -> &[f64] {
+        &self.trial
+    }
+
+    fn tell(&mut self, values: &[f64], slopes: &[f64]) -> Option<Reason> {
+        self.fit.evaluations += 1;
+        let defined = values[0].is_finite() & self.read_gradient(slopes);
+        if defined && self.steepest < 1.0 {
+            self.steepest = self.steepest.max(self.projected(&self.trial, &self.gradients[2]));
+        }
+        if self.fit.evaluations == 1 {
+            self.fit.move_to(&self.trial, values, slopes);
+            self.gradients.swap(0, 2);
+            self.first_value = values[0];
+            return if defined { self.iterate() } else { Some(Reason::Undefined) };
+        }
+        let slope = if defined { self.setting.isa.dot(&self.gradients[2], &self.direction) } else { f64::NAN };
+        let found = self.line.tell(values[0], slope);
+        if found != Found::Worse {
+            self.found.move_to(&self.trial, values, slopes);
+            self.gradients.swap(1, 2);
+        }
+        let has_more = self.line.samples < self.setting.maxls && self.fit.evaluations < self.setting.maxfun;
+        if found != Found::Enough && has_more {
+            self.setting.bounds.advance(&self.fit.x, self.line.t, &self.direction, &mut self.trial);
+            return None;
+        }
+        self.blocked |= self.line.is_blocked();
+        if self.line.has_moved() {
+            self.step();
+            self.iterate()
+        } else {
+            self.setting.limit(&self.fit).or_else(|| self.start_afresh())
+        }
+    }
+
+    fn finish(self) -> Fit {
+        self.fit
+    }
+}
+
+impl Lbfgs<'_> {
+    /// Sets the trial's gradient, and says whether it is of use.
+    fn read_gradient(&mut self, slopes: &[f64]) -> bool {
+        let gradient = &mut self.gradients[2];
+        slopes.clone_into(gradient);
+        let holds = |(i, slope): (usize, &mut f64)| self.setting.bounds.holds(i, self.trial[i], std::mem::take(slope));
+        all_finite(gradient) || gradient.iter_mut().enumerate().filter(|(_, slope)| !slope.is_finite()).all(holds)
+    }
+
+    /// The largest slope, as far as the bounds leave room to follow it.
+    fn projected(&self, x: &[f64], gradient: &[f64]) -> f64 {
+        largest(x.iter().zip(gradient).enumerate().map(|(i, (&x, &g))| self.setting.bounds.clipped(i, x, -g)))
+    }
+
+    /// What a gain is measured against: the value or 1, unless all the gains so far are much less than that.
+    fn scale(&self) -> f64 {
+        let value = self.fit.values[0];
+        value.abs().max(1.0).min((self.first_value - value).max(1e-4 * value.abs()))
+    }
+
+    /// Moves to the best point of the line search.
+    fn step(&mut self) {
+        let (Fit { x, values, .. }, found) = (&self.fit, &self.found);
+        let drop = values[0] - found.values[0];
+        let size = values[0].abs().max(self.first_value.abs().min(1.0));
+        let onto_a_pole = |i: usize| !found.slopes[i].is_finite() && x[i] != found.x[i];
+        if all_finite(&found.slopes) || !(0..x.len()).any(onto_a_pole) {
+            let drop = (drop > 5e5 * self.setting.bounds.epsilon() * size).then_some(drop);
+            self.memory.learn([x, &found.x], [&self.gradients[0], &self.gradients[1]], drop);
+        }
+        let Fit { iterations, evaluations, .. } = self.fit;
+        std::mem::swap(&mut self.fit, &mut self.found);
+        (self.fit.iterations, self.fit.evaluations) = (iterations + 1, evaluations);
+        self.gradients.swap(0, 1);
+        self.idle = if drop <= self.setting.ftol * self.scale() { self.idle + 1 } else { 0 };
+        self.blocked &= self.idle > 0;
+    }
+
+    /// Stops, or starts a line search.
+    fn iterate(&mut self) -> Option<Reason> {
+        let Setting { bounds, ftol, gtol, .. } = self.setting;
+        self.spans.iter_mut().zip(&self.fit.x).for_each(|(span, x)| *span = largest([*span, *x]));
+        let (promise, scale) = (self.aim(), self.scale());
+        // A small gradient alone may be that of a long slope, on which the model still promises much.
+        if promise <= 0.01 * gtol * scale && self.has_small_gradient() {
+            return Some(Reason::Gradient);
+        } else if self.idle > 0 && promise <= ftol * scale && self.is_level(CLEAR * ftol.sqrt()) {
+            return Some(Reason::Value);
+        } else if self.idle >= PATIENCE {
+            return Some(self.verdict(Reason::Value));
+        } else if let Some(limit) = self.setting.limit(&self.fit) {
+            return Some(limit);
+        }
+        let Some((slope, farthest)) = self.project(promise) else { return self.start_afresh() };
+        let value = self.fit.values[0];
+        self.line = Line::new(value, slope, farthest, NOISE * bounds.epsilon() * value.abs());
+        bounds.advance(&self.fit.x, 1.0, &self.direction, &mut self.trial);
+        None
+    }
+
+    /// Sets the direction to the model's step, and returns the gain that its first slope promises.
+    fn aim(&mut self) -> f64 {
+        let (Setting { bounds, isa, .. }, Fit { x, slopes, .. }) = (self.setting, &self.fit);
+        let (gradient, direction) = (&self.gradients[0], &mut self.direction);
+        direction.iter_mut().zip(gradient).for_each(|(entry, g)| *entry = -g);
+        self.held.clear();
+        self.held.extend((0..if bounds.any { x.len() } else { 0 }).filter(|&i| bounds.holds(i, x[i], slopes[i])));
+        self.held.iter().for_each(|&i| direction[i] = 0.0);
+        if self.memory.is_empty() {
+            self.memory.diagonal.fill((1.0 / isa.norm(direction)).min(f64::MAX));
+        }
+        let plain = |diagonal: &[f64], i: usize| bounds.clipped(i, x[i], -diagonal[i] * gradient[i]);
+        let diagonal = &self.memory.diagonal;
+        let reaches = |&i: &usize| direction[i] != 0.0 && plain(diagonal, i) != -diagonal[i] * gradient[i];
+        self.held.extend((0..if bounds.any { x.len() } else { 0 }).filter(reaches));
+        self.memory.apply(direction, &self.held);
+        self.held.iter().for_each(|&i| direction[i] = plain(&self.memory.diagonal, i));
+        -isa.dot(gradient, direction)
+    }
+
+    /// Brings the direction into the box. Returns its slope and how far it can be followed, if it leads down.
+    fn project(&mut self, promise: f64) -> Option<(f64, f64)> {
+        let (Setting { bounds, isa, .. }, x, gradient) = (self.setting, &self.fit.x, &self.gradients[0]);
+        if !(promise > 0.0 && promise.is_finite()) {
+            return None;
+        } else if !bounds.any {
+            return Some((-promise, f64::INFINITY));
+        }
+        let projected = &mut self.trial;
+        // Projection may cut away most of the gain. It cuts less of a shorter step.
+        let slope = std::iter::successors(Some(1.0), |t| Some(t / 2.0)).take(60).find_map(|t| {
+            (0..x.len()).for_each(|i| projected[i] = bounds.clipped(i, x[i], t * self.direction[i]));
+            Some(isa.dot(gradient, projected)).filter(|&slope| slope <= -0.1 * t * promise)
+        })?;
+        std::mem::swap(&mut self.direction, projected);
+        let room = |(i, &step): (usize, &f64)| bounds.clipped(i, x[i], f64::INFINITY.copysign(step)) / step;
+        Some((slope, self.direction.iter().enumerate().map(room).fold(f64::INFINITY, f64::min).max(1.0)))
+    }
+
+    /// The model has led nowhere. Unless that is for a good reason, the gradient alone gets a turn.
+    fn start_afresh(&mut self) -> Option<Reason> {
+        let reason = self.verdict(Reason::Rounding);
+        if self.memory.is_empty() || matches!(reason, Reason::Gradient | Reason::Rounding) {
+            return Some(reason);
+        }
+        self.memory.forget();
+        self.iterate()
+    }
+
+    /// Why it ends, when no more can be gained. That is `converged` only if the gradient bears it out.
+    fn verdict(&self, converged: Reason) -> Reason {
+        let Setting { bounds, ftol, .. } = self.setting;
+        if self.is_level(ENOUGH * ftol.max(2e-9).max(10.0 * bounds.epsilon()).sqrt()) {
+            converged
+        } else if self.blocked {
+            Reason::Blocked
+        } else if self.has_small_gradient() && self.is_level(1.0) {
+            Reason::Gradient
+        } else {
+            Reason::Stalled
+        }
+    }
+
+    /// `gtol` shrinks for a function whose slopes have all been under 1.
+    fn has_small_gradient(&self) -> bool {
+        self.projected(&self.fit.x, &self.gradients[0]) <= self.setting.gtol * self.steepest.min(1.0)
+    }
+
+    /// Whether a change of any input by its own size gains at most this share of the value, at the slope it has now.
+    fn is_level(&self, share: f64) -> bool {
+        let (bounds, scale) = (&self.setting.bounds, self.scale());
+        let most = share * scale.sqrt() * scale.max(self.fit.values[0].abs()).sqrt();
+        self.fit.x.iter().zip(&self.gradients[0]).enumerate().all(|(i, (&x, &g))| {
+            let size = x.abs().max(if self.spans[i] > 0.0 { self.spans[i].min(1.0) } else { 1.0 });
+            let is_lost = !self.memory.is_empty() && (self.memory.diagonal[i] * g).abs() <= bounds.epsilon() * x.abs();
+            (g * bounds.clipped(i, x, -size.copysign(g))).abs() <= most || is_lost && !self.blocked
+        })
+    }
+}

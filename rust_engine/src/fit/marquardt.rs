@@ -1,0 +1,215 @@
+//! Levenberg-Marquardt with bounds, as a trust-region method with Moré's scaling (1978).
+//!
+//! Each step minimises a linear `model` of the residuals within a radius, which follows how well the model foretold
+//! the last step. The model comes of a QR factorisation, so it does not square the Jacobian's condition.
+
+mod model;
+mod triangle;
+
+use super::{Fit, Reason, Setting, Solver};
+use crate::maths::lanes::all_finite;
+use model::Model;
+
+/// It stops after so many steps in a row that promise less than `ftol`, or than rounding hides.
+const PATIENCE: usize = 3;
+
+/// What is known of one input.
+#[derive(Clone, Copy, Default)]
+struct Input {
+    /// The slope of half the sum of squares, and the length of its column of the Jacobian.
+    slope: f64,
+    norm: f64,
+    /// The largest that its norm, and its size, have been.
+    scale: f64,
+    span: f64,
+    /// How far the last trial at which its slope had the other sign was, if there was one.
+    turn: Option<f64>,
+}
+
+pub struct Marquardt<'a> {
+    setting: &'a Setting,
+    fit: Fit,
+    /// The sum of the squares of the residuals, and how much of it may be rounding.
+    squares: f64,
+    noise: f64,
+    inputs: Vec<Input>,
+    /// The model, and the inputs that are its unknowns.
+    model: Option<Model>,
+    free: Vec<usize>,
+    radius: f64,
+    has_shrunk: bool,
+    trial: Vec<f64>,
+    /// Of the step to the trial: its length, the gain that the model foretells, and whether the radius limits it.
+    length: f64,
+    promise: f64,
+    is_limited: bool,
+    /// The count for `PATIENCE`, the least `full_gain` in that time, and whether a NaN or an infinity is the cause.
+    idle: usize,
+    least_gain: f64,
+    blocked: bool,
+}
+
+impl<'a> Solver<'a> for Marquardt<'a> {
+    fn new(setting: &'a Setting, start: &[f64]) -> Self {
+        let (trial, inputs) = (start.to_vec(), vec![Input::default(); start.len()]);
+        let (fit, squares, noise, model, free, radius, has_shrunk) = Default::default();
+        let (length, promise, is_limited, idle, blocked) = Default::default();
+        let least_gain = f64::INFINITY;
+        Marquardt {
+            setting,
+            fit,
+            squares,
+            noise,
+            inputs,
+            model,
+            free,
+            radius,
+            has_shrunk,
+            trial,
+            length,
+            promise,
+            is_limited,
+            idle,
+            least_gain,
+            blocked,
+        }
+    }
+
+    fn trial(&self) -> &[f64] {
+        &self.trial
+    }
+
+    fn tell(&mut self, residuals: &[f64], jacobian: &[f64]) -> Option<Reason> {
+        let Setting { bounds, isa, ftol, .. } = self.setting;
+        self.fit.evaluations += 1;
+        let squares = isa.dot(residuals, residuals);
+        let slope = |(i, column)| if bounds.lower[i] == bounds.upper[i] { 0.0 } else { isa.dot(column, residuals) };
+        let slopes: Vec<f64> = jacobian.chunks(residuals.len()).enumerate().map(slope).collect();
+        let defined = squares.is_finite() && all_finite(&slopes);
+        if self.fit.evaluations == 1 {
+            self.fit.move_to(&self.trial, residuals, jacobian);
+            if !defined {
+                return Some(Reason::Undefined);
+            }
+            self.linearise(squares, &slopes);
+            let sizes: Vec<f64> = self.inputs.iter().map(|input| input.scale * input.span).collect();
+            self.radius = Some(isa.norm(&sizes)).filter(|&size| size > 0.0).unwrap_or(squares.sqrt());
+            return self.iterate();
+        }
+        for ((input, slope), (new, old)) in self.inputs.iter_mut().zip(&slopes).zip(self.trial.iter().zip(&self.fit.x))
+        {
+            input.turn = if slope.signum() == -input.slope.signum() { Some((new - old).abs()) } else { input.turn };
+        }
+        let is_telling = self.promise > self.noise.max(ftol * self.squares);
+        let gain = if defined { self.squares - squares } else { f64::NEG_INFINITY };
+        let is_better = self.resize(gain);
+        if is_better {
+            self.fit.iterations += 1;
+            self.fit.move_to(&self.trial, residuals, jacobian);
+            self.linearise(squares, &slopes);
+        }
+        self.blocked = !defined || self.blocked && !(is_better && is_telling && !self.is_limited);
+        // Below the noise, Gauss-Newton steps still add digits for as long as they get shorter.
+        let full_gain = self.model.as_ref()?.full_gain;
+        if is_telling || full_gain < 0.9 * self.least_gain || self.is_limited && !self.has_shrunk {
+            (self.idle, self.least_gain) = (0, full_gain);
+        } else {
+            self.idle += 1;
+        }
+        self.iterate()
+    }
+
+    fn finish(self) -> Fit {
+        self.fit
+    }
+}
+
+impl Marquardt<'_> {
+    /// Sets the radius by what the trial has gained, and says whether to move there.
+    fn resize(&mut self, gain: f64) -> bool {
+        if self.promise <= self.noise && gain >= -self.noise {
+            self.radius *= if self.has_shrunk || !self.is_limited { 1.0 } else { 100.0 };
+            return true;
+        }
+        let ratio = if gain > 0.0 { gain / self.promise } else { 0.0 };
+        if ratio < 0.25 {
+            (self.radius, self.has_shrunk) = (self.length * if gain > 0.0 { 0.5 } else { 0.25 }, true);
+        } else if ratio > 0.75 {
+            self.radius = self.radius.max(2.0 * self.length);
+        }
+        ratio > 1e-4
+    }
+
+    /// Makes the model at a new point.
+    fn linearise(&mut self, squares: f64, slopes: &[f64]) {
+        let (Setting { bounds, isa, .. }, Fit { x, values, slopes: jacobian, .. }) = (self.setting, &self.fit);
+        let (mut columns, mut parts) = (Vec::new(), 0.0);
+        self.free.clear();
+        for (i, (input, column)) in self.inputs.iter_mut().zip(jacobian.chunks(values.len())).enumerate() {
+            let norm = Some(isa.norm(column)).filter(|norm| norm.is_normal()).unwrap_or(0.0);
+            *input = Input {
+                slope: slopes[i],
+                norm,
+                scale: input.scale.max(norm),
+                span: input.span.max(x[i].abs()),
+                ..*input
+            };
+            parts += norm * x[i].abs();
+            if (norm / input.scale).is_normal() && !bounds.holds(i, x[i], slopes[i]) {
+                self.free.push(i);
+                columns.push((column, input.scale));
+            }
+        }
+        // A residual is rounded as the parts are that it is made of.
+        let spread = parts * (squares / values.len() as f64).sqrt();
+        (self.squares, self.noise) = (squares, 8.0 * bounds.epsilon() * (squares + spread));
+        self.model = Some(Model::new(*isa, &columns, values, bounds.epsilon()));
+    }
+
+    /// Stops, or sets the next trial.
+    fn iterate(&mut self) -> Option<Reason> {
+        let (Setting { bounds, isa, ftol, gtol, xtol, .. }, model, x) =
+            (self.setting, self.model.as_ref()?, &self.fit.x);
+        let free = || self.free.iter().map(|&i| (i, self.inputs[i]));
+        let is_short = |share: f64| {
+            free().zip(&model.full_step).all(|((i, input), w)| w.abs() <= share * input.scale * x[i].abs())
+        };
+        let is_square = |input: Input, cosine: f64| input.slope.abs() <= cosine * input.norm * self.squares.sqrt();
+        if free().all(|(_, input)| is_square(input, *gtol)) {
+            return Some(Reason::Gradient);
+        } else if model.full_gain <= ftol * self.squares {
+            return Some(Reason::Value);
+        } else if is_short(*xtol) {
+            return Some(Reason::Step);
+        } else if self.idle >= PATIENCE {
+            // Where the Jacobian loses rank at a minimum, the model promises much to the end. The residuals are then at
+            // right angles to its columns, or a column vanishes. On a plateau one vanishes too, but its slope has no turn.
+            let cosine = 100.0 * (ftol + self.noise / self.squares).sqrt().clamp(1e-7, 1e-3);
+            let has_turned = |input: Input| {
+                input.slope.abs() * input.span <= cosine * self.squares
+                    && input.turn.is_some_and(|turn| turn <= 0.01 * input.span)
+            };
+            let is_level = free().all(|(_, input)| is_square(input, cosine) || has_turned(input));
+            return Some(
+                match is_level || model.full_gain <= 100.0 * self.noise || is_short(bounds.epsilon().sqrt()) {
+                    true if ftol * self.squares > self.noise => Reason::Value,
+                    true => Reason::Rounding,
+                    false if self.blocked => Reason::Blocked,
+                    false => Reason::Stalled,
+                },
+            );
+        } else if let Some(limit) = self.setting.limit(&self.fit) {
+            return Some(limit);
+        }
+        let room = |far: f64| free().map(|(i, input)| input.scale * bounds.clipped(i, x[i], far)).collect::<Vec<_>>();
+        let (w, promise, is_limited) = model.step(self.radius, &room(f64::NEG_INFINITY), &room(f64::INFINITY));
+        if !all_finite(&w) {
+            return Some(Reason::Stalled);
+        }
+        let mut step = vec![0.0; x.len()];
+        free().zip(&w).for_each(|((i, input), w)| step[i] = w / input.scale);
+        bounds.advance(x, 1.0, &step, &mut self.trial);
+        (self.length, self.promise, self.is_limited) = (isa.norm(&w), promise, is_limited);
+        None
+    }
+}

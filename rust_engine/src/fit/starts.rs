@@ -1,0 +1,54 @@
+//! Runs a solver from each of many starts, a few side by side on each thread.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::objective::Objective;
+use super::{Fit, Reason, Setting, Solver};
+use crate::runtime::threads::Crew;
+use crate::runtime::tuned::Care;
+
+/// The fit from each start, or `None` if the crew was stopped. A lane that has finished takes the next start.
+///
+/// An objective gives a point the same bits in any lane, so a fit depends neither on the others nor on the threads.
+pub fn fit<'a, S: Solver<'a>>(
+    objective: &dyn Objective,
+    setting: &'a Setting,
+    crew: Crew,
+    starts: &[&[f64]],
+) -> Option<Vec<(Fit, Reason)>> {
+    let (lanes, m, p) = (objective.lanes().min(starts.len()).max(1), objective.n_values(), setting.bounds.lower.len());
+    let (next, fits) = (AtomicUsize::new(0), starts.iter().map(|_| OnceLock::new()).collect::<Vec<_>>());
+    let workers = crew.threads.min(starts.len().div_ceil(lanes));
+    let crew_of_each = if workers > 1 { crew.alone() } else { crew };
+    crew.share(0..workers, |_| {
+        let (mut running, mut points) = (Vec::<(usize, S)>::new(), Vec::new());
+        let (mut values, mut slopes) = (vec![0.0; lanes * m], vec![0.0; lanes * m * p]);
+        loop {
+            let waiting = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&k| k < starts.len());
+            running.extend(waiting.take(lanes - running.len()).map(|k| (k, S::new(setting, starts[k]))));
+            let n = running.len();
+            points.clear();
+            running.iter().for_each(|(_, solver)| points.extend(solver.trial()));
+            if n > 0 {
+                objective.evaluate(
+                    crew_of_each,
+                    Care::WhereDefined,
+                    &points,
+                    &mut values[..n * m],
+                    &mut slopes[..n * m * p],
+                );
+            }
+            if n == 0 || crew.must_stop() {
+                return;
+            }
+            for lane in (0..n).rev() {
+                if let Some(reason) = running[lane].1.tell(&values[lane * m..][..m], &slopes[lane * m * p..][..m * p]) {
+                    let (k, solver) = running.swap_remove(lane);
+                    fits[k].get_or_init(|| (solver.finish(), reason));
+                }
+            }
+        }
+    });
+    fits.into_iter().map(OnceLock::into_inner).collect()
+}
