@@ -18,7 +18,7 @@ from gradrace.function.applying import traced
 from gradrace.function.arguments import Call, Function, Layout, Leaf, Rows, param_of
 from gradrace.function.cache import Cache
 from gradrace.function.explain import Explanation, explained
-from gradrace.function.fitting import box_of, like_x
+from gradrace.function.fits import box_of, like_x
 from gradrace.function.methods import Method, is_method, recipe
 from gradrace.function.namedtuples import Namedtuples
 from gradrace.function.names import Names, listed, parts, refuse_two_meanings
