@@ -72,7 +72,7 @@ class Tuned:
     native_batch, chunk, settings, is_native = True, None, None, True
 
     def __init__(self, graph: Graph, dtype: str, threads: int, isa: str, off: list[str]) -> None:
-        self.n_inputs, self.n_outputs = graph.n_inputs, len(graph.outputs)
+        self.n_inputs, self.n_outputs, self._isa = graph.n_inputs, len(graph.outputs), isa
         large = len(graph.operands) > LARGE
         self._compile = partial(LargeProgram if large else program, graph, dtype, threads, isa, off)
         self._programs: dict[str, Any] = {}
@@ -133,7 +133,7 @@ class Tuned:
 
     def _objective(self, form: str, goals: list[str], n: int, data: Parts) -> native.Objective:
         programs = [found.program if isinstance(found, LargeProgram) else found for found in map(self.goal, goals)]
-        return native.Objective.of_programs(form, programs, self.n_inputs, n, *data)
+        return native.Objective.of_programs(form, programs, self._isa, self.n_inputs, n, *data)
 
     def _is_tall(self) -> bool:
         """Whether the Jacobian goes forward, as the outputs are many and more than the inputs."""

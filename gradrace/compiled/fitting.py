@@ -30,7 +30,7 @@ MOST_ENTRIES = 100_000_000
 _MOST_STEPS = 2**62
 #: The options of each optimiser. Those whose default is an integer are counts.
 _LBFGS = {"ftol": 2.220446049250313e-09, "gtol": 1e-5, "maxiter": 15_000, "maxfun": 15_000, "maxcor": 10, "maxls": 20}
-_MARQUARDT = {"ftol": 1e-18, "gtol": 1e-12, "xtol": 1e-15, "maxiter": _MOST_STEPS, "max_nfev": 5_000}
+_MARQUARDT = {"ftol": 1e-9, "gtol": 1e-12, "xtol": 1e-15, "maxiter": _MOST_STEPS, "max_nfev": 5_000}
 
 
 class _Reason(NamedTuple):

@@ -8,9 +8,9 @@ mod memory;
 
 use super::vectors::largest;
 use super::{Fit, Reason, Setting, Solver};
-use crate::maths::lanes::all_finite;
+use crate::maths::lanes::{Lanes, all_finite};
 use line::{Found, Line};
-use memory::Memory;
+use memory::{Memory, memory};
 
 /// After so many steps in a row that gain less than `ftol`, it stops whatever the gradient is.
 const PATIENCE: usize = 4;
@@ -31,7 +31,7 @@ pub struct Lbfgs<'a> {
     gradients: [Vec<f64>; 3],
     direction: Vec<f64>,
     held: Vec<usize>,
-    memory: Memory,
+    memory: Box<dyn Memory>,
     line: Line,
     /// What there is to compare with: the first value, the steepest slope, and the largest size of each input.
     first_value: f64,
@@ -46,7 +46,7 @@ impl<'a> Solver<'a> for Lbfgs<'a> {
     fn new(setting: &'a Setting, start: &[f64]) -> Self {
         let (fit, found, gradients, held, line) = Default::default();
         let (trial, zeros) = (start.to_vec(), || vec![0.0; start.len()]);
-        let (direction, spans, memory) = (zeros(), zeros(), Memory::new(setting.isa, start.len(), setting.maxcor));
+        let (direction, spans, memory) = (zeros(), zeros(), memory(setting.isa, start.len(), setting.maxcor));
         let (first_value, steepest, idle, blocked) = Default::default();
         Lbfgs {
             setting,
@@ -148,7 +148,7 @@ impl Lbfgs<'_> {
     /// Stops, or starts a line search.
     fn iterate(&mut self) -> Option<Reason> {
         let Setting { bounds, ftol, gtol, .. } = self.setting;
-        self.spans.iter_mut().zip(&self.fit.x).for_each(|(span, x)| *span = largest([*span, *x]));
+        self.spans.iter_mut().zip(&self.fit.x).for_each(|(span, x)| *span = span.at_least(x.abs()));
         let (promise, scale) = (self.aim(), self.scale());
         // A small gradient alone may be that of a long slope, on which the model still promises much.
         if promise <= 0.01 * gtol * scale && self.has_small_gradient() {
@@ -176,14 +176,15 @@ impl Lbfgs<'_> {
         self.held.extend((0..if bounds.any { x.len() } else { 0 }).filter(|&i| bounds.holds(i, x[i], slopes[i])));
         self.held.iter().for_each(|&i| direction[i] = 0.0);
         if self.memory.is_empty() {
-            self.memory.diagonal.fill((1.0 / isa.norm(direction)).min(f64::MAX));
+            self.memory.reset((1.0 / isa.norm(direction)).min(f64::MAX));
         }
         let plain = |diagonal: &[f64], i: usize| bounds.clipped(i, x[i], -diagonal[i] * gradient[i]);
-        let diagonal = &self.memory.diagonal;
+        let diagonal = self.memory.diagonal();
         let reaches = |&i: &usize| direction[i] != 0.0 && plain(diagonal, i) != -diagonal[i] * gradient[i];
         self.held.extend((0..if bounds.any { x.len() } else { 0 }).filter(reaches));
         self.memory.apply(direction, &self.held);
-        self.held.iter().for_each(|&i| direction[i] = plain(&self.memory.diagonal, i));
+        let diagonal = self.memory.diagonal();
+        self.held.iter().for_each(|&i| direction[i] = plain(diagonal, i));
         -isa.dot(gradient, direction)
     }
 
@@ -212,7 +213,7 @@ impl Lbfgs<'_> {
         if self.memory.is_empty() || matches!(reason, Reason::Gradient | Reason::Rounding) {
             return Some(reason);
         }
-        self.memory.forget();
+        self.memory.reset(1.0);
         self.iterate()
     }
 
@@ -241,7 +242,8 @@ impl Lbfgs<'_> {
         let most = share * scale.sqrt() * scale.max(self.fit.values[0].abs()).sqrt();
         self.fit.x.iter().zip(&self.gradients[0]).enumerate().all(|(i, (&x, &g))| {
             let size = x.abs().max(if self.spans[i] > 0.0 { self.spans[i].min(1.0) } else { 1.0 });
-            let is_lost = !self.memory.is_empty() && (self.memory.diagonal[i] * g).abs() <= bounds.epsilon() * x.abs();
+            let is_lost =
+                !self.memory.is_empty() && (self.memory.diagonal()[i] * g).abs() <= bounds.epsilon() * x.abs();
             (g * bounds.clipped(i, x, -size.copysign(g))).abs() <= most || is_lost && !self.blocked
         })
     }

@@ -1,4 +1,4 @@
-//! Levenberg-Marquardt with bounds, as a trust-region method with Moré's scaling (1978).
+//! Levenberg-Marquardt with bounds, as a trust-region method (Moré, 1978).
 //!
 //! Each step minimises a linear `model` of the residuals within a radius, which follows how well the model foretold
 //! the last step. The model comes of a QR factorisation, so it does not square the Jacobian's condition.
@@ -12,6 +12,8 @@ use model::Model;
 
 /// It stops after so many steps in a row that promise less than `ftol`, or than rounding hides.
 const PATIENCE: usize = 3;
+/// What is left of an input's scale after each step, unless its norm is larger.
+const FADING: f64 = 0.9;
 
 /// What is known of one input.
 #[derive(Clone, Copy, Default)]
@@ -19,8 +21,9 @@ struct Input {
     /// The slope of half the sum of squares, and the length of its column of the Jacobian.
     slope: f64,
     norm: f64,
-    /// The largest that its norm, and its size, have been.
+    /// What a change of it counts for in the length of a step. It is at least its norm.
     scale: f64,
+    /// The largest that its size has been.
     span: f64,
     /// How far the last trial at which its slope had the other sign was, if there was one.
     turn: Option<f64>,
@@ -87,11 +90,11 @@ impl<'a> Solver<'a> for Marquardt<'a> {
         let slopes: Vec<f64> = jacobian.chunks(residuals.len()).enumerate().map(slope).collect();
         let defined = squares.is_finite() && all_finite(&slopes);
         if self.fit.evaluations == 1 {
-            self.fit.move_to(&self.trial, residuals, jacobian);
             if !defined {
+                self.fit.move_to(&self.trial, residuals, jacobian);
                 return Some(Reason::Undefined);
             }
-            self.linearise(squares, &slopes);
+            self.move_on(residuals, jacobian, squares, &slopes);
             let sizes: Vec<f64> = self.inputs.iter().map(|input| input.scale * input.span).collect();
             self.radius = Some(isa.norm(&sizes)).filter(|&size| size > 0.0).unwrap_or(squares.sqrt());
             return self.iterate();
@@ -102,14 +105,19 @@ impl<'a> Solver<'a> for Marquardt<'a> {
         }
         let is_telling = self.promise > self.noise.max(ftol * self.squares);
         let gain = if defined { self.squares - squares } else { f64::NEG_INFINITY };
+        let is_surprise = is_telling && gain > -self.squares && gain < 0.75 * self.promise;
         let is_better = self.resize(gain);
+        if is_surprise {
+            self.blame(residuals, &slopes);
+        }
         if is_better {
-            self.fit.iterations += 1;
-            self.fit.move_to(&self.trial, residuals, jacobian);
-            self.linearise(squares, &slopes);
+            self.inputs.iter_mut().for_each(|input| input.scale *= FADING);
+            self.move_on(residuals, jacobian, squares, &slopes);
+        } else if is_surprise {
+            self.linearise();
         }
         self.blocked = !defined || self.blocked && !(is_better && is_telling && !self.is_limited);
-        // Below the noise, Gauss-Newton steps still add digits for as long as they get shorter.
+        // However little they gain, Gauss-Newton steps still add digits for as long as they get shorter.
         let full_gain = self.model.as_ref()?.full_gain;
         if is_telling || full_gain < 0.9 * self.least_gain || self.is_limited && !self.has_shrunk {
             (self.idle, self.least_gain) = (0, full_gain);
@@ -140,29 +148,47 @@ impl Marquardt<'_> {
         ratio > 1e-4
     }
 
-    /// Makes the model at a new point.
-    fn linearise(&mut self, squares: f64, slopes: &[f64]) {
-        let (Setting { bounds, isa, .. }, Fit { x, values, slopes: jacobian, .. }) = (self.setting, &self.fit);
-        let (mut columns, mut parts) = (Vec::new(), 0.0);
-        self.free.clear();
-        for (i, (input, column)) in self.inputs.iter_mut().zip(jacobian.chunks(values.len())).enumerate() {
-            let norm = Some(isa.norm(column)).filter(|norm| norm.is_normal()).unwrap_or(0.0);
-            *input = Input {
-                slope: slopes[i],
-                norm,
-                scale: input.scale.max(norm),
-                span: input.span.max(x[i].abs()),
-                ..*input
-            };
-            parts += norm * x[i].abs();
-            if (norm / input.scale).is_normal() && !bounds.holds(i, x[i], slopes[i]) {
-                self.free.push(i);
-                columns.push((column, input.scale));
-            }
+    /// The model lacks the curvature of the residuals themselves. An input that brought more than its share of that to
+    /// the last step gets a larger scale. Otherwise one such input would keep the radius small for all the others.
+    fn blame(&mut self, residuals: &[f64], slopes: &[f64]) {
+        let (isa, Fit { x, slopes: jacobian, .. }) = (self.setting.isa, &self.fit);
+        let step = |i: usize| self.trial[i] - x[i];
+        let bend = |&i: &usize| {
+            step(i) * (slopes[i] - isa.dot(&jacobian[i * residuals.len()..][..residuals.len()], residuals))
+        };
+        let bends: Vec<f64> = self.free.iter().map(bend).map(|bend| bend.max(0.0)).collect();
+        let total: f64 = bends.iter().sum();
+        for (&i, bend) in self.free.iter().zip(bends) {
+            let excess = (bend / total).sqrt() / (self.inputs[i].scale * step(i) / self.length).abs();
+            self.inputs[i].scale *= if excess > 1.0 { excess.min(2.0) } else { 1.0 };
+        }
+    }
+
+    /// Moves to the trial.
+    fn move_on(&mut self, residuals: &[f64], jacobian: &[f64], squares: f64, slopes: &[f64]) {
+        let (Setting { bounds, isa, .. }, mut parts) = (self.setting, 0.0);
+        self.fit.iterations += usize::from(self.model.is_some());
+        self.fit.move_to(&self.trial, residuals, jacobian);
+        for (i, (input, column)) in self.inputs.iter_mut().zip(jacobian.chunks(residuals.len())).enumerate() {
+            let (norm, size) =
+                (Some(isa.norm(column)).filter(|norm| norm.is_normal()).unwrap_or(0.0), self.trial[i].abs());
+            *input =
+                Input { slope: slopes[i], norm, scale: input.scale.max(norm), span: input.span.max(size), ..*input };
+            parts += norm * size;
         }
         // A residual is rounded as the parts are that it is made of.
-        let spread = parts * (squares / values.len() as f64).sqrt();
+        let spread = parts * (squares / residuals.len() as f64).sqrt();
         (self.squares, self.noise) = (squares, 8.0 * bounds.epsilon() * (squares + spread));
+        self.linearise();
+    }
+
+    fn linearise(&mut self) {
+        let (Setting { bounds, isa, .. }, Fit { x, values, slopes: jacobian, .. }) = (self.setting, &self.fit);
+        let (inputs, m) = (&self.inputs, values.len());
+        let is_free =
+            |&i: &usize| (inputs[i].norm / inputs[i].scale).is_normal() && !bounds.holds(i, x[i], inputs[i].slope);
+        self.free = (0..x.len()).filter(is_free).collect();
+        let columns: Vec<_> = self.free.iter().map(|&i| (&jacobian[i * m..][..m], inputs[i].scale)).collect();
         self.model = Some(Model::new(*isa, &columns, values, bounds.epsilon()));
     }
 
@@ -177,7 +203,7 @@ impl Marquardt<'_> {
         let is_square = |input: Input, cosine: f64| input.slope.abs() <= cosine * input.norm * self.squares.sqrt();
         if free().all(|(_, input)| is_square(input, *gtol)) {
             return Some(Reason::Gradient);
-        } else if model.full_gain <= ftol * self.squares {
+        } else if model.full_gain <= ftol * ftol * self.squares {
             return Some(Reason::Value);
         } else if is_short(*xtol) {
             return Some(Reason::Step);

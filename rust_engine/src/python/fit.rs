@@ -7,8 +7,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use super::interruptibly;
 use super::program::{Program, Typed, table, unfilled};
+use super::{interruptibly, isa_named};
 use crate::fit::lbfgs::Lbfgs;
 use crate::fit::marquardt::Marquardt;
 use crate::fit::objective::{self, Form};
@@ -24,6 +24,7 @@ pub struct Objective {
     pub function: Arc<dyn objective::Objective>,
     pub n_inputs: usize,
     threads: usize,
+    isa: Isa,
     /// What a `Callback` has raised.
     raised: Arc<Mutex<Option<PyErr>>>,
 }
@@ -65,10 +66,11 @@ type Table<'py> = Bound<'py, PyArray2<f64>>;
 impl Objective {
     /// `form` is that of `objective::Form`, in lower case. The data are parts, as `Program.many` takes them.
     #[staticmethod]
-    #[pyo3(signature = (form, programs, n_inputs, n, *data))]
+    #[pyo3(signature = (form, programs, isa, n_inputs, n, *data))]
     fn of_programs(
         form: &str,
         programs: Vec<PyRef<Program>>,
+        isa: &str,
         n_inputs: usize,
         n: usize,
         data: &Bound<PyTuple>,
@@ -78,14 +80,14 @@ impl Objective {
             Typed::Double(_) => bound::<f64>(form, &programs, n_inputs, n, data)?,
             Typed::Single(_) => bound::<f32>(form, &programs, n_inputs, n, data)?,
         };
-        Ok(Objective { function, n_inputs, threads: first.threads(), raised: Arc::default() })
+        Ok(Objective { function, n_inputs, threads: first.threads(), isa: isa_named(isa)?, raised: Arc::default() })
     }
 
     #[staticmethod]
     fn of_callback(function: Py<PyAny>, n_inputs: usize, n_values: usize) -> Self {
         let raised = Arc::default();
         let function = Arc::new(Callback { function, n_values, raised: Arc::clone(&raised) });
-        Objective { function, n_inputs, threads: 1, raised }
+        Objective { function, n_inputs, threads: 1, isa: Isa::available()[0], raised }
     }
 
     /// A row of values and one of slopes for each point.
@@ -132,7 +134,7 @@ impl Objective {
             maxfun: whole("maxfun")?,
             maxcor: whole("maxcor")?,
             maxls: whole("maxls")?,
-            isa: Isa::available()[0],
+            isa: self.isa,
         };
         let fits = self.run(py, |crew| match residuals {
             true => starts::fit::<Marquardt>(function, setting, crew, &starts),

@@ -44,6 +44,7 @@ pub trait Vector: Lanes {
     fn interleave(self, other: Self) -> (Self, Self);
     /// The lanes of all the vectors.
     fn flatten(vectors: &mut [Self]) -> &mut [Self::Real];
+    fn lanes_of(vectors: &[Self]) -> &[Self::Real];
     fn lanes(&self) -> &[Self::Real];
     fn lanes_mut(&mut self) -> &mut [Self::Real];
 }
@@ -253,17 +254,21 @@ impl<S: Simd, T: Element, const K: usize> Vector for Pack<S, T, K> {
         }
 
         fn flatten(vectors: &mut [Self]) -> &mut [T] {
-            // SAFETY: as in `lanes`.
+            // SAFETY: as in `lanes_of`.
             unsafe { std::slice::from_raw_parts_mut(vectors.as_mut_ptr().cast(), vectors.len() * Self::LANES) }
         }
 
-        fn lanes(&self) -> &[T] {
+        fn lanes_of(vectors: &[Self]) -> &[T] {
             // SAFETY: a register is an array of elements, with no padding.
-            unsafe { std::slice::from_raw_parts((&raw const *self).cast(), Self::LANES) }
+            unsafe { std::slice::from_raw_parts(vectors.as_ptr().cast(), vectors.len() * Self::LANES) }
+        }
+
+        fn lanes(&self) -> &[T] {
+            Self::lanes_of(std::slice::from_ref(self))
         }
 
         fn lanes_mut(&mut self) -> &mut [T] {
-            // SAFETY: as in `lanes`.
+            // SAFETY: as in `lanes_of`.
             unsafe { std::slice::from_raw_parts_mut((&raw mut *self).cast(), Self::LANES) }
         }
     }

@@ -28,10 +28,20 @@ pub fn rows_to_columns<S: Simd, T: Element, const K: usize>(simd: S, rows: &[T],
     if n >= S::Register::<T>::LEN {
         return by_width!(simd, squares_to_columns(rows, columns));
     }
-    for (i, column) in columns.iter_mut().enumerate() {
-        let last = rows.len() / n - 1;
-        column.lanes_mut().iter_mut().enumerate().for_each(|(point, x)| *x = rows[point.min(last) * n + i]);
-    }
+    let (lanes, last) = (Pack::<S, T, K>::LANES, rows.len().saturating_sub(n));
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            for (i, column) in columns.iter_mut().enumerate() {
+                if n == 1 && rows.len() == lanes {
+                    column.lanes_mut().copy_from_slice(rows);
+                } else {
+                    let rows = &rows[i..=i + last];
+                    *column = column.gather(lanes, |point| rows[last.min(point * n)]);
+                }
+            }
+        },
+    )
 }
 
 /// Column `i` is `slots[columns[i]]`. Returns whether the rows are all finite.
