@@ -148,6 +148,19 @@ def microbench(session: nox.Session) -> None:
 
 
 @nox.session
+def jobs(session: nox.Session) -> None:
+    """Time whole searches, beside scipy, jax and pyoperon: nox -s jobs -- formulas"""
+    install(session)
+    try:  # only its scikit-learn interface needs its dependencies
+        pip_install(session, PYTHON, "-c", "constraints.txt", "--no-deps", "--only-binary", ":all:", *GROUPS["jobs"])
+    except nox.command.CommandFailed:
+        session.warn("Going on without pyoperon, which has no wheel for this machine.")
+    session.run(
+        PYTHON, "benchmarks/jobs.py", *session.posargs, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    )
+
+
+@nox.session
 def differential(session: nox.Session) -> None:
     """Compare rust-tuned with a plain engine on drawn programs: nox -s differential -- --minutes 20"""
     install(session)

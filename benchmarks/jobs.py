@@ -1,6 +1,6 @@
 """Times whole searches on one core, in several ways: `nox -s jobs`, or `nox -s jobs -- formulas`.
 
-A time includes tracing and compiling, and no import. The median of the values that a way ends with shows how well it fits.
+A time includes tracing and compiling, and no import. The median of a way's final values shows how well it fits.
 """
 
 import argparse

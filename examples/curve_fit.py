@@ -1,7 +1,6 @@
-"""Fit a damped wave to noisy samples with scipy, which takes the residuals and their Jacobian from gradrace."""
+"""Fit a damped wave to noisy samples by least squares."""
 
 import numpy as np
-from scipy.optimize import least_squares
 
 import gradrace as gr
 
@@ -19,8 +18,7 @@ def main():
     t = np.linspace(0, 6, 200)
     y = wave([2.0, 0.4, 3.0, 0.5], t) + np.random.default_rng(0).normal(0, 0.02, t.shape)
 
-    f = gr.value_and_grad(residuals)
-    fit = least_squares(f.value, [1.0, 1.0, 2.5, 0.0], jac=f.jacobian, args=(t, y))
+    fit = gr.value_and_grad(residuals).least_squares([1.0, 1.0, 2.5, 0.0], t, y)
     print("amplitude {:.1f}, decay {:.1f}, frequency {:.1f}, phase {:.1f}".format(*fit.x))
 
 

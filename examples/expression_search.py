@@ -3,7 +3,6 @@
 from itertools import product
 
 import numpy as np
-from scipy.optimize import minimize
 
 import gradrace as gr
 
@@ -24,7 +23,7 @@ def candidates():
 
 def fit(graph, samples):
     """The least total error, and the constants that give it."""
-    best = minimize(gr.compile(graph).sum, np.ones(graph.n_inputs), args=(samples,), jac=True)
+    best = gr.compile(graph).minimize(np.ones(graph.n_inputs), samples)
     return best.fun, best.x
 
 

@@ -32,14 +32,14 @@ def evaluate(tree, constants, sample, library=np):
     return next(constants) if tree == CONSTANT else sample[tree]
 
 
-def fit(tree, samples):
+def fit(tree, samples, options=None):
     """The constants with the least squared error. The last column of the samples is the target."""
 
     def error(constants, sample):
         return (evaluate(tree, iter(constants), sample) - sample[-1]) ** 2
 
     start = np.ones(parts(tree).count(CONSTANT))
-    return gr.compile(gr.trace(error, len(start), n_data=samples.shape[1])).minimize(start, samples)
+    return gr.compile(gr.trace(error, len(start), n_data=samples.shape[1])).minimize(start, samples, options=options)
 
 
 def mutate(tree, variables, rng):
@@ -67,8 +67,8 @@ def main():
     fits, scores, offspring = {}, {}, [draw(7, 2, rng) for _ in range(100)]
     for _ in range(40):
         for tree in offspring:
-            if tree not in fits:
-                fits[tree] = fit(tree, samples)
+            if tree not in fits and len(parts(tree)) <= 20:
+                fits[tree] = fit(tree, samples, {"maxiter": 50})
                 # A formula may be NaN at its start. Each node must take a tenth off the error.
                 scores[tree] = np.log(np.nan_to_num(fits[tree].fun, nan=np.inf) + 1e-6) + 0.1 * len(parts(tree))
         best = sorted(scores, key=scores.get)[:25]

@@ -33,13 +33,18 @@ pub struct Lbfgs<'a> {
     held: Vec<usize>,
     memory: Box<dyn Memory>,
     line: Line,
-    /// What there is to compare with: the first value, the steepest slope, and the largest size of each input.
+    /// The length of the last step, which the next one tries if the memory is empty.
+    stride: f64,
+    /// What there is to compare with: the first value and the lowest, the steepest slope, and the largest size of each input.
     first_value: f64,
+    lowest: f64,
     steepest: f64,
     spans: Vec<f64>,
     /// How many steps in a row have gained less than `ftol`, and whether one of them met a NaN or an infinity.
     idle: usize,
     blocked: bool,
+    /// The inputs whose slope has changed its sign in that time, within a few floats.
+    turned: Vec<bool>,
 }
 
 impl<'a> Solver<'a> for Lbfgs<'a> {
@@ -58,11 +63,14 @@ impl<'a> Solver<'a> for Lbfgs<'a> {
             held,
             memory,
             line,
+            stride: 1.0,
             first_value,
+            lowest: f64::INFINITY,
             steepest,
             spans,
             idle,
             blocked,
+            turned: vec![false; start.len()],
         }
     }
 
@@ -73,16 +81,19 @@ impl<'a> Solver<'a> for Lbfgs<'a> {
     fn tell(&mut self, values: &[f64], slopes: &[f64]) -> Option<Reason> {
         self.fit.evaluations += 1;
         let defined = values[0].is_finite() & self.read_gradient(slopes);
-        if defined && self.steepest < 1.0 {
-            self.steepest = self.steepest.max(self.projected(&self.trial, &self.gradients[2]));
+        if defined {
+            self.steepest = self.steepest.max(self.setting.isa.norm(&self.gradients[2]));
         }
         if self.fit.evaluations == 1 {
             self.fit.move_to(&self.trial, values, slopes);
             self.gradients.swap(0, 2);
-            self.first_value = values[0];
+            (self.first_value, self.lowest) = (values[0], values[0]);
             return if defined { self.iterate() } else { Some(Reason::Undefined) };
         }
         let slope = if defined { self.setting.isa.dot(&self.gradients[2], &self.direction) } else { f64::NAN };
+        if defined && (self.idle > 0 || self.line.samples > 1) {
+            self.note_turns();
+        }
         let found = self.line.tell(values[0], slope);
         if found != Found::Worse {
             self.found.move_to(&self.trial, values, slopes);
@@ -94,7 +105,7 @@ impl<'a> Solver<'a> for Lbfgs<'a> {
             return None;
         }
         self.blocked |= self.line.is_blocked();
-        if self.line.has_moved() {
+        if self.line.distance() > 0.0 {
             self.step();
             self.iterate()
         } else {
@@ -116,15 +127,17 @@ impl Lbfgs<'_> {
         all_finite(gradient) || gradient.iter_mut().enumerate().filter(|(_, slope)| !slope.is_finite()).all(holds)
     }
 
-    /// The largest slope, as far as the bounds leave room to follow it.
-    fn projected(&self, x: &[f64], gradient: &[f64]) -> f64 {
-        largest(x.iter().zip(gradient).enumerate().map(|(i, (&x, &g))| self.setting.bounds.clipped(i, x, -g)))
+    fn note_turns(&mut self) {
+        let (x, [gradient, _, new], near) = (&self.fit.x, &self.gradients, 16.0 * self.setting.bounds.epsilon());
+        for (i, turned) in self.turned.iter_mut().enumerate() {
+            *turned |= gradient[i] * new[i] <= 0.0 && (self.trial[i] - x[i]).abs() <= near * x[i].abs();
+        }
     }
 
     /// What a gain is measured against: the value or 1, unless all the gains so far are much less than that.
     fn scale(&self) -> f64 {
         let value = self.fit.values[0];
-        value.abs().max(1.0).min((self.first_value - value).max(1e-4 * value.abs()))
+        value.abs().max(1.0).min((self.first_value - value).max(1e-6 * value.abs()))
     }
 
     /// Moves to the best point of the line search.
@@ -137,12 +150,18 @@ impl Lbfgs<'_> {
             let drop = (drop > 5e5 * self.setting.bounds.epsilon() * size).then_some(drop);
             self.memory.learn([x, &found.x], [&self.gradients[0], &self.gradients[1]], drop);
         }
+        self.stride = self.line.distance() * self.setting.isa.norm(&self.direction);
         let Fit { iterations, evaluations, .. } = self.fit;
         std::mem::swap(&mut self.fit, &mut self.found);
         (self.fit.iterations, self.fit.evaluations) = (iterations + 1, evaluations);
         self.gradients.swap(0, 1);
-        self.idle = if drop <= self.setting.ftol * self.scale() { self.idle + 1 } else { 0 };
-        self.blocked &= self.idle > 0;
+        self.idle =
+            if self.lowest - self.fit.values[0] <= self.setting.ftol * self.scale() { self.idle + 1 } else { 0 };
+        self.lowest = self.lowest.min(self.fit.values[0]);
+        if self.idle == 0 {
+            self.blocked = false;
+            self.turned.fill(false);
+        }
     }
 
     /// Stops, or starts a line search.
@@ -153,7 +172,7 @@ impl Lbfgs<'_> {
         // A small gradient alone may be that of a long slope, on which the model still promises much.
         if promise <= 0.01 * gtol * scale && self.has_small_gradient() {
             return Some(Reason::Gradient);
-        } else if self.idle > 0 && promise <= ftol * scale && self.is_level(CLEAR * ftol.sqrt()) {
+        } else if self.idle > 0 && promise <= ftol * scale && self.is_level(self.gain_for(CLEAR, *ftol)) {
             return Some(Reason::Value);
         } else if self.idle >= PATIENCE {
             return Some(self.verdict(Reason::Value));
@@ -176,7 +195,7 @@ impl Lbfgs<'_> {
         self.held.extend((0..if bounds.any { x.len() } else { 0 }).filter(|&i| bounds.holds(i, x[i], slopes[i])));
         self.held.iter().for_each(|&i| direction[i] = 0.0);
         if self.memory.is_empty() {
-            self.memory.reset((1.0 / isa.norm(direction)).min(f64::MAX));
+            self.memory.reset((self.stride / isa.norm(direction)).min(f64::MAX));
         }
         let plain = |diagonal: &[f64], i: usize| bounds.clipped(i, x[i], -diagonal[i] * gradient[i]);
         let diagonal = self.memory.diagonal();
@@ -214,37 +233,48 @@ impl Lbfgs<'_> {
             return Some(reason);
         }
         self.memory.reset(1.0);
+        self.stride = self.stride.max(1.0);
         self.iterate()
     }
 
     /// Why it ends, when no more can be gained. That is `converged` only if the gradient bears it out.
     fn verdict(&self, converged: Reason) -> Reason {
-        let Setting { bounds, ftol, .. } = self.setting;
-        if self.is_level(ENOUGH * ftol.max(2e-9).max(10.0 * bounds.epsilon()).sqrt()) {
+        if self.is_level(self.ample_gain()) {
             converged
         } else if self.blocked {
             Reason::Blocked
-        } else if self.has_small_gradient() && self.is_level(1.0) {
+        } else if self.has_small_gradient() {
             Reason::Gradient
         } else {
             Reason::Stalled
         }
     }
 
-    /// `gtol` shrinks for a function whose slopes have all been under 1.
+    /// `gtol` shrinks for a function whose slopes have all been under 1, and for an input that is over 100.
     fn has_small_gradient(&self) -> bool {
-        self.projected(&self.fit.x, &self.gradients[0]) <= self.setting.gtol * self.steepest.min(1.0)
+        let (bounds, most) = (&self.setting.bounds, self.setting.gtol * self.steepest.min(1.0));
+        let slopes =
+            self.fit.x.iter().zip(&self.gradients[0]).enumerate().map(|(i, (&x, &g))| bounds.clipped(i, x, -g));
+        largest(slopes) <= most && self.is_level(self.ample_gain().max(100.0 * most))
     }
 
-    /// Whether a change of any input by its own size gains at most this share of the value, at the slope it has now.
-    fn is_level(&self, share: f64) -> bool {
-        let (bounds, scale) = (&self.setting.bounds, self.scale());
-        let most = share * scale.sqrt() * scale.max(self.fit.values[0].abs()).sqrt();
+    /// So many times what `is_level` would find after a step that gained this share of the `scale`.
+    fn gain_for(&self, times: f64, share: f64) -> f64 {
+        let scale = self.scale();
+        times * (share * scale).sqrt() * scale.max(self.fit.values[0].abs()).sqrt()
+    }
+
+    fn ample_gain(&self) -> f64 {
+        self.gain_for(ENOUGH, self.setting.ftol.max(2e-9).max(self.setting.bounds.epsilon()))
+    }
+
+    /// Whether a change of any input by its own size gains at `most` this, at the slope that it has now.
+    fn is_level(&self, most: f64) -> bool {
         self.fit.x.iter().zip(&self.gradients[0]).enumerate().all(|(i, (&x, &g))| {
             let size = x.abs().max(if self.spans[i] > 0.0 { self.spans[i].min(1.0) } else { 1.0 });
-            let is_lost =
-                !self.memory.is_empty() && (self.memory.diagonal()[i] * g).abs() <= bounds.epsilon() * x.abs();
-            (g * bounds.clipped(i, x, -size.copysign(g))).abs() <= most || is_lost && !self.blocked
+            // In a narrow well, even the nearest float has a slope. One at a kink is not so much less than the others.
+            let is_nearest = self.turned[i] && g.abs() <= 1e-4 * self.steepest;
+            (g * self.setting.bounds.clipped(i, x, -size.copysign(g))).abs() <= most || is_nearest
         })
     }
 }

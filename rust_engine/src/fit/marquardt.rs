@@ -25,8 +25,10 @@ struct Input {
     scale: f64,
     /// The largest that its size has been.
     span: f64,
-    /// How far the last trial at which its slope had the other sign was, if there was one.
-    turn: Option<f64>,
+    /// The ends of the last step along which its column turned round, if there was one.
+    turn: Option<[f64; 2]>,
+    /// Whether the function was not finite with it on a bound. It then stays just inside.
+    is_shy: bool,
 }
 
 pub struct Marquardt<'a> {
@@ -83,7 +85,7 @@ impl<'a> Solver<'a> for Marquardt<'a> {
     }
 
     fn tell(&mut self, residuals: &[f64], jacobian: &[f64]) -> Option<Reason> {
-        let Setting { bounds, isa, ftol, .. } = self.setting;
+        let Setting { bounds, isa, .. } = self.setting;
         self.fit.evaluations += 1;
         let squares = isa.dot(residuals, residuals);
         let slope = |(i, column)| if bounds.lower[i] == bounds.upper[i] { 0.0 } else { isa.dot(column, residuals) };
@@ -99,11 +101,16 @@ impl<'a> Solver<'a> for Marquardt<'a> {
             self.radius = Some(isa.norm(&sizes)).filter(|&size| size > 0.0).unwrap_or(squares.sqrt());
             return self.iterate();
         }
-        for ((input, slope), (new, old)) in self.inputs.iter_mut().zip(&slopes).zip(self.trial.iter().zip(&self.fit.x))
-        {
-            input.turn = if slope.signum() == -input.slope.signum() { Some((new - old).abs()) } else { input.turn };
+        if !defined && self.shy_away(squares, &slopes) {
+            return self.iterate();
         }
-        let is_telling = self.promise > self.noise.max(ftol * self.squares);
+        let (m, radius) = (residuals.len(), self.radius);
+        for (i, (new, old)) in jacobian.chunks(m).zip(self.fit.slopes.chunks(m)).enumerate() {
+            if defined && isa.dot(new, old) < 0.0 {
+                self.inputs[i].turn = Some([self.fit.x[i], self.trial[i]]);
+            }
+        }
+        let is_telling = self.promise > self.least_worth();
         let gain = if defined { self.squares - squares } else { f64::NEG_INFINITY };
         let is_surprise = is_telling && gain > -self.squares && gain < 0.75 * self.promise;
         let is_better = self.resize(gain);
@@ -122,7 +129,7 @@ impl<'a> Solver<'a> for Marquardt<'a> {
         if is_telling || full_gain < 0.9 * self.least_gain || self.is_limited && !self.has_shrunk {
             (self.idle, self.least_gain) = (0, full_gain);
         } else {
-            self.idle += 1;
+            self.idle += usize::from(self.radius <= radius || !self.is_limited);
         }
         self.iterate()
     }
@@ -133,6 +140,23 @@ impl<'a> Solver<'a> for Marquardt<'a> {
 }
 
 impl Marquardt<'_> {
+    /// A smaller gain is not worth a step.
+    fn least_worth(&self) -> f64 {
+        self.noise.max(self.setting.ftol * self.squares)
+    }
+
+    /// Blames a trial that was not finite on the bounds that it had reached, if there are any.
+    fn shy_away(&mut self, squares: f64, slopes: &[f64]) -> bool {
+        let (bounds, mut any) = (&self.setting.bounds, false);
+        for (i, (input, &x)) in self.inputs.iter_mut().zip(&self.trial).enumerate() {
+            let has_reached = x != self.fit.x[i] && (x == bounds.lower[i] || x == bounds.upper[i]);
+            if has_reached && !input.is_shy && !(squares.is_finite() && slopes[i].is_finite()) {
+                (input.is_shy, any) = (true, true);
+            }
+        }
+        any
+    }
+
     /// Sets the radius by what the trial has gained, and says whether to move there.
     fn resize(&mut self, gain: f64) -> bool {
         if self.promise <= self.noise && gain >= -self.noise {
@@ -185,8 +209,11 @@ impl Marquardt<'_> {
     fn linearise(&mut self) {
         let (Setting { bounds, isa, .. }, Fit { x, values, slopes: jacobian, .. }) = (self.setting, &self.fit);
         let (inputs, m) = (&self.inputs, values.len());
-        let is_free =
-            |&i: &usize| (inputs[i].norm / inputs[i].scale).is_normal() && !bounds.holds(i, x[i], inputs[i].slope);
+        let is_free = |&i: &usize| {
+            let Input { slope, norm, scale, is_shy, .. } = inputs[i];
+            let most_gain = (slope * bounds.clipped(i, x[i], -f64::INFINITY.copysign(slope))).abs();
+            (norm / scale).is_normal() && !bounds.holds(i, x[i], slope) && !(is_shy && most_gain <= self.least_worth())
+        };
         self.free = (0..x.len()).filter(is_free).collect();
         let columns: Vec<_> = self.free.iter().map(|&i| (&jacobian[i * m..][..m], inputs[i].scale)).collect();
         self.model = Some(Model::new(*isa, &columns, values, bounds.epsilon()));
@@ -209,13 +236,13 @@ impl Marquardt<'_> {
             return Some(Reason::Step);
         } else if self.idle >= PATIENCE {
             // Where the Jacobian loses rank at a minimum, the model promises much to the end. The residuals are then at
-            // right angles to its columns, or a column vanishes. On a plateau one vanishes too, but its slope has no turn.
+            // right angles to its columns, or a column vanishes. On a plateau one vanishes too, but never turns.
             let cosine = 100.0 * (ftol + self.noise / self.squares).sqrt().clamp(1e-7, 1e-3);
-            let has_turned = |input: Input| {
-                input.slope.abs() * input.span <= cosine * self.squares
-                    && input.turn.is_some_and(|turn| turn <= 0.01 * input.span)
+            let has_turned = |i: usize, input: Input| {
+                let is_near = |ends: [f64; 2]| ends.iter().all(|end| (end - x[i]).abs() <= 0.1 * input.span);
+                input.slope.abs() * input.span <= cosine * self.squares && input.turn.is_some_and(is_near)
             };
-            let is_level = free().all(|(_, input)| is_square(input, cosine) || has_turned(input));
+            let is_level = free().all(|(i, input)| is_square(input, cosine) || has_turned(i, input));
             return Some(
                 match is_level || model.full_gain <= 100.0 * self.noise || is_short(bounds.epsilon().sqrt()) {
                     true if ftol * self.squares > self.noise => Reason::Value,
@@ -227,7 +254,8 @@ impl Marquardt<'_> {
         } else if let Some(limit) = self.setting.limit(&self.fit) {
             return Some(limit);
         }
-        let room = |far: f64| free().map(|(i, input)| input.scale * bounds.clipped(i, x[i], far)).collect::<Vec<_>>();
+        let reach = |input: Input| input.scale * if input.is_shy { 0.99 } else { 1.0 };
+        let room = |far: f64| free().map(|(i, input)| reach(input) * bounds.clipped(i, x[i], far)).collect::<Vec<_>>();
         let (w, promise, is_limited) = model.step(self.radius, &room(f64::NEG_INFINITY), &room(f64::INFINITY));
         if !all_finite(&w) {
             return Some(Reason::Stalled);

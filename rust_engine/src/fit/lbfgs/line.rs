@@ -47,8 +47,9 @@ impl Line {
         Line { first, best: first, beyond: None, farthest, noise, t: 1.0, samples: 0 }
     }
 
-    pub fn has_moved(&self) -> bool {
-        self.best.t > 0.0
+    /// That of the best sample.
+    pub fn distance(&self) -> f64 {
+        self.best.t
     }
 
     /// Whether it ends at a NaN or an infinity.
@@ -66,7 +67,8 @@ impl Line {
             return Found::Worse;
         }
         self.best = new;
-        let can_go_on = new.t < self.farthest && !(self.is_blocked() && slope > first.slope);
+        let can_go_on =
+            new.t < self.farthest && !(self.is_blocked() && self.beyond.is_some_and(|wall| wall.t < 1.5 * new.t));
         if slope.abs() <= -CURVATURE * first.slope || slope < 0.0 && !can_go_on {
             return Found::Enough;
         }
@@ -93,8 +95,9 @@ impl Line {
 
     fn between(&self, beyond: Sample) -> f64 {
         let (best, width) = (self.best, beyond.t - self.best.t);
+        // From a NaN it steps back ever faster, and then on to the geometric mean.
         let share = if !beyond.is_defined() {
-            if self.has_moved() { 0.5 } else { 0.3f64.powi(self.samples as i32) }
+            if best.t > 0.0 { 1.0 / (1.0 + (beyond.t / best.t).sqrt()) } else { 0.3f64.powi(self.samples as i32) }
         } else {
             let (cubic, rise) = ((self.minimum(best, beyond) - best.t) / width, beyond.value - best.value);
             // After a steep rise the cubic is too bold, and the parabola too shy.
