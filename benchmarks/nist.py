@@ -1,4 +1,4 @@
-"""NIST's reference problems of nonlinear regression, fitted with our Jacobians: `python benchmarks/nist.py FOLDER`.
+"""NIST's nonlinear regressions, by `f.least_squares` and scipy's: `python benchmarks/nist.py FOLDER`.
 
 FOLDER holds the .dat files of NIST's Statistical Reference Datasets. For each problem and each of its two starts, this
 prints the least number of digits in which a fitted parameter agrees with its certified value, which has 11.
@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from cases import print_table
 from scipy.optimize import least_squares
 
 import gradrace as gr
 
-#: The same for every problem.
-OPTIONS = {"method": "trf", "xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15, "max_nfev": 10_000}
+#: scipy gets our Jacobians, and runs with its defaults and with these.
+TIGHT = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15, "max_nfev": 10_000}
 WANTED, CERTIFIED = 6, 11
 
 
@@ -64,37 +65,41 @@ MODELS = dict(sorted((name, model) for names, model in SHARED.items() for name i
 
 def read(path: Path) -> tuple[Any, Any, Any]:
     """The two starts, the certified parameters, and the columns of the data, of which the response is the first."""
-    heading, _, table = path.read_text().rpartition("Data:")
-    *starts, certified, _ = np.array([row.split() for row in re.findall(r"(?m)^ *b\d+ *=(.*)", heading)], float).T
-    return starts, certified, np.loadtxt(table.splitlines()[1:]).T
+    try:
+        heading, _, table = path.read_text().rpartition("Data:")
+        *starts, certified, _ = np.array([row.split() for row in re.findall(r"(?m)^ *b\d+ *=(.*)", heading)], float).T
+        return starts, certified, np.loadtxt(table.splitlines()[1:]).T
+    except (OSError, ValueError) as error:
+        sys.exit(f"cannot read {path} as one of NIST's files: {error}")
 
 
-def digits(name: str, starts: Any, certified: Any, columns: Any) -> list[float]:
+def fits(name: str, start: Any, columns: Any) -> list[Any]:
     model, (y, *predictors) = MODELS[name], columns
     f = gr.value_and_grad(lambda b, y, *predictors: model(b, *predictors) - y)
     data = (np.log(y) if name == "Nelson" else y, *predictors)
     with np.errstate(all="ignore"):  # the solver tries steps that overflow
-        fits = [least_squares(f.value, start, jac=f.jacobian, args=data, **OPTIONS).x for start in starts]
-        return [min(-np.log10(np.abs(fit / certified - 1).max()), CERTIFIED) for fit in fits]
+        theirs = [least_squares(f.value, start, jac=f.jacobian, args=data, **options) for options in ({}, TIGHT)]
+    return [f.least_squares(start, *data), *theirs]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    folder, problems = parser.parse_args().folder, {}
-    for name in MODELS:
-        try:
-            problems[name] = read(path := folder / f"{name}.dat")
-        except (OSError, ValueError) as error:
-            sys.exit(f"cannot read {path} as one of NIST's files: {error}")
-    print(f"{'problem':10}{'start 1':>9}{'start 2':>9}")
-    reached = 0
-    for name, problem in problems.items():
-        first, second = digits(name, *problem)
-        reached += first >= WANTED and second >= WANTED
-        print(f"{name:10}{first:9.1f}{second:9.1f}")
-    print(f"{reached} of {len(MODELS)} reach {WANTED} digits from both starts")
-    sys.exit(int(reached < len(MODELS)))
+    folder, found = parser.parse_args().folder, {}
+    for name, (starts, certified, columns) in {name: read(folder / f"{name}.dat") for name in MODELS}.items():
+        for k, start in enumerate(starts, 1):
+            each = ((np.abs(fit.x / certified - 1).max(), fit.success, fit.nfev) for fit in fits(name, start, columns))
+            found[f"{name}, start {k}"] = [(-np.log10(max(error, 10**-CERTIFIED)), *rest) for error, *rest in each]
+    digits, successes, evaluations = np.transpose([*found.values()], (2, 0, 1))
+    totals = {
+        f"**{WANTED} digits**, of {len(found)}": digits >= WANTED,
+        "**Success**": successes,
+        "**Evaluations**": evaluations,
+    }
+    rows = [[fit, *(f"{number:.1f}" for number in row)] for fit, row in zip(found, digits, strict=True)]
+    rows += [[title, *(f"{total:,.0f}" for total in table.sum(axis=0))] for title, table in totals.items()]
+    print_table(["Fit", "`f.least_squares`", "scipy", "scipy, at 1e-15"], rows)
+    sys.exit(int((digits[:, 0] < WANTED).any()))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ from itertools import product
 
 import by_hand
 import cases
+import jobs
+import mgh
 import numpy as np
 import pytest
 import regret
@@ -12,6 +14,7 @@ import targets
 import warm
 import worth
 from cold import Cells
+from searches import circuit, formulas, markov, phylogeny
 
 import gradrace as gr
 from gradrace.runs.results import Cell
@@ -95,3 +98,25 @@ def test_the_scripts_run_on_shapes_from_another_file(tmp_path, monkeypatch, caps
     assert "| `mine/valley` | 100 |" in capsys.readouterr().out
     assert targets.main(["--only", "lse", "--rows", "by-hand", "tracing", "tiny"]) == 0
     assert capsys.readouterr().out.count("≤") == 3
+
+
+SMALL_JOBS = {
+    "formulas": lambda: formulas.job(1),
+    "circuit": lambda: circuit.job(layers=3, qubits=2, count=3),
+    "trees": lambda: phylogeny.job(3, taxa=5, n_sites=30),
+    "markov": lambda: markov.job(2, n_rows=50),
+}
+
+
+@pytest.mark.parametrize("name", SMALL_JOBS)
+def test_the_ways_of_a_job_solve_one_problem(name):
+    with np.errstate(all="ignore"):
+        medians = [float(row[3]) for row in jobs.rows(SMALL_JOBS[name](), turns=1) if "pyoperon" not in row[0]]
+    assert medians[1:] == pytest.approx([medians[0]] * max(2, len(medians) - 1), rel=1e-4)
+
+
+def test_minimize_solves_what_scipy_does_and_owns_up_to_the_rest():
+    ours, theirs = zip(*map(mgh.outcomes, mgh.PROBLEMS.values()), strict=True)
+    assert [one.solved for one in ours] == [one.success for one in ours]
+    assert sum(one.solved for one in ours) >= sum(one.solved for one in theirs)
+    assert sum(one.evaluations for one in ours) <= 1.3 * sum(one.evaluations for one in theirs)

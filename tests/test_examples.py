@@ -57,6 +57,27 @@ def test_an_example(tmp_path, name, answer):
         assert re.search(answer, run.stdout, re.MULTILINE), run.stdout
 
 
+def printed_numbers(name, folder):
+    run = python(ROOT / "examples" / f"{name}.py", cwd=folder)
+    assert run.returncode == 0, run.stderr
+    return [float(number) for number in re.findall(r"-?\d+\.?\d*", run.stdout)]
+
+
+def test_symbolic_regression_explains_nearly_all_the_variance(tmp_path):
+    """Rounding decides the path of the search. A constant leaves an error of about 900."""
+    assert printed_numbers("symbolic_regression", tmp_path)[0] < 20
+
+
+def test_the_circuit_comes_near_the_ground_state(tmp_path):
+    converged, best, exact = printed_numbers("circuit_starts", tmp_path)
+    assert converged == 64 and exact <= best < 0.99 * exact
+
+
+def test_the_tree_search_is_as_good_as_the_true_tree(tmp_path):
+    first, last, truth = printed_numbers("tree_search", tmp_path)
+    assert first + 100 < truth <= last + 0.1
+
+
 def test_the_hierarchical_example_finds_the_posterior(tmp_path):
     """Given the spread and the noise, the model is Gaussian, so a grid over those two gives the exact moments."""
     program = ROOT / "examples" / "hierarchical_hmc.py"
@@ -81,7 +102,7 @@ def test_the_hierarchical_example_finds_the_posterior(tmp_path):
         assert [*map(float, printed[name].split("+-"))] == pytest.approx([centre, deviation], abs=0.12 * deviation)
 
 
-@pytest.mark.parametrize("page", ["tracing", "graph-file", "arguments", "scipy"])
+@pytest.mark.parametrize("page", ["tracing", "graph-file", "arguments", "scipy", "fitting"])
 def test_the_snippets_of_a_page(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)

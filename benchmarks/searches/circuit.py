@@ -43,6 +43,9 @@ def by_jax(starts: Any) -> list[float]:
 def job(layers: int, qubits: int, count: int = 64) -> Job:
     starts = np.random.default_rng(0).uniform(-np.pi, np.pi, (count, layers, qubits))
 
+    ready = gr.value_and_grad(energy)
+    ready.batch(starts), ready(starts[0])
+
     def each(way: Any) -> list[float]:
         f = gr.value_and_grad(energy)
         return [way(f, start) for start in starts]
@@ -53,6 +56,8 @@ def job(layers: int, qubits: int, count: int = 64) -> Job:
         "scipy on `f`": lambda: each(by_scipy),
         "scipy on numpy by hand": lambda: [by_scipy(by_hand, start) for start in starts],
         "scipy on jax": lambda: by_jax(starts),
+        "`batch_minimize`, compiled already": lambda: ready.batch_minimize(starts).fun,
+        "scipy on `f`, compiled already": lambda: [by_scipy(ready, start) for start in starts],
     }
-    size = gr.value_and_grad(energy).graph(starts[0]).size
+    size = ready.graph(starts[0]).size
     return Job(f"{count} starts of a circuit: {size:,.0f} ops, with {layers * qubits} angles", "start", count, ways)

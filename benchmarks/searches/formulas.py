@@ -85,8 +85,8 @@ def by_jax(trees: list[Any]) -> list[float]:
     return [by_scipy(jax.jit(jax.value_and_grad(partial(error, tree))), start(tree), columns) for tree in trees]
 
 
-def by_operon(trees: list[Any], iterations: int) -> list[float]:
-    """Its Levenberg-Marquardt, in float32. The weight that it gives each variable is held at 1."""
+def by_operon(trees: list[Any], *, weighted: bool) -> list[float]:
+    """Its Levenberg-Marquardt, in float32. It gives each variable a weight, so the model is larger unless that is held."""
     import pyoperon as op
 
     dataset = op.Dataset(np.asfortranarray(SAMPLES))
@@ -94,7 +94,7 @@ def by_operon(trees: list[Any], iterations: int) -> list[float]:
     problem, table, rng = op.Problem(dataset), op.DispatchTable(), op.RandomGenerator(0)
     problem.TrainingRange = problem.TestRange = op.Range(0, len(SAMPLES))
     problem.Target, problem.InputHashes = target, [variable.Hash for variable in variables]
-    method = op.LMOptimizer(table, problem, iterations, 0)
+    method = op.LMOptimizer(table, problem, 100, 0)  # iterations, and all the rows
     optimise = op.CoefficientOptimizer(method)
 
     def node(part: Any) -> Any:
@@ -103,7 +103,7 @@ def by_operon(trees: list[Any], iterations: int) -> list[float]:
         if part == CONSTANT:
             return op.Node.Constant(1.0)
         leaf = op.Node(op.NodeType.Variable, variables[part].Hash)
-        leaf.Optimize = False
+        leaf.Optimize = weighted
         return leaf
 
     fitted = (optimise(rng, op.Tree([*map(node, reversed(parts(tree)))]).UpdateNodes())[0] for tree in trees)
@@ -124,12 +124,13 @@ def job(count: int = 200) -> Job:
 
     ways = {
         "`minimize`": each(lambda tree: fit(tree, SAMPLES).fun),
+        "`minimize`, 10 steps": each(lambda tree: fit(tree, SAMPLES, {"maxiter": 10}).fun),
         "`least_squares`": each(lambda tree: 2 * compiled(tree, 1).least_squares(start(tree), SAMPLES).cost),
         "`minimize` of `value_and_grad`": each(checked),
         "scipy on `f.sum`": each(lambda tree: by_scipy(compiled(tree, 2).sum, start(tree), SAMPLES)),
         "scipy on numpy by hand": each(lambda tree: by_scipy(by_hand, start(tree), tree)),
         "scipy on jax": partial(by_jax, trees),
-        "pyoperon, 10 iterations": partial(by_operon, trees, 10),
-        "pyoperon, 100 iterations": partial(by_operon, trees, 100),
+        "pyoperon": partial(by_operon, trees, weighted=False),
+        "pyoperon, fitting a weight for each variable too": partial(by_operon, trees, weighted=True),
     }
     return Job(f"Symbolic regression: {count} trees, on {len(SAMPLES)} samples", "candidate", count, ways)

@@ -104,14 +104,9 @@ impl<'a> Solver<'a> for Marquardt<'a> {
         if !defined && self.shy_away(squares, &slopes) {
             return self.iterate();
         }
-        let (m, radius) = (residuals.len(), self.radius);
-        for (i, (new, old)) in jacobian.chunks(m).zip(self.fit.slopes.chunks(m)).enumerate() {
-            if defined && isa.dot(new, old) < 0.0 {
-                self.inputs[i].turn = Some([self.fit.x[i], self.trial[i]]);
-            }
-        }
+        let (radius, is_sound) = (self.radius, defined && self.compare_columns(jacobian));
         let is_telling = self.promise > self.least_worth();
-        let gain = if defined { self.squares - squares } else { f64::NEG_INFINITY };
+        let gain = if is_sound { self.squares - squares } else { f64::NEG_INFINITY };
         let is_surprise = is_telling && gain > -self.squares && gain < 0.75 * self.promise;
         let is_better = self.resize(gain);
         if is_surprise {
@@ -143,6 +138,21 @@ impl Marquardt<'_> {
     /// A smaller gain is not worth a step.
     fn least_worth(&self) -> f64 {
         self.noise.max(self.setting.ftol * self.squares)
+    }
+
+    /// Notes the columns that have turned round at the trial. Returns false if an input has leapt to where its column
+    /// is 0. Nothing would bring it back from such a plateau, and the fit would seem to have converged.
+    fn compare_columns(&mut self, jacobian: &[f64]) -> bool {
+        let (m, mut is_sound) = (self.fit.values.len(), true);
+        for (i, (new, old)) in jacobian.chunks(m).zip(self.fit.slopes.chunks(m)).enumerate() {
+            let (input, overlap) = (&mut self.inputs[i], self.setting.isa.dot(new, old));
+            if overlap < 0.0 {
+                input.turn = Some([self.fit.x[i], self.trial[i]]);
+            } else if overlap == 0.0 && input.span > 0.0 && self.trial[i].abs() > 2.0 * input.span {
+                is_sound &= new.iter().any(|slope| slope.is_normal());
+            }
+        }
+        is_sound
     }
 
     /// Blames a trial that was not finite on the bounds that it had reached, if there are any.
