@@ -1,6 +1,7 @@
 """What a fit takes and gives: trees, bounds and options, and the errors for bad ones."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -85,9 +86,39 @@ def test_the_result_keeps_its_static_parts_and_the_aux_is_one_call_away():
     assert fits.x["layer"].power == 3 and fits.x["layer"].w == pytest.approx(np.full((4, 2), 2))
 
 
+class Pair(NamedTuple):
+    a: float
+    b: float
+
+
+@pytest.mark.parametrize("bounds", [{"b": (0, 2)}, {1: (0, 2)}, Pair(None, (0, 2))])
+def test_a_namedtuple_is_bounded_by_field(bounds):
+    fit = gr.value_and_grad(lambda p: (p.a - 3) ** 2 + (p.b - 3) ** 2).minimize(Pair(0.0, 0.0), bounds=bounds)
+    assert type(fit.x) is Pair and fit.x == pytest.approx((3, 2))
+
+
+def test_bounds_on_several_arrays_are_flat():
+    f, x = gr.value_and_grad(lambda p: np.sum(from_five(np.array(p["l"])) ** 2)), {"l": [np.zeros(2), np.zeros(2)]}
+    assert np.ravel(f.minimize(x, bounds={"l": (0, [1, 2, 3, 4])}).x["l"]).tolist() == [1, 2, 3, 4]
+    assert np.ravel(f.minimize(x, bounds={"l": {1: (0, 1)}}).x["l"]) == pytest.approx([5, 5, 1, 1])
+    with pytest.raises(ValueError, match="each of its 4 inputs"):
+        f.minimize(x, bounds={"l": [(0, 1), (0, 2)]})
+
+
+def test_minimize_does_not_take_two_sides_for_pairs():
+    with pytest.raises(ValueError, match="could be a pair"):
+        fitted("minimize", from_five, np.zeros(2), bounds=(-np.ones(2), np.ones(2)))
+
+
+@pytest.mark.parametrize("keyword", ["method", "tol", "max_nfev"])
+def test_scipys_keywords_are_not_blamed_on_the_function(keyword):
+    with pytest.raises(TypeError, match=f"nor the function takes {keyword}=.*options="):
+        gr.value_and_grad(from_five).least_squares([0.0], **{keyword: "lm"})
+
+
 def test_least_squares_takes_scipys_two_sides_unless_they_could_be_pairs():
     assert fitted("least_squares", from_five, np.zeros(3), bounds=(0, [1, 2, 3])).x == pytest.approx([1, 2, 3])
-    for bounds in (([0, 0], [1, 1]), ((0, 1), (2, 3)), [(0, 0), (1, 1)], ([0, -np.inf], [np.inf, 3])):
+    for bounds in (([0, 0], [1, 1]), ((0, 1), (2, 3)), [(0, 0), (1, 1)], ([0, -np.inf], [np.inf, 3]), ([0, 2], [1, 2])):
         with pytest.raises(ValueError, match=r"could be a pair for each input.*Bounds"):
             fitted("least_squares", from_five, np.zeros(2), bounds=bounds)
 

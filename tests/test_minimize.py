@@ -83,6 +83,13 @@ AWKWARD = {
     "huge inputs": (lambda x: rosenbrock(x / 1e8), [-1.2e8, 1e8], None, [1e8, 1e8]),
     "tiny inputs": (lambda x: rosenbrock(x * 1e8), [-1.2e-8, 1e-8], None, [1e-8, 1e-8]),
     "one huge input": (lambda x: (x[0] - 1) ** 2 + (x[1] / 1e8 - 3) ** 2, [0, 1e8], None, [1, 3e8]),
+    "one that starts at 0": (lambda x: (x[0] - 1) ** 2 + (x[1] / 1e8 - 3) ** 2, [0, 0], None, [1, 3e8]),
+    "a mean of 1e5, and its spread": (
+        lambda x: np.sum((1e5 + np.array([-3, 3]) - x[0]) ** 2 * np.exp(-2 * x[1]) / 2 + x[1]),
+        [0, 0],
+        None,
+        [1e5, np.log(3)],
+    ),
     "a narrow well far out": (lambda x: 1e6 * (x[0] - 1e9 - 0.3) ** 2 + np.cosh(x[1] - 2), [1e9, 0], None, [1e9, 2]),
     "a flat start": (lambda x: -np.exp(-((x[0] - 1) ** 2)), [6], None, [1]),
     "a start at the minimum": (rosenbrock, [1, 1], None, [1, 1]),
@@ -131,6 +138,26 @@ def test_features_of_any_scale_take_few_steps():
     fit = minimize(lambda w: np.sum(np.logaddexp(0, np.sign(B) * (features @ w))), [0] * 20)
     plain = minimize(lambda w: np.sum(np.logaddexp(0, np.sign(B) * (A @ w))), [0] * 20)
     assert fit.success and fit.nfev < 200 and fit.fun == pytest.approx(plain.fun, rel=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_trend_over_years_is_not_left_at_the_mouth_of_its_valley(seed):
+    """The first steps fit the slope alone, and gain less than ftol while the intercept is still 0."""
+    years = np.arange(1990.0, 2021)
+    counts = np.random.default_rng(seed).poisson(np.exp(3 + 0.05 * (years - 2005)))
+    f = gr.value_and_grad(lambda b, t: np.sum(np.exp(b[0] + b[1] * t) - counts * (b[0] + b[1] * t)))
+    fit = f.minimize([0.0, 0.0], years)
+    assert fit.success and fit.fun == pytest.approx(f.minimize([0.0, 0.0], years - 2005).fun, rel=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_minimum_that_rounding_blurs_is_one(seed):
+    rng = np.random.default_rng(seed)
+    a = rng.normal(size=(200, 4))
+    b = a @ [3000, 5000, -4000, 2000] + rng.normal(size=200)
+    f, best = gr.value_and_grad(lambda x: np.sum((a @ x - b) ** 2)), np.linalg.lstsq(a, b)[0]
+    for start in (np.zeros(4), best, f.minimize(np.zeros(4)).x):
+        assert (fit := f.minimize(start)).success and fit.x == pytest.approx(best, abs=1e-3)
 
 
 def test_the_options_take_effect():

@@ -27,13 +27,14 @@ def box(bounds: Any, shape: Shape, name: str, *, may_be_sides: bool) -> Box:
         table = _table(listed)
         if table.shape in {(2,), (1, 2), (n, 2), (*shape, 2)}:
             as_pairs = _sides(table[..., 0], table[..., 1], shape)
-        if may_be_sides and len(listed) == 2:
+        if len(listed) == 2:
             as_sides = _sides(listed[0], listed[1], shape)
-        if as_pairs and as_sides and _is_unclear(bounds, as_pairs, as_sides):
+        if as_pairs and as_sides and _is_unclear(bounds, as_pairs, as_sides, may_be_sides):
             raise ValueError(
                 f"these bounds for {name} could be a pair for each input, or the lower ones and the upper ones: give "
                 "scipy.optimize.Bounds(lower, upper), or a list of tuples such as [(0, 1), (2, None)]"
             )
+        as_sides = as_sides if may_be_sides else None
     if found := as_pairs or as_sides:
         return found
     raise ValueError(
@@ -42,11 +43,15 @@ def box(bounds: Any, shape: Shape, name: str, *, may_be_sides: bool) -> Box:
     )
 
 
-def _is_unclear(bounds: Any, as_pairs: Box, as_sides: Box) -> bool:
-    if np.array_equal(as_pairs, as_sides) or not (as_sides[0] < as_sides[1]).all():
+def _is_unclear(bounds: Any, as_pairs: Box, as_sides: Box, may_be_sides: bool) -> bool:
+    """Pairs are mostly written as a list of tuples, and sides as a tuple of lists or arrays."""
+    (lower, upper), tuples = as_sides, [type(part) is tuple for part in bounds]
+    if np.array_equal(as_pairs, as_sides):
         return False
-    is_plain = type(bounds) is list and all(type(pair) is tuple for pair in bounds)
-    return not is_plain or bool((as_pairs[0] == as_pairs[1]).any())
+    if type(bounds) is tuple and not any(tuples):
+        return bool((lower <= upper if may_be_sides else lower < upper).all())
+    is_plain = type(bounds) is list and all(tuples) and (as_pairs[0] != as_pairs[1]).all()
+    return may_be_sides and not is_plain and bool((lower < upper).all())
 
 
 def _table(given: Any) -> Any:

@@ -18,7 +18,7 @@ from gradrace.function.applying import traced
 from gradrace.function.arguments import Call, Function, Layout, Leaf, Rows, param_of
 from gradrace.function.cache import Cache
 from gradrace.function.explain import Explanation, explained
-from gradrace.function.fits import box_of, like_x
+from gradrace.function.fits import box_of, like_x, refuse_scipys_keywords
 from gradrace.function.methods import Method, is_method, recipe
 from gradrace.function.namedtuples import Namedtuples
 from gradrace.function.names import Names, listed, parts, refuse_two_meanings
@@ -262,6 +262,7 @@ class ValueAndGrad(Repeating):
         rows: Names | None,
     ) -> "OptimizeResult":
         refuse_two_meanings(self._fn, 1 + len(args), f"f.{method.name}", bounds=bounds, options=options, rows=rows)
+        refuse_scipys_keywords(self._fn, method, named)
         starts, call = self._starts(x, args, named) if method.is_batch else (None, self._call(x, args, named))
         by_row = () if rows is None else self._terms(call, rows)
         point, data = call.flat(by_row)

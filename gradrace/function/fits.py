@@ -1,7 +1,7 @@
 """A fit of a first argument that may be a tree: its bounds by name, and its results in that structure."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,7 +11,21 @@ from gradrace.compiled.bounds import Box, box
 from gradrace.compiled.fitting import Method
 from gradrace.function import trees
 from gradrace.function.arguments import Call
-from gradrace.function.names import Path, name_of
+from gradrace.function.names import Path, name_of, takes
+
+
+_OF_SCIPY = {"args", "callback", "constraints", "hess", "jac", "loss", "method", "tol", "x_scale"}
+_OPTIONS = {"ftol", "gtol", "xtol", "maxiter", "maxfun", "max_nfev"}
+
+
+def refuse_scipys_keywords(fn: Callable[..., Any], method: Method, keywords: Iterable[str]) -> None:
+    """They would go to the function, which would get the blame."""
+    for keyword in keywords:
+        if keyword in _OF_SCIPY | _OPTIONS and not takes(fn, keyword):
+            raise TypeError(
+                f"neither f.{method.name} nor the function takes {keyword}=. The function's data follow the start, and "
+                "tolerances and limits go in a dict, as in options={'ftol': 1e-12}"
+            )
 
 
 def box_of(call: Call, bounds: Any, method: Method) -> Box:
@@ -24,10 +38,13 @@ def box_of(call: Call, bounds: Any, method: Method) -> Box:
     (lower, upper), starts = box(None, (sum(sizes),), name, may_be_sides=False), np.cumsum([0, *sizes])
     spans = {leaf: slice(starts[k], starts[k + 1]) for k, leaf in enumerate(call.inputs)}
     for path, own in _named(bounds, ()):
-        if not (leaves := call.under(0, path)) and own is not None:
+        if leaves := call.under(0, path):
+            span = slice(spans[leaves[0]].start, spans[leaves[-1]].stop)
+            label = f"the arrays under {'.'.join(map(str, path))!r}" if leaves[1:] else call.label(leaves[0])
+            shape = (int(span.stop - span.start),) if leaves[1:] else call.shape(leaves[0], ())
+            lower[span], upper[span] = box(own, shape, label, may_be_sides=True)
+        elif not isinstance(own, trees.WORDS) and not np.isscalar(own):  # as a dataclass's static default is
             raise ValueError(f"bounds= names {'.'.join(map(str, path))!r}, and {name} has no such array to fit")
-        for leaf in leaves:
-            lower[spans[leaf]], upper[spans[leaf]] = box(own, call.shape(leaf, ()), call.label(leaf), may_be_sides=True)
     return lower, upper
 
 

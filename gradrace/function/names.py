@@ -26,6 +26,10 @@ def positional_names(fn: Callable[..., Any]) -> list[str]:
     return [p.name for p in _parameters(fn) if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
+def takes(fn: Callable[..., Any], keyword: str) -> bool:
+    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in _parameters(fn))
+
+
 def name_of(fn: Callable[..., Any], param: Param) -> str:
     if isinstance(param, str):
         return param

@@ -206,7 +206,8 @@ class Tree:
     def __init__(self, param: Param, spec: "PyTreeSpec", static: tuple[Path, ...]) -> None:
         accessors = spec.accessors()
         self.leaves = [(param, k) for k in range(spec.num_leaves)]
-        self.paths: list[Path] = spec.paths()
+        #: The names of each step to each leaf. A namedtuple's field has two.
+        self._steps = [[(step.entry, getattr(step, "field", step.entry)) for step in steps] for steps in accessors]
         self.static = {leaf for path in static for leaf in self.under(path)}
         #: The static paths that lead to nothing.
         self.strays = [path for path in static if not self.under(path)]
@@ -226,7 +227,10 @@ class Tree:
         self.derived = {leaf for leaf, owner in owners.items() if owner is not None and given & {*self.under(owner)}}
 
     def under(self, path: Path) -> list[tuple[Param, int]]:
-        return [leaf for leaf, own in zip(self.leaves, self.paths, strict=True) if own[: len(path)] == path]
+        def leads(steps: list[tuple[Any, Any]]) -> bool:
+            return len(path) <= len(steps) and all(key in names for key, names in zip(path, steps, strict=False))
+
+        return [leaf for leaf, steps in zip(self.leaves, self._steps, strict=True) if leads(steps)]
 
 
 tree_of = lru_cache(maxsize=4096)(Tree)

@@ -31,16 +31,32 @@ pub struct Lbfgs<'a> {
     /// The length of the last step, which the next one tries if the memory is empty.
     stride: f64,
     progress: Progress<'a>,
-    /// If the trial is a last look a few floats downhill, the inputs whose slopes must turn there.
-    probed: Option<Vec<usize>>,
+    /// At the very end, the `Progress::suspects` that are left. The trial is of the last.
+    suspects: Vec<(usize, f64)>,
+    /// If the trial is the first along an input that is `Progress::unexplored`, how the fit ends unless that leads on.
+    pending: Option<Reason>,
 }
 
 impl<'a> Solver<'a> for Lbfgs<'a> {
     fn new(setting: &'a Setting, start: &[f64]) -> Self {
-        let (n, (fit, found, gradients, held, line, probed)) = (start.len(), Default::default());
+        let (n, (fit, found, gradients, held, line, suspects, pending)) = (start.len(), Default::default());
         let (trial, direction) = (start.to_vec(), vec![0.0; n]);
         let (memory, progress) = (memory(setting.isa, n, setting.maxcor), Progress::new(setting, n));
-        Lbfgs { setting, fit, found, trial, gradients, direction, held, memory, line, stride: 1.0, progress, probed }
+        Lbfgs {
+            setting,
+            fit,
+            found,
+            trial,
+            gradients,
+            direction,
+            held,
+            memory,
+            line,
+            stride: 1.0,
+            progress,
+            suspects,
+            pending,
+        }
     }
 
     fn trial(&self) -> &[f64] {
@@ -53,9 +69,8 @@ impl<'a> Solver<'a> for Lbfgs<'a> {
         if defined {
             self.progress.note_trial(&self.gradients[2]);
         }
-        if let Some(probed) = &self.probed {
-            let have_turned = defined && probed.iter().all(|&i| slopes[i] / self.gradients[0][i] <= 0.0);
-            return Some(if have_turned { Reason::Rounding } else { Reason::Stalled });
+        if let Some((i, step)) = self.suspects.pop() {
+            return if defined && slopes[i] * step.signum() >= 0.0 { self.probe() } else { Some(Reason::Stalled) };
         } else if self.fit.evaluations == 1 {
             self.fit.move_to(&self.trial, values, slopes);
             self.gradients.swap(0, 2);
@@ -64,6 +79,12 @@ impl<'a> Solver<'a> for Lbfgs<'a> {
         }
         let slope = if defined { self.setting.isa.dot(&self.gradients[2], &self.direction) } else { f64::NAN };
         let found = self.line.tell(values[0], slope);
+        if let Some(reason) = self.pending.take() {
+            if found != Found::Better || slope >= 0.0 {
+                return Some(reason);
+            }
+            self.memory.reset(1.0);
+        }
         if found != Found::Worse {
             self.found.move_to(&self.trial, values, slopes);
             self.gradients.swap(1, 2);
@@ -80,6 +101,7 @@ impl<'a> Solver<'a> for Lbfgs<'a> {
             self.step();
             self.iterate()
         } else {
+            self.progress.note_failure();
             self.setting.limit(&self.fit).or_else(|| self.start_afresh())
         }
     }
@@ -116,16 +138,23 @@ impl Lbfgs<'_> {
 
     /// Stops, or starts a line search.
     fn iterate(&mut self) -> Option<Reason> {
-        let (bounds, promise) = (&self.setting.bounds, self.aim());
+        let promise = self.aim();
         if let Some(reason) = self.progress.converged([&self.fit.x, &self.gradients[0]], promise) {
-            return Some(reason);
-        } else if self.progress.is_exhausted() {
+            return self.conclude(reason);
+        } else if self.progress.is_exhausted([&self.fit.x, &self.gradients[0]]) {
             return self.conclude(self.progress.verdict([&self.fit.x, &self.gradients[0]], Reason::Value));
         } else if let Some(limit) = self.setting.limit(&self.fit) {
             return Some(limit);
         }
-        let Some((slope, farthest)) = self.project(promise) else { return self.start_afresh() };
-        let value = self.fit.values[0];
+        self.search(promise)
+    }
+
+    /// Starts a line search in the direction.
+    fn search(&mut self, promise: f64) -> Option<Reason> {
+        let Some((slope, farthest)) = self.project(promise) else {
+            return self.pending.or_else(|| self.start_afresh());
+        };
+        let (bounds, value) = (&self.setting.bounds, self.fit.values[0]);
         self.line = Line::new(value, slope, farthest, NOISE * bounds.epsilon() * value.abs());
         bounds.advance(&self.fit.x, 1.0, &self.direction, &mut self.trial);
         None
@@ -182,15 +211,26 @@ impl Lbfgs<'_> {
         self.iterate()
     }
 
-    /// Stops, unless one more trial may show that a stall is a minimum.
+    /// Stops, unless a few more trials may show that a stall is a minimum, or that a minimum is none.
     fn conclude(&mut self, reason: Reason) -> Option<Reason> {
-        let (bounds, at @ [x, gradient]) = (&self.setting.bounds, [&self.fit.x[..], &self.gradients[0]]);
-        let may_probe = reason == Reason::Stalled && self.fit.evaluations < self.setting.maxfun;
-        let Some(suspects) = self.progress.suspects(at).filter(|_| may_probe) else { return Some(reason) };
+        let at = [&self.fit.x[..], &self.gradients[0]];
+        if reason == Reason::Stalled {
+            let Some(suspects) = self.progress.suspects(at) else { return Some(reason) };
+            self.suspects = suspects;
+            return self.probe();
+        }
+        let may_go_on = reason != Reason::Blocked && self.setting.limit(&self.fit).is_none();
+        let Some((i, step)) = self.progress.unexplored(at).filter(|_| may_go_on) else { return Some(reason) };
         self.direction.fill(0.0);
-        suspects.iter().for_each(|&i| self.direction[i] = -x[i].copysign(gradient[i]));
-        bounds.advance(x, 8.0 * bounds.epsilon(), &self.direction, &mut self.trial);
-        self.probed = Some(suspects);
-        None
+        (self.direction[i], self.pending) = (step, Some(reason));
+        self.search(-step * self.gradients[0][i])
+    }
+
+    fn probe(&mut self) -> Option<Reason> {
+        let Some(&(i, step)) = self.suspects.last() else { return Some(Reason::Rounding) };
+        self.direction.fill(0.0);
+        self.direction[i] = step;
+        self.setting.bounds.advance(&self.fit.x, 1.0, &self.direction, &mut self.trial);
+        (self.fit.evaluations >= self.setting.maxfun).then_some(Reason::Evaluations)
     }
 }

@@ -37,6 +37,9 @@ pub enum Form<T> {
     Forward(Arc<Tuned<T>>, Arc<Tuned<T>>),
 }
 
+/// Fills the values and the slopes at one point.
+type AtPoint<'a, T> = dyn Fn(&[T], &mut [f64], &mut [f64]) + 'a;
+
 pub struct Bound<T> {
     form: Form<T>,
     n_inputs: usize,
@@ -149,7 +152,7 @@ impl<T: Real> Objective for Bound<T> {
     fn evaluate(&self, crew: Crew, care: Care, points: &[f64], values: &mut [f64], slopes: &mut [f64]) {
         let (m, p) = (self.n_values(), self.n_inputs);
         let (n, x) = (values.len() / m, points.iter().map(|&x| T::from_f64(x)).collect::<Vec<_>>());
-        let mut each = |run: &dyn Fn(&[T], &mut [f64], &mut [f64])| {
+        let mut each = |run: &AtPoint<T>| {
             (0..n).for_each(|k| run(&x[k * p..][..p], &mut values[k * m..][..m], &mut slopes[k * m * p..][..m * p]))
         };
         match &self.form {

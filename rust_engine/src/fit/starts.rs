@@ -1,6 +1,5 @@
 //! Runs a solver from each of many starts, a few side by side on each thread.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::objective::Objective;
@@ -8,7 +7,7 @@ use super::{Fit, Reason, Setting, Solver};
 use crate::runtime::threads::Crew;
 use crate::runtime::tuned::Care;
 
-/// The fit from each start, or `None` if the crew was stopped. A lane that has finished takes the next start.
+/// Gives `done` the number and the fit of each start, unless the crew is stopped. A lane that has finished takes the next start.
 ///
 /// An objective gives a point the same bits in any lane, so a fit depends neither on the others nor on the threads.
 pub fn fit<'a, S: Solver<'a>>(
@@ -16,9 +15,10 @@ pub fn fit<'a, S: Solver<'a>>(
     setting: &'a Setting,
     crew: Crew,
     starts: &[&[f64]],
-) -> Option<Vec<(Fit, Reason)>> {
+    done: impl Fn(usize, Fit, Reason) + Sync,
+) {
     let (lanes, m, p) = (objective.lanes().min(starts.len()).max(1), objective.n_values(), setting.bounds.lower.len());
-    let (next, fits) = (AtomicUsize::new(0), starts.iter().map(|_| OnceLock::new()).collect::<Vec<_>>());
+    let next = AtomicUsize::new(0);
     let workers = crew.threads.min(starts.len().div_ceil(lanes));
     let crew_of_each = if workers > 1 { crew.alone() } else { crew };
     crew.share(0..workers, |_| {
@@ -45,10 +45,9 @@ pub fn fit<'a, S: Solver<'a>>(
             for lane in (0..n).rev() {
                 if let Some(reason) = running[lane].1.tell(&values[lane * m..][..m], &slopes[lane * m * p..][..m * p]) {
                     let (k, solver) = running.swap_remove(lane);
-                    fits[k].get_or_init(|| (solver.finish(), reason));
+                    done(k, solver.finish(), reason);
                 }
             }
         }
     });
-    fits.into_iter().map(OnceLock::into_inner).collect()
 }

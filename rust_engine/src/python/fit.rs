@@ -12,7 +12,7 @@ use super::{interruptibly, isa_named};
 use crate::fit::lbfgs::Lbfgs;
 use crate::fit::marquardt::Marquardt;
 use crate::fit::objective::{self, Form};
-use crate::fit::{Bounds, Setting, starts};
+use crate::fit::{Bounds, Fit, Reason, Setting, starts};
 use crate::maths::lanes::Real;
 use crate::maths::simd::Isa;
 use crate::runtime::program::Widths;
@@ -136,27 +136,25 @@ impl Objective {
             maxls: whole("maxls")?,
             isa: self.isa,
         };
-        let fits = self.run(py, |crew| match residuals {
-            true => starts::fit::<Marquardt>(function, setting, crew, &starts),
-            false => starts::fit::<Lbfgs>(function, setting, crew, &starts),
-        })?;
-        let fits = fits.expect("only an error stops the crew");
-        let table = |width: usize, part: fn(&crate::fit::Fit) -> &[f64]| -> PyResult<Table<'py>> {
-            let table = unfilled::<f64>(py, fits.len(), width)?;
-            // SAFETY: the array is new, so nothing else refers to it.
-            let rows = unsafe { table.as_slice_mut()? }.chunks_mut(width.max(1));
-            rows.zip(&fits).for_each(|(row, (fit, _))| row.copy_from_slice(part(fit)));
-            Ok(table)
+        let n = starts.len();
+        let tables = [unfilled::<f64>(py, n, p)?, unfilled(py, n, m)?, unfilled(py, n, m * p)?];
+        // SAFETY: the arrays are new, so nothing else refers to them.
+        let rows = unsafe { [tables[0].as_slice_mut()?, tables[1].as_slice_mut()?, tables[2].as_slice_mut()?] };
+        let found = Mutex::new((rows, vec![0; n], vec![0; n], vec![String::new(); n]));
+        let done = |k: usize, fit: Fit, reason: Reason| {
+            let (rows, iterations, evaluations, reasons) = &mut *found.lock().expect("no thread panics with it");
+            for (rows, row) in rows.iter_mut().zip([fit.x, fit.values, fit.slopes]) {
+                rows[k * row.len()..][..row.len()].copy_from_slice(&row);
+            }
+            (iterations[k], evaluations[k], reasons[k]) = (fit.iterations, fit.evaluations, format!("{reason:?}"));
         };
-        (
-            table(p, |fit| &fit.x)?,
-            table(m, |fit| &fit.values)?,
-            table(m * p, |fit| &fit.slopes)?,
-            fits.iter().map(|(fit, _)| fit.iterations).collect::<Vec<_>>(),
-            fits.iter().map(|(fit, _)| fit.evaluations).collect::<Vec<_>>(),
-            fits.iter().map(|(_, reason)| format!("{reason:?}")).collect::<Vec<_>>(),
-        )
-            .into_pyobject(py)
+        self.run(py, |crew| match residuals {
+            true => starts::fit::<Marquardt>(function, setting, crew, &starts, done),
+            false => starts::fit::<Lbfgs>(function, setting, crew, &starts, done),
+        })?;
+        let (_, iterations, evaluations, reasons) = found.into_inner().expect("no thread panics with it");
+        let [x, values, slopes] = tables;
+        (x, values, slopes, iterations, evaluations, reasons).into_pyobject(py)
     }
 }
 

@@ -7,12 +7,16 @@ use super::super::vectors::largest;
 use super::super::{Reason, Setting};
 use crate::maths::lanes::Lanes;
 
-/// After so many steps in a row that gain less than `ftol`, it stops whatever the gradient is.
+/// After so many steps in a row that gain less than `ftol`, it gives up if the gradient is far from small. Otherwise
+/// it takes more of them, which may settle the matter either way.
 const PATIENCE: usize = 4;
+const PROOF: usize = 24;
 /// A step that gains `ftol` leaves a relative gradient of about its square root. This many times that is proof of
 /// convergence at once, and this many is enough when no more can be gained.
 const CLEAR: f64 = 0.2;
 const ENOUGH: f64 = 20.0;
+/// A gradient of this many times that again is far from small.
+const FAR: f64 = 1e3;
 
 /// A point and its gradient.
 pub type At<'p> = [&'p [f64]; 2];
@@ -29,21 +33,46 @@ pub struct Progress<'a> {
     /// How many steps in a row have gained less than `ftol`, and whether one of them met a NaN or an infinity.
     idle: usize,
     pub blocked: bool,
+    /// How many steps in a row have gained no more than `rounding`.
+    lost: usize,
+    /// For each input, 1 and 2 for the signs that its slope has had at any trial.
+    signs: Vec<u8>,
 }
 
 impl<'a> Progress<'a> {
     pub fn new(setting: &'a Setting, n: usize) -> Self {
         let (none, spans) = (f64::INFINITY, vec![0.0; n]);
-        Progress { setting, first: none, lowest: none, value: none, steepest: 0.0, spans, idle: 0, blocked: false }
+        Progress {
+            setting,
+            first: none,
+            lowest: none,
+            value: none,
+            steepest: 0.0,
+            spans,
+            idle: 0,
+            blocked: false,
+            lost: 0,
+            signs: vec![0; n],
+        }
     }
 
     pub fn note_trial(&mut self, gradient: &[f64]) {
         self.steepest = self.steepest.max(self.setting.isa.norm(gradient));
+        self.signs
+            .iter_mut()
+            .zip(gradient)
+            .for_each(|(signs, &g)| *signs |= u8::from(g > 0.0) | u8::from(g < 0.0) << 1);
+    }
+
+    /// A line search has found no better point.
+    pub fn note_failure(&mut self) {
+        self.lost += PATIENCE;
     }
 
     pub fn note_point(&mut self, x: &[f64], value: f64) {
         (self.first, self.value) = (if self.first.is_finite() { self.first } else { value }, value);
         self.idle = if self.lowest - value <= self.setting.ftol * self.scale() { self.idle + 1 } else { 0 };
+        self.lost = if self.lowest - value <= self.rounding() { self.lost + 1 } else { 0 };
         self.blocked &= self.idle > 0;
         self.lowest = self.lowest.min(value);
         self.spans.iter_mut().zip(x).for_each(|(span, x)| *span = span.at_least(x.abs()));
@@ -57,11 +86,11 @@ impl<'a> Progress<'a> {
             return Some(Reason::Gradient);
         }
         let is_done = self.idle > 0 && promise <= ftol * scale;
-        (is_done && self.is_level(at, self.gain_for(CLEAR, *ftol))).then_some(Reason::Value)
+        (is_done && self.steep(at, self.gain_for(CLEAR, *ftol), |_| 1.0).next().is_none()).then_some(Reason::Value)
     }
 
-    pub fn is_exhausted(&self) -> bool {
-        self.idle >= PATIENCE
+    pub fn is_exhausted(&self, at: At) -> bool {
+        self.idle >= PROOF || self.idle >= PATIENCE && !self.is_level(at, FAR * self.ample_gain())
     }
 
     /// Why it ends, when no more can be gained. That is `converged` only if the gradient bears it out.
@@ -77,11 +106,32 @@ impl<'a> Progress<'a> {
         }
     }
 
-    /// The inputs for which the verdict is `Stalled`, if they may be at the bottom of a well that is so narrow that
-    /// even the nearest float has a slope. One at a kink is not so much less than the steepest.
-    pub fn suspects(&self, at: At) -> Option<Vec<usize>> {
-        let steep: Vec<usize> = self.steep(at, self.ample_gain()).collect();
-        steep.iter().all(|&i| at[1][i].abs() <= 1e-4 * self.steepest).then_some(steep)
+    /// The inputs for which the verdict is `Stalled`, each with a short step downhill. If each slope turns within its
+    /// step, this is the bottom of a narrow well, where rounding hides the rest. A slope at a kink would turn too,
+    /// but is not so much less than the steepest.
+    pub fn suspects(&self, at @ [x, gradient]: At) -> Option<Vec<(usize, f64)>> {
+        let hidden = if self.lost >= PATIENCE { self.rounding() } else { 0.0 };
+        let step = |i: usize| {
+            let (few_floats, slope) = (8.0 * self.setting.bounds.epsilon() * x[i].abs(), gradient[i].abs());
+            (slope <= 1e-4 * self.steepest).then(|| (i, -few_floats.max(hidden / slope).copysign(gradient[i])))
+        };
+        self.steep(at, self.ample_gain(), |i| self.unit(i)).map(step).collect()
+    }
+
+    /// What rounding may hide of a value whose terms cancel.
+    fn rounding(&self) -> f64 {
+        (5e3 * self.setting.bounds.epsilon()).min(1e-5) * self.value.abs()
+    }
+
+    /// The steepest of the inputs whose slope has never turned, with a step that gains ten times `ftol` at that slope.
+    /// Its slope may be small only because its scale is huge, and then nothing but a long step shows that.
+    pub fn unexplored(&self, [x, gradient]: At) -> Option<(usize, f64)> {
+        let Setting { bounds, ftol, .. } = self.setting;
+        let gain = 10.0 * (ftol * self.scale()).max(self.rounding());
+        let step = |i: usize| (i, -gain / gradient[i]);
+        let has_room = |&(i, step): &(usize, f64)| step.is_normal() && bounds.clipped(i, x[i], step) == step;
+        let steps = (0..x.len()).filter(|&i| self.signs[i] != 3).map(step).filter(has_room);
+        steps.min_by(|a, b| a.1.abs().total_cmp(&b.1.abs()))
     }
 
     /// What a gain is measured against: the value or 1, unless all the gains so far are much less than that.
@@ -107,14 +157,21 @@ impl<'a> Progress<'a> {
     }
 
     fn is_level(&self, at: At, most: f64) -> bool {
-        self.steep(at, most).next().is_none()
+        self.steep(at, most, |i| self.unit(i)).next().is_none()
+    }
+
+    /// The least size that an input is taken to have.
+    fn unit(&self, i: usize) -> f64 {
+        if self.spans[i] > 0.0 { self.spans[i].min(1.0) } else { 1.0 }
     }
 
     /// The inputs that would gain more than this, at the slope that they have now, if they changed by their own size.
-    fn steep(&self, [x, gradient]: At, most: f64) -> impl Iterator<Item = usize> {
+    /// One is left out if its bound is so near that it could gain no more than a curved well with that slope holds.
+    fn steep(&self, [x, gradient]: At, most: f64, unit: impl Fn(usize) -> f64) -> impl Iterator<Item = usize> {
+        let in_a_well = most * (most / self.value.abs().max(self.scale())).min(1.0);
         (0..x.len()).filter(move |&i| {
-            let size = x[i].abs().max(if self.spans[i] > 0.0 { self.spans[i].min(1.0) } else { 1.0 });
-            (gradient[i] * self.setting.bounds.clipped(i, x[i], -size.copysign(gradient[i]))).abs() > most
+            let step = -x[i].abs().max(unit(i)).copysign(gradient[i]);
+            -gradient[i] * step > most && -gradient[i] * self.setting.bounds.clipped(i, x[i], step) > in_a_well
         })
     }
 }
