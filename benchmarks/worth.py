@@ -15,7 +15,8 @@ from gradrace import _rust
 from gradrace.runs.timing import time_calls
 
 SIZE, EVALS = 10_000, 10_000
-TECHNIQUES = _rust.TECHNIQUES
+#: These graphs have no rows to share work. jobs.py times that.
+TECHNIQUES = [name for name in _rust.TECHNIQUES if name != "hoist"]
 
 #: For a technique and a mode, each case's total time without it over that with it.
 Slowdowns = dict[tuple[str, str], dict[str, float]]

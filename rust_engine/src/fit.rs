@@ -53,38 +53,57 @@ impl Bounds {
         if self.single { f32::EPSILON.into() } else { f64::EPSILON }
     }
 
-    /// The part of a step from `x` that input `i` has room for.
-    #[inline(always)]
-    fn clipped(&self, i: usize, x: f64, step: f64) -> f64 {
-        let (least, most) = (self.lower[i] - x, self.upper[i] - x);
-        if step < least {
-            least
-        } else if step > most {
-            most
-        } else {
-            step
-        }
+    /// That of input `i`, if it is at `x`.
+    fn room(&self, i: usize, x: f64) -> Room {
+        Room { least: self.lower[i] - x, most: self.upper[i] - x }
     }
 
-    /// Whether input `i` can go nowhere against this slope.
-    fn holds(&self, i: usize, x: f64, slope: f64) -> bool {
-        self.lower[i] == self.upper[i] || x <= self.lower[i] && slope > 0.0 || x >= self.upper[i] && slope < 0.0
+    /// The same for all, in a loop that can run in vectors.
+    fn rooms<'a>(&'a self, x: &'a [f64]) -> impl Iterator<Item = Room> + 'a {
+        self.lower.iter().zip(&self.upper).zip(x).map(|((lower, upper), x)| Room { least: lower - x, most: upper - x })
     }
 
     /// Sets `to` to `x + t * step`. An input that comes within rounding of a bound lands on it.
     fn advance(&self, x: &[f64], t: f64, step: &[f64], to: &mut [f64]) {
         const NEARLY: f64 = 1.0 - 8.0 * f64::EPSILON;
-        to.iter_mut().zip(x).zip(step).for_each(|((to, x), step)| *to = x + t * step);
-        for i in 0..if self.any { x.len() } else { 0 } {
-            if t * step[i] <= (self.lower[i] - x[i]) * NEARLY {
-                to[i] = self.lower[i];
-            } else if t * step[i] >= (self.upper[i] - x[i]) * NEARLY {
-                to[i] = self.upper[i];
+        let moves = to.iter_mut().zip(x).zip(step);
+        if self.any {
+            for (((to, x), step), (&lower, &upper)) in moves.zip(self.lower.iter().zip(&self.upper)) {
+                let inside = if t * step >= (upper - x) * NEARLY { upper } else { x + t * step };
+                *to = if t * step <= (lower - x) * NEARLY { lower } else { inside };
             }
+        } else {
+            moves.for_each(|((to, x), step)| *to = x + t * step);
         }
         if self.single {
             to.iter_mut().for_each(|to| *to = f64::from(*to as f32));
         }
+    }
+}
+
+/// The steps that keep an input within its bounds. The methods have no branch, as which inputs are held is hard to foresee.
+#[derive(Clone, Copy)]
+struct Room {
+    least: f64,
+    most: f64,
+}
+
+impl Room {
+    #[inline(always)]
+    fn clip(self, step: f64) -> f64 {
+        let step = if step < self.least { self.least } else { step };
+        if step > self.most { self.most } else { step }
+    }
+
+    /// How far the input can go against this slope.
+    fn downhill(self, slope: f64) -> f64 {
+        if slope > 0.0 { -self.least } else { self.most }
+    }
+
+    /// Whether it can go nowhere against this slope.
+    #[inline(always)]
+    fn holds(self, slope: f64) -> bool {
+        (self.least == self.most) | (self.least >= 0.0) & (slope > 0.0) | (self.most <= 0.0) & (slope < 0.0)
     }
 }
 

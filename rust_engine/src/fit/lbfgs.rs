@@ -7,6 +7,7 @@ mod line;
 mod memory;
 mod progress;
 
+use super::vectors::largest;
 use super::{Fit, Reason, Setting, Solver};
 use crate::maths::lanes::all_finite;
 use line::{Found, Line};
@@ -25,7 +26,8 @@ pub struct Lbfgs<'a> {
     /// The gradients of those three, with 0 for a slope that is not finite, at a bound that holds its input.
     gradients: [Vec<f64>; 3],
     direction: Vec<f64>,
-    held: Vec<usize>,
+    /// 1 for each input that takes the quasi-Newton step, and 0 for the others.
+    free: Vec<f64>,
     memory: Box<dyn Memory>,
     line: Line,
     /// The length of the last step, which the next one tries if the memory is empty.
@@ -39,8 +41,8 @@ pub struct Lbfgs<'a> {
 
 impl<'a> Solver<'a> for Lbfgs<'a> {
     fn new(setting: &'a Setting, start: &[f64]) -> Self {
-        let (n, (fit, found, gradients, held, line, suspects, pending)) = (start.len(), Default::default());
-        let (trial, direction) = (start.to_vec(), vec![0.0; n]);
+        let (n, (fit, found, gradients, line, suspects, pending)) = (start.len(), Default::default());
+        let (trial, direction, free) = (start.to_vec(), vec![0.0; n], vec![1.0; n]);
         let (memory, progress) = (memory(setting.isa, n, setting.maxcor), Progress::new(setting, n));
         Lbfgs {
             setting,
@@ -49,7 +51,7 @@ impl<'a> Solver<'a> for Lbfgs<'a> {
             trial,
             gradients,
             direction,
-            held,
+            free,
             memory,
             line,
             stride: 1.0,
@@ -116,7 +118,8 @@ impl Lbfgs<'_> {
     fn read_gradient(&mut self, slopes: &[f64]) -> bool {
         let gradient = &mut self.gradients[2];
         slopes.clone_into(gradient);
-        let holds = |(i, slope): (usize, &mut f64)| self.setting.bounds.holds(i, self.trial[i], std::mem::take(slope));
+        let holds =
+            |(i, slope): (usize, &mut f64)| self.setting.bounds.room(i, self.trial[i]).holds(std::mem::take(slope));
         all_finite(gradient) || gradient.iter_mut().enumerate().filter(|(_, slope)| !slope.is_finite()).all(holds)
     }
 
@@ -163,21 +166,30 @@ impl Lbfgs<'_> {
     /// Sets the direction to the model's step, and returns the gain that its first slope promises.
     fn aim(&mut self) -> f64 {
         let (Setting { bounds, isa, .. }, Fit { x, slopes, .. }) = (self.setting, &self.fit);
-        let (gradient, direction) = (&self.gradients[0], &mut self.direction);
+        let (gradient, direction, free, plain) =
+            (&self.gradients[0], &mut self.direction, &mut self.free, &mut self.trial);
         direction.iter_mut().zip(gradient).for_each(|(entry, g)| *entry = -g);
-        self.held.clear();
-        self.held.extend((0..if bounds.any { x.len() } else { 0 }).filter(|&i| bounds.holds(i, x[i], slopes[i])));
-        self.held.iter().for_each(|&i| direction[i] = 0.0);
+        if bounds.any {
+            for (((entry, free), room), &slope) in direction.iter_mut().zip(&mut *free).zip(bounds.rooms(x)).zip(slopes)
+            {
+                *free = if room.holds(slope) { 0.0 } else { 1.0 };
+                *entry *= *free;
+            }
+        }
         if self.memory.is_empty() {
             self.memory.reset((self.stride / isa.norm(direction)).min(f64::MAX));
         }
-        let plain = |diagonal: &[f64], i: usize| bounds.clipped(i, x[i], -diagonal[i] * gradient[i]);
-        let diagonal = self.memory.diagonal();
-        let reaches = |&i: &usize| direction[i] != 0.0 && plain(diagonal, i) != -diagonal[i] * gradient[i];
-        self.held.extend((0..if bounds.any { x.len() } else { 0 }).filter(reaches));
-        self.memory.apply(direction, &self.held);
-        let diagonal = self.memory.diagonal();
-        self.held.iter().for_each(|&i| direction[i] = plain(diagonal, i));
+        if bounds.any {
+            let steps = direction.iter().zip(self.memory.diagonal()).map(|(entry, factor)| entry * factor);
+            for (((plain, free), room), step) in plain.iter_mut().zip(&mut *free).zip(bounds.rooms(x)).zip(steps) {
+                let clipped = room.clip(step);
+                (*plain, *free) = if clipped == step { (0.0, *free) } else { (clipped, 0.0) };
+            }
+            self.memory.apply(direction, free.contains(&0.0).then_some(free));
+            isa.add_scaled(direction, 1.0, plain);
+        } else {
+            self.memory.apply(direction, None);
+        }
         -isa.dot(gradient, direction)
     }
 
@@ -192,12 +204,15 @@ impl Lbfgs<'_> {
         let projected = &mut self.trial;
         // Projection may cut away most of the gain. It cuts less of a shorter step.
         let slope = std::iter::successors(Some(1.0), |t| Some(t / 2.0)).take(60).find_map(|t| {
-            (0..x.len()).for_each(|i| projected[i] = bounds.clipped(i, x[i], t * self.direction[i]));
+            let steps = bounds.rooms(x).zip(&self.direction).map(|(room, step)| room.clip(t * step));
+            projected.iter_mut().zip(steps).for_each(|(projected, step)| *projected = step);
             Some(isa.dot(gradient, projected)).filter(|&slope| slope <= -0.1 * t * promise)
         })?;
         std::mem::swap(&mut self.direction, projected);
-        let room = |(i, &step): (usize, &f64)| bounds.clipped(i, x[i], f64::INFINITY.copysign(step)) / step;
-        Some((slope, self.direction.iter().enumerate().map(room).fold(f64::INFINITY, f64::min).max(1.0)))
+        // The share of its room that each step takes. One that has none takes NaN, which is passed over.
+        let shares = bounds.rooms(x).zip(&self.direction).map(|(room, &step)| step / room.downhill(-step));
+        projected.iter_mut().zip(shares).for_each(|(to, share)| *to = share);
+        Some((slope, (1.0 / largest(projected)).max(1.0)))
     }
 
     /// The model has led nowhere. Unless this is a minimum, the gradient alone gets a turn.

@@ -221,8 +221,10 @@ impl Marquardt<'_> {
         let (inputs, m) = (&self.inputs, values.len());
         let is_free = |&i: &usize| {
             let Input { slope, norm, scale, is_shy, .. } = inputs[i];
-            let most_gain = (slope * bounds.clipped(i, x[i], -f64::INFINITY.copysign(slope))).abs();
-            (norm / scale).is_normal() && !bounds.holds(i, x[i], slope) && !(is_shy && most_gain <= self.least_worth())
+            let most_gain = slope.abs() * bounds.room(i, x[i]).downhill(slope);
+            (norm / scale).is_normal()
+                && !bounds.room(i, x[i]).holds(slope)
+                && !(is_shy && most_gain <= self.least_worth())
         };
         self.free = (0..x.len()).filter(is_free).collect();
         let columns: Vec<_> = self.free.iter().map(|&i| (&jacobian[i * m..][..m], inputs[i].scale)).collect();
@@ -265,7 +267,8 @@ impl Marquardt<'_> {
             return Some(limit);
         }
         let reach = |input: Input| input.scale * if input.is_shy { 0.99 } else { 1.0 };
-        let room = |far: f64| free().map(|(i, input)| reach(input) * bounds.clipped(i, x[i], far)).collect::<Vec<_>>();
+        let room =
+            |far: f64| free().map(|(i, input)| reach(input) * bounds.room(i, x[i]).clip(far)).collect::<Vec<_>>();
         let (w, promise, is_limited) = model.step(self.radius, &room(f64::NEG_INFINITY), &room(f64::INFINITY));
         if !all_finite(&w) {
             return Some(Reason::Stalled);

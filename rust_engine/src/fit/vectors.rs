@@ -1,5 +1,6 @@
-//! The two loops in which the optimisers spend their time. Each gives the same bits on every instruction set.
+//! Loops over vectors, for the optimisers. Each gives the same bits on every instruction set.
 
+use crate::maths::lanes::Lanes;
 use crate::maths::simd::{Isa, Simd, WithSimd};
 
 /// A shorter vector does not repay the call that reaches the CPU's instructions.
@@ -75,7 +76,9 @@ impl Isa {
     }
 }
 
-/// The largest size, or 0 if there is none.
-pub fn largest(numbers: impl IntoIterator<Item = f64>) -> f64 {
-    numbers.into_iter().fold(0.0, |most, number| if number.abs() > most { number.abs() } else { most })
+/// The largest size, or 0 if there is none but NaN.
+pub fn largest(numbers: &[f64]) -> f64 {
+    let ((chunks, rest), larger) = (numbers.as_chunks::<8>(), |most: f64, number: &f64| most.at_least(number.abs()));
+    let each = chunks.iter().fold([0.0; 8], |most, chunk| std::array::from_fn(|k| larger(most[k], &chunk[k])));
+    each.iter().chain(rest).fold(0.0, larger)
 }

@@ -17,8 +17,8 @@ pub trait Memory {
     /// It may have more entries than there are inputs.
     fn diagonal(&self) -> &[f64];
 
-    /// Multiplies a vector by the inverse Hessian of the inputs that are not `held`. Those become 0.
-    fn apply(&mut self, vector: &mut [f64], held: &[usize]);
+    /// Multiplies a vector by the inverse Hessian of the inputs for which `free` is 1, or of all. The others become 0.
+    fn apply(&mut self, vector: &mut [f64], free: Option<&[f64]>);
 
     /// Takes a step between two points with these gradients. `drop` is the fall in value, unless rounding hides it.
     fn learn(&mut self, points: [&[f64]; 2], gradients: [&[f64]; 2], drop: Option<f64>);
@@ -204,18 +204,16 @@ impl<S: Simd> Memory for InVectors<S> {
         V::lanes_of(&self.diagonal)
     }
 
-    fn apply(&mut self, vector: &mut [f64], held: &[usize]) {
-        held.iter().for_each(|&i| vector[i] = 0.0);
+    fn apply(&mut self, vector: &mut [f64], free: Option<&[f64]>) {
         self.simd.vectorize(
             #[inline(always)]
             || {
                 self.load(vector);
-                if held.is_empty() {
-                    return self.recur::<false>();
+                let Some(free) = free else { return self.recur::<false>() };
+                V::flatten(&mut self.free)[..self.n].copy_from_slice(free);
+                for (work, &free) in self.work.iter_mut().zip(&self.free) {
+                    *work = *work * free;
                 }
-                let free = V::flatten(&mut self.free);
-                free.fill(1.0);
-                held.iter().for_each(|&i| free[i] = 0.0);
                 self.recur::<true>()
             },
         );

@@ -3,8 +3,7 @@
 //! A value that stops falling proves nothing: it does so at a kink, and in a badly scaled valley. So each verdict
 //! needs a gradient that is small too, against what the fit has seen of the function.
 
-use super::super::vectors::largest;
-use super::super::{Reason, Setting};
+use crate::fit::{Reason, Setting};
 use crate::maths::lanes::Lanes;
 
 /// After so many steps in a row that gain less than `ftol`, it gives up if the gradient is far from small. Otherwise
@@ -129,7 +128,7 @@ impl<'a> Progress<'a> {
         let Setting { bounds, ftol, .. } = self.setting;
         let gain = 10.0 * (ftol * self.scale()).max(self.rounding());
         let step = |i: usize| (i, -gain / gradient[i]);
-        let has_room = |&(i, step): &(usize, f64)| step.is_normal() && bounds.clipped(i, x[i], step) == step;
+        let has_room = |&(i, step): &(usize, f64)| step.is_normal() && bounds.room(i, x[i]).clip(step) == step;
         let steps = (0..x.len()).filter(|&i| self.signs[i] != 3).map(step).filter(has_room);
         steps.min_by(|a, b| a.1.abs().total_cmp(&b.1.abs()))
     }
@@ -142,8 +141,8 @@ impl<'a> Progress<'a> {
     /// `gtol` shrinks for a function whose slopes have all been under 1, and for an input that is over 100.
     fn has_small_gradient(&self, at @ [x, gradient]: At) -> bool {
         let (bounds, most) = (&self.setting.bounds, self.setting.gtol * self.steepest.min(1.0));
-        let slopes = (0..x.len()).map(|i| bounds.clipped(i, x[i], -gradient[i]));
-        largest(slopes) <= most && self.is_level(at, self.ample_gain().max(100.0 * most))
+        let is_small = bounds.rooms(x).zip(gradient).all(|(room, g)| room.clip(-g).abs() <= most);
+        is_small && self.is_level(at, self.ample_gain().max(100.0 * most))
     }
 
     /// So many times what `steep` would find after a step that gained this share of the `scale`.
@@ -171,7 +170,7 @@ impl<'a> Progress<'a> {
         let in_a_well = most * (most / self.value.abs().max(self.scale())).min(1.0);
         (0..x.len()).filter(move |&i| {
             let step = -x[i].abs().max(unit(i)).copysign(gradient[i]);
-            -gradient[i] * step > most && -gradient[i] * self.setting.bounds.clipped(i, x[i], step) > in_a_well
+            -gradient[i] * step > most && -gradient[i] * self.setting.bounds.room(i, x[i]).clip(step) > in_a_well
         })
     }
 }
