@@ -76,6 +76,7 @@ AWKWARD = {
     "a barrier": (lambda x: np.sum(100 * x - np.log(x)), [0.5, 3], None, [0.01, 0.01]),
     "a step overflows": (lambda x: np.exp(1000 * x[0]) - x[0], [-0.001], None, [-np.log(1000) / 1000]),
     "an infinite slope at a bound": (lambda x: np.sqrt(x[0]) + (x[1] - 3) ** 2, [1, 0], (0, None), [0, 3]),
+    "a start on one that leads away": (lambda x: x[0] - 4 * np.sqrt(x[0]), [-1], (0, None), [4]),
     "equal bounds": (rosenbrock, [-1.2, 1], [(0.5, 0.5), (None, None)], [0.5, 0.25]),
     "tiny values": (lambda x: 1e-200 * rosenbrock(x), [-1.2, 1], None, [1, 1]),
     "huge values": (lambda x: 1e200 * rosenbrock(x), [-1.2, 1], None, [1, 1]),

@@ -86,7 +86,7 @@ def by_jax(trees: list[Any]) -> list[float]:
 
 
 def by_operon(trees: list[Any], *, weighted: bool) -> list[float]:
-    """Its Levenberg-Marquardt, in float32. It gives each variable a weight, so the model is larger unless that is held."""
+    """Its Levenberg-Marquardt, in float32. It gives each variable a weight, which may be held at 1."""
     import pyoperon as op
 
     dataset = op.Dataset(np.asfortranarray(SAMPLES))

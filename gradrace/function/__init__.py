@@ -23,6 +23,7 @@ from gradrace.function.methods import Method, is_method, recipe
 from gradrace.function.namedtuples import Namedtuples
 from gradrace.function.names import Names, listed, parts, refuse_two_meanings
 from gradrace.function.repeats import KINDS, RARELY, repeat
+from gradrace.function.rows import of_batch, of_sum
 from gradrace.function.statics import Statics
 from gradrace.function.trace import Mismatch, Trace
 from gradrace.graph import Graph
@@ -85,7 +86,7 @@ class ValueAndGrad(Repeating):
         """
         refuse_two_meanings(self._fn, 1 + len(args), "f.batch", rows=rows)
         call = self._call(X, args, named)
-        by_row = self._reading(call) if rows is None else self._rows(call, rows)
+        by_row = of_batch(call, rows, partial(self._graph_if_any, call))
         values, grads, _ = self._run(call, by_row, Compiled.batch)
         return values, call.like_x(grads, by_row)
 
@@ -93,7 +94,7 @@ class ValueAndGrad(Repeating):
         """What the function returns at each of those points, with no gradient."""
         refuse_two_meanings(self._fn, 1 + len(args), "f.batch_value", rows=rows)
         call = self._call(X, args, named)
-        by_row = self._reading(call) if rows is None else self._rows(call, rows)
+        by_row = of_batch(call, rows, partial(self._graph_if_any, call))
         return self._run(call, by_row, lambda compiled, points, data: (compiled.batch_value(points, data), None))[0]
 
     def sum(
@@ -102,7 +103,7 @@ class ValueAndGrad(Repeating):
         """The total value and gradient over examples. The data arrays, or those in `rows`, have a row for each."""
         self._may_sum("f.sum", args, weights, rows)
         call = self._call(x, args, named)
-        value, grad, _ = self._run(call, self._terms(call, rows), lambda f, point, data: f.sum(point, data, weights))
+        value, grad, _ = self._run(call, of_sum(call, rows), lambda f, point, data: f.sum(point, data, weights))
         return value, call.like_x(grad)
 
     def batch_sum(
@@ -111,9 +112,7 @@ class ValueAndGrad(Repeating):
         """`sum` at each row of X, over the same examples."""
         self._may_sum("f.batch_sum", args, weights, rows)
         points, call = self._starts(X, args, named)
-        values, grads, _ = self._run(
-            call, self._terms(call, rows), lambda f, _, data: f.batch_sum(points, data, weights)
-        )
+        values, grads, _ = self._run(call, of_sum(call, rows), lambda f, _, data: f.batch_sum(points, data, weights))
         return values, call.like_x(grads)
 
     def value(self, x: Any, /, *args: Any, **named: Any) -> Any:
@@ -192,7 +191,7 @@ class ValueAndGrad(Repeating):
         """A C function for the value and the gradient, of inputs like `x`, flat. It is a snapshot, with these data."""
         refuse_two_meanings(self._fn, 1 + len(args), "f.pointer", rows=rows)
         call = self._call(x, args, named)
-        by_row = () if rows is None else self._terms(call, rows)
+        by_row = () if rows is None else of_sum(call, rows)
         point, data = call.flat(by_row)
         return self._trusted(call, by_row, point, data).pointer(point, data)
 
@@ -264,7 +263,7 @@ class ValueAndGrad(Repeating):
         refuse_two_meanings(self._fn, 1 + len(args), f"f.{method.name}", bounds=bounds, options=options, rows=rows)
         refuse_scipys_keywords(self._fn, method, named)
         starts, call = self._starts(x, args, named) if method.is_batch else (None, self._call(x, args, named))
-        by_row = () if rows is None else self._terms(call, rows)
+        by_row = () if rows is None else of_sum(call, rows)
         point, data = call.flat(by_row)
         fit = Fitting(
             method, point[None] if starts is None else starts, box_of(call, bounds, method), options, call.name
@@ -292,13 +291,6 @@ class ValueAndGrad(Repeating):
             raise TypeError(f"{method} does not add up aux: use f.batch, which gives a row of it for each example")
         refuse_two_meanings(self._fn, 1 + len(args), method, weights=weights, rows=rows)
 
-    def _terms(self, call: Call, rows: Names | None) -> set[Leaf]:
-        """The arrays that have a row for each term of a sum."""
-        by_row = _data_arrays(call) if rows is None else self._rows(call, rows)
-        if not by_row.isdisjoint(call.inputs) or not by_row:
-            raise ValueError("a sum needs data with a row for each example, and one first argument for all")
-        return by_row
-
     def _compiled(self, call: Call, rows: Rows, data: Floats) -> tuple[Trace, Compiled]:
         trace, graph = self._checked(call, rows, data)
         if trace.compiled is None:
@@ -317,6 +309,9 @@ class ValueAndGrad(Repeating):
             raise
         return trace, trace.graph
 
+    def _graph_if_any(self, call: Call, rows: Rows) -> Graph | None:
+        return self._traced(call, rows, may_fail=True)[1].graph
+
     def _traced(self, call: Call, rows: Rows, may_fail: bool = False) -> tuple[Layout, Trace]:
         layout = call.layout(rows)
         if not (trace := self._cache.find(layout, call, rows)) or not (may_fail or trace.graph is not None):
@@ -330,48 +325,6 @@ class ValueAndGrad(Repeating):
         if call.namedtuples:
             self._namedtuples.served(call, trace.watch)
         return layout, trace
-
-    def _rows(self, call: Call, rows: Names) -> set[Leaf]:
-        """The scalars in a tree of data serve all, unless they are named themselves."""
-        by_row: set[Leaf] = set()
-        for param, paths in parts(self._fn, rows, "rows").items():
-            for path, name in paths.items():
-                leaves = call.under(param, path)
-                if path and not leaves and param in call.given:
-                    raise ValueError(f"rows= names {name!r}, and the argument has no such array")
-                by_row.update([leaf for leaf in leaves if param_of(leaf) == 0 or call.arrays[leaf].ndim] or leaves)
-        if not by_row:
-            raise ValueError("rows= must name the first argument or some data")
-        return by_row
-
-    def _reading(self, call: Call) -> set[Leaf]:
-        """Which arrays of a batch have a row for each point. Earlier calls have no say in it."""
-        inputs, data = set(call.inputs), set() if call.patterns else _data_arrays(call)
-        if not inputs and not data:
-            raise ValueError("a batch needs an array with a row for each point")
-        readings = [inputs, inputs | data, data] if inputs and data else [inputs | data]
-        possible = [rows for rows in readings if len(lengths := call.lengths(rows)) == 1 and None not in lengths]
-        if len(possible) < 2:
-            return (possible or readings)[0]
-        # Broadcasting lets many functions take all of X for one point. That counts only if X looks like a row of data.
-        like_a_row = {call.shape(leaf, data) for leaf in data} & {call.shape(leaf, ()) for leaf in inputs}
-        scalar: list[set[Leaf]] = []
-        arrays: list[set[Leaf]] = []
-        for rows in possible:
-            if rows != data or like_a_row or not scalar:
-                graph = self._traced(call, rows, may_fail=True)[1].graph
-                if graph is not None:
-                    (arrays if graph.output_shape else scalar).append(rows)
-        if len(scalar) > 1:
-            choices = " or ".join(f"rows={sorted({*map(param_of, rows)}, key=str)}" for rows in reversed(scalar))
-            raise ValueError(
-                f"an argument could have a row for each point, or be the same for all: say which with {choices}"
-            )
-        return (scalar or arrays or possible)[0]
-
-
-def _data_arrays(call: Call) -> set[Leaf]:
-    return {leaf for leaf, array in call.arrays.items() if param_of(leaf) != 0 and array.ndim}
 
 
 def examined(

@@ -13,7 +13,6 @@ from gradrace.function import trees
 from gradrace.function.arguments import Call
 from gradrace.function.names import Path, name_of, takes
 
-
 _OF_SCIPY = {"args", "callback", "constraints", "hess", "jac", "loss", "method", "tol", "x_scale"}
 _OPTIONS = {"ftol", "gtol", "xtol", "maxiter", "maxfun", "max_nfev"}
 

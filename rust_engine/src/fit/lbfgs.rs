@@ -23,7 +23,7 @@ pub struct Lbfgs<'a> {
     /// The best point of the line search.
     found: Fit,
     trial: Vec<f64>,
-    /// The gradients of those three, with 0 for a slope that is not finite, at a bound that holds its input.
+    /// The gradients of those three, where a slope that is infinite at a bound is 0 if that holds it, or else steep.
     gradients: [Vec<f64>; 3],
     direction: Vec<f64>,
     /// 1 for each input that takes the quasi-Newton step, and 0 for the others.
@@ -118,17 +118,24 @@ impl Lbfgs<'_> {
     fn read_gradient(&mut self, slopes: &[f64]) -> bool {
         let gradient = &mut self.gradients[2];
         slopes.clone_into(gradient);
-        let holds =
-            |(i, slope): (usize, &mut f64)| self.setting.bounds.room(i, self.trial[i]).holds(std::mem::take(slope));
-        all_finite(gradient) || gradient.iter_mut().enumerate().filter(|(_, slope)| !slope.is_finite()).all(holds)
+        if all_finite(slopes) {
+            return true;
+        }
+        let mut odd = gradient.iter_mut().zip(self.setting.bounds.rooms(&self.trial)).filter(|(g, _)| !g.is_finite());
+        odd.all(|(slope, room)| {
+            let (is_held, is_on_a_bound) = (room.holds(*slope), room.holds(*slope) || room.holds(-*slope));
+            *slope = if is_held { 0.0 } else { self.progress.steepest.max(1.0).copysign(*slope) };
+            is_on_a_bound
+        })
     }
 
     /// Moves to the best point of the line search.
     fn step(&mut self) {
         let (Fit { x, values, iterations, evaluations, .. }, found) = (&self.fit, &mut self.found);
         let (drop, size) = (values[0] - found.values[0], values[0].abs().max(self.progress.first.abs().min(1.0)));
-        let onto_a_pole = |i: usize| !found.slopes[i].is_finite() && x[i] != found.x[i];
-        if all_finite(&found.slopes) || !(0..x.len()).any(onto_a_pole) {
+        let slopes = [&self.fit.slopes, &found.slopes];
+        let meets_a_pole = |i: usize| slopes.iter().any(|slopes| !slopes[i].is_finite()) && x[i] != found.x[i];
+        if slopes.iter().all(|slopes| all_finite(slopes)) || !(0..x.len()).any(meets_a_pole) {
             let drop = (drop > 5e5 * self.setting.bounds.epsilon() * size).then_some(drop);
             self.memory.learn([x, &found.x], [&self.gradients[0], &self.gradients[1]], drop);
         }

@@ -27,7 +27,7 @@ pub struct Progress<'a> {
     lowest: f64,
     value: f64,
     /// The longest gradient of any trial, and the largest size of each input at any point.
-    steepest: f64,
+    pub steepest: f64,
     spans: Vec<f64>,
     /// How many steps in a row have gained less than `ftol`, and whether one of them met a NaN or an infinity.
     idle: usize,
