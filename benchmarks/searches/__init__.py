@@ -21,11 +21,17 @@ class Job(NamedTuple):
 
 
 def by_scipy(value_and_grad: Callable[..., Any], start: Any, *args: Any, bounds: Any = None) -> float:
-    def flat(x: Any) -> tuple[float, Any]:
-        value, grad = value_and_grad(x.reshape(start.shape), *args)
-        return float(value), np.asarray(grad).ravel()
+    return minimize(value_and_grad, start, args, jac=True, method="L-BFGS-B", bounds=bounds).fun
 
-    return minimize(flat, start.ravel(), jac=True, method="L-BFGS-B", bounds=bounds).fun
+
+def in_numpy(jitted: Callable[..., Any]) -> Callable[..., tuple[float, Any]]:
+    """scipy is slow to convert jax's results."""
+
+    def converted(*args: Any) -> tuple[float, Any]:
+        value, grad = jitted(*args)
+        return float(value), np.asarray(grad)
+
+    return converted
 
 
 def load_jax() -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from symbolic_regression import CONSTANT, draw, evaluate, fit, parts
 
 import gradrace as gr
-from searches import Job, by_scipy, load_jax
+from searches import Job, by_scipy, in_numpy, load_jax
 
 VARIABLES = 3
 X = np.random.default_rng(0).uniform(-2, 2, (256, VARIABLES))
@@ -82,7 +82,8 @@ def by_jax(trees: list[Any]) -> list[float]:
         return jax.numpy.sum(residual(tree, constants, columns, jax.numpy) ** 2)
 
     columns = jax.numpy.asarray(COLUMNS)
-    return [by_scipy(jax.jit(jax.value_and_grad(partial(error, tree))), start(tree), columns) for tree in trees]
+    each = (in_numpy(jax.jit(jax.value_and_grad(partial(error, tree)))) for tree in trees)
+    return [by_scipy(f, start(tree), columns) for f, tree in zip(each, trees, strict=True)]
 
 
 def by_operon(trees: list[Any], *, weighted: bool) -> list[float]:

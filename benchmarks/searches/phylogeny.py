@@ -6,7 +6,7 @@ import numpy as np
 from tree_search import LENGTHS, draw, neighbour, simulate, surprise
 
 import gradrace as gr
-from searches import Job, by_scipy, load_jax
+from searches import Job, by_scipy, in_numpy, load_jax
 
 
 def by_hand(lengths: Any, tips: Any, joins: Any) -> tuple[float, Any]:
@@ -43,7 +43,7 @@ def by_jax(trees: list[Any], start: Any, sites: Any) -> list[float]:
         partials = jax.lax.scan(join, tips, (taxa + np.arange(taxa - 1), joins))[0]
         return -jax.numpy.log(partials[-1].mean(axis=-1)).sum()
 
-    f = jax.jit(jax.value_and_grad(loss))
+    f = in_numpy(jax.jit(jax.value_and_grad(loss)))
     return [by_scipy(f, start, jax.numpy.array(joins), bounds=[LENGTHS]) for joins in trees]
 
 

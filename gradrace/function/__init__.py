@@ -15,7 +15,7 @@ from gradrace.compiled.backend import Floats
 from gradrace.compiled.fitting import Fitting, Options
 from gradrace.compiled.pointer import Pointer
 from gradrace.function.applying import traced
-from gradrace.function.arguments import Call, Function, Layout, Leaf, Rows, param_of
+from gradrace.function.arguments import Call, Function, Layout, Rows
 from gradrace.function.cache import Cache
 from gradrace.function.explain import Explanation, explained
 from gradrace.function.fits import box_of, like_x, refuse_scipys_keywords

@@ -81,7 +81,7 @@ impl Bounds {
     }
 }
 
-/// The steps that keep an input within its bounds. The methods have no branch, as which inputs are held is hard to foresee.
+/// The steps that keep an input within its bounds. Which inputs are held is hard to foresee, so nothing branches.
 #[derive(Clone, Copy)]
 struct Room {
     least: f64,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::maths::lanes::{Real, all_finite};
+use crate::runtime::pool::Pool;
 use crate::runtime::program::{Goal, Program, Rows, Table};
 use crate::runtime::threads::Crew;
 use crate::runtime::tuned::{Care, Tuned};
@@ -46,6 +47,8 @@ pub struct Bound<T> {
     n_rows: usize,
     /// A copy of each part of the data, its width, and whether it has rows.
     data: Vec<(Vec<T>, usize, bool)>,
+    /// For the points in the dtype, and their values and slopes.
+    workspaces: Pool<[Vec<T>; 3]>,
 }
 
 impl<T: Real> Bound<T> {
@@ -72,7 +75,7 @@ impl<T: Real> Bound<T> {
         };
         let parts =
             data.parts.iter().zip(&data.varies).map(|(part, &varies)| (part.numbers.to_vec(), part.width, varies));
-        fits.then(|| Bound { form, n_inputs, n_rows: data.n, data: parts.collect() })
+        fits.then(|| Bound { form, n_inputs, n_rows: data.n, data: parts.collect(), workspaces: Pool::default() })
     }
 
     /// The inputs, the data, and the seeds if any.
@@ -151,37 +154,47 @@ impl<T: Real> Objective for Bound<T> {
 
     fn evaluate(&self, crew: Crew, care: Care, points: &[f64], values: &mut [f64], slopes: &mut [f64]) {
         let (m, p) = (self.n_values(), self.n_inputs);
-        let (n, x) = (values.len() / m, points.iter().map(|&x| T::from_f64(x)).collect::<Vec<_>>());
-        let mut each = |run: &AtPoint<T>| {
-            (0..n).for_each(|k| run(&x[k * p..][..p], &mut values[k * m..][..m], &mut slopes[k * m * p..][..m * p]))
-        };
-        match &self.form {
-            Form::Alone(program) => each(&|x, value, slopes| {
-                let (mut y, mut gs) = ([T::default()], zeros(p));
-                program.run_one_with(care, &self.parts(x, None), &mut y, &mut gs);
-                widen(&y, value);
-                widen(&gs, slopes);
-            }),
-            Form::InLanes(program) => {
-                let (mut ys, mut gs) = (zeros(n), zeros(n * p));
-                program.run_with(care, n, &self.parts(&x, None), &mut ys, &mut gs);
-                widen(&ys, values);
-                widen(&gs, slopes);
+        self.workspaces.with(Default::default, |[x, ys, gs]| {
+            x.clear();
+            x.extend(points.iter().map(|&x| T::from_f64(x)));
+            let (n, x) = (values.len() / m, &x[..]);
+            let mut each = |run: &AtPoint<T>| {
+                (0..n).for_each(|k| run(&x[k * p..][..p], &mut values[k * m..][..m], &mut slopes[k * m * p..][..m * p]))
+            };
+            match &self.form {
+                Form::Alone(program) | Form::InLanes(program) => {
+                    ys.resize(n, T::default());
+                    gs.resize(n * p, T::default());
+                    match self.form {
+                        Form::Alone(_) if n == 1 => program.run_one_with(care, &self.parts(x, None), ys, gs),
+                        _ => _ = program.run_with(care, n, &self.parts(x, None), ys, gs),
+                    }
+                    widen(ys, values);
+                    widen(gs, slopes);
+                }
+                Form::Sum(program) => each(&|x, value, slopes| {
+                    let sums = program.total_of_table(self.for_rows(crew, program), care, &self.table(x, None));
+                    value.copy_from_slice(&sums[..1]);
+                    slopes.copy_from_slice(&sums[1..]);
+                }),
+                Form::EachRow(program) => {
+                    each(&|x, values, slopes| self.each_row(program, crew, care, x, values, slopes))
+                }
+                Form::Backward(program) => each(&|x, values, slopes| {
+                    let (seeds, mut ys, mut gs) = (identity(m), zeros(m * m), zeros(m * p));
+                    program.run_with(
+                        care,
+                        m,
+                        &self.parts(x, Some(Rows { numbers: &seeds, width: m })),
+                        &mut ys,
+                        &mut gs,
+                    );
+                    widen(&ys, values);
+                    transpose(&gs, m, slopes, |row| row);
+                }),
+                Form::Forward(program, tangents) => self.forward([program, tangents], care, x, values, slopes),
             }
-            Form::Sum(program) => each(&|x, value, slopes| {
-                let sums = program.total_of_table(self.for_rows(crew, program), care, &self.table(x, None));
-                value.copy_from_slice(&sums[..1]);
-                slopes.copy_from_slice(&sums[1..]);
-            }),
-            Form::EachRow(program) => each(&|x, values, slopes| self.each_row(program, crew, care, x, values, slopes)),
-            Form::Backward(program) => each(&|x, values, slopes| {
-                let (seeds, mut ys, mut gs) = (identity(m), zeros(m * m), zeros(m * p));
-                program.run_with(care, m, &self.parts(x, Some(Rows { numbers: &seeds, width: m })), &mut ys, &mut gs);
-                widen(&ys, values);
-                transpose(&gs, m, slopes, |row| row);
-            }),
-            Form::Forward(program, tangents) => self.forward([program, tangents], care, &x, values, slopes),
-        }
+        })
     }
 }
 

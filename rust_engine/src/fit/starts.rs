@@ -7,7 +7,8 @@ use super::{Fit, Reason, Setting, Solver};
 use crate::runtime::threads::Crew;
 use crate::runtime::tuned::Care;
 
-/// Gives `done` the number and the fit of each start, unless the crew is stopped. A lane that has finished takes the next start.
+/// Gives `done` the number and the fit of each start, unless the crew is stopped. A lane that has finished takes
+/// the next start.
 ///
 /// An objective gives a point the same bits in any lane, so a fit depends neither on the others nor on the threads.
 pub fn fit<'a, S: Solver<'a>>(

@@ -71,8 +71,16 @@ impl Isa {
     pub(super) fn norm(self, a: &[f64]) -> f64 {
         match self.dot(a, a) {
             squares @ 1e-280..1e300 => squares.sqrt(),
-            _ => a.iter().fold(0.0, |norm, a| norm.hypot(*a)),
+            _ => careful_norm(a),
         }
+    }
+}
+
+/// The same, slowly.
+pub fn careful_norm(a: &[f64]) -> f64 {
+    match largest(a) {
+        0.0 | f64::INFINITY => a.iter().map(|a| a.abs()).sum(),
+        most => most * a.iter().map(|a| (a / most).powi(2)).sum::<f64>().sqrt(),
     }
 }
 

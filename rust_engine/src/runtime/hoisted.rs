@@ -70,13 +70,16 @@ impl<T: Real> Hoisted<T> {
 
     /// The parts that the head takes, and those that the body takes before the links and after them.
     fn divide<'a>(&self, table: &Table<'a, T>) -> [Vec<Rows<'a, T>>; 3] {
-        let mut sides = <[Vec<_>; 3]>::default();
+        let [mut shared, mut before, mut after] = <[Vec<_>; 3]>::default();
         let n_given = table.parts.len() - usize::from(self.body.goal().has_seeds());
         for (k, (&part, &varies)) in table.parts.iter().zip(&table.varies).enumerate() {
-            sides[if k == 0 { usize::from(self.keeps_inputs) } else { 2 * usize::from(varies || k >= n_given) }]
-                .push(part);
+            match k {
+                0 if self.keeps_inputs => before.push(part),
+                1.. if varies || k >= n_given => after.push(part),
+                _ => shared.push(part),
+            }
         }
-        sides
+        [shared, before, after]
     }
 
     fn links(&self, shared: &[Rows<T>]) -> Option<Vec<T>> {

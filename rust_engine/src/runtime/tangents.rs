@@ -40,7 +40,7 @@ const AGAIN: [(Code, Lift); 4] =
     [(Code::Fast, Lift::Low), (Code::Guarded, Lift::High), (Code::Guarded, Lift::Low), (Code::Careful, Lift::None)];
 
 /// Fills a row of `columns` for each of `n` points, whose first part is their inputs and whose last is their seeds.
-/// `run` does that with one code, and says whether all is finite, or gives `None` if the graph has no such code.
+/// `run` does that with one code, and says whether all is finite, or gives `None` if there is no such code.
 /// Returns whether all is finite in the end.
 pub fn fill<T: Real>(
     n: usize,

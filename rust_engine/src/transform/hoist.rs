@@ -99,7 +99,7 @@ fn repeated(builder: &mut Builder, tape: &Tape, mut numbers: Vec<u32>) -> Vec<u3
 }
 
 impl Split {
-    /// The head's backward pass is the gradient of this: the sum of each active link times a seed, which ends its point.
+    /// The sum of each active link times a seed, whose gradient is the head's backward pass. The seeds end its point.
     ///
     /// The seeds are data so that nothing guards them. A seed of 0 was computed, and so must not silence a pole.
     pub fn seeded_head(&self) -> Tape {

@@ -5,7 +5,8 @@
 
 use std::collections::VecDeque;
 
-use crate::maths::lanes::{Lanes, inlined};
+use crate::fit::vectors::careful_norm;
+use crate::maths::lanes::Lanes;
 use crate::maths::simd::{Isa, Pack, Simd, Vector, WithSimd};
 
 pub trait Memory {
@@ -32,18 +33,11 @@ pub fn memory(isa: Isa, n: usize, most: usize) -> Box<dyn Memory> {
         type Output = Box<dyn Memory>;
 
         fn call<S: Simd, const K: usize>(self, simd: S) -> Box<dyn Memory> {
-            let zeros = || vec![V::zero(simd); self.0.div_ceil(V::<S>::LANES).max(1)];
-            let (pairs, spare) = Default::default();
-            Box::new(InVectors {
-                simd,
-                n: self.0,
-                most: self.1,
-                pairs,
-                spare,
-                diagonal: zeros(),
-                work: zeros(),
-                free: zeros(),
-            })
+            let (length, Make(n, most)) = (self.0.div_ceil(V::<S>::LANES).max(1), self);
+            let (pairs, store) =
+                (VecDeque::with_capacity(most.min(16)), Vec::with_capacity(2 * length * (most.min(16) + 1)));
+            let [diagonal, inverse, work, free] = std::array::from_fn(|_| vec![V::zero(simd); length]);
+            Box::new(InVectors { simd, n, most, pairs, store, spare: 0, diagonal, inverse, work, free })
         }
     }
 
@@ -52,9 +46,9 @@ pub fn memory(isa: Isa, n: usize, most: usize) -> Box<dyn Memory> {
 
 type V<S> = Pack<S, f64, 1>;
 
-struct Pair<S: Simd> {
-    /// A step, and then how the gradient changed along it.
-    both: Vec<V<S>>,
+struct Pair {
+    /// Where the store has a step, and then how the gradient changed along it.
+    start: usize,
     /// Their dot product, which is positive.
     curvature: f64,
     /// For `apply`: the reciprocal of the free inputs' part of that, and the step's coefficient.
@@ -67,9 +61,13 @@ struct InVectors<S: Simd> {
     simd: S,
     n: usize,
     most: usize,
-    pairs: VecDeque<Pair<S>>,
-    spare: Option<Vec<V<S>>>,
+    pairs: VecDeque<Pair>,
+    store: Vec<V<S>>,
+    /// Where the next pair goes.
+    spare: usize,
     diagonal: Vec<V<S>>,
+    /// Its reciprocals, unless there is no pair.
+    inverse: Vec<V<S>>,
     work: Vec<V<S>>,
     /// 1 for each input that is not held.
     free: Vec<V<S>>,
@@ -88,105 +86,103 @@ macro_rules! dot {
 }
 
 impl<S: Simd> InVectors<S> {
-    inlined! {
-        /// The two-loop recursion, on `work`. Each update of it is in one pass with the dot product that reads it.
-        fn recur<const ANY_HELD: bool>(&mut self) {
-            let (zero, n) = (V::zero(self.simd), self.work.len());
-            let (work, free, diagonal) = (&mut self.work[..n], &self.free[..n], &self.diagonal[..n]);
-            let (mut factor, mut last) = (zero, free);
-            macro_rules! updated {
-                ($k:ident) => {{
-                    work[$k] = if ANY_HELD { factor * free[$k] } else { factor }.mul_add(last[$k], work[$k]);
-                    work[$k]
-                }};
-            }
-            for pair in self.pairs.iter_mut().rev() {
-                let (step, change) = (&pair.both[..n], &pair.both[n..][..n]);
-                let curvature = if ANY_HELD { dot!(zero, n, |k| (step[k] * free[k], change[k])) } else { pair.curvature };
-                pair.reciprocal = if curvature > 1e-8 * pair.curvature { 1.0 / curvature } else { 0.0 };
-                pair.coefficient = pair.reciprocal * dot!(zero, n, |k| (updated!(k), step[k]));
-                (factor, last) = (zero.splat(-pair.coefficient), change);
-            }
-            for k in 0..n {
-                work[k] = updated!(k) * diagonal[k];
-            }
-            (factor, last) = (zero, free);
-            for pair in &self.pairs {
-                let (step, change) = (&pair.both[..n], &pair.both[n..][..n]);
-                let excess = pair.coefficient - pair.reciprocal * dot!(zero, n, |k| (updated!(k), change[k]));
-                (factor, last) = (zero.splat(excess), step);
-            }
-            for k in 0..n {
-                updated!(k);
-            }
+    /// The two-loop recursion, on `work`. Each update of it is in one pass with the dot product that reads it.
+    #[inline(always)]
+    fn recur<const ANY_HELD: bool>(&mut self) {
+        let (zero, n) = (V::zero(self.simd), self.work.len());
+        let (work, free, diagonal) = (&mut self.work[..n], &self.free[..n], &self.diagonal[..n]);
+        let (mut factor, mut last) = (zero, free);
+        macro_rules! updated {
+            ($k:ident) => {{
+                work[$k] = if ANY_HELD { factor * free[$k] } else { factor }.mul_add(last[$k], work[$k]);
+                work[$k]
+            }};
         }
+        for pair in self.pairs.iter_mut().rev() {
+            let (step, change) = (&self.store[pair.start..][..n], &self.store[pair.start + n..][..n]);
+            let curvature = if ANY_HELD { dot!(zero, n, |k| (step[k] * free[k], change[k])) } else { pair.curvature };
+            pair.reciprocal = if curvature > 1e-8 * pair.curvature { 1.0 / curvature } else { 0.0 };
+            pair.coefficient = pair.reciprocal * dot!(zero, n, |k| (updated!(k), step[k]));
+            (factor, last) = (zero.splat(-pair.coefficient), change);
+        }
+        for k in 0..n {
+            work[k] = updated!(k) * diagonal[k];
+        }
+        (factor, last) = (zero, free);
+        for pair in &self.pairs {
+            let (step, change) = (&self.store[pair.start..][..n], &self.store[pair.start + n..][..n]);
+            let excess = pair.coefficient - pair.reciprocal * dot!(zero, n, |k| (updated!(k), change[k]));
+            (factor, last) = (zero.splat(excess), step);
+        }
+        for k in 0..n {
+            updated!(k);
+        }
+    }
 
-        /// The reciprocal of the diagonal gets the diagonal of a BFGS update. It is scaled before and after, to have
-        /// the pair's curvature. Returns whether it is still of use.
-        fn update_diagonal(&mut self, both: &[V<S>], curvature: f64) -> bool {
-            let (zero, n) = (V::zero(self.simd), self.work.len());
-            let (step, change, diagonal, quotients) = (&both[..n], &both[n..][..n], &mut self.diagonal[..n], &mut self.work[..n]);
-            let before = zero.splat(dot!(zero, n, |k| (diagonal[k] * change[k], change[k])) / curvature);
-            let length = dot!(zero, n, |k| {
-                quotients[k] = step[k] / diagonal[k];
-                (quotients[k], step[k])
-            });
-            let (per_length, per_curvature) = (zero.splat(1.0 / length), zero.splat(1.0 / curvature));
-            let after = dot!(zero, n, |k| {
-                let kept = (zero.splat(1.0) - step[k] * quotients[k] * per_length).at_least(zero.splat(1e-8));
-                diagonal[k] = diagonal[k] / (before * kept + diagonal[k] * change[k] * change[k] * per_curvature);
-                (diagonal[k] * change[k], change[k])
-            });
-            let (scale, mut is_sound) = (zero.splat(curvature / after), true);
-            for (k, entries) in diagonal.iter_mut().enumerate() {
-                let inputs = zero.first(V::<S>::LANES.min(self.n - k * V::<S>::LANES));
-                *entries = V::select(inputs, *entries * scale, zero.splat(1.0));
-                is_sound &= !V::<S>::any(!(zero.less(*entries) & entries.less(zero.splat(f64::MAX))));
-            }
-            is_sound
+    /// The `inverse` gets the diagonal of a BFGS update by the spare pair. It is scaled before and after, to have
+    /// that pair's curvature. Returns whether it is still of use.
+    #[inline(always)]
+    fn update_diagonal(&mut self, curvature: f64) -> bool {
+        let (zero, n) = (V::zero(self.simd), self.work.len());
+        let (step, change) = (&self.store[self.spare..][..n], &self.store[self.spare + n..][..n]);
+        let (diagonal, inverse, one) = (&mut self.diagonal[..n], &mut self.inverse[..n], zero.splat(1.0));
+        let before = zero.splat(dot!(zero, n, |k| (diagonal[k] * change[k], change[k])) / curvature);
+        let per_length = zero.splat(1.0 / dot!(zero, n, |k| (inverse[k] * step[k], step[k])));
+        let per_curvature = zero.splat(1.0 / curvature);
+        let after = dot!(zero, n, |k| {
+            let kept = (one - inverse[k] * step[k] * step[k] * per_length).at_least(zero.splat(1e-8));
+            inverse[k] = before * kept * inverse[k] + change[k] * per_curvature * change[k];
+            diagonal[k] = one / inverse[k];
+            (diagonal[k] * change[k], change[k])
+        });
+        let (up, down, mut is_sound) = (zero.splat(curvature / after), zero.splat(after / curvature), true);
+        for k in 0..n {
+            let inputs = zero.first(V::<S>::LANES.min(self.n - k * V::<S>::LANES));
+            diagonal[k] = V::select(inputs, diagonal[k] * up, one);
+            inverse[k] = V::select(inputs, inverse[k] * down, one);
+            is_sound &= !V::<S>::any(!(zero.less(diagonal[k]) & diagonal[k].less(zero.splat(f64::MAX))));
         }
+        is_sound
+    }
 
-        fn take(&mut self, [from, to]: [&[f64]; 2], [before, after]: [&[f64]; 2], drop: Option<f64>) {
-            let (zero, n) = (V::zero(self.simd), self.work.len());
-            let mut both = self.spare.take().unwrap_or_else(|| vec![zero; 2 * n]);
-            let (step, change) = both.split_at_mut(n);
-            for (difference, new, old) in [(&mut *step, to, from), (&mut *change, after, before)] {
-                for ((difference, new), old) in V::flatten(difference).iter_mut().zip(new).zip(old) {
-                    *difference = new - old;
-                }
+    #[inline(always)]
+    fn take(&mut self, [from, to]: [&[f64]; 2], [before, after]: [&[f64]; 2], drop: Option<f64>) {
+        let (zero, n, start) = (V::zero(self.simd), self.work.len(), self.spare);
+        self.load(before);
+        self.store.resize(self.store.len().max(start + 2 * n), zero);
+        let (step, change) = self.store[start..][..2 * n].split_at_mut(n);
+        for (difference, new, old) in [(&mut *step, to, from), (&mut *change, after, before)] {
+            for ((difference, new), old) in V::flatten(difference).iter_mut().zip(new).zip(old) {
+                *difference = new - old;
             }
-            let mut curvature = dot!(zero, n, |k| (step[k], change[k]));
-            if !(curvature > 0.0 && curvature.is_finite()) {
-                self.spare = Some(both);
-                return;
-            }
-            // The cubic through both values and slopes gives the curvature at the new point (Biggs, 1971).
-            if let Some(drop) = drop {
-                self.load(before);
-                let factor = (4.0 + 6.0 * (drop + dot!(zero, n, |k| (self.work[k], step[k]))) / curvature).clamp(0.1, 10.0);
-                for change in &mut *change {
-                    *change = *change * zero.splat(factor);
-                }
-                curvature *= factor;
-            }
-            if self.pairs.is_empty() || !self.update_diagonal(&both, curvature) {
-                let length = V::flatten(&mut both[n..]).iter().fold(0.0, |length: f64, y| length.max(y.abs()));
-                let unit = zero.splat(1.0 / length);
-                let squares = dot!(zero, n, |k| (both[n + k] * unit, both[n + k] * unit));
-                self.diagonal.fill(zero.splat(curvature / length / length / squares));
-            }
-            if self.pairs.len() >= self.most {
-                self.spare = self.pairs.pop_front().map(|oldest| oldest.both);
-            }
-            self.pairs.push_back(Pair { both, curvature, reciprocal: 0.0, coefficient: 0.0 });
         }
+        let (mut curvature, slope) =
+            (dot!(zero, n, |k| (step[k], change[k])), dot!(zero, n, |k| (step[k], self.work[k])));
+        if !(curvature > 0.0 && curvature.is_finite()) {
+            return;
+        }
+        // The cubic through both values and slopes gives the curvature at the new point (Biggs, 1971).
+        let factor = drop.map_or(1.0, |drop| (4.0 + 6.0 * (drop + slope) / curvature).clamp(0.1, 10.0));
+        for change in change {
+            *change = *change * zero.splat(factor);
+        }
+        curvature *= factor;
+        if self.pairs.is_empty() || !self.update_diagonal(curvature) {
+            let length = careful_norm(V::lanes_of(&self.store[start + n..][..n]));
+            self.diagonal.fill(zero.splat(curvature / length / length));
+            self.inverse.fill(zero.splat(length / curvature * length));
+        }
+        let oldest = if self.pairs.len() >= self.most { self.pairs.pop_front() } else { None };
+        self.spare = oldest.map_or(start + 2 * n, |oldest| oldest.start);
+        self.pairs.push_back(Pair { start, curvature, reciprocal: 0.0, coefficient: 0.0 });
+    }
 
-        /// Sets `work`.
-        fn load(&mut self, vector: &[f64]) {
-            let last = self.work.len() - 1;
-            self.work[last] = V::zero(self.simd);
-            V::flatten(&mut self.work)[..self.n].copy_from_slice(vector);
-        }
+    /// Sets `work`.
+    #[inline(always)]
+    fn load(&mut self, vector: &[f64]) {
+        let last = self.work.len() - 1;
+        self.work[last] = V::zero(self.simd);
+        V::flatten(&mut self.work)[..self.n].copy_from_slice(vector);
     }
 }
 
@@ -197,6 +193,7 @@ impl<S: Simd> Memory for InVectors<S> {
 
     fn reset(&mut self, multiple: f64) {
         self.pairs.clear();
+        self.spare = 0;
         V::flatten(&mut self.diagonal).fill(multiple);
     }
 

@@ -34,8 +34,8 @@ pub struct Progress<'a> {
     pub blocked: bool,
     /// How many steps in a row have gained no more than `rounding`.
     lost: usize,
-    /// For each input, 1 and 2 for the signs that its slope has had at any trial.
-    signs: Vec<u8>,
+    /// The least slope of each input at any trial, and the greatest.
+    slopes: [Vec<f64>; 2],
 }
 
 impl<'a> Progress<'a> {
@@ -51,16 +51,16 @@ impl<'a> Progress<'a> {
             idle: 0,
             blocked: false,
             lost: 0,
-            signs: vec![0; n],
+            slopes: [vec![0.0; n], vec![0.0; n]],
         }
     }
 
     pub fn note_trial(&mut self, gradient: &[f64]) {
         self.steepest = self.steepest.max(self.setting.isa.norm(gradient));
-        self.signs
-            .iter_mut()
-            .zip(gradient)
-            .for_each(|(signs, &g)| *signs |= u8::from(g > 0.0) | u8::from(g < 0.0) << 1);
+        let [least, greatest] = &mut self.slopes;
+        for ((least, greatest), &slope) in least.iter_mut().zip(greatest).zip(gradient) {
+            (*least, *greatest) = (if slope < *least { slope } else { *least }, greatest.at_least(slope));
+        }
     }
 
     /// A line search has found no better point.
@@ -129,7 +129,8 @@ impl<'a> Progress<'a> {
         let gain = 10.0 * (ftol * self.scale()).max(self.rounding());
         let step = |i: usize| (i, -gain / gradient[i]);
         let has_room = |&(i, step): &(usize, f64)| step.is_normal() && bounds.room(i, x[i]).clip(step) == step;
-        let steps = (0..x.len()).filter(|&i| self.signs[i] != 3).map(step).filter(has_room);
+        let steps =
+            (0..x.len()).filter(|&i| self.slopes.iter().any(|extremes| extremes[i] == 0.0)).map(step).filter(has_room);
         steps.min_by(|a, b| a.1.abs().total_cmp(&b.1.abs()))
     }
 

@@ -41,7 +41,7 @@ impl Model {
         Model { isa, problem, floors, full_step: undamped.solution(), full_gain: undamped.most_gain(), undamped }
     }
 
-    /// The step, between the `least` and the `most` of each unknown, and its gain. It also says if the radius limits it.
+    /// The step, between the `least` and the `most` of each unknown, and its gain. And whether the radius limits it.
     pub fn step(&self, radius: f64, least: &[f64], most: &[f64]) -> (Vec<f64>, f64, bool) {
         let (damped, mut target) = self.within(radius);
         let problem = damped.as_ref().unwrap_or(&self.undamped);
