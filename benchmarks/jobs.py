@@ -23,7 +23,7 @@ JOBS: dict[str, Callable[[], Job]] = {
     "markov": markov.job,
 }
 #: The ways take turns, and each one's fastest counts. One that has used so many seconds gets no more.
-TURNS, ENOUGH_S = 5, 5.0
+TURNS, ENOUGH_S = 20, 3.0
 
 
 def rows(job: Job, turns: int = TURNS) -> Iterator[list[str]]:

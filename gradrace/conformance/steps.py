@@ -102,6 +102,8 @@ SMOOTH = [
     *_steps("ij->ij", "np.roll({0}, 1, axis=1) * {0}", "np.roll({0}, -1, axis=0) - np.roll(np.sin({0}), 1, axis=1)"),
     *_steps("ij,ij->", *(f"np.sum(np.stack([np.sin({{0}}), np.cos({{1}})], axis={k}) ** 2)" for k in (0, 2))),
     *_steps("ij,ij->ii", "np.sin({0}) @ np.cos({1}).T"),
+    # The sine and the cosine of one angle in either order, and of two that only look alike.
+    *_steps("i,i->i", "np.cos({0}) * {1} - np.sin({0})", "np.sin({0}) * {1} + np.cos({0}) * np.sin(-{0})"),
     *_elementwise("{0} + {1}", "{0} - {1}", "{0} * {1}", "{0} * {1} + {2}", "{0} * {1} - {2}", "{1} - 0.3 * {0}"),
     *_elementwise("{0} * {0} - {1} * {1}", "{0} / (1 + {1} ** 2)", "(1 + {0} ** 2) ** np.sin({1})", "-{0} * 1.0"),
     *_steps("i->i", "{0} ** 3 / 4", "{0} ** 4 / 3", "{0} ** 5", "2 * {0} + 1", "np.exp(np.cos({0}))", "{0} ** 1"),

@@ -23,7 +23,7 @@ events! {
         FusedIntoSum FusedMinuend FusedSubtrahend;
     "flow": SelfDifference SelfQuotient ConstantAdjoint ConstantDivisor Probed GuardedSlope NestedGate JoinedGates
         WeightPassedOn ProductPassedOn SquareDoubled SharedReciprocal ForwardReciprocal LeftToProbe SignCarried BothSigns
-        ExtremeAlone;
+        ExtremeAlone SharedAngle;
     "strips": Strips EarlyPiece EarlyProduct;
     "zeros": LikelyZero LastingZero;
     "batch": ByRows Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat Tile4x2 Tile4x1 Tile2x2

@@ -3,6 +3,7 @@
 //! An adjoint that only passes through a sum costs nothing, and what reaches no input gets none.
 
 mod adjoints;
+mod angles;
 mod extreme;
 mod gates;
 mod polynomial;
@@ -43,6 +44,7 @@ pub fn differentiate(mut flow: Flow, tape: &Tape, goal: Goal, style: Style, guar
         tested: Vec::new(),
         shares: Vec::new(),
         reciprocals: Vec::new(),
+        angles: FxHashMap::default(),
         constants: FxHashMap::default(),
         last_scaled: None,
         style,
@@ -103,6 +105,8 @@ struct Builder {
     shares: Vec<softmax::Share>,
     /// For each value the node of its reciprocal, which may be `NEGATIVE`, or 0. It is empty until one is known.
     reciprocals: Vec<u32>,
+    /// For a node, that of its sine or its cosine.
+    angles: FxHashMap<u32, u32>,
     /// The constants that the backward pass has made, by their bits.
     constants: FxHashMap<u64, u32>,
     /// The last product that `scaled` made, after its factors.
@@ -155,6 +159,7 @@ impl Builder {
             Op::Add | Op::Sum => flow.push_dot(args.iter().map(|&a| [node(a), one])),
             Op::Sub => flow.push_dot([[node(args[0]), one], [node(args[1]), minus_one]]),
             Op::Neg => flow.push_dot([[node(args[0]), minus_one]]),
+            Op::Sin | Op::Cos => self.of_angle(op, self.node(args[0])),
             _ => {
                 if let Op::Lt | Op::Le | Op::Where = op {
                     let tested = args[..if op == Op::Where { 1 } else { 2 }].iter();
