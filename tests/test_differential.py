@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from differential import comparing
 from differential.comparing import Tally, disagreement, draw
-from differential.judging import Judge, jumps, picks_among_turned_sines, shows_a_zero_by_order
+from differential.judging import Judge, is_infinite, jumps, picks_among_turned_sines, shows_a_zero_by_order
 from scipy import special
 
 import gradrace as gr
@@ -112,6 +112,22 @@ def test_only_sines_of_angles_that_rounding_turns_leave_their_largest_open(line,
     assert (
         picks_among_turned_sines(one_line(line + " + 0 * {0}", 8, "float32", ("input", "ordinary", 0)), 1) == expected
     )
+
+
+def test_each_of_a_long_tie_may_win_it():
+    graph = gr.trace(lambda x: np.max(np.log(x)), 65)
+    judge = Judge(graph, "float64", lambda f, more=(): f(np.full(65, 2.0), more[: len(graph.operands)])[1], True)
+    assert not any(judge.fault(slopes / 2, Tally()) for slopes in np.eye(65))
+    assert judge.fault(10 * np.eye(65)[0], Tally())
+
+
+@pytest.mark.parametrize(("at", "passing"), [(1.0, [np.inf]), (0.5, [])])
+def test_only_an_infinite_value_excuses_an_infinite_slope(at, passing):
+    line = f"np.where((t := np.arctanh({at} + ({{0}} - gr.stop_gradient({{0}})))) > 0, np.sqrt(t), 0)"
+    program = one_line(line, 1, "float64", ("input", "whole", 0))
+    judge = Judge(program.graph, "float64", comparing.methods(program, 0)["jacobian"], has_slopes=True)
+    judge.infinite = is_infinite(program, 1)
+    assert [slope for slope in (np.inf, 1e300) if not judge.fault(np.array([slope]), Tally())] == passing
 
 
 def test_a_negative_base_does_not_excuse_an_error():

@@ -5,7 +5,14 @@ from random import Random
 
 import numpy as np
 
-from differential.judging import Judge, jumps, may_overflow_by_order, picks_among_turned_sines, shows_a_zero_by_order
+from differential.judging import (
+    Judge,
+    is_infinite,
+    jumps,
+    may_overflow_by_order,
+    picks_among_turned_sines,
+    shows_a_zero_by_order,
+)
 from gradrace import _rust
 from gradrace.compiled import Compiled
 from gradrace.compiled.arrays import Columns, floats
@@ -110,7 +117,7 @@ def disagreement(program, seed, tally=None):
             try:
                 how = judge.fault(judge.method(f), tally)
                 if how and "value" not in name and jumps(program, POINTS):
-                    judge.undefined = True
+                    judge.undefined, judge.infinite = True, is_infinite(program, POINTS)
                     how = judge.fault(judge.method(f), Tally())
                 if how and (may_overflow_by_order(program, POINTS) or shows_a_zero_by_order(program, POINTS)):
                     how = None

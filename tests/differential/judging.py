@@ -4,13 +4,14 @@ Each number is judged by itself, so a small slope cannot hide behind a large one
 engine's is a fault unless one of these explains it:
 
 1. Rounding. The plain engine runs again in float64, with each use of each operand off by a few ulp. That shows how far
-   rounding can move the number, be it through cancellation or across a kink or a jump.
+   rounding can move the number, be it through cancellation or across a kink or a jump. Any of a long tie may win it.
 2. The plain engine is no better. Where it overflows, underflows or meets a pole, the oracle decides.
 3. The terms of a slope cancel, by a symmetry that no shake breaks, as in `x / (x - x / 3)` or inside a softmax. The
    oracle has their size, on each side of a kink that a shake crosses.
 4. An adjoint underflows, and the plain engine's is right by luck. With the output scaled, it rounds another way.
 5. A sum overflows in some orders of its terms and not in others. The sign of a maximum of zeros goes by order too.
-6. A slope is NaN where the function jumps or is infinite.
+6. A slope is NaN where the function jumps or is infinite. In the second case it may be infinite where the plain
+   engine's is 0, which the root of an infinity passes on there.
 7. A slope is infinite on the other side of 0, as that of `maximum(-x, 0) ** 0.75` is. Sums of such may be NaN.
 8. The function branches on a quotient by zero data. That is NaN to the oracle, so it is asked with them a hair off 0.
 9. The plain engine has the oracle's number by chance, though rounding took the floats elsewhere: down another branch,
@@ -32,6 +33,8 @@ from gradrace.tracing import untraced
 
 CLOSE = {"float64": 1e-12, "float32": 2e-4}
 SHAKE_ULP, MOST_SHAKES = 16, 40
+#: So many for each operand of an extreme, so that each wins at some shake.
+SHAKES_IN_A_TIE = 10
 #: How far past the largest of the shakes a number may lie. In a chaotic map they have a long tail.
 SPREAD = 8
 #: The shakes at which the oracle is asked too, as it is slow.
@@ -236,6 +239,12 @@ def jumps(program, n_points):
     return any((floats[angles] == 0).all(axis=1).any() for floats in each)
 
 
+@np.errstate(all="ignore")
+def is_infinite(program, n_points):
+    f = _compiled(program.graph, program.dtype)
+    return any(np.isinf(f.value(program.flat("input", k), program.flat("data", k))).any() for k in range(n_points))
+
+
 def picks_among_turned_sines(program, n_points):
     """Whether an extreme reads the sine of an angle that rounding moves by whole turns. Any term may then win."""
     graph, most = program.graph, 2 * np.pi / np.finfo(program.dtype).eps
@@ -274,7 +283,9 @@ class Judge:
         with np.errstate(all="ignore"):
             self.plain = method(_compiled(graph, dtype))
         self.noise, self.shakes = np.zeros_like(self.plain), 0
-        self.undefined = has_slopes and np.isnan(self.plain).any()
+        self.undefined, self.infinite = has_slopes and np.isnan(self.plain).any(), False
+        widest = np.diff(graph.offsets)[np.isin(graph.opcodes, _COMPARING)].max(initial=0)
+        self.most_shakes = max(MOST_SHAKES, SHAKES_IN_A_TIE * int(widest))
 
     @cached_property
     def double(self):
@@ -339,6 +350,10 @@ class Judge:
             want = self.method(_compiled_as_computed(self.graph, self.dtype))
             close = np.abs(got - want) <= CLOSE[self.dtype] * np.abs(want)
             odd &= ~np.where(np.isinf(want), np.isnan(got) | (got == want), close)
+        if self.infinite:
+            odd &= ~(np.isinf(got) & (self.plain == 0))
+        while (odd := odd & ~self.near(got, self.plain, SPREAD)).any() and self.shakes < self.most_shakes:
+            self.shake()
         for k in np.flatnonzero(odd)[:1]:
             return f"number {k} of {len(got)} is {got[k].item()!r}, not {self.plain[k].item()!r}"
         return None
