@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from ways import tuned
 
@@ -111,3 +112,18 @@ def test_batch_sum_is_the_sum_at_each_point(n, engine, threads, dtype):
         wanted = f.sum({"w": point}, t, weights=t)
         assert value == np.array(wanted[0], dtype) and np.array_equal(grad, wanted[1]["w"])
         assert grad == pytest.approx(t.sum() / point, rel=1e-5)
+
+
+def test_a_total_that_is_nan_at_a_late_start_is_a_result_beside_pandas_too():
+    scales = pd.Series([1.0, 2.0])
+    f = gr.value_and_grad(lambda p, t: np.log(p["w"]) * t + (scales * p["w"]).sum())
+    values, _ = f.batch_sum({"w": np.array([1.0, 1, 1, -1])}, np.ones(2))
+    np.testing.assert_array_equal(values, [6, 6, 6, np.nan])
+
+
+@pytest.mark.parametrize(("method", "x"), [("sum", [2.0]), ("batch_sum", [[2.0]]), ("batch_sum", [[0.0], [2.0]])])
+def test_a_nan_that_pandas_skips_is_refused_in_any_row_and_at_any_start(method, x):
+    scales = pd.Series([1.0, 2.0])
+    f = gr.value_and_grad(lambda x, t: (scales * np.log(t - x[0])).sum())
+    with pytest.raises(TypeError, match="pandas"):
+        getattr(f, method)(x, np.array([[5.0, 5], [5, 5], [5, 1]]))

@@ -103,7 +103,11 @@ class ValueAndGrad(Repeating):
         """The total value and gradient over examples. The data arrays, or those in `rows`, have a row for each."""
         self._may_sum("f.sum", args, weights, rows)
         call = self._call(x, args, named)
-        value, grad, _ = self._run(call, of_sum(call, rows), lambda f, point, data: f.sum(point, data, weights))
+        point, data = call.flat(by_row := of_sum(call, rows))
+        trace, compiled = self._compiled(call, by_row, data)
+        value, grad = compiled.sum(point, data, weights)
+        if trace.foreign and np.isnan(value):
+            trace.check_nans(call, by_row, compiled.batch_value(point, data))
         return value, call.like_x(grad)
 
     def batch_sum(
@@ -112,7 +116,11 @@ class ValueAndGrad(Repeating):
         """`sum` at each row of X, over the same examples."""
         self._may_sum("f.batch_sum", args, weights, rows)
         points, call = self._starts(X, args, named)
-        values, grads, _ = self._run(call, of_sum(call, rows), lambda f, _, data: f.batch_sum(points, data, weights))
+        data = call.flat(by_row := of_sum(call, rows))[1]
+        trace, compiled = self._compiled(call, by_row, data)
+        values, grads = compiled.batch_sum(points, data, weights)
+        if trace.foreign and (nans := np.isnan(values)).any():  # `sum` refuses one that the function would skip
+            self.sum(call.as_x(points[nans.argmax()]), *args, weights=weights, rows=rows, **named)
         return values, call.like_x(grads)
 
     def value(self, x: Any, /, *args: Any, **named: Any) -> Any:

@@ -158,9 +158,9 @@ class Trace:
             )
 
     def check_nans(self, call: Call, rows: Rows, values: Any) -> None:
-        """Raise a Mismatch if the function skips a NaN that is in the results of a call."""
+        """Raise a Mismatch if the function skips a NaN that is in the results of a call, with a row for each row."""
         if (nans := np.isnan(values)).any():
-            self._judge(self._compare(call, rows, int(np.atleast_1d(nans).nonzero()[0][0]) if rows else 0), _FOREIGN)
+            self._judge(self._compare(call, rows, int(nans.nonzero()[0][0]) if rows else 0), _FOREIGN)
 
     def _compare(self, call: Call, rows: Rows, row: int, may_move: bool = True) -> Comparison:
         assert self.graph is not None
