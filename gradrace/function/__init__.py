@@ -84,17 +84,13 @@ class ValueAndGrad(Repeating):
 
         Without it, those are `X`, or the data, or both, whichever makes the function return a scalar.
         """
-        refuse_two_meanings(self._fn, 1 + len(args), "f.batch", rows=rows)
-        call = self._call(X, args, named)
-        by_row = of_batch(call, rows, partial(self._graph_if_any, call))
+        call, by_row = self._batch("f.batch", X, args, named, rows)
         values, grads, _ = self._run(call, by_row, Compiled.batch)
         return values, call.like_x(grads, by_row)
 
     def batch_value(self, X: Any, /, *args: Any, rows: Names | None = None, **named: Any) -> Any:
         """What the function returns at each of those points, with no gradient."""
-        refuse_two_meanings(self._fn, 1 + len(args), "f.batch_value", rows=rows)
-        call = self._call(X, args, named)
-        by_row = of_batch(call, rows, partial(self._graph_if_any, call))
+        call, by_row = self._batch("f.batch_value", X, args, named, rows)
         return self._run(call, by_row, lambda compiled, points, data: (compiled.batch_value(points, data), None))[0]
 
     def sum(
@@ -285,6 +281,14 @@ class ValueAndGrad(Repeating):
             trace.check_nans(call, rows, (compiled.batch_value if rows else compiled.value)(point, data))
         return compiled
 
+    def _batch(
+        self, method: str, X: Any, args: tuple[Any, ...], named: dict[str, Any], rows: Names | None
+    ) -> tuple[Call, Rows]:
+        """The call, and which of its arrays have a row for each point."""
+        refuse_two_meanings(self._fn, 1 + len(args), method, rows=rows)
+        call = self._call(X, args, named)
+        return call, of_batch(call, rows, lambda by_row: self._traced(call, by_row, may_fail=True)[1].graph)
+
     def _starts(self, X: Any, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Floats, Call]:
         """The rows of X, flat, and the call with the first of them."""
         call = self._call(X, args, named)
@@ -316,9 +320,6 @@ class ValueAndGrad(Repeating):
                 self._forget()
             raise
         return trace, trace.graph
-
-    def _graph_if_any(self, call: Call, rows: Rows) -> Graph | None:
-        return self._traced(call, rows, may_fail=True)[1].graph
 
     def _traced(self, call: Call, rows: Rows, may_fail: bool = False) -> tuple[Layout, Trace]:
         layout = call.layout(rows)
