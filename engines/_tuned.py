@@ -13,6 +13,7 @@ import numpy as np
 
 import gradrace._rust as native
 from gradrace import Graph
+from gradrace.compiled.arrays import unit
 from gradrace.compiled.backend import Floats, Parts
 from gradrace.graph.transforms import decompose, decompositions, jvp
 
@@ -84,8 +85,8 @@ class Tuned:
             self._programs[name] = self._compile(name)
         return self._programs[name]
 
-    def gradient(self, x: Floats, data: Floats) -> tuple[float, Floats]:
-        values, grad = (compiled := self.goal("gradient")).one(x, data)
+    def gradient(self, x: Floats, *data: Floats) -> tuple[float, Floats]:
+        values, grad = (compiled := self.goal("gradient")).one(x, *data)
         self.direct = None if isinstance(compiled, LargeProgram) else compiled
         return values.item(), grad
 
@@ -103,20 +104,38 @@ class Tuned:
         with np.errstate(over="ignore"):
             return float(sums[0]), sums[1:].astype(x.dtype)
 
-    def values(self, x: Floats, data: Floats) -> Floats:
-        return self.goal("values").one(x, data)[0]
+    def values(self, x: Floats, *data: Floats) -> Floats:
+        return self.goal("values").one(x, *data)[0]
 
     def pullback(self, x: Floats, data: Floats, seeds: Floats) -> tuple[Floats, Floats]:
         return self.goal("pullback").one(x, data, seeds)
+
+    def pullbacks(self, n: int, x: Floats, data: Parts, seeds: Floats) -> Floats:
+        return self.goal("pullback").many(n, x, *data, seeds)[1]
 
     def jacobian(self, x: Floats, data: Floats) -> Floats:
         """A seed in each lane."""
         m, n = self.n_outputs, len(x)
         if m == 1 or n == 0:
             return self.pullback(x, data, np.ones(m, x.dtype))[1].reshape(1, n).repeat(m, axis=0)
-        if not self._is_tall():
-            return self._seeded("pullback", x, data, m)
-        return np.ascontiguousarray(self._seeded("tangents", x, data, n).T)
+        lines, sweeps = self._lines(jacobian := np.empty((m, n), x.dtype))
+        step = max(64, MOST_SEEDS // len(lines) // 64 * 64)
+        for start in range(0, len(lines), step):
+            seeds = np.eye(min(step, len(lines) - start), len(lines), start, x.dtype)
+            lines[start : start + step] = sweeps(len(seeds), x, (data,), seeds)
+        return jacobian
+
+    def jacobians(self, n: int, x: Floats, data: Parts) -> Floats:
+        """A point in each lane, unless they are too few to fill the lanes and the seeds are more."""
+        lines, sweeps = self._lines(jacobians := np.empty((n, self.n_outputs, self.n_inputs), x.dtype))
+        if n < min(FEW_SEEDS, lines.shape[1]):
+            for i in range(n):
+                point, *row = (part[i] if part.ndim == 2 else part for part in (x, *data))
+                jacobians[i] = self.jacobian(point, np.concatenate(row))
+        elif jacobians.size:
+            for k in range(n_seeds := lines.shape[1]):
+                lines[:, k] = sweeps(n, x, data, unit(n_seeds, k, x.dtype))
+        return jacobians
 
     def objective(self, data: Parts, many: bool) -> native.Objective:
         return self._objective("in lanes" if many else "alone", ["gradient"], 1, data)
@@ -139,11 +158,9 @@ class Tuned:
         """Whether the Jacobian goes forward, as the outputs are many and more than the inputs."""
         return self.n_outputs > max(self.n_inputs, FEW_SEEDS)
 
-    def _seeded(self, goal: str, x: Floats, data: Floats, n_seeds: int) -> Floats:
-        """The derivatives for each row of the identity matrix as the seeds."""
-        step, rows = max(64, MOST_SEEDS // n_seeds // 64 * 64), []
-        for start in range(0, n_seeds, step):
-            seeds = np.eye(min(step, n_seeds - start), n_seeds, start, x.dtype)
-            values, slopes = self.goal(goal).many(len(seeds), x, data, seeds)
-            rows.append(values if goal == "tangents" else slopes)
-        return rows[0] if len(rows) == 1 else np.vstack(rows)
+    def _lines(self, jacobians: Floats) -> tuple[Floats, Callable[[int, Floats, Parts, Floats], Floats]]:
+        """A view in which each seed has a row, and what computes such rows."""
+        return (jacobians.mT, self._columns) if self._is_tall() else (jacobians, self.pullbacks)
+
+    def _columns(self, n: int, x: Floats, data: Parts, seeds: Floats) -> Floats:
+        return self.goal("tangents").many(n, x, *data, seeds)[0]

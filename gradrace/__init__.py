@@ -9,8 +9,9 @@
 from gradrace import _built  # noqa: F401
 from gradrace.compiled import Compiled, compile
 from gradrace.errors import Unavailable, Unsupported
-from gradrace.function import ValueAndGrad, value_and_grad
+from gradrace.function import ValueAndGrad
 from gradrace.function.gradcheck import gradcheck
+from gradrace.function.making import grad, value_and_grad
 from gradrace.graph import Graph, load
 from gradrace.graph.ops import OPS
 from gradrace.tracing.functions import (
@@ -55,6 +56,7 @@ __all__ = [
     "erfc",
     "exp",
     "expm1",
+    "grad",
     "gradcheck",
     "load",
     "log",

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -9,20 +10,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradrace._rust import Direct, Objective
+from gradrace._rust import Direct, Objective, Var
 from gradrace.compiled import fitting, loader, lowering
-from gradrace.compiled.arrays import Columns, counted, floats
+from gradrace.compiled.arrays import Columns, counted, floats, unit
 from gradrace.compiled.backend import Backend, Floats, Kernel, Parts
 from gradrace.compiled.bounds import box
+from gradrace.compiled.derivatives import Derivatives, check_room
 from gradrace.compiled.fitting import Fitting, Method, Options
+from gradrace.compiled.inlined import Inlined
 from gradrace.compiled.pointer import Pointer
 from gradrace.errors import Unsupported
 from gradrace.graph import Graph
 from gradrace.graph.ops import DTYPES
 from gradrace.graph.transforms import decompose
+from gradrace.tracing.nesting import TRACED, nests, never_nests, with_traced
+from gradrace.tracing.notes import notes
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
+    from scipy.sparse import csr_array
+
+    from gradrace.compiled.sparse import Sparse
 
 MAX_THREADS = 1024
 
@@ -34,12 +42,16 @@ class Compiled(Direct):
     `data`, if the graph has any, shape (n_data,). Results are new arrays.
     """
 
+    #: `compiled_by` sets it. What the race times of tensor code has no graph, and so none.
+    _derivatives: Derivatives
+
     def __init__(
         self, backend: Backend, dtype: str, n_inputs: int, n_data: int = 0, output_shape: tuple[int, ...] = ()
     ) -> None:
         self._backend, self._dtype = backend, np.dtype(dtype)
         self._shape, self._n_data, self._output_shape = (n_inputs,), n_data, output_shape
         self._nothing, self.__signature__ = np.empty(0, dtype), _SIGNATURE
+        self._sparse: dict[bool, Sparse] = {}
         self._recipe: tuple[Graph, loader.Chosen, str, int] | None = None
         #: Whether the engine has a batch mode of its own. If not, `batch` is a Python loop.
         self.native_batch: bool = backend.native_batch
@@ -52,6 +64,7 @@ class Compiled(Direct):
         """What the engine says that it has chosen for this graph so far, such as a compiler."""
         return self._backend.settings
 
+    @nests
     def _call_in_full(self, x: ArrayLike, data: ArrayLike | None = None) -> tuple[float, Floats]:
         """A call that `Direct` has not taken."""
         self._need_a_scalar()
@@ -69,21 +82,25 @@ class Compiled(Direct):
             widths = [*self._shape, self._n_data] if self._n_data else [*self._shape]
             self._connect(self._backend.direct, widths, self._dtype == np.float32)
 
+    @nests
     def batch(self, X: ArrayLike, data: ArrayLike | None = None) -> tuple[Floats, Floats]:
         """The values, of shape (n,), and the gradients at n points. X and the data each have n rows, or one for all."""
         self._need_a_scalar()
         return self._backend.gradients(*self._batch(X, data))
 
+    @nests
     def batch_value(self, X: ArrayLike, data: ArrayLike | None = None) -> Floats:
         """What the function returns at each of those points, with no gradient."""
         values = self._backend.many_values(*self._batch(X, data))
         return values.reshape(len(values), *self._output_shape)
 
+    @nests
     def sum(self, x: ArrayLike, data: ArrayLike, weights: ArrayLike | None = None) -> tuple[float, Floats]:
         """The total value and gradient over the rows of the data. A row of weight 0 adds nothing, not even NaN."""
         self._need_a_scalar()
         return self._backend.total(self._row("x", x, self._shape[0]), *self._terms(data, weights))
 
+    @never_nests("call f.sum for each row")
     def batch_sum(self, X: ArrayLike, data: ArrayLike, weights: ArrayLike | None = None) -> tuple[Floats, Floats]:
         """`sum` at each row of X."""
         self._need_a_scalar()
@@ -91,22 +108,85 @@ class Compiled(Direct):
         values, grads = self._backend.summed(*self._terms(data, weights)).evaluate(points)
         return floats(values[:, 0], self._dtype), floats(grads, self._dtype)
 
+    @nests
     def value(self, x: ArrayLike, data: ArrayLike | None = None) -> Any:
         """What the function returns: a float, or an array."""
         return self._shaped(self._backend.values(*self._point(x, data)))
 
+    @nests
     def vjp(self, x: ArrayLike, v: ArrayLike, data: ArrayLike | None = None) -> tuple[Any, Floats]:
         """What the function returns, and v'J. `v` has the shape of the former."""
-        seeds = floats(v, self._dtype)
-        if seeds.shape != self._output_shape:
-            raise ValueError(f"v must have shape {self._output_shape}, not {seeds.shape}")
-        values, grad = self._backend.pullback(*self._point(x, data), seeds.ravel())
+        values, grad = self._backend.pullback(*self._point(x, data), self._for_outputs("v", v))
         return self._shaped(values), grad
 
+    @nests
+    def jvp(self, x: ArrayLike, v: ArrayLike, data: ArrayLike | None = None) -> tuple[Any, Any]:
+        """What the function returns, and Jv in the same shape. `v` has the shape of `x`."""
+        point, row = self._point(x, data)
+        tangent = self._derivatives.tangents(point, row, self._row("v", v, len(point)))
+        return self._shaped(self._backend.values(point, row)), self._shaped(tangent)
+
+    @nests
     def jacobian(self, x: ArrayLike, data: ArrayLike | None = None) -> Floats:
         """The gradient of each output, along a last axis."""
-        return self._backend.jacobian(*self._point(x, data)).reshape(self._output_shape + self._shape)
+        check_room("jacobian", shape := self._output_shape + self._shape, self._dtype, "f.sparse_jacobian")
+        return self._backend.jacobian(*self._point(x, data)).reshape(shape)
 
+    @nests
+    def batch_jacobian(self, X: ArrayLike, data: ArrayLike | None = None) -> Floats:
+        """A Jacobian for each point, as in `batch`."""
+        n, points, parts = self._batch(X, data)
+        shape = n, *self._output_shape, *self._shape
+        check_room("batch_jacobian", shape, self._dtype, "fewer rows, or f.sparse_jacobian for each")
+        return self._backend.jacobians(n, points, parts).reshape(shape)
+
+    @nests
+    def sparse_jacobian(self, x: ArrayLike, data: ArrayLike | None = None) -> "csr_array":
+        """The Jacobian of the flattened result. It stores the same entries at every point, in the same order."""
+        return self._sparse_of(second=False)(*self._point(x, data))
+
+    @nests
+    def hvp(
+        self,
+        x: ArrayLike,
+        v: ArrayLike,
+        data: ArrayLike | None = None,
+        *,
+        weights: ArrayLike | None = None,
+        rows: Any = None,
+    ) -> Floats:
+        """The Hessian times `v`. If the data have rows, it is that of `sum`, with its `weights`."""
+        self._need_a_scalar("f.hvp", "f.hessian")
+        point, direction = self._row("x", x, self._shape[0]), self._row("v", v, self._shape[0])
+        if terms := self._terms_if_any(data, weights, rows):
+            return self._derivatives.summed_hvp(point, terms, direction)
+        return self._derivatives.hvp(point, self._data(data, many=False), direction)
+
+    @nests
+    def hessian(
+        self, x: ArrayLike, data: ArrayLike | None = None, *, weights: ArrayLike | None = None, rows: Any = None
+    ) -> Floats:
+        """That of each output, along two last axes. If the data have rows, it is that of `sum`, with its `weights`."""
+        point, m = self._row("x", x, self._shape[0]), math.prod(self._output_shape)
+        check_room("hessian", shape := self._output_shape + 2 * self._shape, self._dtype, "f.sparse_hessian or f.hvp")
+        if terms := self._terms_if_any(data, weights, rows):
+            self._need_a_scalar("a sum", "f.hessian on one row")
+            return self._derivatives.summed_hessian(point, terms).reshape(shape)
+        row = self._data(data, many=False)
+        each = [self._derivatives.hessian(point, row, unit(m, k, self._dtype)) for k in range(m)]
+        return (np.stack(each) if m > 1 else each[0]).reshape(shape)
+
+    @nests
+    def sparse_hessian(
+        self, x: ArrayLike, data: ArrayLike | None = None, weights: ArrayLike | None = None
+    ) -> "csr_array":
+        """The whole Hessian, stored as in `sparse_jacobian`. `weights`, one an output, give a Lagrangian's."""
+        if weights is None:
+            self._need_a_scalar("f.sparse_hessian", "weights=, with one for each output")
+        factors = self._for_outputs("weights", 1.0 if weights is None else weights, may_be_flat=True)
+        return self._sparse_of(second=True)(*self._point(x, data), factors)
+
+    @fitting.never_traced
     def minimize(
         self,
         x0: ArrayLike,
@@ -119,6 +199,7 @@ class Compiled(Direct):
         """A minimum near `x0`, by L-BFGS. If the data have rows, it is that of the sum over them."""
         return self._fit(fitting.MINIMIZE, x0, data, bounds, options, rows)
 
+    @fitting.never_traced
     def batch_minimize(
         self,
         X0: ArrayLike,
@@ -131,6 +212,7 @@ class Compiled(Direct):
         """`minimize` from each row of X0. Each field of the result has a row for each start."""
         return self._fit(fitting.BATCH_MINIMIZE, X0, data, bounds, options, rows)
 
+    @fitting.never_traced
     def least_squares(
         self,
         x0: ArrayLike,
@@ -143,6 +225,7 @@ class Compiled(Direct):
         """The least sum of squares of the outputs, at every row of the data, by Levenberg-Marquardt."""
         return self._fit(fitting.LEAST_SQUARES, x0, data, bounds, options, rows)
 
+    @fitting.never_traced
     def batch_least_squares(
         self,
         X0: ArrayLike,
@@ -155,6 +238,7 @@ class Compiled(Direct):
         """`least_squares` from each row of X0. Each field of the result has a row for each start."""
         return self._fit(fitting.BATCH_LEAST_SQUARES, X0, data, bounds, options, rows)
 
+    @never_nests("a C function needs numbers")
     def pointer(self, x: ArrayLike, data: ArrayLike | None = None, *, rows: Any = None) -> Pointer:
         """A C function for the value and the gradient, with a copy of these data. It sums over their rows, if any."""
         self._need_a_scalar()
@@ -174,6 +258,20 @@ class Compiled(Direct):
         if self._recipe is None:
             raise TypeError("only what gr.compile returns can be pickled")
         return compile, self._recipe
+
+    def _in_a_trace(self, plain: Callable[..., Any], inner: Callable[..., Any], args: Any, named: Any) -> Any:
+        given = (arg for arg in (*args, *named.values()) if isinstance(arg, Var | np.ndarray | list | tuple))
+        if self._dtype != TRACED and any(with_traced(arg) is not None for arg in given):
+            notes().epsilon = max(notes().epsilon, float(np.finfo(self._dtype).eps))
+            return inner(compiled_by(Inlined, self._derivatives.graph, TRACED.name), *args, **named)
+        return plain(self, *args, **named)
+
+    def _sparse_of(self, *, second: bool) -> "Sparse":
+        if second not in self._sparse:
+            from gradrace.compiled.sparse import Sparse  # scipy.sparse takes long to import
+
+            self._sparse[second] = Sparse(self._derivatives, second=second)
+        return self._sparse[second]
 
     def _fit(self, method: Method, x: Any, data: Any, bounds: Any, options: Options, rows: Any) -> "OptimizeResult":
         starts = self._starts("X0", x) if method.is_batch else self._row("x0", x, self._shape[0])[None]
@@ -203,7 +301,13 @@ class Compiled(Direct):
             )
 
     def _shaped(self, values: Floats) -> Any:
-        return values.reshape(self._output_shape) if self._output_shape else float(values[0])
+        return values.reshape(self._output_shape) if self._output_shape else values.item(0)
+
+    def _for_outputs(self, name: str, given: ArrayLike, *, may_be_flat: bool = False) -> Floats:
+        factors, shape = floats(given, self._dtype), self._output_shape
+        if factors.shape != shape and not (may_be_flat and factors.shape == (math.prod(shape),)):
+            raise ValueError(f"{name} must have shape {shape}, not {factors.shape}")
+        return factors.ravel()
 
     def _point(self, x: ArrayLike, data: ArrayLike | None) -> tuple[Floats, Floats]:
         return self._row("x", x, self._shape[0]), self._data(data, many=False)
@@ -224,6 +328,13 @@ class Compiled(Direct):
         if factors.shape != (n := factors.size if n is None else n,):
             raise ValueError(f"weights must have shape ({n},), not {factors.shape}")
         return n, parts, factors[:, None]
+
+    def _terms_if_any(self, data: Any, weights: ArrayLike | None, rows: Any) -> tuple[int, Parts, Floats] | None:
+        if (data is not None or rows is not None) and _n_rows(self._parts(data, rows)) is not None:
+            return self._terms(data, weights)
+        if weights is not None:
+            raise ValueError("weights= has one for each row of a sum, and no data have rows: name them in rows=")
+        return None
 
     def _starts(self, name: str, given: ArrayLike) -> Floats:
         if (starts := self._rows(name, given, self._shape[0])).ndim != 2:
@@ -285,20 +396,30 @@ def compile_with(engine: Any, graph: Graph, dtype: Any, threads: int) -> Compile
     if not isinstance(graph, Graph):
         raise TypeError(f"expected a Graph, not {type(graph).__name__}: make one with gr.trace(fn, n_inputs)")
     dtype, threads = checked_settings(dtype, threads)
+    return compiled_by(partial(_backend, engine, dtype, threads), graph, dtype)
+
+
+def compiled_by(build: Callable[[Graph], Backend], graph: Graph, dtype: str, n_hidden: int = 0) -> Compiled:
+    """`build` makes the backend of the graph, and of each derivative. Those supply the first `n_hidden` data."""
+    derivatives = Derivatives(graph, build)
+    f = Compiled(derivatives.backend, dtype, graph.n_inputs, graph.n_data - n_hidden, graph.output_shape)
+    f._derivatives = derivatives
+    return f
+
+
+def _backend(engine: Any, dtype: str, threads: int, graph: Graph) -> Backend:
     try:
         guarded = loader.guard(engine)
         guarded(loader.set_up)(engine)
         if hasattr(engine, "compile_backend"):
-            backend = guarded(engine.compile_backend)(graph, dtype=dtype, threads=threads)
-        else:
-            plain = lowering.plain(decompose(graph, dtype, getattr(engine, "EXTRA_OPS", ())))
-            kernel = Kernel(guarded(engine.compile)(plain, dtype=dtype, threads=threads), plain.n_inputs, dtype)
-            kernel.wrap(guarded)
-            loader.check_libraries(engine)
-            backend = lowering.Lowered(kernel, graph.n_inputs, len(graph.outputs) if graph.output_shape else 0)
+            return guarded(engine.compile_backend)(graph, dtype=dtype, threads=threads)
+        plain = lowering.plain(decompose(graph, dtype, getattr(engine, "EXTRA_OPS", ())))
+        kernel = Kernel(guarded(engine.compile)(plain, dtype=dtype, threads=threads), plain.n_inputs, dtype)
+        kernel.wrap(guarded)
+        loader.check_libraries(engine)
+        return lowering.Lowered(kernel, graph.n_inputs, len(graph.outputs) if graph.output_shape else 0)
     except ImportError as error:
         raise loader.as_unavailable(error) from error
-    return Compiled(backend, dtype, graph.n_inputs, graph.n_data, graph.output_shape)
 
 
 def of_kernel(kernel: Any, n_inputs: int, dtype: str) -> Compiled:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gradrace.compiled.backend import Floats, Parts
+from gradrace.tracing.nesting import TRACED, with_traced
 
 _PLAIN = {bool, int, float, np.float64, np.ndarray}
 
@@ -24,11 +25,17 @@ class Columns:
 
 def floats(given: ArrayLike, dtype: np.dtype[Any]) -> Floats:
     """An aligned array of the dtype in C order, which is `given` itself if that is one."""
+    if dtype is TRACED:
+        return np.array(numbers(given) if (traced := with_traced(given)) is None else traced, dtype, order="C")
     array = given if type(given) is np.ndarray and given.dtype == dtype else numbers(given)
     if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
         return array
     with np.errstate(over="ignore"):
         return array.astype(dtype, order="C")
+
+
+def unit(n: int, k: int, dtype: Any) -> Floats:
+    return np.eye(1, n, k, dtype)[0]
 
 
 def numbers(given: ArrayLike) -> NDArray[Any]:

@@ -9,11 +9,15 @@ import numpy as np
 from gradrace._rust import Objective
 from gradrace.compiled.backend import Floats
 from gradrace.compiled.bounds import Box
+from gradrace.tracing.nesting import never_nests
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
 
 Options = Mapping[str, Any] | None
+
+#: Decorates the methods that fit.
+never_traced = never_nests("it takes as many steps as it needs, so write a fixed number of them with gr.grad")
 
 
 class Method(NamedTuple):

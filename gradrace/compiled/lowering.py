@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradrace._rust import Objective
+from gradrace.compiled.arrays import unit
 from gradrace.compiled.backend import Floats, Kernel, Parts
 from gradrace.graph import Graph
 from gradrace.graph.ops import OPCODE
@@ -51,10 +52,10 @@ class Lowered:
     def settings(self) -> str | None:
         return self.kernel.settings
 
-    def gradient(self, x: Floats, data: Floats) -> tuple[float, Floats]:
-        if not data.size:
+    def gradient(self, x: Floats, *data: Floats) -> tuple[float, Floats]:
+        if len(x) == self.kernel.n_inputs:
             return self.kernel(x)
-        value, grad = self.kernel(np.concatenate([x, data]))
+        value, grad = self.kernel(np.concatenate([x, *data]))
         return value, grad[: self.n_inputs].copy()
 
     def gradients(self, n: int, x: Floats, data: Parts) -> tuple[Floats, Floats]:
@@ -85,8 +86,8 @@ class Lowered:
                 value, grad = value + float(weights[rows].astype(float) @ values), grad + weights[rows] @ grads
         return value, grad.astype(x.dtype)
 
-    def values(self, x: Floats, data: Floats) -> Floats:
-        return self.pullback(x, data, np.zeros(self.n_seeds or 1, x.dtype))[0]
+    def values(self, x: Floats, *data: Floats) -> Floats:
+        return self.pullback(x, np.concatenate(data), np.zeros(self.n_seeds or 1, x.dtype))[0]
 
     def pullback(self, x: Floats, data: Floats, seeds: Floats) -> tuple[Floats, Floats]:
         if self.n_seeds:
@@ -95,12 +96,25 @@ class Lowered:
         value, grad = self.gradient(x, data)
         return np.array([value], x.dtype), grad * seeds[0] if seeds[0] else np.zeros_like(grad)
 
+    def pullbacks(self, n: int, x: Floats, data: Parts, seeds: Floats) -> Floats:
+        if self.n_seeds:
+            return self.gradients(n, x, (*data, seeds))[1]
+        return np.where(seeds != 0, self.gradients(n, x, data)[1], 0) * seeds
+
     def jacobian(self, x: Floats, data: Floats) -> Floats:
         if not self.n_seeds:
             return self.gradient(x, data)[1][None]
-        m = self.n_seeds
-        seeds = (np.eye(rows.stop - rows.start, m, rows.start, x.dtype) for rows in self._slices(m))
-        return np.vstack([self.gradients(len(some), x, (data, some))[1] for some in seeds])
+        jacobian = np.empty((self.n_seeds, self.n_inputs), x.dtype)
+        for rows in self._slices(self.n_seeds):
+            seeds = np.eye(rows.stop - rows.start, self.n_seeds, rows.start, x.dtype)
+            jacobian[rows] = self.pullbacks(len(seeds), x, (data,), seeds)
+        return jacobian
+
+    def jacobians(self, n: int, x: Floats, data: Parts) -> Floats:
+        jacobians = np.empty((n, m := self.n_seeds or 1, self.n_inputs), x.dtype)
+        for k in range(m):
+            jacobians[:, k] = self.pullbacks(n, x, data, unit(m, k, x.dtype))
+        return jacobians
 
     def objective(self, data: Parts, many: bool) -> Objective:
         row = np.concatenate(data)
@@ -116,8 +130,7 @@ class Lowered:
             return self._called(lambda x: (self.values(x, row), self.jacobian(x, row).T), m, dtype)
 
         def of_rows(x: Floats) -> tuple[Floats, Floats]:
-            slopes = [self.gradients(n, x, (*data, seeds))[1] for seeds in np.eye(m, self.n_seeds, dtype=dtype)]
-            return self.many_values(n, x, data), np.transpose(slopes)
+            return self.many_values(n, x, data), self.jacobians(n, x, data).transpose(2, 0, 1)
 
         return self._called(of_rows, n * m, dtype)
 

@@ -1,16 +1,17 @@
-"""`gr.value_and_grad`: from a Python function to its gradient, with the tracing and compiling left to us."""
+"""From a Python function to its derivatives, with the tracing and compiling left to us."""
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial, update_wrapper
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
-from gradrace._rust import Repeat, Repeating
-from gradrace.compiled import Compiled, checked_settings, compile, fitting, loader
+from gradrace._rust import AnotherTrace, Repeat, Repeating
+from gradrace.compiled import Compiled, compile, fitting, loader
 from gradrace.compiled.backend import Floats
 from gradrace.compiled.fitting import Fitting, Options
 from gradrace.compiled.pointer import Pointer
@@ -19,6 +20,7 @@ from gradrace.function.arguments import Call, Function, Layout, Rows
 from gradrace.function.cache import Cache
 from gradrace.function.explain import Explanation, explained
 from gradrace.function.fits import box_of, like_x, refuse_scipys_keywords
+from gradrace.function.inner import InnerTrace, has_traced, tried
 from gradrace.function.methods import Method, is_method, recipe
 from gradrace.function.namedtuples import Namedtuples
 from gradrace.function.names import Names, listed, parts, refuse_two_meanings
@@ -27,9 +29,12 @@ from gradrace.function.rows import of_batch, of_sum
 from gradrace.function.statics import Statics
 from gradrace.function.trace import Mismatch, Trace
 from gradrace.graph import Graph
+from gradrace.tracing.nesting import TRACED, nests, never_nests
+from gradrace.tracing.notes import notes
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
+    from scipy.sparse import csr_array
 
 
 class ValueAndGrad(Repeating):
@@ -66,10 +71,13 @@ class ValueAndGrad(Repeating):
         #: If it is bound, the attribute of a class that it is from, and the instance.
         self._origin: tuple[ValueAndGrad, Any] | None = None
 
+    @nests
     def _call_in_full(self, x: Any, /, *args: Any, **named: Any) -> tuple[float, Any]:
         """A call that is none of the `_known`."""
         call = self._call(x, args, named)
         value, grad, trace = self._run(call, (), Compiled.__call__)
+        if isinstance(trace, InnerTrace):
+            return value, call.like_x(grad)
         self._served[trace] = count = self._served.get(trace, 0) + 1
         if (count - 1) % RARELY == 0 and self._compiler is None and (new := repeat(call, trace)):
             self._known = new, *self._known[: KINDS - 1]
@@ -79,6 +87,7 @@ class ValueAndGrad(Repeating):
         """When the cache changes. So nothing here keeps a trace alive, and the cache learns which are still in use."""
         self._known, self._served = (), {}
 
+    @nests
     def batch(self, X: Any, /, *args: Any, rows: Names | None = None, **named: Any) -> tuple[Floats, Any]:
         """The values and the gradients at many points. `rows` names the arguments that have a row for each.
 
@@ -88,11 +97,13 @@ class ValueAndGrad(Repeating):
         values, grads, _ = self._run(call, by_row, Compiled.batch)
         return values, call.like_x(grads, by_row)
 
+    @nests
     def batch_value(self, X: Any, /, *args: Any, rows: Names | None = None, **named: Any) -> Any:
         """What the function returns at each of those points, with no gradient."""
         call, by_row = self._batch("f.batch_value", X, args, named, rows)
         return self._run(call, by_row, lambda compiled, points, data: (compiled.batch_value(points, data), None))[0]
 
+    @nests
     def sum(
         self, x: Any, /, *args: Any, weights: ArrayLike | None = None, rows: Names | None = None, **named: Any
     ) -> tuple[float, Any]:
@@ -106,6 +117,7 @@ class ValueAndGrad(Repeating):
             trace.check_nans(call, by_row, compiled.batch_value(point, data))
         return value, call.like_x(grad)
 
+    @never_nests("call f.sum for each row")
     def batch_sum(
         self, X: Any, /, *args: Any, weights: ArrayLike | None = None, rows: Names | None = None, **named: Any
     ) -> tuple[Floats, Any]:
@@ -119,26 +131,71 @@ class ValueAndGrad(Repeating):
             self.sum(call.as_x(points[nans.argmax()]), *args, weights=weights, rows=rows, **named)
         return values, call.like_x(grads)
 
+    @nests
     def value(self, x: Any, /, *args: Any, **named: Any) -> Any:
         """What the function returns: a float, or an array."""
         return self._run(self._call(x, args, named), (), lambda f, point, data: (f.value(point, data), None))[0]
 
+    @nests
     def vjp(self, x: Any, v: ArrayLike, /, *args: Any, **named: Any) -> tuple[Any, Any]:
         """What the function returns, and v'J like `x`."""
         call = self._call(x, args, named)
         values, grad, _ = self._run(call, (), lambda compiled, point, data: compiled.vjp(point, v, data))
         return values, call.like_x(grad)
 
+    @nests
     def jacobian(self, x: Any, /, *args: Any, **named: Any) -> Any:
         """The Jacobian like `x`, with the axes of the result before those of each array."""
         call = self._call(x, args, named)
-        point, data = call.flat(())
-        trace, compiled = self._compiled(call, (), data)
-        jacobian = compiled.jacobian(point, data)
-        if trace.foreign:
-            trace.check_nans(call, (), jacobian)
-        return call.like_x(jacobian)
+        return call.like_x(self._slopes(call, (), Compiled.jacobian))
 
+    @nests
+    def batch_jacobian(self, X: Any, /, *args: Any, rows: Names | None = None, **named: Any) -> Any:
+        """A Jacobian for each point, along a first axis. `rows` is as in `batch`."""
+        call, by_row = self._batch("f.batch_jacobian", X, args, named, rows)
+        return call.like_x(self._slopes(call, by_row, Compiled.batch_jacobian), by_row)
+
+    @nests
+    def sparse_jacobian(self, x: Any, /, *args: Any, **named: Any) -> "csr_array":
+        """The Jacobian of the flattened result and `x`. It stores the same entries at every point, in one order."""
+        return self._slopes(self._call(x, args, named), (), Compiled.sparse_jacobian)
+
+    @nests
+    def jvp(self, x: Any, v: Any, /, *args: Any, **named: Any) -> tuple[Any, Any]:
+        """What the function returns, and Jv in the same shape. `v` is like `x`."""
+        call = self._call(x, args, named)
+        return self._run(call, (), lambda compiled, point, data: compiled.jvp(point, call.flattened(v, "v"), data))[:2]
+
+    @nests
+    def hvp(
+        self, x: Any, v: Any, /, *args: Any, weights: ArrayLike | None = None, rows: Names | None = None, **named: Any
+    ) -> Any:
+        """The Hessian times `v`. Both are like `x`. With `rows`, it is that of `sum`, with its `weights`."""
+        call, by_row = self._terms("f.hvp", x, args, named, weights, rows)
+        direction = call.flattened(v, "v")
+        return call.like_x(self._slopes(call, by_row, lambda f, at, data: f.hvp(at, direction, data, weights=weights)))
+
+    @nests
+    def hessian(
+        self, x: Any, /, *args: Any, weights: ArrayLike | None = None, rows: Names | None = None, **named: Any
+    ) -> Any:
+        """The Hessian, with the axes of the result and then those of `x` twice. `rows` and `weights` are as in `hvp`.
+
+        That of a tree is a tree of trees, so that `H["w"]["b"]` has the axes of `w` and then those of `b`.
+        """
+        call, by_row = self._terms("f.hessian", x, args, named, weights, rows)
+        flat = self._slopes(call, by_row, partial(Compiled.hessian, weights=weights))
+        if call.tree(0):
+            return call.structure(()).squared(flat)
+        return flat.reshape(flat.shape[:-2] + 2 * call.shape(0, ()))
+
+    @nests
+    def sparse_hessian(self, x: Any, /, *args: Any, weights: ArrayLike | None = None, **named: Any) -> "csr_array":
+        """The whole Hessian, stored as in `sparse_jacobian`. `weights`, one an output, give a Lagrangian's."""
+        refuse_two_meanings(self._fn, 1 + len(args), "f.sparse_hessian", weights=weights)
+        return self._slopes(self._call(x, args, named), (), partial(Compiled.sparse_hessian, weights=weights))
+
+    @fitting.never_traced
     def minimize(
         self,
         x0: Any,
@@ -152,6 +209,7 @@ class ValueAndGrad(Repeating):
         """A minimum near `x0`, by L-BFGS. With `rows`, it is that of the sum over the rows of those arguments."""
         return self._fit(fitting.MINIMIZE, x0, args, named, bounds, options, rows)
 
+    @fitting.never_traced
     def batch_minimize(
         self,
         X0: Any,
@@ -165,6 +223,7 @@ class ValueAndGrad(Repeating):
         """`minimize` from each row of X0. Each field of the result has a row for each start."""
         return self._fit(fitting.BATCH_MINIMIZE, X0, args, named, bounds, options, rows)
 
+    @fitting.never_traced
     def least_squares(
         self,
         x0: Any,
@@ -178,6 +237,7 @@ class ValueAndGrad(Repeating):
         """The least sum of squares of what the function returns, at all `rows`, by Levenberg-Marquardt."""
         return self._fit(fitting.LEAST_SQUARES, x0, args, named, bounds, options, rows)
 
+    @fitting.never_traced
     def batch_least_squares(
         self,
         X0: Any,
@@ -191,19 +251,18 @@ class ValueAndGrad(Repeating):
         """`least_squares` from each row of X0. Each field of the result has a row for each start."""
         return self._fit(fitting.BATCH_LEAST_SQUARES, X0, args, named, bounds, options, rows)
 
+    @never_nests("a C function needs numbers")
     def pointer(self, x: Any, /, *args: Any, rows: Names | None = None, **named: Any) -> Pointer:
         """A C function for the value and the gradient, of inputs like `x`, flat. It is a snapshot, with these data."""
-        refuse_two_meanings(self._fn, 1 + len(args), "f.pointer", rows=rows)
-        call = self._call(x, args, named)
-        by_row = () if rows is None else of_sum(call, rows)
-        point, data = call.flat(by_row)
-        return self._trusted(call, by_row, point, data).pointer(point, data)
+        return self._slopes(*self._terms("f.pointer", x, args, named, None, rows), Compiled.pointer)
 
+    @never_nests("a graph stands alone")
     def graph(self, x: Any, /, *args: Any, **named: Any) -> Graph:
         """The graph of the value, for arguments like these. Its inputs and data are their arrays, flat and in order."""
         call = self._call(x, args, named)
         return self._checked(call, (), call.flat(())[1])[1]
 
+    @never_nests("explain the outer function")
     def explain(self, x: Any, /, *args: Any, **named: Any) -> Explanation:
         """Where the first NaN or infinity of a call arises: the op, its operands, and the file and line. Print it."""
         return explained(self, x, args, named)
@@ -232,6 +291,17 @@ class ValueAndGrad(Repeating):
             fn.__qualname__ += ".__wrapped__"
         return ValueAndGrad, (self._given, self._static, *self._settings, self._function.has_aux)
 
+    def _in_a_trace(self, plain: Callable[..., Any], inner: Callable[..., Any], args: Any, named: Any) -> Any:
+        """A call that has nothing of the running trace, in its arguments or its closure, gives numbers."""
+        if not has_traced((args, named)):
+            with suppress(AnotherTrace):
+                return plain(self, *args, **named)
+        engine, dtype, threads = self._settings
+        notes().epsilon = max(notes().epsilon, float(np.finfo(dtype).eps))
+        twin = ValueAndGrad(self._fn, self._static, engine, TRACED.name, threads, self._function.has_aux)
+        twin._function.records.update(self._function.records)
+        return inner(twin, *args, **named)
+
     def _call(self, x: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Call:
         if not isinstance(given := self._settings[0], str) and given.engine.compile != self._compiler:
             self._cache, self._compiler = Cache(), given.engine.compile
@@ -254,6 +324,11 @@ class ValueAndGrad(Repeating):
             values = values, aux.tree(numbers)
         return values, slopes, trace
 
+    def _slopes(self, call: Call, rows: Rows, method: Callable[[Compiled, Floats, Floats], Any]) -> Any:
+        """For a method that gives no values."""
+        point, data = call.flat(rows)
+        return method(self._trusted(call, rows, point, data), point, data)
+
     def _fit(
         self,
         method: fitting.Method,
@@ -275,7 +350,7 @@ class ValueAndGrad(Repeating):
         return like_x(call, method, self._trusted(call, by_row, point, data)._run_fit(fit, data))
 
     def _trusted(self, call: Call, rows: Rows, point: Floats, data: Any) -> Compiled:
-        """For native code that goes on alone, every check is made at its first point."""
+        """For what gives no values to check afterwards, such as native code that goes on alone."""
         trace, compiled = self._compiled(call, rows, data)
         if trace.foreign:
             trace.check_nans(call, rows, (compiled.batch_value if rows else compiled.value)(point, data))
@@ -287,7 +362,17 @@ class ValueAndGrad(Repeating):
         """The call, and which of its arrays have a row for each point."""
         refuse_two_meanings(self._fn, 1 + len(args), method, rows=rows)
         call = self._call(X, args, named)
+        if call.dtype is TRACED:
+            return call, of_batch(call, rows, partial(tried, call))
         return call, of_batch(call, rows, lambda by_row: self._traced(call, by_row, may_fail=True)[1].graph)
+
+    def _terms(
+        self, method: str, x: Any, args: tuple[Any, ...], named: dict[str, Any], weights: Any, rows: Names | None
+    ) -> tuple[Call, Rows]:
+        """The call, and which of its arrays have a row for each term, if it is of a sum."""
+        refuse_two_meanings(self._fn, 1 + len(args), method, weights=weights, rows=rows)
+        call = self._call(x, args, named)
+        return call, () if rows is None and weights is None else of_sum(call, rows)
 
     def _starts(self, X: Any, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Floats, Call]:
         """The rows of X, flat, and the call with the first of them."""
@@ -303,7 +388,10 @@ class ValueAndGrad(Repeating):
             raise TypeError(f"{method} does not add up aux: use f.batch, which gives a row of it for each example")
         refuse_two_meanings(self._fn, 1 + len(args), method, weights=weights, rows=rows)
 
-    def _compiled(self, call: Call, rows: Rows, data: Floats) -> tuple[Trace, Compiled]:
+    def _compiled(self, call: Call, rows: Rows, data: Floats) -> tuple[Any, Compiled]:
+        """The `Trace` or `InnerTrace`, and what runs it."""
+        if call.dtype is TRACED:
+            return (inner := InnerTrace(call, rows)), inner.compiled
         trace, graph = self._checked(call, rows, data)
         if trace.compiled is None:
             trace.compiled = self._cache.compiled(call.layout(rows), graph) or compile(graph, *self._settings)
@@ -346,55 +434,3 @@ def examined(
         return f._compiled(call, (), data)[1], data, None
     except Mismatch as mismatch:
         return compile(traced(call, f._fn, ()).graph, *f._settings), data, mismatch
-
-
-@overload
-def value_and_grad(
-    fn: Callable[..., Any],
-    *,
-    static: Names = ...,
-    engine: loader.EngineSpec = ...,
-    dtype: DTypeLike = ...,
-    threads: int = ...,
-    has_aux: Literal[False] = ...,
-) -> ValueAndGrad: ...
-@overload
-def value_and_grad(
-    fn: Callable[..., Any] = ...,
-    *,
-    static: Names = ...,
-    engine: loader.EngineSpec = ...,
-    dtype: DTypeLike = ...,
-    threads: int = ...,
-    has_aux: bool = ...,
-) -> Any: ...
-def value_and_grad(
-    fn: Any = ...,
-    *,
-    static: Names = (),
-    engine: loader.EngineSpec = "rust-tuned",
-    dtype: DTypeLike = "float64",
-    threads: int = 1,
-    has_aux: bool = False,
-) -> Any:
-    """A function that returns the value of `fn` and its gradient with respect to the first argument.
-
-    `fn` is traced once for each set of shapes, and runs once more untraced to check that trace. Its later arguments
-    are data: they change without a new trace, and get no gradient. Those that `static` gives by name or position are
-    plain Python values, and each new value is traced. When anything that `fn` reads from outside its arguments has
-    changed, the next call traces it again.
-
-    An argument may be an array, or dicts, tuples, lists and dataclasses of arrays, and `static` may name a part, as in
-    `'data["group"]'`. With `has_aux`, `fn` returns (value, aux), and a call gives ((value, aux), gradient). It is a
-    decorator too, of functions and of methods, with or without these options.
-    """
-    if not isinstance(has_aux, bool | np.bool_):
-        raise TypeError(f"has_aux must be True or False, not {has_aux!r}")
-    settings = loader.choose(engine), *checked_settings(dtype, threads)
-    if fn is ...:
-        return partial(
-            value_and_grad, static=listed(static), engine=engine, dtype=dtype, threads=threads, has_aux=has_aux
-        )
-    if not callable(fn) and not isinstance(fn, classmethod):
-        raise TypeError(f"expected a function, not {type(fn).__name__}")
-    return ValueAndGrad(fn, static, *settings, bool(has_aux))

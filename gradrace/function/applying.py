@@ -16,6 +16,7 @@ from gradrace.function.sharing import Snapshot
 from gradrace.function.strides import laid_out, overlap
 from gradrace.graph import Graph
 from gradrace.tracing.foreign import dressed, is_pandas
+from gradrace.tracing.nesting import Within
 from gradrace.tracing.notes import Notes
 from gradrace.tracing.sparse import traced_sparse
 from gradrace.tracing.tracer import Sort, trace_with_notes
@@ -28,7 +29,13 @@ class Traced(NamedTuple):
     changed: list[Leaf]
 
 
-def traced(call: Call, fn: Callable[..., Any], rows: Rows, aux: Aux | None = None) -> Traced:
+def traced(
+    call: Call,
+    fn: Callable[..., Any],
+    rows: Rows,
+    aux: Aux | None = None,
+    within: Within | None = None,
+) -> Traced:
     """The graph of the value. If the function has aux, then `aux` gets it."""
     sizes, n = [math.prod(call.shape(leaf, rows)) for leaf in call.arrays], len(call.inputs)
     sorts = [call.sorts.get(leaf, Sort()) for leaf in call.arrays]
@@ -54,7 +61,7 @@ def traced(call: Call, fn: Callable[..., Any], rows: Rows, aux: Aux | None = Non
 
     first = sum(sizes[:n]), call.sorts.get(0, Sort())
     try:
-        graph, notes = trace_with_notes(of_flat, [first, *zip(sizes[n:], sorts[n:], strict=True)])
+        graph, notes = (within or trace_with_notes)(of_flat, [first, *zip(sizes[n:], sorts[n:], strict=True)])
     except (TypeError, ValueError) as error:
         if not call.function.has_aux and isinstance(returned, tuple) and len(returned) == 2:
             raise type(error)(f"{error}. If it returns (value, aux), give gr.value_and_grad has_aux=True") from None

@@ -16,6 +16,8 @@ from gradrace.function.names import Param, Path, element, name_of
 from gradrace.function.statics import Statics
 from gradrace.function.strides import Steps, steps_of
 from gradrace.tracing.foreign import is_pandas
+from gradrace.tracing.nesting import TRACED, with_traced
+from gradrace.tracing.sparse import TracedSparse
 from gradrace.tracing.tracer import Sort
 
 #: An argument that is no tree, or an argument and the number of one of its leaves.
@@ -96,6 +98,8 @@ class Call:
                 arrays[leaf] = np.array(value, float) if dtype is _DOUBLE else floats(np.array(value, float), dtype)
                 if kind is not np.float64:
                     self.sorts[leaf] = PYTHON[kind if is_data else float]
+            elif kind is TracedSparse and is_data:
+                self._keep(leaf)
             elif kind is not np.ndarray and sparse.is_sparse(value):
                 self._take_sparse(leaf, value, is_data)
             elif type(leaf) is tuple:
@@ -104,7 +108,8 @@ class Call:
                 self._take_argument(leaf, value, is_data)
 
     def _keep(self, leaf: Leaf) -> None:
-        self.keys[leaf] = self.function.statics.key(leaf, self.given[leaf])
+        """An inner function is traced at each call, so it needs no keys."""
+        self.keys[leaf] = self.dtype is TRACED or self.function.statics.key(leaf, self.given[leaf])
 
     def _take_argument(self, param: Param, value: Any, is_data: bool) -> None:
         """Whatever converts to an array is one."""
@@ -173,7 +178,8 @@ class Call:
         self._convert(leaf, np.ascontiguousarray(values), is_data)
 
     def _convert(self, leaf: Leaf, value: Any, is_data: bool) -> None:
-        array = numbers(value)
+        array = with_traced(value) if self.dtype is TRACED else None
+        array = numbers(value) if array is None else array
         self.arrays[leaf] = floats(array, self.dtype)
         if not array.flags.c_contiguous:
             self.strided[leaf] = array
@@ -286,6 +292,20 @@ class Call:
         if 0 in self.arrays:
             return flat.reshape(flat.shape[:-1] + self.arrays[0].shape[0 in rows :])
         return self.structure(rows).filled(flat)
+
+    def flattened(self, like_x: Any, name: str, outer: Shape = (), dtype: Any = None) -> Floats:
+        """The reverse of `like_x`, for what has these `outer` axes. The order of a dict's keys does not matter."""
+        dtype, tree, parts = np.dtype(dtype or self.dtype), self.tree(0), []
+        steps = tree[1].accessors() if tree else []
+        for leaf in self.inputs:
+            try:
+                part = steps[leaf[1]](like_x) if isinstance(leaf, tuple) else like_x
+            except (AttributeError, LookupError, TypeError):
+                raise ValueError(f"{name} has nothing for {self.label(leaf)}") from None
+            if (part := floats(part, dtype)).shape != (shape := outer + self.shape(leaf, ())):
+                raise ValueError(f"{name} for {self.label(leaf)} has shape {part.shape}, not {shape}")
+            parts.append(part.reshape(*outer, self.arrays[leaf].size))
+        return parts[0] if len(parts) == 1 else np.concatenate([np.empty((*outer, 0), dtype), *parts], axis=-1)
 
     def as_x(self, flat: Floats, rows: Rows = ()) -> Any:
         """The same with its static parts, so that the function can take it."""

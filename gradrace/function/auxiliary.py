@@ -13,7 +13,7 @@ from gradrace.compiled.backend import Floats
 from gradrace.function import trees
 from gradrace.function.names import element
 from gradrace.graph import Graph
-from gradrace.tracing.array import SCALARS, contents
+from gradrace.tracing.array import SCALARS, array, cast, contents
 from gradrace.tracing.notes import notes
 from gradrace.tracing.var import Var
 
@@ -138,6 +138,8 @@ def _leaf(name: str, given: Any) -> _Leaf:
 
 
 def _as_its_sort(leaf: _Leaf, values: Floats) -> Any:
+    if values.dtype == object:
+        return array(cast(leaf.sort, values))
     if leaf.sort == "i" and not (np.abs(values) < 2 / np.finfo(values.dtype).eps).all():
         raise ValueError(f"{leaf.name} is an integer that {values.dtype} does not hold exactly")
     return values if leaf.sort == "f" else values.astype(bool if leaf.sort == "b" else int)

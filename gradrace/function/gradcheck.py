@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from gradrace.compiled import Compiled
 from gradrace.compiled.arrays import numbers
-from gradrace.function import ValueAndGrad, examined, sparse, trees, value_and_grad
+from gradrace.function import ValueAndGrad, examined, sparse, trees
 from gradrace.function.applying import applied, arguments, untraced
 from gradrace.function.arguments import Call
+from gradrace.function.making import value_and_grad
 from gradrace.function.names import Param, element, refuse_two_meanings
 from gradrace.function.strides import laid_out
 from gradrace.tracing.advice import KEY_ADVICE

@@ -80,4 +80,6 @@ def _found(owner: type, name: str, instance: Any) -> Any:
 
 
 def _descriptor(member: Any) -> Any:
-    return member.__func__ if isinstance(member, classmethod) else member
+    """That of `gr.grad` has one of `gr.value_and_grad` inside."""
+    member = member.__func__ if isinstance(member, classmethod) else member
+    return namespace(member).get("_of", member)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gradrace._rust import Var
 from gradrace.function.methods import KEY
 from gradrace.function.names import Param, Path
 
@@ -26,7 +27,7 @@ WORDS = (type(None), str, bytes, Enum)
 
 _NAMESPACE = "gradrace"
 _COMMON = {dict, np.ndarray, float, np.float64, int, str}
-_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_, Var)
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__", "__float__", "__getitem__")
 
 
@@ -197,6 +198,13 @@ class Structure:
                 leaves[k] = flat[..., start:end].reshape(outer + shape)
             else:
                 leaves[k] = flat[start:end] if shape else flat.item(start)
+        return self._spec.unflatten(leaves)
+
+    def squared(self, flat: NDArray[Any]) -> Any:
+        """From the last two axes: a tree with a whole tree in place of each array."""
+        leaves = [None] * self._spec.num_leaves
+        for k, start, end, shape in self._parts:
+            leaves[k] = self.filled(flat[..., start:end, :].reshape(*flat.shape[:-2], *shape, flat.shape[-1]))
         return self._spec.unflatten(leaves)
 
 

@@ -7,10 +7,14 @@ from collections.abc import Callable, Collection
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gradrace.graph import SIGNATURES, Graph
 from gradrace.graph.entry import Product
 from gradrace.graph.ops import OPS, TABLE, further_ops
 from gradrace.tracing.array import record
+from gradrace.tracing.nesting import inline
 from gradrace.tracing.tracer import trace
 
 
@@ -22,6 +26,22 @@ def jvp(graph: Graph) -> Graph:
 def vjp(graph: Graph) -> Graph:
     """The graph of the inputs' adjoints, as a flat array. An adjoint for each output follows its data."""
     return Graph(**SIGNATURES.vjp(graph, partials_of), output_shape=(graph.n_inputs,))
+
+
+def nonzeros(graph: Graph) -> tuple[NDArray[np.int32], NDArray[np.int32], Graph | None]:
+    """The Jacobian's pattern, as where each row starts and the columns, and the graph of those entries.
+
+    There is no graph if there is no entry, or if it would be many times as long as this one.
+    """
+    starts, columns, fields = SIGNATURES.nonzeros(graph, partials_of)
+    entries = None if fields is None else Graph(**fields, output_shape=(len(columns),))
+    return starts.view(np.int32), columns.view(np.int32), entries
+
+
+def along(graph: Graph) -> Graph:
+    """The graph at `x + t * v`, as a function of `t` alone. Its data are `x`, the graph's own, and `v`."""
+    n, end = graph.n_inputs, graph.n_inputs + graph.n_data
+    return trace(lambda t, data: inline(graph, data[:n] + t * data[end:], data[n:end])[0], 1, end + n)
 
 
 def decompose(graph: Graph, dtype: str, keep: Collection[str] = (), *, roughly: bool = False) -> Graph:

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from traceback import walk_tb
 
+from gradrace._rust import Tape
 from gradrace.libraries import is_library
 
 
@@ -27,6 +28,8 @@ class Notes:
     #: Values of the graph that stand for integers, each with the least and the most for which it does so rightly.
     limits: list[tuple[int, float, float]] = field(default_factory=list)
     refusals: list[TypeError] = field(default_factory=list)
+    #: While the function runs.
+    tape: Tape | None = None
 
     def caught(self) -> TypeError | None:
         """A refusal that reached the user's code. Libraries try `float` and `hash` on anything, and may go on."""

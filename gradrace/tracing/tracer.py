@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradrace._rust import Tape
+from gradrace._rust import AnotherTrace, Tape
 from gradrace.graph import Graph, checked_count, well_formed
 from gradrace.tracing.advice import advice_on
 from gradrace.tracing.array import SCALARS, TracedArray
@@ -42,6 +42,8 @@ def trace_with_notes(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]]) 
     try:
         with hooking(always()):
             return _trace(fn, parts, Notes())
+    except AnotherTrace:
+        raise
     except (TypeError, ValueError) as error:
         # If the function itself imported scipy.sparse, its products may have failed for want of the hook.
         failure, notes = error, Notes(hooked=not had_sparse and hook_scipy())
@@ -52,8 +54,8 @@ def trace_with_notes(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]]) 
             traced = _trace(fn, parts, notes)
         if notes.hooked:
             return traced
-    except Exception:
-        if notes.hooked:
+    except Exception as error:
+        if notes.hooked or isinstance(error, AnotherTrace):
             raise
     raise failure  # no hook had a part in the second try, so it tells nothing new
 
@@ -66,7 +68,7 @@ def _trace(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]], notes: Not
         if sort.kind in "iu" and sort.itemsize == 8:
             inexact.append(range(start, start + size))
         start += size
-    shape, scalars = _flattened(_run(fn, given, notes))
+    shape, scalars = flattened(_run(fn, given, notes, tape))
     *arrays, outputs = tape.graph(scalars)
     notes.sorts_matter, python, epsilon, notes.limits = tape.types([sort[:2] for _, sort in parts], notes.sorts_matter)
     notes.epsilon = max(notes.epsilon, epsilon, notes.plain_epsilon * python)
@@ -75,18 +77,19 @@ def _trace(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]], notes: Not
     return well_formed(parts[0][0], start - parts[0][0], arrays, outputs, shape), notes
 
 
-def _run(fn: Callable[..., Any], given: list[TracedArray], notes: Notes) -> Any:
-    token = ACTIVE.set(notes)
+def _run(fn: Callable[..., Any], given: list[TracedArray], notes: Notes, tape: Tape) -> Any:
+    token, notes.tape = ACTIVE.set(notes), tape
     try:
         returned = fn(*given)
         caught = notes.caught()
     except Exception as error:
-        if advice := advice_on(error):
+        if not isinstance(error, AnotherTrace) and (advice := advice_on(error)):
             raise TypeError(advice if str(error) in advice else f"{advice} (the error was: {error})") from error
         raise
     finally:
         ACTIVE.reset(token)
         notes.refusals.clear()
+        notes.tape = None
     if caught:
         raise TypeError(
             f"{caught}. The function caught this error, which it does not meet untraced, so it still counts"
@@ -94,7 +97,8 @@ def _run(fn: Callable[..., Any], given: list[TracedArray], notes: Notes) -> Any:
     return returned
 
 
-def _flattened(returned: Any) -> tuple[tuple[int, ...], list[Any]]:
+def flattened(returned: Any) -> tuple[tuple[int, ...], list[Any]]:
+    """The shape and the scalars of what a function has returned."""
     if isinstance(returned, SCALARS):
         return (), [returned]
     array = np.asarray(returned, object)

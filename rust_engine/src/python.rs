@@ -74,5 +74,6 @@ fn _rust(module: &Bound<'_, PyModule>) -> PyResult<()> {
     rerun::register(module)?;
     tracer::register(module)?;
     wyrm::register(module)?;
+    module.add_function(wrap_pyfunction!(graph::colours, module)?)?;
     module.add_function(wrap_pyfunction!(census, module)?)
 }

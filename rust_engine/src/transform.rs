@@ -2,6 +2,8 @@
 
 pub mod derivatives;
 pub mod hoist;
+mod pass;
 pub mod rules;
 pub mod simplify;
+pub mod sparse;
 pub mod zeros;

@@ -1,6 +1,7 @@
 """One drawn program through every method, on every instruction set, with some techniques off."""
 
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 
 import numpy as np
@@ -14,7 +15,7 @@ from differential.judging import (
     shows_a_zero_by_order,
 )
 from gradrace import _rust
-from gradrace.compiled import Compiled
+from gradrace.compiled import compiled_by
 from gradrace.compiled.arrays import Columns, floats
 from gradrace.conformance import programs
 from gradrace.engines._tuned import Tuned
@@ -111,8 +112,7 @@ def disagreement(program, seed, tally=None):
         judges["jacobian"].undefined |= np.isnan(judges["value"].plain).any()
     tally.programs += 1
     for isa, off, threads in settings(seed):
-        backend = Tuned(graph, program.dtype, threads, isa, off)
-        f = Compiled(backend, program.dtype, graph.n_inputs, graph.n_data, graph.output_shape)
+        f = compiled_by(partial(Tuned, dtype=program.dtype, threads=threads, isa=isa, off=off), graph, program.dtype)
         for name, judge in judges.items():
             try:
                 how = judge.fault(judge.method(f), tally)

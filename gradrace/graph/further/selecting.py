@@ -22,9 +22,10 @@ def _extreme(code: int, name: str, function: str, of_two: str, reaches: Callable
 
     def partials(m: Any, terms: list[Any], y: Any) -> list[Any]:
         tied = [reaches(term, y) for term in terms]
-        share, shared = 1 / (count := m.sum(*tied)), count > 1
-        shares = (m.where(shared, share + m.kink(term - y), 1.0) for term in terms)
-        return [m.where(is_tied, own, 0.0) for is_tied, own in zip(tied, shares, strict=True)]
+        shared = (count := m.sum(*tied)) > 1
+        # The kink is 1 for a lone winner. At a tie it is 0, and has no slope of its own.
+        share = m.where(shared, 1 / count, 0.0) + m.kink(m.where(shared, y - m.stop_gradient(y), 1.0))
+        return [m.where(is_tied, share, 0.0) for is_tied in tied]
 
     def decomposition(m: Any, terms: list[Any]) -> Any:
         y = reduce(getattr(m, of_two), terms)

@@ -76,8 +76,14 @@ impl Builder {
         numbers.extend((first..).take(op.n_results(args.len())));
     }
 
-    /// Repeats a whole rule on these inputs, and returns its outputs.
-    pub fn inline(&mut self, rule: &Tape<u8>, inputs: impl IntoIterator<Item = u32>) -> Result<Vec<u32>, String> {
+    /// Repeats a whole rule on these inputs, and returns its outputs. `known` may give a value in place of an op of
+    /// up to three operands.
+    pub fn inline(
+        &mut self,
+        rule: &Tape<u8>,
+        inputs: impl IntoIterator<Item = u32>,
+        known: impl Fn(&mut Builder, u8, &[u32]) -> Option<u32>,
+    ) -> Result<Vec<u32>, String> {
         let mut numbers: Vec<u32> = inputs.into_iter().collect();
         if numbers.len() != rule.n_inputs() {
             return Err(format!("a rule for {} values is given {}", rule.n_inputs(), numbers.len()));
@@ -85,7 +91,13 @@ impl Builder {
             return Err(format!("it would have over {MAX_VALUES} operands"));
         }
         numbers.extend(rule.constants().iter().map(|&c| self.constant(c)));
-        rule.steps().for_each(|step| self.copy(step, &mut numbers));
+        for step in rule.steps() {
+            let few = [0, 1, 2].map(|k| step.args.get(k).map_or(0, |&arg| numbers[arg as usize]));
+            match few.get(..step.args.len()).and_then(|args| known(self, step.op, args)) {
+                Some(value) => numbers.push(value),
+                None => self.copy(step, &mut numbers),
+            }
+        }
         Ok(rule.outputs().iter().map(|&output| numbers[output as usize]).collect())
     }
 

@@ -3,13 +3,13 @@
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyTuple};
 use rustc_hash::FxHashSet;
 
 use crate::ir::op::Op;
 use crate::ir::tape::{Tape, takes};
-use crate::transform::derivatives;
 use crate::transform::rules::{self, Rules};
+use crate::transform::{derivatives, sparse};
 
 pub fn bad_graph(why: impl std::fmt::Display) -> PyErr {
     PyValueError::new_err(format!("bad graph: {why}"))
@@ -97,10 +97,19 @@ impl Signatures {
     fn vjp<'py>(&self, graph: &Object<'py>, rules: &Object<'py>) -> Fields<'py> {
         self.transform(graph, rules, derivatives::vjp)
     }
+
+    /// The Jacobian's pattern as compressed rows, and the graph of its entries if there is one.
+    fn nonzeros<'py>(&self, graph: &Object<'py>, rules: &Object<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let (py, (tape, rules)) = (graph.py(), self.with_rules(graph, rules)?);
+        let too_dense = |why| PyValueError::new_err(format!("the function is too large: {why}"));
+        let (pattern, entries) = py.detach(|| sparse::nonzeros(&tape, &rules)).map_err(too_dense)?;
+        let [starts, columns] = [pattern.starts, pattern.columns].map(|numbers| PyArray1::from_vec(py, numbers));
+        (starts, columns, entries.map(|tape| fields(py, tape)).transpose()?).into_pyobject(py)
+    }
 }
 
 impl Signatures {
-    fn tape(&self, graph: &Object<'_>) -> PyResult<Tape<u8>> {
+    pub fn tape(&self, graph: &Object<'_>) -> PyResult<Tape<u8>> {
         let fits = |opcode: u8, n: usize| {
             let (name, arity) = self.0.get(usize::from(opcode)).ok_or("has no known opcode")?;
             // The transforms go by what native code knows of an op.
@@ -112,28 +121,53 @@ impl Signatures {
         })
     }
 
+    fn with_rules<'py>(&self, graph: &Object<'py>, rule_for: &Object<'py>) -> PyResult<(Tape<u8>, Rules)> {
+        let (tape, mut rules) = (self.tape(graph)?, Rules::default());
+        for key in tape.ops().map(|(op, args)| (op, args.len())).collect::<FxHashSet<_>>() {
+            if let Some(rule) = rule_for.call1(key)?.extract::<Option<Object<'py>>>()? {
+                rules.insert(key, self.tape(&rule)?);
+            }
+        }
+        Ok((tape, rules))
+    }
+
     fn transform<'py>(
         &self,
         graph: &Object<'py>,
         rule_for: &Object<'py>,
         transform: fn(&Tape<u8>, &Rules) -> Result<Tape<u8>, String>,
     ) -> Fields<'py> {
-        let (py, tape, mut rules) = (graph.py(), self.tape(graph)?, Rules::default());
-        for key in tape.ops().map(|(op, args)| (op, args.len())).collect::<FxHashSet<_>>() {
-            if let Some(rule) = rule_for.call1(key)?.extract::<Option<Object<'py>>>()? {
-                rules.insert(key, self.tape(&rule)?);
-            }
-        }
-        let tape = py.detach(|| transform(&tape, &rules)?.within_limit()).map_err(bad_graph)?;
-        let fields = PyDict::new(py);
-        fields.set_item("n_inputs", tape.n_inputs() - tape.n_data())?;
-        fields.set_item("n_data", tape.n_data())?;
-        fields.set_item("outputs", PyArray1::from_slice(py, tape.outputs()))?;
-        let (constants, opcodes, offsets, operands) = tape.into_arrays();
-        fields.set_item("constants", PyArray1::from_vec(py, constants))?;
-        fields.set_item("opcodes", PyArray1::from_vec(py, opcodes))?;
-        fields.set_item("offsets", PyArray1::from_vec(py, offsets))?;
-        fields.set_item("operands", PyArray1::from_vec(py, operands))?;
-        Ok(fields)
+        let (py, (tape, rules)) = (graph.py(), self.with_rules(graph, rule_for)?);
+        fields(py, py.detach(|| transform(&tape, &rules)?.within_limit()).map_err(bad_graph)?)
     }
+}
+
+pub fn fields(py: Python<'_>, tape: Tape<u8>) -> Fields<'_> {
+    let fields = PyDict::new(py);
+    fields.set_item("n_inputs", tape.n_inputs() - tape.n_data())?;
+    fields.set_item("n_data", tape.n_data())?;
+    fields.set_item("outputs", PyArray1::from_slice(py, tape.outputs()))?;
+    let (constants, opcodes, offsets, operands) = tape.into_arrays();
+    fields.set_item("constants", PyArray1::from_vec(py, constants))?;
+    fields.set_item("opcodes", PyArray1::from_vec(py, opcodes))?;
+    fields.set_item("offsets", PyArray1::from_vec(py, offsets))?;
+    fields.set_item("operands", PyArray1::from_vec(py, operands))?;
+    Ok(fields)
+}
+
+/// `sparse::colouring`, of compressed rows.
+#[pyfunction]
+pub fn colours<'py>(
+    starts: PyReadonlyArray1<'py, u32>,
+    columns: PyReadonlyArray1<'py, u32>,
+    wanted: PyReadonlyArray1<'py, bool>,
+) -> PyResult<Bound<'py, PyArray1<i32>>> {
+    let (py, starts, columns, wanted) = (starts.py(), starts.as_slice()?, columns.as_slice()?, wanted.as_slice()?);
+    if !starts.is_sorted() || starts.last() != Some(&(columns.len() as u32)) || wanted.len() != columns.len() {
+        return Err(PyValueError::new_err("these are no compressed rows"));
+    }
+    let spans = starts.windows(2).map(|span| span[0] as usize..span[1] as usize);
+    let rows = spans.map(|span| (&columns[span.clone()], &wanted[span]));
+    let n_columns = columns.iter().max().map_or(0, |&last| last as usize + 1);
+    Ok(PyArray1::from_vec(py, sparse::colouring::colours(rows, n_columns)))
 }

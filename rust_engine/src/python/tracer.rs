@@ -5,6 +5,7 @@
 mod constants;
 mod contents;
 mod kind;
+mod nesting;
 mod operands;
 mod recorder;
 mod recording;
@@ -18,9 +19,11 @@ use pyo3::prelude::*;
 use pyo3::sync::critical_section::with_critical_section;
 use pyo3::types::{PyBytes, PyTuple, PyType};
 
+use super::graph::{Signatures, fields};
 use crate::ir::tape::MAX_VALUES;
 use kind::{Kind, Mark, Sort};
-use operands::{Operand, Operands};
+use nesting::{as_array, gathered};
+use operands::Operand;
 use recording::{Full, Limit, Recording};
 use var::Var;
 
@@ -63,9 +66,18 @@ impl Tape {
     }
 }
 
+pyo3::create_exception!(gradrace._rust, AnotherTrace, PyTypeError, "Values of two traces have met.");
+
+/// That of an argument's elements, from a dtype's kind and item size. They may be `data`, and numbers of Python's.
+fn kind_of_argument(tape: &Bound<'_, Tape>, dtype: (char, u8), data: bool, python: bool) -> Kind {
+    Tape::with(tape, |recording| recording.python |= python);
+    let kind = Kind::of(Sort::named(dtype.0, dtype.1)).with(Mark::Fixed, data).with(Mark::Given, data);
+    kind.with(Mark::Python, python).with(Mark::Single, dtype == ('f', 4))
+}
+
 #[cold]
 fn another_trace() -> PyErr {
-    PyTypeError::new_err("this value belongs to another trace: pass it in as an input, or compute it again here")
+    AnotherTrace::new_err("this value belongs to another trace: pass it in as an input, or compute it again here")
 }
 
 #[pymethods]
@@ -78,8 +90,7 @@ impl Tape {
         Ok(Tape(RefCell::new(Recording::new(n_inputs as i32))))
     }
 
-    /// An array of a span of inputs, as (start, count), of a dtype's kind and item size. They may be `data`, and
-    /// numbers of Python's.
+    /// An array of a span of inputs, as (start, count). The rest is as in `kind_of_argument`.
     fn inputs<'py>(
         slf: &Bound<'py, Self>,
         class: &Bound<'py, PyType>,
@@ -88,15 +99,72 @@ impl Tape {
         data: bool,
         python: bool,
     ) -> PyResult<Object<'py>> {
-        let ((start, count), (letter, bytes)) = (span, dtype);
+        let (start, count) = span;
         if start < 0 || count < 0 || count > Tape::with(slf, |recording| recording.n_inputs) - start {
             return Err(PyValueError::new_err("the tape has no such inputs"));
         }
-        Tape::with(slf, |recording| recording.python |= python);
-        let kind = Kind::of(Sort::named(letter, bytes)).with(Mark::Fixed, data).with(Mark::Given, data);
-        let kind = kind.with(Mark::Python, python).with(Mark::Single, dtype == ('f', 4));
+        let kind = kind_of_argument(slf, dtype, data, python);
         let input = |k| Var { tape: slf.as_borrowed(), number: start + k as i32, kind }.into_object();
         strided::filled(class, &[count as usize], &[0], input)
+    }
+
+    /// How many ops and values it has.
+    fn position(slf: &Bound<'_, Self>) -> (usize, i32) {
+        Tape::with(slf, |recording| (recording.opcodes.len(), recording.n_vars))
+    }
+
+    /// As `inputs`, for an inner function: copies of these scalars. Data that are traced keep their kinds.
+    fn copies<'py>(
+        slf: &Bound<'py, Self>,
+        class: &Bound<'py, PyType>,
+        scalars: &Object<'py>,
+        dtype: (char, u8),
+        data: bool,
+        python: bool,
+    ) -> PyResult<Object<'py>> {
+        let (originals, kind) = (gathered(slf, scalars)?, kind_of_argument(slf, dtype, data, python));
+        let kind = |operand: &Operand| if data && operand.is_traced() { operand.kind } else { kind };
+        let copies: Vec<_> =
+            Tape::write(slf, |recording| originals.iter().map(|it| recording.copy(it, kind(it))).collect())?;
+        as_array(slf, class, &copies)
+    }
+
+    /// The fields of the Graph of an inner function, and the values that it closes over. Its `n_copies` copies were
+    /// the first ops after `position`.
+    fn cut_out<'py>(
+        slf: &Bound<'py, Self>,
+        class: &Bound<'py, PyType>,
+        position: (usize, u32),
+        n_inputs: usize,
+        n_copies: u32,
+        results: &Object<'py>,
+    ) -> PyResult<Bound<'py, PyTuple>> {
+        let (py, outputs) = (slf.py(), gathered(slf, results)?);
+        let [start, count] = [position.1, n_copies].map(|n| n.min(MAX_VALUES as u32) as i32);
+        Tape::write(slf, |_| Ok(()))?;
+        let (graph, earlier) =
+            Tape::with(slf, |recording| recording.cut_out((position.0, start..start + count), n_inputs, &outputs))?;
+        (fields(py, graph)?, as_array(slf, class, &earlier)?).into_pyobject(py)
+    }
+
+    /// Records a Graph on each row of its inputs and data. Both those and its outputs are flat.
+    fn inline<'py>(
+        slf: &Bound<'py, Self>,
+        class: &Bound<'py, PyType>,
+        signatures: &Signatures,
+        graph: &Object<'py>,
+        n_rows: usize,
+        scalars: &Object<'py>,
+    ) -> PyResult<Object<'py>> {
+        let (graph, given, mut outputs) = (signatures.tape(graph)?, gathered(slf, scalars)?, Vec::new());
+        if n_rows.checked_mul(graph.n_inputs()) != Some(given.len()) {
+            return Err(PyValueError::new_err(format!("each row needs {} inputs and data", graph.n_inputs())));
+        }
+        for row in (0..n_rows).map(|row| &given[row * graph.n_inputs()..][..graph.n_inputs()]) {
+            outputs.extend(Tape::write(slf, |recording| recording.inline(&graph, row))?);
+            slf.py().check_signals()?;
+        }
+        as_array(slf, class, &outputs)
     }
 
     /// Whether the sorts of the arguments matter, whether it met numbers of Python's, the coarsest rounding, and the
@@ -123,11 +191,8 @@ impl Tape {
 
     /// The bytes of the constants, opcodes, offsets and operands of a well-formed Graph, and its outputs.
     fn graph<'py>(slf: &Bound<'py, Self>, results: &Object<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let (py, mut outputs) = (slf.py(), Operands::on(slf));
-        if !outputs.gather(results)? {
-            return Err(PyTypeError::new_err("each output must be a scalar"));
-        }
-        let outputs = Tape::write(slf, |recording| recording.outputs(&outputs.items))?;
+        let (py, outputs) = (slf.py(), gathered(slf, results)?);
+        let outputs = Tape::write(slf, |recording| recording.outputs(&outputs))?;
         if Tape::with(slf, |recording| recording.floors_single) {
             return Err(PyTypeError::new_err(
                 "cannot trace np.floor of a number computed from float32 data, as a trace does not round to float32, \
@@ -160,6 +225,7 @@ fn bytes<'py, T: Copy, const N: usize>(
 }
 
 pub(super) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("AnotherTrace", module.py().get_type::<AnotherTrace>())?;
     module.add_class::<Tape>()?;
     module.add_class::<recorder::Recorder>()?;
     contents::register(module)?;

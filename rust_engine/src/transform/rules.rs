@@ -16,7 +16,8 @@ pub fn inline<O: Opcode>(tape: &Tape<O>, rules: &Rules) -> Result<Tape<u8>, Stri
         match rules.get(&(step.op.code(), step.args.len())) {
             None => builder.copy(step, &mut numbers),
             Some(rule) => {
-                let results = builder.inline(rule, step.args.iter().map(|&arg| numbers[arg as usize]))?;
+                let results =
+                    builder.inline(rule, step.args.iter().map(|&arg| numbers[arg as usize]), |_, _, _| None)?;
                 numbers.extend(exactly(step.results().len(), results)?);
             }
         }

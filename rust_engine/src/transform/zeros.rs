@@ -65,7 +65,7 @@ impl Pass {
         if op == Op::SafeDot {
             let others = args.iter().cycle().skip(args.len() / 2);
             let factors: Vec<u32> = args.iter().zip(others).map(|(&arg, &other)| self.guarded(arg, other)).collect();
-            self.numbers.push(self.builder.push(Op::Dot, factors));
+            self.numbers.push(self.builder.push(if factors.len() == 2 { Op::Mul } else { Op::Dot }, factors));
         } else {
             self.builder.copy(step, &mut self.numbers);
         }

@@ -48,7 +48,7 @@ pub type Limit = (i32, f64, f64);
 #[derive(Default)]
 pub struct Recording {
     pub n_inputs: i32,
-    n_vars: i32,
+    pub n_vars: i32,
     pub constants: Constants,
     pub opcodes: Vec<u8>,
     pub offsets: Vec<i32>,
@@ -124,6 +124,13 @@ impl Recording {
             self.operands.push(self.constants.number(operand)?);
         }
         self.check_limit().map(|()| (first, kind))
+    }
+
+    /// Appends an op of a graph, which tells nothing of types.
+    pub fn append_numbered(&mut self, opcode: u8, numbers: impl ExactSizeIterator<Item = i32>) -> Result<i32, Full> {
+        let first = self.open(opcode, 1, numbers.len())?;
+        self.operands.extend(numbers);
+        self.check_limit().map(|()| first)
     }
 
     /// Appends `count` ops whose results are `Kind::FLOAT`, and returns their numbers. Each walk gives each op

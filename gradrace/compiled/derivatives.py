@@ -1,0 +1,80 @@
+"""What needs a graph of a derivative: tangents and second derivatives. Any engine runs those as it runs any graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradrace.compiled.arrays import unit
+from gradrace.compiled.backend import Backend, Floats, Parts
+from gradrace.graph import Graph
+from gradrace.graph.transforms import along, jvp, vjp
+
+#: A dense result of fewer bytes is not worth a look at the machine's memory.
+_SMALL = 2**26
+#: How many rows of a Hessian are mirrored at once.
+_BAND = 256
+
+
+class Derivatives:
+    """A graph with its backend. Those of its derivatives are built when first called for, and threads may each do so.
+
+    Arguments are as for a `Backend`.
+    """
+
+    def __init__(self, graph: Graph, build: Callable[[Graph], Backend]) -> None:
+        self.graph, self.build, self.backend = graph, build, build(graph)
+        self._derived: dict[Callable[[Graph], Graph], Derivatives] = {}
+
+    def of(self, transform: Callable[[Graph], Graph]) -> "Derivatives":
+        if transform not in self._derived:
+            self._derived[transform] = Derivatives(transform(self.graph), self.build)
+        return self._derived[transform]
+
+    def tangents(self, x: Floats, data: Floats, v: Floats) -> Floats:
+        """Jv, or a row of it for each row of `v`."""
+        forward = self.of(jvp).backend
+        found = forward.values(x, data, v) if v.ndim == 1 else forward.many_values(len(v), x, (data, v))
+        if self.backend.is_native and not np.isfinite(found).all():
+            # Only the slopes that the engine takes itself get their limits at a pole.
+            for tangent, direction in zip(np.atleast_2d(found), np.atleast_2d(v), strict=True):
+                if (spoilt := ~np.isfinite(tangent)).any():
+                    line = self.of(along).backend.jacobian(np.zeros(1, x.dtype), np.concatenate([x, data, direction]))
+                    tangent[spoilt] = line[spoilt, 0]
+        return found
+
+    def hvp(self, x: Floats, data: Floats, v: Floats) -> Floats:
+        """The engine's own backward pass, over the graph of the tangent."""
+        return self.of(jvp).backend.gradient(x, data, v)[1]
+
+    def summed_hvp(self, x: Floats, terms: tuple[int, Parts, Floats], v: Floats) -> Floats:
+        n, data, weights = terms
+        return self.of(jvp).backend.total(x, n, (*data, v), weights)[1]
+
+    def hessian(self, x: Floats, data: Floats, weights: Floats) -> Floats:
+        """That of the weighted sum of the outputs."""
+        return mirrored(self.of(vjp).backend.jacobian(x, np.concatenate([data, weights])))
+
+    def summed_hessian(self, x: Floats, terms: tuple[int, Parts, Floats]) -> Floats:
+        return mirrored(np.array([self.summed_hvp(x, terms, unit(len(x), k, x.dtype)) for k in range(len(x))]))
+
+
+def mirrored(matrix: Floats) -> Floats:
+    """With its lower triangle above too, since rounding lets the two differ."""
+    numbers, plain = np.arange(len(matrix)), np.asarray(matrix)
+    for rows in (slice(start, start + _BAND) for start in range(0, len(matrix), _BAND)):
+        np.copyto(plain[rows], plain[:, rows].T, where=numbers > numbers[rows, None])
+    return matrix
+
+
+def check_room(method: str, shape: tuple[int, ...], dtype: np.dtype[Any], instead: str) -> None:
+    """Refuse a dense result that the machine could not hold, with as much again to compute it."""
+    size = int(np.prod(shape, dtype=object)) * dtype.itemsize
+    if size > _SMALL:
+        from gradrace.runs.machine import memory_bytes  # which takes long to import
+
+        if 2 * size > (memory := memory_bytes()):
+            raise ValueError(
+                f"the result of f.{method} would have shape {shape} and take {size / 1e9:,.1f} GB, which is over half "
+                f"of the {memory / 1e9:,.1f} GB of memory here: use {instead}"
+            )

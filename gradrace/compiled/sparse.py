@@ -1,0 +1,121 @@
+"""A sparse Jacobian: from a graph of its nonzeros, or if that would be too long, from shared seeds."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from gradrace._rust import colours
+from gradrace.compiled.backend import Floats
+from gradrace.compiled.derivatives import Derivatives
+from gradrace.compiled.lowering import MOST_NUMBERS
+from gradrace.graph.transforms import nonzeros, vjp
+from gradrace.tracing.nesting import TRACED
+from gradrace.tracing.sparse import traced_sparse
+
+Numbers = NDArray[Any]
+
+
+class Sparse:
+    """That of a graph, or if it is the `second`, of its `vjp`. Only the lower triangle of that is computed."""
+
+    def __init__(self, of: Derivatives, *, second: bool) -> None:
+        of = of.of(vjp) if second else of
+        starts, columns, graph = nonzeros(of.graph)
+        self._of, self._shape = of, (len(starts) - 1, of.graph.n_inputs)
+        #: Those of the whole pattern.
+        self._rows, self._columns = np.arange(self._shape[0], dtype=np.int32).repeat(np.diff(starts)), columns
+        #: For each stored number, its entry in that pattern.
+        self._sources, rows = np.arange(len(columns)), self._rows
+        if second:
+            lower, strict = np.flatnonzero(rows >= columns), np.flatnonzero(rows > columns)
+            rows, columns = np.append(rows[lower], columns[strict]), np.append(columns[lower], rows[strict])
+            order = np.argsort(rows, kind="stable")  # each row has its lower part in order, and then its upper
+            self._sources, rows, columns = np.append(lower, strict)[order], rows[order], columns[order]
+            if graph is not None and len(rows):
+                outputs: Any = np.array(graph.outputs)[self._sources]
+                graph = replace(graph, outputs=outputs, output_shape=(len(rows),))
+        self._like = csr_array((np.ones(len(rows)), columns, _starts(rows, self._shape[0])), self._shape)
+        self._like.has_canonical_format = True
+        self._entries = of.build(graph) if graph is not None and len(rows) else None
+        self._seeds = None if self._entries else Seeds(self._rows, self._columns, self._sources)
+
+    def __call__(self, x: Floats, *data: Floats) -> Any:
+        if self._entries:
+            stored = self._entries.values(x, *data)
+            if self._of.backend.is_native and not np.isfinite(stored).all():
+                # A product of slopes has no limit at a pole. A sweep of the engine's own may find one.
+                spoilt = np.flatnonzero(~np.isfinite(stored))
+                stored[spoilt] = Seeds(self._rows, self._columns, self._sources[spoilt])(self._of, x, data)
+        else:
+            assert self._seeds
+            stored = self._seeds(self._of, x, data)
+        if x.dtype == TRACED:
+            return traced_sparse(self._like, stored)
+        result = object.__new__(csr_array)  # the constructor's checks take as long as the numbers do
+        vars(result).update(vars(self._like))
+        result.data, result.indices, result.indptr = stored, self._like.indices.copy(), self._like.indptr.copy()
+        return result
+
+
+class Seeds:
+    """Some entries of a pattern, each from a sweep forwards or backwards.
+
+    An entry goes the way that needs fewer seeds to part it from its neighbours. So those of a dense row go backwards,
+    and those of a dense column forwards.
+    """
+
+    def __init__(self, rows: Numbers, columns: Numbers, entries: Numbers) -> None:
+        self._entries, self._size = entries, len(rows)
+        wanted = np.zeros(len(rows), bool)
+        wanted[entries] = True
+        in_row, in_column = np.bincount(rows)[rows], np.bincount(columns)[columns]
+
+        def plan(forward: Any) -> tuple[_Sweeps, _Sweeps]:
+            return _Sweeps(columns, rows, wanted & forward), _Sweeps(rows, columns, wanted & ~forward)
+
+        def cost(sweeps: tuple[_Sweeps, _Sweeps]) -> int:
+            return sweeps[0].count + sweeps[1].count
+
+        self._sweeps = plan(in_row < in_column)
+        # If one way alone can do as well, it saves a compile.
+        for forward, least in (np.True_, in_row), (np.False_, in_column):
+            if all(sweeps.count for sweeps in self._sweeps) and least[wanted].max() <= cost(self._sweeps):
+                self._sweeps = min(plan(forward), self._sweeps, key=cost)
+
+    def __call__(self, of: Derivatives, x: Floats, data: tuple[Floats, ...]) -> Floats:
+        found, row, m = np.empty(self._size, x.dtype), np.concatenate(data), len(of.graph.outputs)
+        step = max(8, MOST_NUMBERS // max(m, len(x)) // 8 * 8)
+        self._sweeps[0].fill(found, len(x), step, partial(of.tangents, x, row))
+        self._sweeps[1].fill(found, m, step, lambda seeds: of.backend.pullbacks(len(seeds), x, (row,), seeds))
+        return found[self._entries]
+
+
+class _Sweeps:
+    """Those of one way. A seed has a 1 for each line of its colour: rows going backwards, and columns forwards."""
+
+    def __init__(self, lines: Numbers, places: Numbers, wanted: Numbers) -> None:
+        self.count = 0
+        if wanted.any():
+            order = np.argsort(lines, kind="stable")
+            self._colours = colours(_starts(lines, 0).astype(np.uint32), places[order].astype(np.uint32), wanted[order])
+            self.count, entries = int(self._colours.max()) + 1, np.flatnonzero(wanted)
+            self._entries = entries[np.argsort(self._colours[lines[entries]], kind="stable")]
+            self._seeds, self._places = self._colours[lines[self._entries]], places[self._entries]
+
+    def fill(self, found: Floats, width: int, step: int, sweep: Callable[[Floats], Floats]) -> None:
+        for first in range(0, self.count, step):
+            seeds = np.zeros((min(step, self.count - first), width), found.dtype)
+            lines = np.flatnonzero((self._colours >= first) & (self._colours < first + step))
+            seeds[self._colours[lines] - first, lines] = 1
+            own = slice(*np.searchsorted(self._seeds, [first, first + step]))
+            found[self._entries[own]] = sweep(seeds)[self._seeds[own] - first, self._places[own]]
+
+
+def _starts(lines: Numbers, n_lines: int) -> Numbers:
+    """Where each line's entries start, once they are in order, and where the last ends."""
+    return np.append(0, np.bincount(lines, minlength=n_lines).cumsum()).astype(np.int32)

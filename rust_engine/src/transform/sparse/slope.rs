@@ -1,0 +1,117 @@
+//! The derivative of one value by another, as a product that is not yet on the tape.
+
+use crate::ir::builder::{Builder, ONE};
+use crate::ir::op::Op;
+use crate::transform::pass::{sum, term};
+
+/// `scale * outer * inner`. Signs and moderate constants collect in the scale, and cost no op until the end.
+#[derive(Clone, Copy)]
+pub struct Slope {
+    scale: f64,
+    outer: u32,
+    inner: u32,
+    /// Whether the product of the two could underflow where that of a longer path does not, as in the slope of a
+    /// quotient. Then later factors go to the outer one, and earlier ones to the inner.
+    apart: bool,
+}
+
+/// Whether a constant can move along a product with no harm to its range, in either dtype.
+fn is_moderate(scale: f64) -> bool {
+    (1e-6..=1e6).contains(&scale.abs())
+}
+
+impl Slope {
+    pub const ZERO: Slope = Slope::constant(0.0);
+    pub const UNIT: Slope = Slope::constant(1.0);
+
+    const fn constant(scale: f64) -> Slope {
+        Slope { scale, outer: ONE, inner: ONE, apart: false }
+    }
+
+    pub fn of(builder: &Builder, value: u32) -> Slope {
+        let weight = |factor| builder.as_constant(factor).filter(|&c| is_moderate(c));
+        let (scale, outer) = match (builder.made_by(Op::Neg, value), builder.made_by(Op::Mul, value)) {
+            (Some(&[negated]), _) => (-1.0, negated),
+            (_, Some(&[factor, other])) => weight(factor).map_or((1.0, value), |c| (c, other)),
+            _ if builder.as_constant(value) == Some(0.0) => (0.0, ONE),
+            _ => weight(value).map_or((1.0, value), |c| (c, ONE)),
+        };
+        Slope { outer, ..Slope::constant(scale) }
+    }
+
+    /// A partial derivative, as the op table has it.
+    pub fn of_two(builder: &Builder, outer: u32, inner: u32) -> Slope {
+        let (first, second) = (Slope::of(builder, outer), Slope::of(builder, inner));
+        let scale = first.scale * second.scale;
+        if scale == 0.0 { Slope::ZERO } else { Slope::pair(scale, first.outer, second.outer, true) }
+    }
+
+    fn pair(scale: f64, outer: u32, inner: u32, apart: bool) -> Slope {
+        let (outer, inner) = if outer == ONE { (inner, ONE) } else { (outer, inner) };
+        Slope { scale, outer, inner, apart: apart && inner != ONE }
+    }
+
+    pub fn is_zero(self) -> bool {
+        self.scale == 0.0
+    }
+
+    /// Adds another to it, if they differ only in their scales.
+    pub fn absorbs(&mut self, other: Slope) -> bool {
+        let alike = (self.outer, self.inner) == (other.outer, other.inner) || other.is_zero();
+        self.scale += if alike { other.scale } else { 0.0 };
+        alike
+    }
+
+    /// That of a path, which is this edge after an `earlier` one. Both are what `total` gave.
+    pub fn after(self, builder: &mut Builder, mut earlier: Slope) -> Slope {
+        if self.is_zero() || earlier.is_zero() {
+            return Slope::ZERO;
+        } else if !is_moderate(self.scale * earlier.scale) {
+            let scale = builder.constant(std::mem::replace(&mut earlier.scale, 1.0));
+            let first = if earlier.apart { &mut earlier.inner } else { &mut earlier.outer };
+            *first = product(builder, *first, scale);
+        }
+        let (scale, middle) = (self.scale * earlier.scale, product(builder, self.inner, earlier.outer));
+        if earlier.apart {
+            Slope::pair(scale, product(builder, self.outer, middle), earlier.inner, true)
+        } else {
+            Slope::pair(scale, self.outer, middle, self.apart)
+        }
+    }
+
+    /// The sum of parallel paths, as one op. It has two factors only if those must stay apart.
+    pub fn total(builder: &mut Builder, paths: &[Slope], terms: &mut Vec<[u32; 2]>) -> Slope {
+        match *paths {
+            [alone] if alone.apart || alone.inner == ONE => return alone,
+            _ => {}
+        }
+        let common = paths.iter().all(|path| path.scale == paths[0].scale);
+        for &Slope { scale, outer, inner, .. } in paths {
+            let weight = builder.constant(if common { 1.0 } else { scale });
+            let (first, second) = if inner == ONE { (outer, weight) } else { (outer, product(builder, inner, weight)) };
+            terms.extend(either_way(builder, first, second));
+        }
+        Slope { outer: sum(builder, terms), ..Slope::constant(if common { paths[0].scale } else { 1.0 }) }
+    }
+
+    pub fn value(self, builder: &mut Builder) -> u32 {
+        let (scale, both) = (builder.constant(self.scale), product(builder, self.outer, self.inner));
+        product(builder, both, scale)
+    }
+}
+
+/// A term whose second factor is the one that selects, if either does.
+fn either_way(builder: &mut Builder, a: u32, b: u32) -> Option<[u32; 2]> {
+    let swapped = a == ONE || b != ONE && builder.made_by(Op::Where, a).is_some();
+    if swapped { term(builder, b, a, ONE) } else { term(builder, a, b, ONE) }
+}
+
+fn product(builder: &mut Builder, a: u32, b: u32) -> u32 {
+    match (a, b) {
+        (ONE, other) | (other, ONE) => other,
+        _ => {
+            let mut terms = Vec::from_iter(either_way(builder, a, b));
+            sum(builder, &mut terms)
+        }
+    }
+}
