@@ -1,4 +1,4 @@
-"""`gr.compile`, and the checks and conversions that every engine would otherwise repeat."""
+"""`gr.compile`, and the methods of what it returns."""
 
 import inspect
 import math
@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from gradrace._rust import Direct, Objective, Var
 from gradrace.compiled import fitting, loader, lowering
-from gradrace.compiled.arrays import Columns, counted, floats, unit
+from gradrace.compiled.arrays import floats, unit
 from gradrace.compiled.backend import Backend, Floats, Kernel, Parts
 from gradrace.compiled.bounds import box
+from gradrace.compiled.checking import Checking, n_rows
 from gradrace.compiled.derivatives import Derivatives, check_room
 from gradrace.compiled.fitting import Fitting, Method, Options
 from gradrace.compiled.inlined import Inlined
@@ -35,7 +36,13 @@ if TYPE_CHECKING:
 MAX_THREADS = 1024
 
 
-class Compiled(Direct):
+class _Shortcut(Direct):
+    """It gives None for a call that native code does not take."""
+
+    def _call_in_full(self, *parts: Any) -> None: ...
+
+
+class Compiled(Checking):
     """A graph's values and derivatives, as one engine computes them. `gr.compile` makes one.
 
     A call, `f(x)` or `f(x, data)`, gives the value and the gradient at one point. `x` has shape (n_inputs,), and
@@ -48,9 +55,9 @@ class Compiled(Direct):
     def __init__(
         self, backend: Backend, dtype: str, n_inputs: int, n_data: int = 0, output_shape: tuple[int, ...] = ()
     ) -> None:
-        self._backend, self._dtype = backend, np.dtype(dtype)
-        self._shape, self._n_data, self._output_shape = (n_inputs,), n_data, output_shape
-        self._nothing, self.__signature__ = np.empty(0, dtype), _SIGNATURE
+        super().__init__(dtype, n_inputs, n_data, output_shape)
+        self._backend, self.__signature__ = backend, _SIGNATURE
+        self._product: Any = _Shortcut()
         self._sparse: dict[bool, Sparse] = {}
         self._recipe: tuple[Graph, loader.Chosen, str, int] | None = None
         #: Whether the engine has a batch mode of its own. If not, `batch` is a Python loop.
@@ -156,11 +163,17 @@ class Compiled(Direct):
         rows: Any = None,
     ) -> Floats:
         """The Hessian times `v`. If the data have rows, it is that of `sum`, with its `weights`."""
+        if weights is rows is None and (found := self._product(x, v) if data is None else self._product(x, data, v)):
+            return found[1]
         self._need_a_scalar("f.hvp", "f.hessian")
         point, direction = self._row("x", x, self._shape[0]), self._row("v", v, self._shape[0])
         if terms := self._terms_if_any(data, weights, rows):
             return self._derivatives.summed_hvp(point, terms, direction)
-        return self._derivatives.hvp(point, self._data(data, many=False), direction)
+        product = self._derivatives.hvp(point, row := self._data(data, many=False), direction)
+        if program := self._derivatives.hvp_program:
+            widths = [len(point), *[len(row)] * bool(len(row)), len(point)]
+            self._product._connect(program, widths, self._dtype == np.float32)
+        return product
 
     @nests
     def hessian(
@@ -283,95 +296,18 @@ class Compiled(Direct):
         if not method.of_residuals:
             self._need_a_scalar(f"f.{method.name}", "f." + method.name.replace("minimize", "least_squares"))
             return fit.run(self._objective(parts, many=method.is_batch))
-        n = _n_rows(parts)
+        n = n_rows(parts)
         fit.check_size((1 if n is None else n) * math.prod(self._output_shape))
         return fit.run(self._backend.residuals(n, parts))
 
     def _objective(self, parts: Parts, *, many: bool) -> Objective:
-        if (n := _n_rows(parts)) is None:
+        if (n := n_rows(parts)) is None:
             return self._backend.objective(parts, many)
         return self._backend.summed(n, parts, np.ones(1, self._dtype))
-
-    def _need_a_scalar(self, what: str = "a gradient", others: str = "f.value, f.vjp or f.jacobian") -> None:
-        if self._output_shape:
-            aux = ". If that is (value, aux), give gr.value_and_grad has_aux=True" * (self._output_shape == (2,))
-            raise ValueError(
-                f"the function returns shape {self._output_shape}, and {what} needs one scalar: "
-                f"reduce it with gr.sum, or use {others}{aux}"
-            )
-
-    def _shaped(self, values: Floats) -> Any:
-        return values.reshape(self._output_shape) if self._output_shape else values.item(0)
-
-    def _for_outputs(self, name: str, given: ArrayLike, *, may_be_flat: bool = False) -> Floats:
-        factors, shape = floats(given, self._dtype), self._output_shape
-        if factors.shape != shape and not (may_be_flat and factors.shape == (math.prod(shape),)):
-            raise ValueError(f"{name} must have shape {shape}, not {factors.shape}")
-        return factors.ravel()
-
-    def _point(self, x: ArrayLike, data: ArrayLike | None) -> tuple[Floats, Floats]:
-        return self._row("x", x, self._shape[0]), self._data(data, many=False)
-
-    def _batch(self, X: ArrayLike, data: Any) -> tuple[int, Floats, Parts]:
-        points, parts = self._rows("X", X, self._shape[0]), self._parts(data)
-        if points.ndim == 1 and _n_rows(parts) is None:
-            raise ValueError(f"X must have shape (n, {self._shape[0]}), not {points.shape}")
-        n, ((points,), parts) = counted(X=(points,), data=parts)
-        return n, points, parts
-
-    def _terms(self, data: Any, weights: ArrayLike | None) -> tuple[int, Parts, Floats]:
-        """Those of a sum: their number, their data, and their weights as a column."""
-        n = _n_rows(parts := self._parts(data))
-        if weights is None:
-            return 1 if n is None else n, parts, np.ones(1, self._dtype)
-        factors = floats(weights, self._dtype)
-        if factors.shape != (n := factors.size if n is None else n,):
-            raise ValueError(f"weights must have shape ({n},), not {factors.shape}")
-        return n, parts, factors[:, None]
-
-    def _terms_if_any(self, data: Any, weights: ArrayLike | None, rows: Any) -> tuple[int, Parts, Floats] | None:
-        if (data is not None or rows is not None) and _n_rows(self._parts(data, rows)) is not None:
-            return self._terms(data, weights)
-        if weights is not None:
-            raise ValueError("weights= has one for each row of a sum, and no data have rows: name them in rows=")
-        return None
-
-    def _starts(self, name: str, given: ArrayLike) -> Floats:
-        if (starts := self._rows(name, given, self._shape[0])).ndim != 2:
-            raise ValueError(f"{name} must have shape (n, {self._shape[0]}), not {starts.shape}")
-        return starts
-
-    def _parts(self, data: Any, rows: Any = None) -> Parts:
-        """The shape of the data tells whether they have rows. `rows` can only confirm that."""
-        parts = data.parts if isinstance(data, Columns) else (self._data(data, many=True),)
-        if rows is not None and (np.ravel(rows).tolist() not in ([1], ["data"]) or parts[0].ndim != 2):
-            raise ValueError(f'rows= can only name "data", which must then have shape (n, {self._n_data})')
-        return parts
-
-    def _data(self, data: ArrayLike | None, *, many: bool) -> Floats:
-        if data is not None:
-            return (self._rows if many else self._row)("data", data, self._n_data)
-        if self._n_data:
-            raise ValueError(f"the graph takes data of shape ({self._n_data},), and got none")
-        return self._nothing
-
-    def _row(self, name: str, given: ArrayLike, width: int) -> Floats:
-        if (row := floats(given, self._dtype)).shape != (width,):
-            raise ValueError(f"{name} must have shape ({width},), not {row.shape}")
-        return row
-
-    def _rows(self, name: str, given: ArrayLike, width: int) -> Floats:
-        if (rows := floats(given, self._dtype)).shape[-1:] != (width,) or rows.ndim > 2:
-            raise ValueError(f"{name} must have shape (n, {width}), not {rows.shape}")
-        return rows
 
 
 #: `inspect` finds none for a native `__call__`.
 _SIGNATURE = inspect.signature(partial(Compiled._call_in_full, None))  # type: ignore[arg-type]
-
-
-def _n_rows(parts: Parts) -> int | None:
-    return next((len(part) for part in parts if part.ndim == 2), None)
 
 
 def compile(

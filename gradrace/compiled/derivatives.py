@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gradrace._rust import Program
 from gradrace.compiled.arrays import unit
 from gradrace.compiled.backend import Backend, Floats, Parts
 from gradrace.graph import Graph
@@ -46,6 +47,11 @@ class Derivatives:
     def hvp(self, x: Floats, data: Floats, v: Floats) -> Floats:
         """The engine's own backward pass, over the graph of the tangent."""
         return self.of(jvp).backend.gradient(x, data, v)[1]
+
+    @property
+    def hvp_program(self) -> Program | None:
+        """What ran that, if native code can call it. It gives the tangent too."""
+        return direct if isinstance(direct := self.of(jvp).backend.direct, Program) else None
 
     def summed_hvp(self, x: Floats, terms: tuple[int, Parts, Floats], v: Floats) -> Floats:
         n, data, weights = terms

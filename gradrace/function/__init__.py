@@ -1,43 +1,37 @@
 """From a Python function to its derivatives, with the tracing and compiling left to us."""
 
 import inspect
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cached_property, partial, update_wrapper
+from functools import cached_property, partial
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradrace._rust import AnotherTrace, Repeat, Repeating
-from gradrace.compiled import Compiled, compile, fitting, loader
+from gradrace.compiled import Compiled, compile, fitting
 from gradrace.compiled.backend import Floats
 from gradrace.compiled.fitting import Fitting, Options
 from gradrace.compiled.pointer import Pointer
 from gradrace.function.applying import traced
-from gradrace.function.arguments import Call, Function, Layout, Rows
-from gradrace.function.cache import Cache
+from gradrace.function.arguments import Call, Rows
 from gradrace.function.explain import Explanation, explained
 from gradrace.function.fits import box_of, like_x, refuse_scipys_keywords
-from gradrace.function.inner import InnerTrace, has_traced, tried
+from gradrace.function.inner import tried
 from gradrace.function.methods import Method, is_method, recipe
-from gradrace.function.namedtuples import Namedtuples
-from gradrace.function.names import Names, listed, parts, refuse_two_meanings
-from gradrace.function.repeats import KINDS, RARELY, repeat
+from gradrace.function.names import Names, refuse_two_meanings
+from gradrace.function.repeats import Products
 from gradrace.function.rows import of_batch, of_sum
-from gradrace.function.statics import Statics
-from gradrace.function.trace import Mismatch, Trace
+from gradrace.function.serving import Serving
+from gradrace.function.trace import Mismatch
 from gradrace.graph import Graph
 from gradrace.tracing.nesting import TRACED, nests, never_nests
-from gradrace.tracing.notes import notes
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
     from scipy.sparse import csr_array
 
 
-class ValueAndGrad(Repeating):
+class ValueAndGrad(Serving):
     """A function's value and derivatives with respect to its first argument. `gr.value_and_grad` makes one.
 
     A call gives the value, and the gradient like `x`.
@@ -46,46 +40,8 @@ class ValueAndGrad(Repeating):
     of its shape, or a tree of its structure. With `has_aux`, the pair (value, aux) stands in place of each value.
     """
 
-    def __init__(
-        self,
-        fn: Callable[..., Any],
-        static: Names,
-        engine: loader.Chosen,
-        dtype: str,
-        threads: int,
-        has_aux: bool = False,
-    ) -> None:
-        self._given, self._static, self._settings = fn, listed(static), (engine, dtype, threads)
-        self._fn = fn = fn.__func__ if isinstance(fn, classmethod) else fn
-        update_wrapper(self, fn, updated=())
-        self._statics = Statics(parts(fn, self._static, "static"))
-        if 0 in self._statics.params:
-            raise ValueError("the first argument is the one that is differentiated, so it cannot be static")
-        self._function = Function(fn, np.dtype(dtype), self._statics, has_aux, set())
-        self._cache, self._namedtuples = Cache(), Namedtuples(fn, self._function.records)
-        #: The kinds of call that native code takes, and how many others each trace has served.
-        self._known: tuple[Repeat, ...] = ()
-        self._served: dict[Trace, int] = {}
-        #: An engine that is an object may be redefined. This is the `compile` that made what is in the cache.
-        self._compiler = None if isinstance(engine, str) else engine.engine.compile
-        #: If it is bound, the attribute of a class that it is from, and the instance.
-        self._origin: tuple[ValueAndGrad, Any] | None = None
-
-    @nests
-    def _call_in_full(self, x: Any, /, *args: Any, **named: Any) -> tuple[float, Any]:
-        """A call that is none of the `_known`."""
-        call = self._call(x, args, named)
-        value, grad, trace = self._run(call, (), Compiled.__call__)
-        if isinstance(trace, InnerTrace):
-            return value, call.like_x(grad)
-        self._served[trace] = count = self._served.get(trace, 0) + 1
-        if (count - 1) % RARELY == 0 and self._compiler is None and (new := repeat(call, trace)):
-            self._known = new, *self._known[: KINDS - 1]
-        return value, call.like_x(grad)
-
-    def _forget(self) -> None:
-        """When the cache changes. So nothing here keeps a trace alive, and the cache learns which are still in use."""
-        self._known, self._served = (), {}
+    #: If it is bound, the attribute of a class that it is from, and the instance.
+    _origin: "tuple[ValueAndGrad, Any] | None" = None
 
     @nests
     def batch(self, X: Any, /, *args: Any, rows: Names | None = None, **named: Any) -> tuple[Floats, Any]:
@@ -171,9 +127,15 @@ class ValueAndGrad(Repeating):
         self, x: Any, v: Any, /, *args: Any, weights: ArrayLike | None = None, rows: Names | None = None, **named: Any
     ) -> Any:
         """The Hessian times `v`. Both are like `x`. With `rows`, it is that of `sum`, with its `weights`."""
+        if weights is rows is None and (found := self._products(x, *args, **named, **{Products.V: v})):
+            return found[1]
         call, by_row = self._terms("f.hvp", x, args, named, weights, rows)
-        direction = call.flattened(v, "v")
-        return call.like_x(self._slopes(call, by_row, lambda f, at, data: f.hvp(at, direction, data, weights=weights)))
+        (point, data), direction = call.flat(by_row), call.flattened(v, "v")
+        trace, compiled = self._trusted(call, by_row, point, data)
+        product = compiled.hvp(point, direction, data, weights=weights)
+        if not by_row and self._is_due(trace, "hvp"):
+            self._products.learn(call, trace)
+        return call.like_x(product)
 
     @nests
     def hessian(
@@ -291,44 +253,6 @@ class ValueAndGrad(Repeating):
             fn.__qualname__ += ".__wrapped__"
         return ValueAndGrad, (self._given, self._static, *self._settings, self._function.has_aux)
 
-    def _in_a_trace(self, plain: Callable[..., Any], inner: Callable[..., Any], args: Any, named: Any) -> Any:
-        """A call that has nothing of the running trace, in its arguments or its closure, gives numbers."""
-        if not has_traced((args, named)):
-            with suppress(AnotherTrace):
-                return plain(self, *args, **named)
-        engine, dtype, threads = self._settings
-        notes().epsilon = max(notes().epsilon, float(np.finfo(dtype).eps))
-        twin = ValueAndGrad(self._fn, self._static, engine, TRACED.name, threads, self._function.has_aux)
-        twin._function.records.update(self._function.records)
-        return inner(twin, *args, **named)
-
-    def _call(self, x: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Call:
-        if not isinstance(given := self._settings[0], str) and given.engine.compile != self._compiler:
-            self._cache, self._compiler = Cache(), given.engine.compile
-        call = Call(self._function, x, args, named)
-        return self._call(x, args, named) if call.namedtuples and self._namedtuples.finds_records(call) else call
-
-    def _run(self, call: Call, rows: Rows, method: Callable[[Compiled, Floats, Floats], tuple[Any, Any]]) -> Any:
-        """The values and the derivatives that the method gives, and the trace."""
-        point, data = call.flat(rows)
-        trace, compiled = self._compiled(call, rows, data)
-        values, slopes = method(compiled, point, data)
-        if trace.foreign:
-            trace.check_nans(call, rows, values)
-        if aux := trace.aux:
-            if aux.graph is not None and aux.compiled is None:
-                aux.compiled = compile(aux.graph, *self._settings)
-            numbers = aux.values(point, data)
-            if trace.foreign:
-                trace.check_nans(call, rows, numbers)
-            values = values, aux.tree(numbers)
-        return values, slopes, trace
-
-    def _slopes(self, call: Call, rows: Rows, method: Callable[[Compiled, Floats, Floats], Any]) -> Any:
-        """For a method that gives no values."""
-        point, data = call.flat(rows)
-        return method(self._trusted(call, rows, point, data), point, data)
-
     def _fit(
         self,
         method: fitting.Method,
@@ -347,14 +271,7 @@ class ValueAndGrad(Repeating):
         fit = Fitting(
             method, point[None] if starts is None else starts, box_of(call, bounds, method), options, call.name
         )
-        return like_x(call, method, self._trusted(call, by_row, point, data)._run_fit(fit, data))
-
-    def _trusted(self, call: Call, rows: Rows, point: Floats, data: Any) -> Compiled:
-        """For what gives no values to check afterwards, such as native code that goes on alone."""
-        trace, compiled = self._compiled(call, rows, data)
-        if trace.foreign:
-            trace.check_nans(call, rows, (compiled.batch_value if rows else compiled.value)(point, data))
-        return compiled
+        return like_x(call, method, self._trusted(call, by_row, point, data)[1]._run_fit(fit, data))
 
     def _batch(
         self, method: str, X: Any, args: tuple[Any, ...], named: dict[str, Any], rows: Names | None
@@ -387,41 +304,6 @@ class ValueAndGrad(Repeating):
         if self._function.has_aux:
             raise TypeError(f"{method} does not add up aux: use f.batch, which gives a row of it for each example")
         refuse_two_meanings(self._fn, 1 + len(args), method, weights=weights, rows=rows)
-
-    def _compiled(self, call: Call, rows: Rows, data: Floats) -> tuple[Any, Compiled]:
-        """The `Trace` or `InnerTrace`, and what runs it."""
-        if call.dtype is TRACED:
-            return (inner := InnerTrace(call, rows)), inner.compiled
-        trace, graph = self._checked(call, rows, data)
-        if trace.compiled is None:
-            trace.compiled = self._cache.compiled(call.layout(rows), graph) or compile(graph, *self._settings)
-        return trace, trace.compiled
-
-    def _checked(self, call: Call, rows: Rows, data: Floats) -> tuple[Trace, Graph]:
-        layout, trace = self._traced(call, rows)
-        assert trace.graph is not None
-        try:
-            trace.check(call, rows, data)
-        except Mismatch:
-            if not trace.checked:
-                self._cache.drop(layout, trace)
-                self._forget()
-            raise
-        return trace, trace.graph
-
-    def _traced(self, call: Call, rows: Rows, may_fail: bool = False) -> tuple[Layout, Trace]:
-        layout = call.layout(rows)
-        if not (trace := self._cache.find(layout, call, rows)) or not (may_fail or trace.graph is not None):
-            trace = Trace(call, rows, may_fail=may_fail, thorough=self._cache.traces_in_vain(layout))
-            if changed := {leaf for leaf, key in call.keys.items() if self._statics.key(leaf, call.given[leaf]) != key}:
-                self._statics.changing |= changed
-                call.keys.update({leaf: self._statics.key(leaf, call.given[leaf]) for leaf in changed})
-                return self._traced(call, rows, may_fail)
-            self._cache.add(layout, trace)
-            self._forget()
-        if call.namedtuples:
-            self._namedtuples.served(call, trace.watch)
-        return layout, trace
 
 
 def examined(

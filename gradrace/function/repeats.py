@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradrace._rust import Pattern, Program, Repeat
+from gradrace._rust import Pattern, Program, Repeat, Repeating
 from gradrace.compiled.backend import Floats
 from gradrace.function import trees
 from gradrace.function.arguments import Call, Leaf
@@ -36,7 +36,22 @@ _CONSTANTS = {type(None), bool, int, float, str}
 _DEPTH = 32
 
 
-def repeat(call: Call, trace: Trace) -> Repeat | None:
+class Products(Repeating):
+    """The calls of `f.hvp` that native code takes, with `v` as a last keyword. It gives None for any other."""
+
+    V = "<v>"
+    _known: tuple[Repeat, ...] = ()
+
+    def _call_in_full(self, /, *args: Any, **named: Any) -> None: ...
+
+    def learn(self, call: Call, trace: Trace) -> None:
+        assert trace.compiled
+        program = None if trace.checks_numbers else trace.compiled._derivatives.hvp_program
+        if program and (new := repeat(call, trace, program)):
+            self._known = new, *self._known[: KINDS - 1]
+
+
+def repeat(call: Call, trace: Trace, of_products: Program | None = None) -> Repeat | None:
     """The calls like one that the trace has just served, unless they need more checks or have rarer types."""
     if not trace.settled or trace.changed or call.foreign or call.patterns or call.namedtuples:
         return None
@@ -52,7 +67,10 @@ def repeat(call: Call, trace: Trace) -> Repeat | None:
     named = [(param, pattern) for param, pattern in patterns.items() if isinstance(param, str)]
     guards = [guards for guards in (trace.watch.own_guards, trace.watch.guards) if guards]
     single = call.dtype == np.float32
-    return Repeat(positional, call.keywords, named, trace.compares_objects, guards, _kernel(call, trace), single)
+    keywords, kernel = call.keywords, of_products or _kernel(call, trace)
+    if of_products:
+        keywords, named = (*keywords, Products.V), [*named, (Products.V, positional[0])]
+    return Repeat(positional, keywords, named, trace.compares_objects, guards, kernel, single)
 
 
 def _of_argument(call: Call, param: Param) -> Pattern:

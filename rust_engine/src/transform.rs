@@ -2,7 +2,7 @@
 
 pub mod derivatives;
 pub mod hoist;
-mod pass;
+pub mod pass;
 pub mod rules;
 pub mod simplify;
 pub mod sparse;

@@ -55,7 +55,7 @@ struct Direct(OnceBox<Wiring>);
 
 struct Wiring {
     kernel: Kernel,
-    /// Of the inputs, and of the data if there are any.
+    /// Of the inputs, and of up to two parts of data.
     widths: Vec<usize>,
     single: bool,
 }
@@ -123,6 +123,10 @@ impl Wiring {
             (2, &[n, m]) => {
                 let (x, data) = (args.get_borrowed_item(0)?, args.get_borrowed_item(1)?);
                 row(&x, n).zip(row(&data, m)).map(|(x, data)| run(&[x, data]))
+            }
+            (3, &[n, m, k]) => {
+                let (x, data, v) = (args.get_borrowed_item(0)?, args.get_borrowed_item(1)?, args.get_borrowed_item(2)?);
+                row(&x, n).zip(row(&data, m)).zip(row(&v, k)).map(|((x, data), v)| run(&[x, data, v]))
             }
             _ => None,
         };

@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 
 use crate::ir::op::Op;
 use crate::ir::tape::{Tape, takes};
+use crate::transform::pass::needs_a_rule;
 use crate::transform::rules::{self, Rules};
 use crate::transform::{derivatives, sparse};
 
@@ -87,20 +88,20 @@ impl Signatures {
     }
 
     fn inline<'py>(&self, graph: &Object<'py>, rules: &Object<'py>) -> Fields<'py> {
-        self.transform(graph, rules, rules::inline)
+        transformed(graph.py(), self.with_rules(graph, rules, |_| true)?, rules::inline)
     }
 
     fn jvp<'py>(&self, graph: &Object<'py>, rules: &Object<'py>) -> Fields<'py> {
-        self.transform(graph, rules, derivatives::jvp)
+        transformed(graph.py(), self.with_rules(graph, rules, needs_a_rule)?, derivatives::jvp)
     }
 
     fn vjp<'py>(&self, graph: &Object<'py>, rules: &Object<'py>) -> Fields<'py> {
-        self.transform(graph, rules, derivatives::vjp)
+        transformed(graph.py(), self.with_rules(graph, rules, needs_a_rule)?, derivatives::vjp)
     }
 
     /// The Jacobian's pattern as compressed rows, and the graph of its entries if there is one.
     fn nonzeros<'py>(&self, graph: &Object<'py>, rules: &Object<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let (py, (tape, rules)) = (graph.py(), self.with_rules(graph, rules)?);
+        let (py, (tape, rules)) = (graph.py(), self.with_rules(graph, rules, needs_a_rule)?);
         let too_dense = |why| PyValueError::new_err(format!("the function is too large: {why}"));
         let (pattern, entries) = py.detach(|| sparse::nonzeros(&tape, &rules)).map_err(too_dense)?;
         let [starts, columns] = [pattern.starts, pattern.columns].map(|numbers| PyArray1::from_vec(py, numbers));
@@ -121,25 +122,29 @@ impl Signatures {
         })
     }
 
-    fn with_rules<'py>(&self, graph: &Object<'py>, rule_for: &Object<'py>) -> PyResult<(Tape<u8>, Rules)> {
+    fn with_rules<'py>(
+        &self,
+        graph: &Object<'py>,
+        rule_for: &Object<'py>,
+        wanted: fn(u8) -> bool,
+    ) -> PyResult<(Tape<u8>, Rules)> {
         let (tape, mut rules) = (self.tape(graph)?, Rules::default());
-        for key in tape.ops().map(|(op, args)| (op, args.len())).collect::<FxHashSet<_>>() {
+        for key in tape.ops().filter(|&(op, _)| wanted(op)).map(|(op, args)| (op, args.len())).collect::<FxHashSet<_>>()
+        {
             if let Some(rule) = rule_for.call1(key)?.extract::<Option<Object<'py>>>()? {
                 rules.insert(key, self.tape(&rule)?);
             }
         }
         Ok((tape, rules))
     }
+}
 
-    fn transform<'py>(
-        &self,
-        graph: &Object<'py>,
-        rule_for: &Object<'py>,
-        transform: fn(&Tape<u8>, &Rules) -> Result<Tape<u8>, String>,
-    ) -> Fields<'py> {
-        let (py, (tape, rules)) = (graph.py(), self.with_rules(graph, rule_for)?);
-        fields(py, py.detach(|| transform(&tape, &rules)?.within_limit()).map_err(bad_graph)?)
-    }
+fn transformed(
+    py: Python<'_>,
+    (tape, rules): (Tape<u8>, Rules),
+    transform: fn(&Tape<u8>, &Rules) -> Result<Tape<u8>, String>,
+) -> Fields<'_> {
+    fields(py, py.detach(|| transform(&tape, &rules)?.within_limit()).map_err(bad_graph)?)
 }
 
 pub fn fields(py: Python<'_>, tape: Tape<u8>) -> Fields<'_> {

@@ -4,6 +4,7 @@
 //! derivative. That of a softmax goes from tangents or adjoints, and the results, to their product with its Jacobian.
 
 use super::rules::{Rules, exactly};
+use super::simplify::are_squares;
 use crate::ir::builder::{Builder, ONE, ZERO};
 use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};
@@ -36,17 +37,27 @@ impl<'a> Pass<'a> {
     /// For each operand, the factor that an adjoint meets first, and the one that a tangent does.
     pub fn partials(&mut self, step: Step<u8>) -> Result<Vec<[u32; 2]>, String> {
         let args: Vec<u32> = step.args.iter().map(|&arg| self.numbers[arg as usize]).collect();
-        // The tracer's `where(s, s, 0)` round the squares of a norm would give `norm(x)**2` no curvature at the origin.
-        if let (Some(Op::Where), &[condition, s, ZERO]) = (Op::from_code(step.op), &args[..])
-            && condition == s
-            && self.builder.made_by(Op::Dot, s).is_some_and(super::simplify::are_squares)
-        {
-            return Ok(vec![[ZERO, ONE], [ONE, ONE], [ZERO, ONE]]);
-        } else if matches!(Op::from_code(step.op), Some(Op::Maximum | Op::Minimum)) && args[0] == args[1] {
-            return Ok(vec![[ONE, ONE], [ZERO, ONE]]); // as on the diagonal of `np.minimum.outer(t, t)`: no kink
-        }
-        Ok(exactly(2 * args.len(), self.rule(step, args.into_iter())?)?.as_chunks().0.to_vec())
+        Ok(match (Op::from_code(step.op), &args[..]) {
+            (Some(Op::Sum), _) => vec![[ONE, ONE]; args.len()],
+            (Some(Op::Dot | Op::SafeDot), _) => {
+                args.iter().cycle().skip(args.len() / 2).take(args.len()).map(|&other| [other, ONE]).collect()
+            }
+            // The tracer's guard round the squares of a norm would give `norm(x)**2` no curvature at the origin.
+            (Some(Op::Where), &[condition, s, ZERO])
+                if condition == s && self.builder.made_by(Op::Dot, s).is_some_and(are_squares) =>
+            {
+                vec![[ZERO, ONE], [ONE, ONE], [ZERO, ONE]]
+            }
+            // As on the diagonal of `np.minimum.outer(t, t)`, this is no kink.
+            (Some(Op::Maximum | Op::Minimum), &[a, b]) if a == b => vec![[ONE, ONE], [ZERO, ONE]],
+            _ => exactly(2 * args.len(), self.rule(step, args.iter().copied())?)?.as_chunks().0.to_vec(),
+        })
     }
+}
+
+/// Sums and dot products, of which derivatives are made, come in every length. To trace a rule for each would take long.
+pub fn needs_a_rule(opcode: u8) -> bool {
+    !matches!(Op::from_code(opcode), Some(Op::Sum | Op::Dot | Op::SafeDot))
 }
 
 /// Whether it is `x - x`.
