@@ -43,6 +43,7 @@ def test_every_rewrite_and_instruction_occurs(run):
         "batch",
         "wide",
         "hoist",
+        "sparse",
         "again",
         *["narrow", "packed"] * ("avx2" in _rust.ISAS),
         *_rust.ISAS,

@@ -283,7 +283,7 @@ class Compiled(Checking):
         if second not in self._sparse:
             from gradrace.compiled.sparse import Sparse  # scipy.sparse takes long to import
 
-            self._sparse[second] = Sparse(self._derivatives, second=second)
+            self._sparse[second] = Sparse(self._derivatives, self._dtype, second=second)
         return self._sparse[second]
 
     def _fit(self, method: Method, x: Any, data: Any, bounds: Any, options: Options, rows: Any) -> "OptimizeResult":

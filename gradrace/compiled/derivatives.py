@@ -13,6 +13,8 @@ from gradrace.graph.transforms import along, jvp, vjp
 
 #: A dense result of fewer bytes is not worth a look at the machine's memory.
 _SMALL = 2**26
+#: A tangent that underflows is lost unseen, while one that overflows shows. So seeds are scaled up, by their item size.
+_LIFTS = {8: 2.0**768, 4: 2.0**64}
 #: How many rows of a Hessian are mirrored at once.
 _BAND = 256
 
@@ -35,9 +37,16 @@ class Derivatives:
     def tangents(self, x: Floats, data: Floats, v: Floats) -> Floats:
         """Jv, or a row of it for each row of `v`."""
         forward = self.of(jvp).backend
-        found = forward.values(x, data, v) if v.ndim == 1 else forward.many_values(len(v), x, (data, v))
-        if self.backend.is_native and not np.isfinite(found).all():
-            # Only the slopes that the engine takes itself get their limits at a pole.
+
+        def sweep(seeds: Floats) -> Floats:
+            return forward.values(x, data, seeds) if v.ndim == 1 else forward.many_values(len(v), x, (data, seeds))
+
+        if not self.backend.is_native:
+            return sweep(v)
+        with np.errstate(all="ignore"):
+            found = sweep(v * _LIFTS[x.itemsize]) / _LIFTS[x.itemsize]
+        if not np.isfinite(found).all():
+            # Only the slopes that the engine takes itself get their limits at a pole, and its whole range.
             for tangent, direction in zip(np.atleast_2d(found), np.atleast_2d(v), strict=True):
                 if (spoilt := ~np.isfinite(tangent)).any():
                     line = self.of(along).backend.jacobian(np.zeros(1, x.dtype), np.concatenate([x, data, direction]))

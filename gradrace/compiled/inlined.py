@@ -7,7 +7,7 @@ import numpy as np
 from gradrace.compiled.arrays import unit
 from gradrace.compiled.backend import Parts
 from gradrace.graph import Graph
-from gradrace.graph.transforms import nonzeros, vjp
+from gradrace.graph.transforms import jvp, vjp
 from gradrace.tracing.array import TracedArray, across, prefixed
 from gradrace.tracing.nesting import inline
 
@@ -54,14 +54,12 @@ class Inlined:
         return self.jacobians(1, x, (data,))[0]
 
     def jacobians(self, n: int, x: Any, data: Parts) -> Any:
-        starts, columns, entries = nonzeros(self._graph)
-        m = len(starts) - 1
-        dense = np.full((n, m, self._graph.n_inputs), 0.0, object)
-        if entries is not None:
-            dense[:, np.arange(m).repeat(np.diff(starts)), columns] = inline(entries, x, self._closure, *data, n=n)
-        elif len(columns):
-            for k in range(m):
-                dense[:, k] = self.pullbacks(n, x, data, unit(m, k, float))
+        """By the way that has fewer seeds."""
+        m, width = len(self._graph.outputs), self._graph.n_inputs
+        dense = np.empty((n, m, width), object)
+        graph, lines = (jvp(self._graph), dense.mT) if width < m else (vjp(self._graph), dense)
+        for k in range(n_seeds := lines.shape[1]):
+            lines[:, k] = inline(graph, x, self._closure, *data, unit(n_seeds, k, float), n=n)
         return dense.view(TracedArray)
 
     def objective(self, *args: Any) -> NoReturn:

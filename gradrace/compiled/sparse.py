@@ -23,37 +23,39 @@ Numbers = NDArray[Any]
 class Sparse:
     """That of a graph, or if it is the `second`, of its `vjp`. Only the lower triangle of that is computed."""
 
-    def __init__(self, of: Derivatives, *, second: bool) -> None:
-        of = of.of(vjp) if second else of
-        starts, columns, graph = nonzeros(of.graph)
-        self._of, self._shape = of, (len(starts) - 1, of.graph.n_inputs)
-        #: Those of the whole pattern.
-        self._rows, self._columns = np.arange(self._shape[0], dtype=np.int32).repeat(np.diff(starts)), columns
-        #: For each stored number, its entry in that pattern.
-        self._sources, rows = np.arange(len(columns)), self._rows
+    def __init__(self, of: Derivatives, dtype: np.dtype[Any], *, second: bool) -> None:
+        self._of = of = of.of(vjp) if second else of
+        # A second derivative's path may have four slopes of quotients, and their product must stay in range.
+        starts, columns, graph = nonzeros(of.graph, np.inf if dtype is TRACED else float(np.finfo(dtype).max) ** 0.2)
+        shape = len(starts) - 1, of.graph.n_inputs
+        rows = np.arange(shape[0], dtype=np.int32).repeat(np.diff(starts))
+        #: The whole pattern, and for each stored number its entry in that.
+        self._pattern, self._sources = (rows, columns), np.arange(len(columns))
         if second:
             lower, strict = np.flatnonzero(rows >= columns), np.flatnonzero(rows > columns)
             rows, columns = np.append(rows[lower], columns[strict]), np.append(columns[lower], rows[strict])
             order = np.argsort(rows, kind="stable")  # each row has its lower part in order, and then its upper
             self._sources, rows, columns = np.append(lower, strict)[order], rows[order], columns[order]
-            if graph is not None and len(rows):
-                outputs: Any = np.array(graph.outputs)[self._sources]
-                graph = replace(graph, outputs=outputs, output_shape=(len(rows),))
-        self._like = csr_array((np.ones(len(rows)), columns, _starts(rows, self._shape[0])), self._shape)
+            if graph is not None:
+                outputs: Any = np.array(graph.outputs)[np.append(self._sources, -1)]
+                graph = replace(graph, outputs=outputs, output_shape=outputs.shape)
+        self._like = csr_array((np.ones(len(rows)), columns, _starts(rows, shape[0])), shape)
         self._like.has_canonical_format = True
-        self._entries = of.build(graph) if graph is not None and len(rows) else None
-        self._seeds = None if self._entries else Seeds(self._rows, self._columns, self._sources)
+        #: A trace could not turn to the seeds later, at a point that needs them.
+        self._entries = None if graph is None or dtype is TRACED else of.build(graph)
+        self._seeds: Seeds | None = None
 
     def __call__(self, x: Floats, *data: Floats) -> Any:
-        if self._entries:
-            stored = self._entries.values(x, *data)
+        found = self._entries.values(x, *data) if self._entries else None
+        if found is None or found[-1]:
+            self._seeds = self._seeds or Seeds(*self._pattern, self._sources)
+            stored = self._seeds(self._of, x, data)
+        else:
+            stored = found[:-1]
             if self._of.backend.is_native and not np.isfinite(stored).all():
                 # A product of slopes has no limit at a pole. A sweep of the engine's own may find one.
                 spoilt = np.flatnonzero(~np.isfinite(stored))
-                stored[spoilt] = Seeds(self._rows, self._columns, self._sources[spoilt])(self._of, x, data)
-        else:
-            assert self._seeds
-            stored = self._seeds(self._of, x, data)
+                stored[spoilt] = Seeds(*self._pattern, self._sources[spoilt])(self._of, x, data)
         if x.dtype == TRACED:
             return traced_sparse(self._like, stored)
         result = object.__new__(csr_array)  # the constructor's checks take as long as the numbers do

@@ -293,19 +293,19 @@ class Call:
             return flat.reshape(flat.shape[:-1] + self.arrays[0].shape[0 in rows :])
         return self.structure(rows).filled(flat)
 
-    def flattened(self, like_x: Any, name: str, outer: Shape = (), dtype: Any = None) -> Floats:
+    def flattened(self, like_x: Any, name: str, outer: Shape = (), *, as_it_is: bool = False) -> Floats:
         """The reverse of `like_x`, for what has these `outer` axes. The order of a dict's keys does not matter."""
-        dtype, tree, parts = np.dtype(dtype or self.dtype), self.tree(0), []
-        steps = tree[1].accessors() if tree else []
+        steps, parts = tree[1].accessors() if (tree := self.tree(0)) else [], []
         for leaf in self.inputs:
             try:
                 part = steps[leaf[1]](like_x) if isinstance(leaf, tuple) else like_x
             except (AttributeError, LookupError, TypeError):
                 raise ValueError(f"{name} has nothing for {self.label(leaf)}") from None
-            if (part := floats(part, dtype)).shape != (shape := outer + self.shape(leaf, ())):
+            part = np.asarray(part) if as_it_is else floats(part, self.dtype)
+            if part.shape != (shape := outer + self.shape(leaf, ())):
                 raise ValueError(f"{name} for {self.label(leaf)} has shape {part.shape}, not {shape}")
             parts.append(part.reshape(*outer, self.arrays[leaf].size))
-        return parts[0] if len(parts) == 1 else np.concatenate([np.empty((*outer, 0), dtype), *parts], axis=-1)
+        return np.concatenate(parts, axis=-1) if parts else np.empty((*outer, 0), self.dtype)
 
     def as_x(self, flat: Floats, rows: Rows = ()) -> Any:
         """The same with its static parts, so that the function can take it."""

@@ -2,26 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gradrace.compiled import Compiled
-from gradrace.compiled.arrays import numbers
+from gradrace.compiled.arrays import numbers, unit
 from gradrace.function import ValueAndGrad, examined, sparse, trees
 from gradrace.function.applying import applied, arguments, untraced
 from gradrace.function.arguments import Call
+from gradrace.function.differences import Array, Check
 from gradrace.function.making import value_and_grad
 from gradrace.function.names import Param, element, refuse_two_meanings
 from gradrace.function.strides import laid_out
 from gradrace.tracing.advice import KEY_ADVICE
 
-Array = NDArray[np.float64]
+#: A value and slopes to be checked, after words on where they are from.
+_Result = tuple[str, Any, Any]
 
-#: An error bar is this many times the scatter that was seen.
-_SAFETY = 8.0
 #: The copies of the point in a batch: enough to fill vectors, and to leave some over.
 _COPIES = 67
 
@@ -33,20 +32,25 @@ def gradcheck(
     *args: Any,
     rtol: float | None = None,
     atol: float | None = None,
+    second_order: bool | None = None,
     **kwargs: Any,
 ) -> None:
     """Compare the gradient of `fn(x, *args, **kwargs)` with extrapolated central differences.
 
     `fn` is a function that traces, what `gr.value_and_grad` or `gr.compile` returned, or any function that returns
     the tuple (value, gradient). The differences run the Python function untraced, where there is one. A function that
-    traces is checked as `gr.value_and_grad` runs it, in a call and in a batch. If the value is an array, the whole
-    Jacobian is checked. `x` may be a tree, and its gradient is then one of the same structure.
+    traces is checked as `gr.value_and_grad` runs it: in a call and in a batch, and on `rust-tuned` by `jvp`,
+    `batch_jacobian` and `sparse_jacobian` too. If the value is an array, the whole Jacobian is checked. `x` may be a
+    tree, and its gradient is then one of the same structure.
+
+    With `second_order`, every method is checked on any engine. `hessian`, `sparse_hessian` and `hvp` are then compared
+    with differences of the gradient.
 
     Each slope must be within `atol`, plus `rtol` of its own size (1e-6, or 1e-3 in float32), plus the error bar of
     the differences. If not, or if one is not finite, an AssertionError names the worst input. `atol` is for
     a value or slope that is 0 but for the rounding of terms that cancel.
     """
-    refuse_two_meanings(fn, 1 + len(args), "gr.gradcheck", rtol=rtol, atol=atol)
+    refuse_two_meanings(fn, 1 + len(args), "gr.gradcheck", rtol=rtol, atol=atol, second_order=second_order)
     first, atol = _first(fn, x, args, kwargs), atol or 0.0
     point = first.point
     if not np.isfinite(point).all():
@@ -55,15 +59,20 @@ def gradcheck(
         raise ValueError(f"rtol and atol must be finite and not negative, not {rtol} and {atol}")
     with np.errstate(all="ignore"):
         claims = _claims(fn, first, args, kwargs)
-        for where, value, slopes in claims.results:
+        checks = [(claims.function, result) for result in claims.results]
+        if claims.compiled:
+            checks += _of_other_methods(claims, point, bool(second_order))
+        elif second_order:
+            raise TypeError("second_order=True needs a function that traces, and not one that returns its own gradient")
+        for function, (where, value, slopes) in checks:
             value, slopes = np.array(value, float), np.array(slopes)
             if slopes.shape != value.shape + point.shape:
                 raise AssertionError(f"the gradient has shape {slopes.shape}, not {value.shape + point.shape}")
             single = slopes.dtype == np.float32
             start = point.astype(np.float32 if single else float)
             tolerances = (1e-3 if single else 1e-6) if rtol is None else rtol, atol
-            check = _Check(claims.function, first.name, start, value, slopes, *tolerances)
-            if isinstance(fn, ValueAndGrad):  # untraced, it runs in float64 whatever its dtype
+            check = Check(function, first.name, start, value, slopes, *tolerances)
+            if isinstance(fn, ValueAndGrad) and function is claims.function:  # untraced, it runs in float64
                 check.precision = np.float64
             try:
                 check.values()
@@ -105,17 +114,10 @@ class _Tree(_Array):
         return arguments(call, arrays)[0]
 
     def slopes(self, value: Any, gradient: Any) -> Any:
-        call, outer, found = self._call, np.shape(value), [np.empty((*np.shape(value), 0), np.float32)]
-        steps = trees.flatten(call.given[0])[1].accessors()
-        for leaf in call.inputs:
-            try:
-                part = np.asarray(steps[leaf[1]](gradient))  # type: ignore[index]
-            except (AttributeError, LookupError, TypeError):
-                raise AssertionError(f"the gradient has nothing for {call.label(leaf)}") from None
-            if part.shape != (shape := outer + call.shape(leaf, ())):
-                raise AssertionError(f"the gradient of {call.label(leaf)} has shape {part.shape}, not {shape}")
-            found.append(part.reshape(*outer, -1))
-        return np.concatenate(found, axis=-1)
+        try:
+            return self._call.flattened(gradient, "the gradient", np.shape(value), as_it_is=True)
+        except ValueError as error:
+            raise AssertionError(str(error)) from None
 
 
 def _first(fn: Any, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Array:
@@ -127,10 +129,11 @@ def _first(fn: Any, x: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _A
 
 
 class _Claims(NamedTuple):
-    #: Each value and slopes to be checked, after words on where they are from.
-    results: list[tuple[str, Any, Any]]
+    results: list[_Result]
     #: What to take differences of.
     function: Callable[[Array], Any]
+    #: What runs a function that traces, and its data.
+    compiled: tuple[Compiled, Any] | None = None
     mismatch: Exception | None = None
 
 
@@ -141,7 +144,8 @@ def _claims(fn: Any, first: _Array, args: tuple[Any, ...], kwargs: dict[str, Any
     x = first.point
     if isinstance(fn, Compiled):
         bound(fn.value)(x)  # which checks the shape of x
-        return _Claims(_results(fn, x, *args, **kwargs), bound(fn.value))
+        data = next(iter([*args, *kwargs.values()]), None)
+        return _Claims(_results(fn, x, data), bound(fn.value), (fn, data))
     if isinstance(fn, ValueAndGrad):
         compiled, data, mismatch = examined(fn, first.at(x.copy("K")), args, kwargs)
         call = fn._call(first.at(x), args, kwargs)
@@ -152,7 +156,7 @@ def _claims(fn: Any, first: _Array, args: tuple[Any, ...], kwargs: dict[str, Any
             returned = applied(fn._fn, arguments(call, copies) | {0: first.at(point)})
             return returned[0] if fn._function.has_aux else returned
 
-        return _Claims(_results(compiled, x, data), function, mismatch)
+        return _Claims(_results(compiled, x, data), function, (compiled, data), mismatch)
     result = bound(fn)(x.copy("K"))
     if isinstance(result, tuple) and len(result) == 2:
         return _Claims([("", result[0], first.slopes(*result))], lambda point: bound(fn)(point)[0])
@@ -176,7 +180,7 @@ def _kind(value: Any) -> str:
         return "i" if trees.is_container(value) else "O"  # a tree may hold integers that index
 
 
-def _results(f: Compiled, x: Array, data: Any = None) -> list[tuple[str, Any, Any]]:
+def _results(f: Compiled, x: Array, data: Any) -> list[_Result]:
     """Those of a call, and each other one that a batch gives. A batch is another program."""
     if np.ndim(value := f.value(x.ravel(), data)):
         return [("", value, f.jacobian(x.ravel(), data).reshape(value.shape + x.shape))]
@@ -187,154 +191,42 @@ def _results(f: Compiled, x: Array, data: Any = None) -> list[tuple[str, Any, An
     return [("in a batch, " * (row is not one), row[0], row[1:].reshape(x.shape)) for row in [one, *others]]
 
 
-class _Check:
-    """One comparison. Arrays of values have an entry for each output."""
+def _of_other_methods(claims: _Claims, x: Array, second_order: bool) -> Iterator[tuple[Any, _Result]]:
+    """Each result that differs from one already checked, with the function to take differences of."""
+    assert claims.compiled
+    (f, data), (_, value, slopes), flat = claims.compiled, claims.results[0], x.ravel()
+    if not x.size or not (second_order or f._backend.is_native):
+        return
 
-    def __init__(
-        self,
-        function: Callable[[Array], Any],
-        name: Callable[[int], str],
-        x: NDArray[Any],
-        value: Array,
-        slopes: Array,
-        rtol: float,
-        atol: float,
-    ) -> None:
-        self.function, self.name, self.rtol, self.atol = function, name, rtol, atol
-        self.precision, self.eps = x.dtype.type, float(np.finfo(x.dtype).eps)
-        self.x, self.shape = x.astype(float), value.shape
-        self.value, self.claimed = value.ravel(), slopes.astype(float).reshape(value.size, x.size)
-        self.centre = np.array(function(self.x.copy("K")), float).ravel()
-        #: What rounding is relative to: the value, and a share of what each input adds to it, in case they cancel.
-        self.scale = np.abs(self.centre) + np.nansum(np.abs(self.claimed * self.x.ravel()), axis=1) / _SAFETY
+    def by_columns(product: Callable[[Array], Any]) -> Any:
+        return np.stack([np.asarray(product(unit(x.size, k, float)), slopes.dtype) for k in range(x.size)], axis=-1)
 
-    def values(self) -> None:
-        if not np.isfinite(self.claimed).all():
-            k, i = divmod(int(np.isfinite(self.claimed).argmin()), self.x.size)
-            self.scale = np.abs(self.centre)
-            estimate, _ = self._climb(self._sampler(i), i, self._finest(i))
-            raise AssertionError(self._report(k, i, estimate[k]))
-        allowed = self.atol + self.rtol * self.scale + 100 * self.eps * np.abs(self.x).sum()
-        right = np.isfinite(self.centre) & (np.abs(self.value - self.centre) <= allowed)
-        if not right.all():
-            k = int(right.argmin())
-            raise AssertionError(
-                f"{element('value', self.shape, k)} is {self.value[k]:.12g} with the gradient, and "
-                f"{self.centre[k]:.12g} from the function alone: it must be finite, and the same on each call, "
-                "traced or not"
-            )
+    first = {
+        "jvp": by_columns(lambda v: f.jvp(flat, v, data)[1]),
+        "batch_jacobian": f.batch_jacobian([flat], data),
+        "sparse_jacobian": f.sparse_jacobian(flat, data).toarray(),
+    }
+    for name, found in first.items():
+        if not _agree(found := found.reshape(slopes.shape), slopes):
+            yield claims.function, (f"in f.{name}, ", value, found)
+    if second_order:
+        weights = np.linspace(1, 2, np.size(value)).reshape(np.shape(value))
 
-    def slopes(self) -> None:
-        estimates, wrong = self.claimed.copy(), np.zeros(self.claimed.shape, bool)
-        for i in range(self.x.size):
-            estimates[:, i], wrong[:, i] = self._judge(i)
-        if wrong.any():
-            gap = np.abs(self.claimed - estimates)
-            relative = np.nan_to_num(gap / np.maximum(np.abs(self.claimed), np.abs(estimates)), nan=np.inf)
-            # Errors that are relatively alike, as from a wrong factor, rank by their size.
-            order = np.lexsort((gap.ravel(), np.float16(np.where(wrong, relative, -1)).ravel()))
-            k, i = divmod(int(order[-1]), self.x.size)
-            tally = f"{wrong.any(axis=0).sum():,} of {self.x.size:,} inputs fail, and this is the worst"
-            raise AssertionError(f"{self._report(k, i, estimates[k, i])}; {tally}")
+        def gradient(point: Array) -> Any:
+            return f.vjp(point.ravel(), weights, data)[1]
 
-    def _report(self, k: int, i: int, estimate: float) -> str:
-        output = f" of {element('value', self.shape, k)}" if self.shape else ""
-        text = (
-            f"at {self.name(i)} = {self.x.flat[i]:.12g} the gradient{output} is "
-            f"{self.claimed[k, i]:.9g}, and numerical differentiation gives {estimate:.9g}"
-        )
-        return text if np.isfinite(estimate) else f"{text} (the function must be finite on both sides)"
-
-    def _judge(self, i: int) -> tuple[Array, NDArray[np.bool_]]:
-        """The numerical slopes along input i, and which of the claimed ones they refute."""
-        sample, claimed, size = self._sampler(i), self.claimed[:, i], abs(self.x.flat[i])
-        allowed = self.atol + self.rtol * np.abs(claimed)
-
-        # Most slopes are settled by one difference at the textbook step, or are of an input that is not used.
-        step, slope, rounding = sample(round(math.log(self.eps ** (1 / 3) * (size or 1))))
-        right = np.abs(slope - claimed) + rounding / step <= allowed
-        if (unused := (slope == 0) & (claimed == 0)).any():
-            right |= unused & (sample(round(math.log(max(size, 1))) - 2)[1] == 0)
-        if right.all():
-            return slope, ~right
-
-        slope, error = self._climb(sample, i, self._finest(i))
-        right |= np.abs(slope - claimed) <= allowed + error
-        if size:  # where the function is constant, terms cancel, and leave their rounding in the gradient
-            right |= (np.abs(slope) <= error) & (np.abs(claimed) * size <= _SAFETY * self.eps * self.scale)
-        if not right.all():
-            # Under small steps, a term that is added to a much larger one does not move at all.
-            coarse, error = self._climb(sample, i, self.eps ** (1 / 3) * max(size, 1))
-            right |= np.abs(coarse - claimed) + error / _SAFETY <= allowed
-        return slope, ~right
-
-    def _finest(self, i: int) -> float:
-        limits = np.finfo(self.precision)
-        return max(64 * float(limits.eps) * abs(self.x.flat[i]) or 1e-15, float(limits.tiny))
-
-    def _sampler(self, i: int) -> Callable[[int], tuple[float, Array, Array]]:
-        """From n to a step near e**n, the central difference, and the rounding error of the values in it.
-
-        Steps in an irrational ratio cannot all be multiples of a function's period.
-        """
-        centre = self.x.flat[i]
-
-        def at(coordinate: float) -> Array:
-            point = self.x.copy("K")
-            point.flat[i] = coordinate
-            try:
-                return np.array(self.function(point), float).ravel()
-            except (ArithmeticError, ValueError):  # the math module's way to say NaN
-                return np.full(self.value.shape, np.nan)
-
-        @cache
-        def sample(n: int) -> tuple[float, Array, Array]:
-            step = np.float64(self.precision(abs(centre) + np.exp(n))) - abs(centre)  # one that x can take exactly
-            above, below = at(centre + step), at(centre - step)
-            bend = np.abs(above + below - 2 * self.centre) * (abs(centre) / step)
-            rounding = self.eps * (np.maximum(np.abs(above), np.abs(below)) + self.scale + bend)
-            return step, (above - below) / (2 * step), rounding
-
-        return sample
-
-    def _climb(self, sample: Callable[[int], Any], i: int, start: float) -> tuple[Array, Array]:
-        """The best slopes and their error bars, from ever larger steps.
-
-        Small steps suffer from rounding, and large ones can jump over a feature and look precise. So a larger step
-        wins only if it agrees with all earlier winners, and scatter once seen counts against all larger ones.
-        """
-        reach = max(abs(self.x.flat[i]), 1)
-        steps = range(round(math.log(start)), round(math.log(reach)) + 5)
-        best, bar = np.full(self.value.shape, np.nan), np.full(self.value.shape, np.inf)
-        noise, low, high = np.zeros(self.value.shape), -bar, bar
-        for step, slope, scatter in _extrapolated(map(sample, steps)):
-            noise = np.maximum(noise, scatter)
-            error = _SAFETY * noise / min(step, reach)
-            better = (error < bar) & (slope + error >= low) & (slope - error <= high)
-            low, high = np.where(better, [np.maximum(low, slope - error), np.minimum(high, slope + error)], [low, high])
-            best, bar = np.where(better, slope, best), np.where(better, error, bar)
-            hopeless = np.isnan(error) | ((error > 1e3 * bar) & (step > 1e-3 * reach))
-            if (hopeless | (bar < 0.1 * self.rtol * np.abs(best))).all():
-                break
-        return best, bar
+        second = {"sparse_hessian": f.sparse_hessian(flat, data, weights).toarray()}
+        if not weights.ndim:
+            second |= {"hessian": f.hessian(flat, data), "hvp": by_columns(lambda v: f.hvp(flat, v, data))}
+        for k, (name, found) in enumerate(second.items()):
+            if not k or not _agree(found, second["sparse_hessian"]):
+                yield (
+                    gradient,
+                    (f"in f.{name}, where the value is the gradient, ", gradient(x), found.reshape(-1, *x.shape)),
+                )
 
 
-def _extrapolated(samples: Iterator[tuple[float, Array, Array]]) -> Iterator[tuple[float, Array, Array]]:
-    """Richardson's extrapolation over each three steps: the least step, the slope, and its error times the step."""
-    steps: list[float] = []
-    row: list[Array] = []
-    found: list[tuple[float, Array, Array]] = []
-    roundings: list[Array] = []
-    for step, slope, rounding in samples:
-        last, row = row, [slope]
-        for order, finer in enumerate(last[:2], 1):
-            row.append(finer + (finer - row[-1]) / ((step / steps[-order]) ** 2 - 1))
-        steps.append(step)
-        roundings.append(rounding)
-        if len(row) == 3:
-            found.append((steps[-3], row[2], roundings[-3]))
-        if len(found) >= 3:
-            (_, finer, _), (least, middle, floor), (_, coarser, _) = found[-3:]
-            # The coarser neighbour has e**6 times the truncation error.
-            scatter = np.maximum(np.abs(middle - finer), np.abs(middle - coarser) / 10)
-            yield least, middle, np.maximum(scatter * least, floor)
+def _agree(found: Array, checked: Array) -> bool:
+    """To rounding, which goes by the largest slope where terms cancel."""
+    eps = np.finfo(found.dtype).eps
+    return np.allclose(found, checked, 64 * eps, 64 * eps * np.abs(checked).max())

@@ -28,14 +28,14 @@ def vjp(graph: Graph) -> Graph:
     return Graph(**SIGNATURES.vjp(graph, partials_of), output_shape=(graph.n_inputs,))
 
 
-def nonzeros(graph: Graph) -> tuple[NDArray[np.int32], NDArray[np.int32], Graph | None]:
+def nonzeros(graph: Graph, far: float) -> tuple[NDArray[np.int32], NDArray[np.int32], Graph | None]:
     """The Jacobian's pattern, as where each row starts and the columns, and the graph of those entries.
 
-    There is no graph if there is no entry, or if it would be many times as long as this one.
+    There is no graph if there is no entry, or if it would be many times as long as this one. Its last output is 0
+    unless some divisor is over `far` or under its reciprocal, where an entry may be lost to underflow.
     """
-    starts, columns, fields = SIGNATURES.nonzeros(graph, partials_of)
-    entries = None if fields is None else Graph(**fields, output_shape=(len(columns),))
-    return starts.view(np.int32), columns.view(np.int32), entries
+    starts, columns, fields = SIGNATURES.nonzeros(graph, partials_of, far)
+    return starts.view(np.int32), columns.view(np.int32), None if fields is None else Graph(**fields)
 
 
 def along(graph: Graph) -> Graph:

@@ -25,6 +25,7 @@ events! {
         WeightPassedOn ProductPassedOn SquareDoubled SharedReciprocal ForwardReciprocal LeftToProbe SignCarried BothSigns
         ExtremeAlone SharedAngle;
     "strips": Strips EarlyPiece EarlyProduct;
+    "sparse": PathsMerged ScaleApplied FactorsApart SoftmaxInTwoSums;
     "zeros": LikelyZero LastingZero;
     "batch": ByRows Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat Tile4x2 Tile4x1 Tile2x2
         ConstantTile4x2 ConstantTile2x4 ConstantTile4x1 ConstantTile2x2 ConstantTile1x4;

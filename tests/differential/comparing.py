@@ -6,6 +6,7 @@ from random import Random
 
 import numpy as np
 
+from differential import derived
 from differential.judging import (
     Judge,
     is_infinite,
@@ -111,14 +112,17 @@ def disagreement(program, seed, tally=None):
     if "jacobian" in judges:
         judges["jacobian"].undefined |= np.isnan(judges["value"].plain).any()
     tally.programs += 1
-    for isa, off, threads in settings(seed):
+    every = {name: (judge, judge.method) for name, judge in judges.items()}
+    further = derived.checks(program, seed, judges["jacobian"]) if "jacobian" in judges else {}
+    for k, (isa, off, threads) in enumerate(settings(seed)):
         f = compiled_by(partial(Tuned, dtype=program.dtype, threads=threads, isa=isa, off=off), graph, program.dtype)
-        for name, judge in judges.items():
+        # Each of those compiles graphs of its own, so they get one setting.
+        for name, (judge, method) in (every | (further if k == seed % (1 + len(_rust.ISAS)) else {})).items():
             try:
-                how = judge.fault(judge.method(f), tally)
+                how = judge.fault(method(f), tally)
                 if how and "value" not in name and jumps(program, POINTS):
                     judge.undefined, judge.infinite = True, is_infinite(program, POINTS)
-                    how = judge.fault(judge.method(f), Tally())
+                    how = judge.fault(method(f), Tally())
                 if how and (may_overflow_by_order(program, POINTS) or shows_a_zero_by_order(program, POINTS)):
                     how = None
                 if how and "value" not in name and picks_among_turned_sines(program, POINTS):

@@ -117,7 +117,7 @@ def _sizes(graph, x):
     return oracle.Answer(0.0, oracle.magnitudes(graph, x))
 
 
-def _floats(graph, dtype, x):
+def every_value(graph, dtype, x):
     """Every value of the plain engine."""
     every = replace(graph, outputs=range(graph.n_values), output_shape=(graph.n_values,))
     return compile_with(PLAIN, every, dtype, 1).value(x[: graph.n_inputs], x[graph.n_inputs :])
@@ -137,7 +137,7 @@ def _as_computed(dtype, graph, x):
 
     A whole number is a hair above its floor, as `gammaln` has a pole there. Other poles give NaN, and excuse nothing.
     """
-    floats, real = list(map(oracle.mp.mpf, _floats(graph, dtype, x).tolist())), oracle.real
+    floats, real = list(map(oracle.mp.mpf, every_value(graph, dtype, x).tolist())), oracle.real
     steps = ((args, result) for (op, args), result in zip(graph, graph.results, strict=False) if op != "softmax")
 
     def rounded(op, operands):
@@ -235,7 +235,7 @@ def jumps(program, n_points):
     if not (np.abs(np.subtract(at, beside)) <= 0.01 * (1 + np.abs(beside))).all():
         return True
     angles = np.array([args for op, args in program.graph if op == "arctan2"], int).reshape(-1, 2)
-    each = (_floats(program.graph, program.dtype, x) for x in _points(program, n_points))
+    each = (every_value(program.graph, program.dtype, x) for x in _points(program, n_points))
     return any((floats[angles] == 0).all(axis=1).any() for floats in each)
 
 
@@ -254,7 +254,7 @@ def picks_among_turned_sines(program, n_points):
         if op in ("sin", "cos")
     }
     read = [angles[arg] for op, args in graph if op in ("amax", "amin") for arg in args if arg in angles]
-    return any((abs(_floats(graph, program.dtype, x)[read]) > most).any() for x in _points(program, n_points))
+    return any((abs(every_value(graph, program.dtype, x)[read]) > most).any() for x in _points(program, n_points))
 
 
 class _EitherZero(float):

@@ -100,10 +100,10 @@ impl Signatures {
     }
 
     /// The Jacobian's pattern as compressed rows, and the graph of its entries if there is one.
-    fn nonzeros<'py>(&self, graph: &Object<'py>, rules: &Object<'py>) -> PyResult<Bound<'py, PyTuple>> {
+    fn nonzeros<'py>(&self, graph: &Object<'py>, rules: &Object<'py>, far: f64) -> PyResult<Bound<'py, PyTuple>> {
         let (py, (tape, rules)) = (graph.py(), self.with_rules(graph, rules, needs_a_rule)?);
         let too_dense = |why| PyValueError::new_err(format!("the function is too large: {why}"));
-        let (pattern, entries) = py.detach(|| sparse::nonzeros(&tape, &rules)).map_err(too_dense)?;
+        let (pattern, entries) = py.detach(|| sparse::nonzeros(&tape, &rules, far)).map_err(too_dense)?;
         let [starts, columns] = [pattern.starts, pattern.columns].map(|numbers| PyArray1::from_vec(py, numbers));
         (starts, columns, entries.map(|tape| fields(py, tape)).transpose()?).into_pyobject(py)
     }

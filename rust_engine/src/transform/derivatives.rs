@@ -28,7 +28,8 @@ pub fn jvp(tape: &Tape<u8>, rules: &Rules) -> Result<Tape<u8>, String> {
         for (tangent, [outer, inner]) in given().zip(pass.partials(step)?) {
             terms.extend(term(&mut pass.builder, tangent, inner, outer));
         }
-        tangents[step.result as usize] = sum(&mut pass.builder, &mut terms);
+        tangents[step.result as usize] = sum(&mut pass.builder, &terms);
+        terms.clear();
     }
     Ok(pass.builder.finish(tape.outputs().iter().map(|&output| tangents[output as usize])))
 }
@@ -46,7 +47,7 @@ pub fn vjp(tape: &Tape<u8>, rules: &Rules) -> Result<Tape<u8>, String> {
     }
     for step in tape.steps_reversed() {
         let adjoints: Vec<u32> =
-            step.results().map(|result| sum(&mut pass.builder, &mut std::mem::take(&mut terms[result]))).collect();
+            step.results().map(|result| sum(&mut pass.builder, &std::mem::take(&mut terms[result]))).collect();
         if adjoints.iter().all(|&adjoint| adjoint == ZERO) || is_flat(step) {
             continue;
         } else if step.op == Op::Softmax as u8 {
@@ -60,6 +61,6 @@ pub fn vjp(tape: &Tape<u8>, rules: &Rules) -> Result<Tape<u8>, String> {
             }
         }
     }
-    let adjoints: Vec<u32> = terms[..n_inputs].iter_mut().map(|terms| sum(&mut pass.builder, terms)).collect();
+    let adjoints: Vec<u32> = terms[..n_inputs].iter().map(|terms| sum(&mut pass.builder, terms)).collect();
     Ok(pass.builder.finish(adjoints))
 }

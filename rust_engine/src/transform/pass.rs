@@ -100,18 +100,15 @@ pub fn term(builder: &mut Builder, derivative: u32, first: u32, second: u32) -> 
     Some([derivative, slope])
 }
 
-/// Takes the terms.
-pub fn sum(builder: &mut Builder, terms: &mut Vec<[u32; 2]>) -> u32 {
+pub fn sum(builder: &mut Builder, terms: &[[u32; 2]]) -> u32 {
     let is_weight = |slope: u32| builder.as_constant(slope).is_some_and(f64::is_finite);
     let side = |k: usize| terms.iter().map(move |term| term[k]);
-    let sum = match terms[..] {
+    match *terms {
         [] => ZERO,
         [[derivative, ONE]] => derivative,
         [term] if is_weight(term[1]) => builder.push(Op::Mul, term),
         _ if side(1).all(|slope| slope == ONE) => builder.push(Op::Sum, side(0)),
         _ if side(1).all(is_weight) => builder.push(Op::Dot, side(0).chain(side(1))),
         _ => builder.push(Op::SafeDot, side(0).chain(side(1))),
-    };
-    terms.clear();
-    sum
+    }
 }

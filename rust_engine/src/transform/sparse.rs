@@ -12,6 +12,7 @@ mod slope;
 
 use super::pass::{Pass, is_flat};
 use super::rules::Rules;
+use crate::census::{Event, count};
 use crate::ir::builder::{Builder, ZERO};
 use crate::ir::op::Op;
 use crate::ir::tape::Tape;
@@ -25,12 +26,15 @@ const GROWTH: usize = 8;
 const FREE: usize = 1 << 18;
 
 /// The pattern, and the tape of its entries in that order, unless there are none or it would be too long.
-pub fn nonzeros(tape: &Tape<u8>, rules: &Rules) -> Result<(Pattern, Option<Tape<u8>>), String> {
+///
+/// The tape has one more output, which is 0 if the entries can be trusted. Slopes are multiplied in another order than a
+/// sweep's, so beside a divisor over `far` or under its reciprocal a product may underflow where the entry does not.
+pub fn nonzeros(tape: &Tape<u8>, rules: &Rules, far: f64) -> Result<(Pattern, Option<Tape<u8>>), String> {
     let (n_inputs, mut pass) = (tape.n_inputs() - tape.n_data(), Pass::new(tape, rules, 0));
     let mut paths = Paths::new(n_inputs, tape.n_operands());
     let mut vertices: Vec<Option<u32>> = (0..n_inputs as u32).map(Some).collect();
     vertices.resize(tape.n_values(), None);
-    let mut edges = Vec::new();
+    let (mut edges, mut divisors) = (Vec::new(), Vec::new());
     for step in tape.steps() {
         let sources = || step.args.iter().map(|&arg| vertices[arg as usize]);
         if sources().all(|source| source.is_none()) || is_flat(step) {
@@ -40,7 +44,9 @@ pub fn nonzeros(tape: &Tape<u8>, rules: &Rules) -> Result<(Pattern, Option<Tape<
             vertices[step.results()].copy_from_slice(&results);
             continue;
         }
-        for (source, [outer, inner]) in sources().zip(pass.partials(step)?) {
+        for (source, [outer, inner]) in sources().zip(pass.partials(step)?).filter(|(source, _)| source.is_some()) {
+            let quotients = [outer, inner].map(|factor| pass.builder.made_by(Op::Div, factor));
+            divisors.extend(quotients.iter().flatten().map(|operands| operands[1]));
             edges.push((source, Slope::of_two(&pass.builder, outer, inner)));
         }
         vertices[step.result as usize] = paths.vertex(edges.drain(..));
@@ -52,14 +58,29 @@ pub fn nonzeros(tape: &Tape<u8>, rules: &Rules) -> Result<(Pattern, Option<Tape<
         return Ok((pattern, None));
     }
     let entry = |(row, column)| paths.slope(&mut pass.builder, column, first_output + row).value(&mut pass.builder);
-    let entries: Vec<u32> = pattern.entries().map(entry).collect();
+    let mut entries: Vec<u32> = pattern.entries().map(entry).collect();
+    entries.push(any_far(&mut pass.builder, divisors, far));
     drop(paths);
     Ok((pattern, pass.builder.finish(entries).within_limit().ok()))
+}
+
+/// A value that is 0 unless some of these are out of that range. A 0 is not, as its infinity shows.
+fn any_far(builder: &mut Builder, mut values: Vec<u32>, far: f64) -> u32 {
+    values.sort_unstable();
+    values.dedup();
+    let ([most, least], mut terms) = ([far, far.recip()].map(|bound| builder.constant(bound)), vec![ZERO]);
+    for value in values {
+        let size = builder.push(Op::Abs, [value]);
+        let [is_large, is_small] = [[most, size], [size, least]].map(|pair| builder.push(Op::Lt, pair));
+        terms.push(builder.push(Op::Where, [is_small, size, is_large]));
+    }
+    builder.push(Op::Sum, terms)
 }
 
 /// The vertices of its results. The tangent of `y[i]` is `y[i]` times the sum of `y[j] * (dx[i] - dx[j])` over the other
 /// operands. Those before and those after are added up apart, so that nothing cancels where `y[i]` is nearly 1.
 fn softmax(paths: &mut Paths, builder: &mut Builder, sources: Vec<Option<u32>>, ys: &[u32]) -> Vec<Option<u32>> {
+    count(Event::SoftmaxInTwoSums);
     let mut running = |order: &mut dyn Iterator<Item = usize>| {
         let (mut sums, mut tangent, mut share) = (vec![(None, ZERO); ys.len()], None, ZERO);
         for k in order {

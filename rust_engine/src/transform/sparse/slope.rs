@@ -1,5 +1,6 @@
 //! The derivative of one value by another, as a product that is not yet on the tape.
 
+use crate::census::{Event, count};
 use crate::ir::builder::{Builder, ONE};
 use crate::ir::op::Op;
 use crate::transform::pass::{sum, term};
@@ -58,7 +59,10 @@ impl Slope {
     /// Adds another to it, if they differ only in their scales.
     pub fn absorbs(&mut self, other: Slope) -> bool {
         let alike = (self.outer, self.inner) == (other.outer, other.inner) || other.is_zero();
-        self.scale += if alike { other.scale } else { 0.0 };
+        if alike {
+            count(Event::PathsMerged);
+            self.scale += other.scale;
+        }
         alike
     }
 
@@ -67,12 +71,14 @@ impl Slope {
         if self.is_zero() || earlier.is_zero() {
             return Slope::ZERO;
         } else if !is_moderate(self.scale * earlier.scale) {
+            count(Event::ScaleApplied);
             let scale = builder.constant(std::mem::replace(&mut earlier.scale, 1.0));
             let first = if earlier.apart { &mut earlier.inner } else { &mut earlier.outer };
             *first = product(builder, *first, scale);
         }
         let (scale, middle) = (self.scale * earlier.scale, product(builder, self.inner, earlier.outer));
         if earlier.apart {
+            count(Event::FactorsApart);
             Slope::pair(scale, product(builder, self.outer, middle), earlier.inner, true)
         } else {
             Slope::pair(scale, self.outer, middle, self.apart)
@@ -85,6 +91,7 @@ impl Slope {
             [alone] if alone.apart || alone.inner == ONE => return alone,
             _ => {}
         }
+        terms.clear();
         let common = paths.iter().all(|path| path.scale == paths[0].scale);
         for &Slope { scale, outer, inner, .. } in paths {
             let weight = builder.constant(if common { 1.0 } else { scale });
@@ -110,8 +117,8 @@ fn product(builder: &mut Builder, a: u32, b: u32) -> u32 {
     match (a, b) {
         (ONE, other) | (other, ONE) => other,
         _ => {
-            let mut terms = Vec::from_iter(either_way(builder, a, b));
-            sum(builder, &mut terms)
+            let term = either_way(builder, a, b);
+            sum(builder, term.as_slice())
         }
     }
 }

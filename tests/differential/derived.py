@@ -1,0 +1,65 @@
+"""The methods that run a graph of a derivative, against the plain engine's dense Jacobian of the graph or its `vjp`."""
+
+from contextlib import nullcontext
+from unittest import mock
+
+import numpy as np
+
+from differential.judging import Judge, every_value
+from gradrace.compiled import sparse
+from gradrace.graph.transforms import nonzeros, vjp
+
+#: The plain engine takes a pass for each row, and the oracle is slow.
+MOST_WORK = 20_000
+
+
+def seeds_alone():
+    """Meanwhile a sparse derivative has no graph of its nonzeros, as if that were too long."""
+    return mock.patch.object(sparse, "nonzeros", lambda *args: (*nonzeros(*args)[:2], None))
+
+
+def products_stay_in_range(program):
+    """Whether no two values have a product that underflows. The tangents of `hvp` may, and the manual says so."""
+    sizes = np.abs(every_value(program.graph, program.dtype, [*program.flat("input"), *program.flat("data")]))
+    bound = np.sqrt(np.finfo(program.dtype).tiny)
+    return bool(((sizes == 0) | (sizes > bound) & (sizes < 1 / bound)).all())
+
+
+def checks(program, seed, first):
+    """By name, each judge and a function from `rust-tuned` to the numbers for it. `first` judges the Jacobian."""
+    graph, rng = program.graph, np.random.default_rng(seed)
+    n, m, x, data = graph.n_inputs, len(graph.outputs), program.flat("input"), program.flat("data")
+    if not n or max(n, m) * len(graph.operands) > MOST_WORK:
+        return {}
+    k, n_rows, way = rng.integers(n), rng.choice([1, 2, 33]), rng.choice([seeds_alone, nullcontext, nullcontext])
+    weights, unit = rng.choice([1] if program.scalar else [1, 1, 0.5, -2, 0], m), np.eye(n)[k]
+
+    def with_column(judge, column):
+        whole = judge.plain.reshape(-1, n).copy()
+        whole[:, k] = np.ravel(column)
+        return whole.ravel()
+
+    def dense(method, **more):
+        with way():
+            return method(x, data, **more).toarray().ravel().astype(float)
+
+    def claimed(got):
+        """A second derivative may be NaN at a kink, a tie or a pole. The lower triangle stands for the upper."""
+        is_lower = np.tri(n, dtype=bool).ravel()
+        return np.where(np.isfinite(got) & is_lower, got, second.plain)
+
+    def of_vjp(f, more=()):
+        return f.jacobian(x, [*data, *weights, *more[: len(back.operands)]]).ravel().astype(float)
+
+    second = Judge(back := vjp(graph), program.dtype, of_vjp, True)
+    found = {
+        "sparse_jacobian": (first, lambda f: dense(f.sparse_jacobian)),
+        "batch_jacobian": (first, lambda f: f.batch_jacobian(np.tile(x, (n_rows, 1)), data)[-1].ravel().astype(float)),
+        "jvp": (first, lambda f: with_column(first, f.jvp(x, unit, data)[1])),
+        "sparse_hessian": (second, lambda f: claimed(dense(f.sparse_hessian, weights=weights))),
+    }
+    if program.scalar:
+        found["hessian"] = second, lambda f: claimed(f.hessian(x, data).ravel())
+    if program.scalar and products_stay_in_range(program):
+        found["hvp"] = second, lambda f: claimed(with_column(second, f.hvp(x, unit, data)))
+    return found
