@@ -58,30 +58,30 @@ def _has_vector_maths() -> bool:
     return _X86 and library == "glibc" and tuple(map(int, release.split(".")[:2])) >= (2, 35)
 
 
-def arguments() -> list[str]:
-    """What builds the library, but for the name of the result."""
+def arguments(name: str = "library") -> list[str]:
+    """What builds the library of that source, but for the name of the result."""
     release, folder = headers()
     return [
         *("-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-isystem", str(folder)),
         *(["-DCPPAD_2025"] if release.startswith("2025") else []),
         "-DOWN_OPS(X)=" + " ".join(f"X({op}, {op.replace('arc', 'a')})" for op in OWN_OPS),
         *(f"-DOP_{op}={code}" for op, code in OPCODE.items()),
-        str(SOURCES / "library.cpp"),
+        str(SOURCES / f"{name}.cpp"),
         *(["-DLIBMVEC", "-lmvec"] if _has_vector_maths() else []),
         *(["-Wl,-Bsymbolic"] if platform.system() == "Linux" else []),  # so that it calls its own `operator new`
     ]
 
 
-def cache_key() -> str:
+def cache_key(name: str = "library") -> str:
     texts = [path.read_bytes() for path in sorted(SOURCES.iterdir()) if path.is_file()]
-    return user_cache.key(headers()[0], *command(), *_identity(), platform.platform(), *arguments(), *texts)
+    return user_cache.key(headers()[0], *command(), *_identity(), platform.platform(), *arguments(name), *texts)
 
 
-def cached_build() -> Path:
+def cached_build(name: str = "library") -> Path:
     """The library. A second process waits for it, and does not build it too."""
-    entry = user_cache.folder(f"cppad/{cache_key()}")
+    entry = user_cache.folder(f"cppad/{cache_key(name)}")
     path = entry / "library.so"
     with user_cache.checked(entry):
         if not path.exists():
-            run([*arguments(), "-o", path])
+            run([*arguments(name), "-o", path])
     return path

@@ -201,7 +201,8 @@ def _pays_to_compile(function: Any, graph: gr.Graph) -> bool:
     return function.n_instructions() <= 400_000 or len(zlib.compress(ops, 1)) > 0.15 * len(ops)
 
 
-def _compiled(function: Any) -> Any:
+def compiled(function: Any) -> Any:
+    """The function as C, built by tcc."""
     generator = ca.CodeGenerator("graph")
     generator.add(function)
     with tempfile.TemporaryDirectory(prefix="gradrace-") as scratch:
@@ -245,7 +246,7 @@ class Symbolic(Locked):
         cse, runner, frame = _repeats_much(self.graph), "its virtual machine", 0
         function = _function(self.graph, ca.SX, 1, cse=cse)
         if _pays_to_compile(function, self.graph) and (tcc := _tcc.version()):
-            function, runner, frame = _compiled(function), tcc, 8 * function.sz_w()
+            function, runner, frame = compiled(function), tcc, 8 * function.sz_w()
         self.settings = f"SX{' with cse' * cse} on {runner}"
         return Buffered(function, (self.graph.n_inputs,), frame)
 

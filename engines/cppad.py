@@ -53,20 +53,32 @@ ffi.cdef("""
 
 @cache
 def _library() -> Any:
-    path = _cppad.cached_build()
+    return load("library")
+
+
+def load(name: str) -> Any:
+    """The library that is built from this source of c_engine/cppad."""
+    path = _cppad.cached_build(name)
     try:
         library = ffi.dlopen(str(path), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
-    except OSError as error:
-        raise _cc.load_error(path, str(error), "GRADRACE_CACHE_DIR") from None
+    except OSError as refusal:
+        raise _cc.load_error(path, str(refusal), "GRADRACE_CACHE_DIR") from None
     if failure := library.cppad_start():
-        raise _error(library, failure)
+        raise error(library, failure)
     return library
 
 
-def _error(library: Any, failure: int) -> Exception:
+def error(library: Any, failure: int) -> Exception:
     if failure == _NO_MEMORY:
         return MemoryError("CppAD ran out of memory")
     return RuntimeError(f"CppAD failed: {ffi.string(library.cppad_message()).decode(errors='replace')}")
+
+
+def tape(graph: gr.Graph) -> tuple[Any, list[Any]]:
+    """The graph for C++, and the arrays that it points to, which must be kept for as long as it is read."""
+    arrays = [ffi.from_buffer(array) for array in (graph.constants, graph.opcodes, graph.offsets, graph.operands)]
+    counts = [graph.n_inputs, len(graph.constants), graph.n_values, len(graph), graph.outputs[0]]
+    return ffi.new("tape *", [*counts, *arrays]), arrays
 
 
 class Recorded:
@@ -74,11 +86,9 @@ class Recorded:
 
     def __init__(self, graph: gr.Graph, threads: int) -> None:
         self.library, self.n_inputs, self.threads = _library(), graph.n_inputs, threads
-        arrays = (graph.constants, graph.opcodes, graph.offsets, graph.operands)
-        self.arrays = [ffi.from_buffer(array) for array in arrays]  # the library reads them on a mode's first call
-        counts = [graph.n_inputs, len(graph.constants), graph.n_values, len(graph), graph.outputs[0]]
-        if not (function := self.library.cppad_new(ffi.new("tape *", [*counts, *self.arrays]))):
-            raise _error(self.library, _NO_MEMORY)
+        described, self.arrays = tape(graph)  # the library reads them on a mode's first call
+        if not (function := self.library.cppad_new(described)):
+            raise error(self.library, _NO_MEMORY)
         self.function = ffi.gc(function, self.library.cppad_free)
 
     def __call__(self, x: Floats) -> tuple[float, Floats]:
@@ -86,7 +96,7 @@ class Recorded:
         if x.dtype != grad.dtype or x.size != grad.size:
             raise ValueError(f"expected a point of {self.n_inputs} inputs in float64")
         if failure := self.library.cppad_point(self.function, buffer(x), buffer(y), buffer(grad)):
-            raise _error(self.library, failure)
+            raise error(self.library, failure)
         return y.item(), grad
 
     def batch(self, X: Floats) -> tuple[Floats, Floats]:
@@ -95,7 +105,7 @@ class Recorded:
             raise ValueError(f"expected {len(X)} points of {self.n_inputs} inputs in float64")
         buffers = [ffi.from_buffer(array.ravel()) for array in (X, ys, grads)]
         if failure := self.library.cppad_batch(self.function, self.threads, len(X), *buffers):
-            raise _error(self.library, failure)
+            raise error(self.library, failure)
         return ys, grads
 
 

@@ -11,6 +11,7 @@ from gradrace.scenarios import (
     matrices,
     mixes,
     mixture,
+    optimisation,
     phylogenetics,
     simulation,
     synthetic,
@@ -50,4 +51,11 @@ STREAMS: dict[str, Stream] = {
     "search": Stream(phylogenetics.search, graphs=phylogenetics.MOVES, evals=200),
 }
 
-__all__ = ["MAX_SIZE", "SCENARIOS", "STREAMS", "Scenario", "Stream", "Workload"]
+#: Those whose sparse derivatives are raced, and not their gradients. A Jacobian needs several outputs.
+JACOBIANS: dict[str, Scenario] = {
+    "collocation": Scenario(optimisation.collocation),
+    "ba-residuals": Scenario(gradbench.ba_residuals),
+}
+HESSIANS: dict[str, Scenario] = {**JACOBIANS, "rosenbrock": Scenario(optimisation.rosenbrock)}
+
+__all__ = ["HESSIANS", "JACOBIANS", "MAX_SIZE", "SCENARIOS", "STREAMS", "Scenario", "Stream", "Workload"]

@@ -5,6 +5,7 @@ and its shapes and distributions where the size allows. docs/scenarios.md says w
 """
 
 import math
+from collections.abc import Callable
 from itertools import count as integers_from
 from typing import Any
 
@@ -17,8 +18,8 @@ VIEWS = 3.2  # the observations of a point in `ba`, as in the specification's ex
 
 
 def fit_error(x: Any, t: Any) -> Any:
-    residuals = np.sign(t) - np.vander(t, len(x), increasing=True) @ x
-    return np.sum(residuals**2) / 2
+    misfit = np.sign(t) - np.vander(t, len(x), increasing=True) @ x
+    return np.sum(misfit**2) / 2
 
 
 def llsq(size: int, seed: int) -> Workload:
@@ -65,16 +66,32 @@ def project(cameras: Any, points: Any, camera: Any, point: Any) -> Any:
     return focal[camera] * (1 + k1[camera] * r2 + k2[camera] * r2**2) * flat + principal[camera]
 
 
-def reprojection_error(cameras: Any, points: Any, weights: Any, camera: Any, point: Any, features: Any) -> Any:
-    errors = weights[:, None] * (project(cameras, points, camera, point) - features)
-    return np.sum(errors**2) + np.sum((1 - weights**2) ** 2)
+def weighted_errors(cameras: Any, points: Any, weights: Any, camera: Any, point: Any, features: Any) -> Any:
+    return weights[:, None] * (project(cameras, points, camera, point) - features)
+
+
+def reprojection_error(weights: Any, **scene: Any) -> Any:
+    return np.sum(weighted_errors(weights=weights, **scene) ** 2) + np.sum((1 - weights**2) ** 2)
+
+
+def residuals(weights: Any, **scene: Any) -> Any:
+    return np.concatenate([weighted_errors(weights=weights, **scene).ravel(), 1 - weights**2])
 
 
 def ba(size: int, seed: int) -> Workload:
     """The total reprojection error of a bundle adjustment, as in GradBench."""
+    return _bundle(reprojection_error, 52.75, size, seed)
+
+
+def ba_residuals(size: int, seed: int) -> Workload:
+    """The residuals whose squares `ba` adds up: two for each observation, and one for its weight."""
+    return _bundle(residuals, 49, size, seed)
+
+
+def _bundle(fn: Callable[..., Any], per_observation: float, size: int, seed: int) -> Workload:
     rng = generator(seed)
     n = count(math.sqrt(size) / 10, most=21)
-    p = count((size - 11 * n) / 52.75)
+    p = count((size - 11 * n) / per_observation)
     # Observations go round the cameras and round the points. With no common factor, no pair comes twice.
     m = next(m for m in integers_from(math.ceil(p / min(n, VIEWS))) if math.gcd(m, n) == 1)
     cameras = np.hstack(
@@ -88,4 +105,4 @@ def ba(size: int, seed: int) -> Workload:
     points, camera, point = rng.uniform(-1, 1, (m, 3)), np.arange(p) % n, np.arange(p) % m
     features = project(cameras, points, camera, point) + rng.normal(0, 0.05, (p, 2))
     inputs = {"cameras": cameras, "points": points, "weights": rng.uniform(0.9, 1.1, p)}
-    return of_arrays(reprojection_error, inputs, {"camera": camera, "point": point, "features": features}, radius=0.05)
+    return of_arrays(fn, inputs, {"camera": camera, "point": point, "features": features}, radius=0.05)

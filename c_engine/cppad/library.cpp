@@ -3,78 +3,24 @@
 // No exception leaves this file: a function returns 0, or a Failure.
 #include <pthread.h>
 
-#include <cppad/configure.hpp>
-#include <cstdio>
-#include <cstdlib>
 #include <future>
 #include <memory>
-#include <mutex>
 
-// A vector that straddles two cache lines is slow. So large blocks start on a line, and the header that CppAD's
-// allocator puts before its data fills one.
-constexpr size_t LINE = 64;
-#undef CPPAD_PADDING_BLOCK_T
-#define CPPAD_PADDING_BLOCK_T char padding[LINE - 3 * sizeof(size_t)];
-
-void *operator new(size_t size) {
-    void *block = nullptr;
-    if (size < 16 * LINE) block = std::malloc(size ? size : 1);
-    else if (posix_memalign(&block, LINE, size)) block = nullptr;
-    if (!block) throw std::bad_alloc();
-    return block;
-}
-__attribute__((noinline)) void operator delete(void *block) noexcept { std::free(block); }
-__attribute__((noinline)) void operator delete(void *block, size_t) noexcept { std::free(block); }
-
+#include "allocate.hpp"
 #include "lanes.hpp"  // CppAD must see a base type before its own templates
 #include "record.hpp"
+#include "turns.hpp"
 
-#ifdef CPPAD_2025
-// This halves the time to build. It leaves out the optimiser `val_graph`, and two of the other's three index types.
-// The names are not public, so other releases are built whole.
-namespace CppAD {
-#define OPTIMIZE_WITH_INT(Address, Base)                                                                       \
-    template <>                                                                                                \
-    bool local::optimize::optimize_run<Address, Base>(const std::string &options, size_t n,                    \
-                                                      local::pod_vector<size_t> &outputs,                      \
-                                                      local::player<Base> *from, local::recorder<Base> *to) {  \
-        if (from->address_type() == local::play::size_t_enum) throw std::length_error("the tape is too long"); \
-        return optimize_run<unsigned int>(options, n, outputs, from, to);                                      \
-    }
-#define TRIM(Base)                                                                                  \
-    template <>                                                                                     \
-    void ADFun<Base>::val_optimize(const std::string &) { throw std::logic_error("no val_graph"); } \
-    OPTIMIZE_WITH_INT(unsigned short, Base) OPTIMIZE_WITH_INT(size_t, Base)
 TRIM(real)
 TRIM(Lanes)
-}  // namespace CppAD
-#endif
 
 namespace {
 
 using CppAD::thread_alloc;
 
-enum Failure { NO_MEMORY = 1, OTHER = 2 };
-
-// CppAD's allocator and its recording are global, so callers take turns. A batch starts its threads within its turn.
-std::mutex turn;
+// A batch starts its threads within its turn.
 bool parallel = false;
 thread_local size_t thread_number = 0;
-thread_local char message[200];
-
-template <class Work>
-int guarded(Work work) noexcept {
-    std::lock_guard<std::mutex> lock(turn);
-    try {
-        work();
-        return 0;
-    } catch (const std::bad_alloc &) {
-        return NO_MEMORY;
-    } catch (const std::exception &error) {
-        std::snprintf(message, sizeof message, "%s", error.what());
-        return OTHER;
-    }
-}
 
 void put(real &to, size_t, real number) { to = number; }
 void put(Lanes &to, size_t lane, real number) { to.set(lane, number); }
@@ -107,11 +53,9 @@ public:
         if (original) {
             function = original->function;
         } else {
-            struct Recording {
-                ~Recording() { CppAD::AD<Base>::abort_recording(); }
-            } recording;
-            Recorder<Base>(tape, discrete).record(function);
-            function.optimize("no_conditional_skip no_compare_op no_print_for_op");
+            Recording<Base> recording;
+            Recorder<Base>(tape, discrete).record(function, {tape.output});
+            function.optimize(OPTIMIZE);
             thread_alloc::free_available(0);
         }
         function.capacity_order(1);

@@ -8,6 +8,35 @@
 #include <stdexcept>
 #include <vector>
 
+#ifdef CPPAD_2025
+// This halves the time to build. It leaves out the optimiser `val_graph`, and two of the other's three index types.
+// The names are not public, so other releases are built whole.
+#define OPTIMIZE_WITH_INT(Address, Base)                                                                       \
+    template <>                                                                                                \
+    bool local::optimize::optimize_run<Address, Base>(const std::string &options, size_t n,                    \
+                                                      local::pod_vector<size_t> &outputs,                      \
+                                                      local::player<Base> *from, local::recorder<Base> *to) {  \
+        if (from->address_type() == local::play::size_t_enum) throw std::length_error("the tape is too long"); \
+        return optimize_run<unsigned int>(options, n, outputs, from, to);                                      \
+    }
+#define TRIM(Base)                                                                                  \
+    namespace CppAD {                                                                               \
+    template <>                                                                                     \
+    void ADFun<Base>::val_optimize(const std::string &) { throw std::logic_error("no val_graph"); } \
+    OPTIMIZE_WITH_INT(unsigned short, Base) OPTIMIZE_WITH_INT(size_t, Base)                         \
+    }
+#else
+#define TRIM(Base)
+#endif
+
+constexpr const char *OPTIMIZE = "no_conditional_skip no_compare_op no_print_for_op";
+
+// It ends a recording that an exception has cut short.
+template <class Base>
+struct Recording {
+    ~Recording() { CppAD::AD<Base>::abort_recording(); }
+};
+
 // The arrays of a validated Graph, which belong to the caller.
 struct Tape {
     int n_inputs, n_constants, n_values, n_ops, output;
@@ -145,7 +174,7 @@ public:
     Recorder(const Tape &tape, const Discrete<Base> &discrete) : tape(tape), discrete(discrete) {}
 
     // CppAD needs at least one input, so a graph of none gets one that it does not use.
-    void record(CppAD::ADFun<Base> &function) {
+    void record(CppAD::ADFun<Base> &function, const std::vector<int> &outputs) {
         std::vector<AD> x(std::max(tape.n_inputs, 1), one);
         CppAD::Independent(x, 0, false);
         values.reserve(tape.n_values);
@@ -158,6 +187,8 @@ public:
             else values.push_back(apply(op, n));
             makers.resize(values.size(), op);
         }
-        function.Dependent(x, std::vector<AD>{values[tape.output]});
+        std::vector<AD> y;
+        for (int output : outputs) y.push_back(values[output]);
+        function.Dependent(x, y);
     }
 };

@@ -101,7 +101,7 @@ def _resolved(engine: str) -> str:
 
 def _scenario(text: str) -> str:
     if not kinds.KINDS["graph"].has(scenario := kinds.resolve_scenario(text)):
-        raise InputError(f"{scenario} is not one graph, so only `gradrace compare` can judge it")
+        raise InputError(f"{scenario} is not the gradient of one graph, so only `gradrace compare` can judge it")
     return scenario
 
 

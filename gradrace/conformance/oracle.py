@@ -175,6 +175,24 @@ def evaluate(graph: Graph, x: Sequence[float], digits: int = DIGITS) -> Answer:
         return _answer(graph, values, _backward(graph, partials, magnitudes=False))
 
 
+def pullback(graph: Graph, x: Sequence[float], weights: Sequence[float]) -> list[float]:
+    """The gradient of the weighted sum of the outputs: w'J."""
+    return [float(g) for g in _weighted(graph, x, weights)]
+
+
+def curvature(graph: Graph, x: Sequence[float], weights: Sequence[float], v: Sequence[float]) -> list[float]:
+    """The Hessian of that sum times `v`, by a difference of gradients. Twice the digits leave `DIGITS` of them."""
+    with mp.workdps(2 * DIGITS):
+        step = mp.mpf(10) ** -DIGITS
+        moved = [mp.mpf(a) + step * b for a, b in zip(x, v, strict=True)]
+        here, there = _weighted(graph, x, weights), _weighted(graph, moved, weights)
+        return [float((b - a) / step) for a, b in zip(here, there, strict=True)]
+
+
+def _weighted(graph: Graph, x: Sequence[Any], weights: Sequence[float]) -> list[Any]:
+    return _backward(graph, _forward(graph, x)[1], magnitudes=False, weights=weights)[: graph.n_inputs]
+
+
 def magnitudes(graph: Graph, x: Sequence[float]) -> list[float]:
     """For each input, the sum of the sizes of all that adds up to its gradient: the scale of its rounding."""
     values, partials = _forward(graph, x)
@@ -185,8 +203,8 @@ def _answer(graph: Graph, values: list[Any], adjoints: list[Any]) -> Answer:
     return Answer(float(values[graph.outputs[0]]), [float(g) for g in adjoints[: graph.n_inputs]])
 
 
-def _forward(graph: Graph, x: Sequence[float]) -> tuple[list[Any], list[Sequence[Any]]]:
-    values = [mp.mpf(float(leaf)) for leaf in (*x, *graph.constants)]
+def _forward(graph: Graph, x: Sequence[Any]) -> tuple[list[Any], list[Sequence[Any]]]:
+    values = [leaf if isinstance(leaf, mp.mpf) else mp.mpf(float(leaf)) for leaf in (*x, *graph.constants)]
     partials = []
     for op, args in graph:
         operands = [values[arg] for arg in args]
@@ -214,9 +232,12 @@ def real(op: str, operands: list[Any]) -> tuple[Any, Sequence[Any]]:
     return mp.nan, [mp.nan] * len(operands)
 
 
-def _backward(graph: Graph, partials: list[Sequence[Any]], magnitudes: bool) -> list[Any]:
+def _backward(
+    graph: Graph, partials: list[Sequence[Any]], magnitudes: bool, weights: Sequence[float] = (1,)
+) -> list[Any]:
     adjoints = [mp.zero] * graph.n_values
-    adjoints[graph.outputs[0]] = mp.one
+    for output, weight in zip(graph.outputs, weights, strict=False):
+        adjoints[output] += weight
     steps = list(zip(graph, graph.results[:-1].tolist(), partials, strict=True))
     for (op, args), result, saved in reversed(steps):
         if op == "softmax":

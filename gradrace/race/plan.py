@@ -8,7 +8,7 @@ from typing import Any
 
 from gradrace.errors import InputError
 from gradrace.race import own, suite_file
-from gradrace.race.kinds import KINDS, SCENARIOS, Kind, usual_kind
+from gradrace.race.kinds import KINDS, SCENARIOS, Kind, usual_kinds
 from gradrace.race.options import Options
 from gradrace.runs.results import Key
 from gradrace.scenarios.suite import Group, Suite, for_own
@@ -25,7 +25,7 @@ def cells(suite: Suite, options: Options) -> list[Key]:
     `engine` in these keys is as the options have it, which may be a file's path, and no kind has settled them.
     """
     given: Given = {axis: tuple(getattr(options, axis)) for axis in AXES if getattr(options, axis)}
-    asked = options.kinds or [*map(usual_kind, options.scenarios or [])] or [Group.kind]
+    asked = options.kinds or [name for one in options.scenarios or [] for name in usual_kinds(one)] or [Group.kind]
     groups: list[Group] = []
     for name, kind in KINDS.items():
         alike = [group for group in suite.groups if group.kind == name]

@@ -4,10 +4,11 @@ import inspect
 import json
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,24 +46,31 @@ class Problem:
 
 
 def answers(graph: Graph, checks: NDArray[np.float64]) -> list["Answer"]:
-    """The oracle at each check point. It is slow, so its answers are cached on disk."""
+    """The oracle at each check point."""
     from gradrace.conformance import oracle  # workers import this module, and mpmath would count in their memory
 
-    key = cache.key(graph.digest, checks.tobytes(), inspect.getsource(oracle))
+    records = remembered(oracle, lambda point: asdict(oracle.evaluate(graph, point)), graph, checks)
+    return [oracle.Answer(**record) for record in records]
+
+
+def remembered(
+    oracle: ModuleType, ask: Callable[[list[float]], Any], graph: Graph, checks: NDArray[np.float64], *more: bytes | str
+) -> list[Any]:
+    """`ask` at each check point. The oracle is slow, so its answers are cached on disk, under all that is given."""
+    key = cache.key(graph.digest, checks.tobytes(), inspect.getsource(oracle), *more)
     try:
         stored = json.loads((cache.folder("oracle") / f"{key}.json").read_text())
         if stored["checksum"] == cache.key(key, json.dumps(stored["answers"])):
-            return [oracle.Answer(**answer) for answer in stored["answers"]]
+            return list(stored["answers"])
     except (OSError, ValueError, KeyError, TypeError):
         pass  # absent or damaged
-    found = [oracle.evaluate(graph, point.tolist()) for point in checks]
-    records = [asdict(answer) for answer in found]
+    records = [ask(point.tolist()) for point in checks]
     text = json.dumps({"checksum": cache.key(key, json.dumps(records)), "answers": records})
     try:
         write_atomically(cache.folder("oracle") / f"{key}.json", text)
     except OSError as error:
         print(f"The oracle's answers are not kept for a later run: {error}", file=sys.stderr)
-    return found
+    return records
 
 
 @lru_cache(maxsize=1)

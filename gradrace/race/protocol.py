@@ -82,5 +82,7 @@ class Outcome:
     #: As in `Cell.samples`.
     sample: dict[str, Any] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
+    #: Of a sparse derivative: the settings of each form so far. Each has `N_CHECKS` of the checks, in this order.
+    forms: list[str | None] = field(default_factory=list)
     #: The fields of the graph that it traced from a user's function, if that is not the runner's.
     graph: dict[str, Any] | None = None

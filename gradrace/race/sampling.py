@@ -1,4 +1,4 @@
-"""A process of a graph or tensor cell: how many points each timed call gets, and when it has enough samples."""
+"""A process that goes through the timing loop: how many points each timed call gets, and when it has enough samples."""
 
 import math
 from abc import abstractmethod
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradrace.compiled import Compiled
+from gradrace.drivers import Form
 from gradrace.race.protocol import Inputs, Task, Tell
 from gradrace.runs import score
 from gradrace.runs.timing import Timer
@@ -59,13 +60,17 @@ class TimedTask(Task):
 class Sampler:
     """Draws fresh points for each sample, and keeps its time."""
 
-    def __init__(self, f: Compiled, timing: Timing, threads: int, timer: Timer) -> None:
+    def __init__(self, f: Compiled | Form, timing: Timing, threads: int, timer: Timer) -> None:
         self.f, self.timing, self.threads, self.timer = f, timing, threads, timer
         self.rng = np.random.default_rng()
         self.most_points = max(1, MOST_BYTES // (8 * max(1, timing.inputs.width)))
-        self.chunk = self._chunk() if self.timer.batched else None
+        self.chunk: int | None = None
         #: The points of the first call. A Python loop gets one, as its result would be lost if the next one hung.
-        self.n_first = self.chunk if self.chunk and f.native_batch else 1
+        self.n_first = 1
+        if timer.batched:
+            assert not isinstance(f, Form)
+            self.chunk = self._chunk(f)
+            self.n_first = self.chunk if f.native_batch else 1
         #: Of each sample after the first call: how many points it had, and the seconds for one.
         self.points: list[int] = []
         self.eval_s: list[float] = []
@@ -94,11 +99,11 @@ class Sampler:
             "eval_s": self.eval_s,
         }
 
-    def _chunk(self) -> int:
+    def _chunk(self, f: Compiled) -> int:
         """The points in one batch. It follows from the graph and the evals alone, never from a time."""
         work = CHUNK_OPS // max(1, self.timing.size)
-        if self.f.native_batch:
-            most = self.f.chunk or min(max(LEAST_CHUNK * self.threads, work), self.most_points)
+        if f.native_batch:
+            most = f.chunk or min(max(LEAST_CHUNK * self.threads, work), self.most_points)
         else:
             most = min(max(1, work >> 10), self.most_points)  # a Python loop gains nothing from length
         return math.ceil(self.timing.evals / math.ceil(self.timing.evals / most))

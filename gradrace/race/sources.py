@@ -47,10 +47,10 @@ def of_outside(spec: str, files: Sequence[str], import_path: Sequence[str]) -> S
 
 
 def of_built_in(name: str) -> Sources:
-    """Its file and the shared parts that it imports. The core, which all engines use, goes by gradrace's version."""
-    parts = (str(PACKAGE / "engines"), str(PACKAGE / "_rust"))
-    start = PACKAGE / "engines" / f"{name.replace('-', '_')}.py"
-    files = with_imports([start], [PACKAGE.parent], parts)
+    """Its file, its driver's and the shared parts that they import. The core goes by gradrace's version."""
+    folders = (PACKAGE / "engines", PACKAGE / "drivers")
+    start = [folder / f"{name.replace('-', '_')}.py" for folder in folders]
+    files = with_imports(start, [PACKAGE.parent], (*map(str, folders), str(PACKAGE / "_rust")))
     if any(b"c_engine" in file.read_bytes() for file in files if file.suffix == ".py"):
         own = PACKAGE / "c_engine" / name
         files |= {file for file in [*PACKAGE.glob("c_engine/*.[ch]"), *own.glob("*")] if file.is_file()}

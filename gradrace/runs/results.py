@@ -22,7 +22,8 @@ STATUSES = (
 )
 TIMED = ("ok", "unverified")  # a cell's times count
 FAULTS = ("wrong", "crashed")  # a cell fails its run
-KINDS = ("graph", "tensor", "stream", "training")
+SPARSE = ("jacobian", "hessian")
+KINDS = ("graph", "tensor", "stream", "training", *SPARSE)
 MODES = ("loop", "batch")
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=10**18)]

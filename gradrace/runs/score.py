@@ -48,7 +48,7 @@ def of_calls(compile_s: float, points: Sequence[int], eval_s: Sequence[float], o
 
 
 def of_process(sample: dict[str, Any]) -> Score:
-    """Of one entry in the `samples` of a graph or tensor cell."""
+    """Of one entry in the `samples` of a cell that went through the timing loop."""
     points, eval_s = sample["points"], sample["eval_s"]
     once_s = stall(points, eval_s)
     if once_s < max(LEAST_STALL_S, LEAST_STALL_SHARE * _seconds(points, eval_s)):

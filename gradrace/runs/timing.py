@@ -72,8 +72,12 @@ class Timer:
         X, own = map(np.ascontiguousarray, np.hsplit(rows, [self.n_inputs]))
         seconds, values, grads = self.calls(f, X, own if own.size else self.shared)
         if check is not None:
-            self.checks += [(check, float(values[i]), grads[i].tolist()) for i in checked]
+            self.checks += [(check, float(values[i]), self.kept(grads[i])) for i in checked]
         return seconds
+
+    def kept(self, derivative: Any) -> list[float]:
+        numbers: list[float] = derivative.tolist()
+        return numbers
 
     def calls(self, f: Any, X: NDArray[Any], data: NDArray[Any] | None) -> tuple[float, Any, Any]:
         return time_calls(f, X, data, self.batched, self.watch)

@@ -4,7 +4,7 @@ import shlex
 from pathlib import PurePath
 
 from gradrace.report.analysis.standings import fact
-from gradrace.runs.results import Cell, Results
+from gradrace.runs.results import SPARSE, Cell, Results
 
 
 def reproduce(cell: Cell, results: Results) -> str:
@@ -21,7 +21,7 @@ def reproduce(cell: Cell, results: Results) -> str:
         "dtype": cell.dtype,
         "threads": cell.threads,
         # A stream's and a trainer's own count follows from the flag, and is not its value.
-        "evals": cell.evals if cell.kind in ("graph", "tensor") else settings.get("evals"),
+        "evals": cell.evals if cell.kind in ("graph", "tensor", *SPARSE) else settings.get("evals"),
         "seed": settings.get("seed", cell.seed),
         "repeats": settings.get("repeats"),
         "seconds": settings.get("seconds"),

@@ -9,15 +9,16 @@ from typing import NamedTuple, TypeVar
 
 from gradrace.report.analysis.extrapolation import Extrapolation, extrapolate
 from gradrace.report.text import counted, plain, slug
-from gradrace.runs.results import MODES, TIMED, Cell, Results
+from gradrace.runs.results import MODES, SPARSE, TIMED, Cell, Results
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
 #: Cells of these kinds have sections of their own.
-NOT_RACED = ("stream", "training")
+NOT_RACED = ("stream", "training", *SPARSE)
 #: How much one cell's time varies from one process to the next. Totals closer than this are tied.
 NOISE = 0.12
+_ROLES = {"tensor": " as tensors", "training": " as a trainer", "jacobian": " (Jacobian)", "hessian": " (Hessian)"}
 _FAR = 1e9  # keeps a quotient of times finite
 
 
@@ -115,7 +116,7 @@ def races(results: Results) -> list[Race]:
     for scenario, cells in grouped(raced, lambda cell: cell.scenario).items():
         groups = grouped(cells, Conditions.of)
         for conditions in sorted(groups, key=lambda conditions: conditions.order):
-            found.append(_race(groups[conditions], fact(results, scenario, "ranked") is not False))
+            found.append(race_of(groups[conditions], fact(results, scenario, "ranked") is not False))
     return sorted(found, key=lambda race: not race.in_summary)
 
 
@@ -174,7 +175,7 @@ def fact(results: Results, scenario: str, name: str) -> object:
 
 def label(cell: Cell) -> str:
     """Who ran a cell. A library may be an engine, a tensor reference and a trainer in one run."""
-    return plain(cell.engine) + {"tensor": " as tensors", "training": " as a trainer"}.get(cell.kind, "")
+    return plain(cell.engine) + _ROLES.get(cell.kind, "")
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -185,7 +186,8 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return dict(groups)
 
 
-def _race(cells: list[Cell], ranked: bool) -> Race:
+def race_of(cells: list[Cell], ranked: bool) -> Race:
+    """Of cells that share a scenario and their conditions."""
     conditions = Conditions.of(cells[0])
     engines = [cell for cell in cells if cell.kind != "tensor"]
     rankings = _rankings([cell for cell in engines if is_timed(cell)])

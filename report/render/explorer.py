@@ -10,7 +10,7 @@ from gradrace.report.analysis.crossover import SMALLEST_BATCH
 from gradrace.report.analysis.focus import Focus
 from gradrace.report.analysis.standings import NOISE, Conditions, is_timed, label, reach
 from gradrace.report.text import plain
-from gradrace.runs.results import Cell, Results
+from gradrace.runs.results import SPARSE, Cell, Results
 
 #: The page holds at most this many of a process's samples, evenly spaced. The results file has them all.
 _MOST_SAMPLES = 100
@@ -67,7 +67,7 @@ def _facts(cell: Cell, timed: bool) -> dict[str, str]:
         "Reason": cell.status != "ok" and failures.reason(cell),
         **{name: figures[name] for name in ("Total", "Compile", "Per eval", "Spread") if timed},
         "Range of totals": timed and reach(cell) != (1, 1) and _range(cell),
-        "Gradient error": figures["Error"],
+        "Error" if cell.kind in SPARSE else "Gradient error": figures["Error"],
         "Value error": units.error(cell.value_error),
         "Tolerance": units.error(cell.tolerance),
         "Peak memory": figures["Memory"],

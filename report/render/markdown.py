@@ -25,6 +25,7 @@ _ALIGNMENTS = {
 
 def page(parts: Outline, plots: Sequence[Plot]) -> str:
     titles = [section.title for section in parts.sections] + ["Scenarios"] * bool(parts.scenarios) + ["Method"]
+    links = [f"[{title}](#{title.lower().replace(' ', '-')})" for title in titles]
     blocks = [
         "# gradrace report",
         escaped(parts.question),
@@ -32,7 +33,7 @@ def page(parts: Outline, plots: Sequence[Plot]) -> str:
         f"**Our bias.** {escaped(parts.bias)}",
         *map(_picture, of_kind(plots, "headline")),
         *_two_abreast(of_kind(plots, "winners")),
-        f"Contents: {', '.join(f'[{title}](#{title.lower()})' for title in titles)}.\n"
+        f"Contents: {', '.join(links)}.\n"
         "report.html, beside this file, ranks the engines for any number of evals and opens each cell.",
         *_headed("More findings", [_listed(parts.further)]),
         *_headed("More plots", _two_abreast(of_kind(plots, "per-op", "accuracy", "memory", "threads"))),

@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from gradrace.report.analysis import churn, failures, rankings, standings
+from gradrace.report.analysis import churn, failures, rankings, sparse, standings
 from gradrace.report.analysis.outline import outline
 from gradrace.report.analysis.sections import Field, Finding, Section
 from gradrace.report.text import counted, plain
@@ -16,14 +16,14 @@ from gradrace.runs.results import Results
 #: The rankings of a larger run would overflow a terminal's history, and take longer to print than the pages to write.
 _MOST_CELLS = 2000
 _SHORT_HEADS = {"Per eval": "Eval", "Spread": "IQR"}
-_SECTIONS = (churn.TITLE, churn.CHURN_ALONE, "Training")
+_SECTIONS = (sparse.TITLE, churn.TITLE, churn.CHURN_ALONE, "Training")
 _LEFT_OUT = ("At the 100th", "At the end", "Epochs")  # their columns that do not fit
 _STYLES = {"": "", "good": "green", "bad": "red", "quiet": "dim"}
 _ASCII = str.maketrans({"µ": "u", "\N{MULTIPLICATION SIGN}": "x", "\N{EN DASH}": "-", "…": "."})
 
 
 def show(results: Results, console: Console) -> None:
-    """Print the rankings, streams, training runs and failures, and last the summary, where it stays in sight."""
+    """Print the rankings, the other kinds of cell and the failures, and last the summary, where it stays in sight."""
     parts = outline(results)
     findings, sections, races = parts.answer + parts.further, parts.sections, parts.races
     if len(results.cells) > _MOST_CELLS:
@@ -80,8 +80,10 @@ def _section(section: Section, console: Console) -> None:
     for table in section.tables:
         _heading(table.title, console)
         shown = [i for i, head in enumerate(table.heads) if head not in _LEFT_OUT]
-        grid = _grid(len(shown), names=0, gap=2)
-        grid.add_row(*(table.heads[i] for i in shown), style="bold")
+        ranked = table.layout == "ranking"
+        grid = _grid(len(shown), names=int(ranked), gap=1 if ranked else 2)
+        heads = [_SHORT_HEADS.get(head, head) for head in table.heads] if ranked else table.heads
+        grid.add_row(*(_text(heads[i], console) for i in shown), style="bold")
         for row in table.rows:
             grid.add_row(*(_text(row[i].text, console, _STYLES[row[i].tone]) for i in shown))
         if table.rows:

@@ -7,6 +7,7 @@ from gradrace.errors import InputError, unknown
 from gradrace.race import own
 from gradrace.race.kinds.graph import GraphKind
 from gradrace.race.kinds.kind import Kind
+from gradrace.race.kinds.sparse import HessianKind, JacobianKind
 from gradrace.race.kinds.stream import StreamKind
 from gradrace.race.kinds.tensor import TensorKind
 from gradrace.race.kinds.training import TrainingKind
@@ -17,6 +18,8 @@ KINDS: dict[str, type[Kind]] = {
     "tensor": TensorKind,
     "stream": StreamKind,
     "training": TrainingKind,
+    "jacobian": JacobianKind,
+    "hessian": HessianKind,
 }
 
 #: Every scenario of every kind, with a line about it.
@@ -25,8 +28,8 @@ SCENARIOS = {name: about for kind in KINDS.values() for name, about in kind.scen
 ENTRANTS = list(dict.fromkeys(name for kind in KINDS.values() for name in kind.entrants))
 
 
-def usual_kind(scenario: str) -> str:
-    return next(name for name, kind in KINDS.items() if kind.has(scenario))
+def usual_kinds(scenario: str) -> list[str]:
+    return [name for name, kind in KINDS.items() if kind.usual and kind.has(scenario)]
 
 
 def resolve_scenario(spec: str, folder: Path = Path()) -> str:
@@ -51,4 +54,4 @@ def resolve(spec: str) -> str:
         raise unknown("engine", spec, known) from None
 
 
-__all__ = ["ENTRANTS", "KINDS", "SCENARIOS", "Kind", "resolve", "resolve_scenario", "usual_kind"]
+__all__ = ["ENTRANTS", "KINDS", "SCENARIOS", "Kind", "resolve", "resolve_scenario", "usual_kinds"]

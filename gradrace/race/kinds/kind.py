@@ -20,6 +20,8 @@ class Kind(ABC):
     scenarios: ClassVar[Mapping[str, str]]
     #: What races in place of engines, if anything does.
     entrants: ClassVar[Sequence[str]] = ()
+    #: Whether naming one of its scenarios asks for it.
+    usual: ClassVar[bool] = True
     #: A line for the user on each table of theirs that it has read.
     files_read: Sequence[str] = ()
 

@@ -25,6 +25,7 @@ class TensorTask(TimedTask):
 
 class TensorKind(GraphKind):
     entrants = tensor.REFERENCES
+    usual = False
 
     @classmethod
     def takes(cls, engine: str, scenario: str) -> bool:

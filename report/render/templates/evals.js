@@ -3,7 +3,7 @@
 let evals = DATA.evals;
 const entries = DATA.cells.map((cell, number) => ({ cell, number }));
 
-const raced = (cell) => cell.kind === "graph" || cell.kind === "tensor";
+const raced = (cell) => ["graph", "tensor", "jacobian", "hessian"].includes(cell.kind);
 const smallBatch = ({ cell, rescaled }) => rescaled && cell.mode === "batch" && evals < DATA.smallestBatch;
 const estimateMark = ({ cell, rescaled }) => (cell.estimated || rescaled ? "~" : "");
 const byStanding = (a, b) => !a.rank - !b.rank || compare(a.total, b.total, 1);
@@ -27,7 +27,7 @@ function rank() {
     if (raced(cell) && cell.status === "ok" && entry.total) (contests[cell.contest] ??= []).push(entry);
   }
   contests.forEach((passed) => {
-    const engines = passed.filter(({ cell }) => cell.kind === "graph").sort((a, b) => a.total - b.total);
+    const engines = passed.filter(({ cell }) => cell.kind !== "tensor").sort((a, b) => a.total - b.total);
     let leader = null;
     engines.forEach((entry, i) => {
       const lead = leader && (1 + DATA.noise) * leader.cell.reach[1] * entry.cell.reach[0];

@@ -1,0 +1,75 @@
+"""CasADi's `jacobian` and `hessian`, on the scenario as its users would write it; float64 only.
+
+Which kind of expression is faster depends on the scenario and the size, so each of these forms is built from nothing:
+
+- MX, in which an instruction covers a whole vector. `cse` costs little there, and saves up to a third of a call.
+- SX, in which the zeros of the seeds are gone. `cse` costs about as much as it saves, and stays off.
+- SX as C, where tcc is installed: see the engine `casadi`. That about halves the time of a call.
+
+These were slower in total wherever they were tried: `map` of an SX function, MX compiled by tcc or gcc, `expand` of
+the MX derivative, and a Hessian as the plain Jacobian of the gradient.
+
+A call goes through `Function.buffer`, and returns the nonzeros in an array that it fills again each time. A Hessian is
+its upper triangle, as CasADi hands it to Ipopt.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+import gradrace as gr
+from gradrace.drivers.casadi_models import expression
+from gradrace.drivers.model import Entries, Form, Model, warm_up
+from gradrace.engines import _stack, _tcc
+from gradrace.engines.casadi import compiled
+
+VERSION = ca.__version__
+
+#: Code of more instructions runs no faster than the virtual machine, as both wait for memory.
+MOST_COMPILED = 1_000_000
+
+
+def setup() -> None:
+    warm_up(forms)
+
+
+def forms(model: Model, *, dtype: str, threads: int) -> Iterator[Form]:
+    if dtype != "float64":
+        raise gr.Unsupported("CasADi's virtual machine computes in float64")
+    yield _buffered(_function(model, ca.MX, cse=True), model, "MX with cse on its virtual machine")
+    scalar = _function(model, ca.SX)
+    yield _buffered(scalar, model, "SX on its virtual machine")
+    frame = 8 * scalar.sz_w()  # the C has its work on the stack
+    if scalar.n_instructions() <= MOST_COMPILED and frame <= _stack.LARGE and (tcc := _tcc.version()):
+        yield _buffered(compiled(_function(model, ca.SX)), model, f"SX on {tcc}", frame)
+
+
+def _function(model: Model, kind: Any, *, cse: bool = False) -> Any:
+    x = kind.sym("x", model.graph.n_inputs)
+    y = expression(model, x)
+    if model.weights is not None:
+        y = ca.dot(ca.DM(model.weights), y)
+    matrix = ca.triu(ca.hessian(y, x)[0]) if model.hessian else ca.jacobian(y, x)
+    return ca.Function("derivative", [x], [ca.cse(matrix) if cse else matrix])
+
+
+def _buffered(function: Any, model: Model, settings: str, frame: int = 0) -> Form:
+    point, nonzeros = np.zeros(function.nnz_in(0)), np.zeros(function.nnz_out(0))
+    buffer, evaluate = function.buffer()
+    buffer.set_arg(0, point.data)
+    buffer.set_res(0, nonzeros.data)
+    run = _stack.with_room(evaluate, frame)
+
+    def call(x: Any, _: Any = buffer) -> Any:  # `run` does not keep the buffer alive
+        point[:] = x
+        run()
+        return nonzeros
+
+    def entries(values: Any) -> Entries:
+        rows, columns = np.array(function.sparsity_out(0).get_triplet(), int)
+        listed = Entries(rows, columns, values)
+        return listed.mirrored() if model.hessian else listed
+
+    return Form(call, entries, settings)
