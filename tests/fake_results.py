@@ -112,6 +112,11 @@ def trained(trainer: str = "rust-hogwild", epoch_s: float = 0.03, threads: int =
     return cell(trainer, **{**where, "threads": threads, "epochs": 10, "epoch_s": epoch_s, "auc": 0.9, **fields})
 
 
+def sparse(driver: str = "rust-tuned", compile_s: float = 0.5, eval_s: float = 5e-5, **fields: Any) -> Cell:
+    where = {"kind": "jacobian", "scenario": "collocation", "size": 10_000}
+    return cell(driver, compile_s + 10_000 * eval_s, **{**where, "compile_s": compile_s, "eval_s": eval_s, **fields})
+
+
 def trial(engine: str, cases: dict[str, Any], **fields: Any) -> dict[str, Any]:
     usual = {"dtype": "float64", "mode": "loop", "status": "ok", "reason": None}
     return {"engine": engine, **usual, "cases": cases, **fields}

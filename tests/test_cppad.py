@@ -181,8 +181,9 @@ def test_the_library_is_built_once(monkeypatch):
     assert _cppad.cached_build() == path
 
 
-def test_the_library_compiles_without_a_warning():
-    arguments = [argument for argument in _cppad.arguments() if not argument.startswith(("-l", "-Wl", "-shared"))]
+@pytest.mark.parametrize("name", ["library", "sparse"])
+def test_the_library_compiles_without_a_warning(name):
+    arguments = [argument for argument in _cppad.arguments(name) if not argument.startswith(("-l", "-Wl", "-shared"))]
     assert _cppad.run([*STRICT, "-fsyntax-only", *arguments]) == ""
 
 

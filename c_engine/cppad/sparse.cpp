@@ -18,11 +18,12 @@ using Indices = CppAD::vector<size_t>;
 using Sparsity = CppAD::sparse_rc<Indices>;
 
 // The optimised tape of `work(traced, x)`, in which `traced` is `f` on numbers that are being recorded.
+// All must be finite at `start`: a seed of 0 times a variable becomes a constant, with the value that it had there.
 template <class Work>
-Function recorded(const Function &f, Work work) {
+Function recorded(const Function &f, const double *start, Work work) {
     auto traced = f.base2ad();
     Traced x(f.Domain());
-    std::fill(x.begin(), x.end(), 1.0);
+    std::copy_n(start, x.size(), x.begin());
     CppAD::Independent(x, 0, false);
     Function result;
     result.Dependent(x, Traced(work(traced, x)));
@@ -30,10 +31,10 @@ Function recorded(const Function &f, Work work) {
     return result;
 }
 
-Function gradient(const Function &f, const double *weights) {
+Function gradient(const Function &f, const double *start, const double *weights) {
     Traced seeds(f.Range());
     std::copy_n(weights, seeds.size(), seeds.begin());
-    return recorded(f, [&](auto &traced, const Traced &x) {
+    return recorded(f, start, [&](auto &traced, const Traced &x) {
         traced.Forward(0, x);
         return traced.Reverse(1, seeds);
     });
@@ -54,8 +55,8 @@ Sparsity lower_triangle(const Sparsity &whole) {
     return lower;
 }
 
-Function by_colours(const Function &f, const Sparsity &whole, const Sparsity &wanted) {
-    return recorded(f, [&](auto &traced, const Traced &x) {
+Function by_colours(const Function &f, const double *start, const Sparsity &whole, const Sparsity &wanted) {
+    return recorded(f, start, [&](auto &traced, const Traced &x) {
         CppAD::sparse_rcv<Indices, Traced> matrix(wanted);
         CppAD::sparse_jac_work work;
         traced.sparse_jac_for(1, x, matrix, whole, "cppad", work);
@@ -63,8 +64,8 @@ Function by_colours(const Function &f, const Sparsity &whole, const Sparsity &wa
     });
 }
 
-Function by_subgraphs(const Function &f, const Sparsity &wanted) {
-    return recorded(f, [&](auto &traced, const Traced &x) {
+Function by_subgraphs(const Function &f, const double *start, const Sparsity &wanted) {
+    return recorded(f, start, [&](auto &traced, const Traced &x) {
         CppAD::sparse_rcv<Indices, Traced> matrix(wanted);
         traced.subgraph_jac_rev(x, matrix);
         return matrix.val();
@@ -96,23 +97,23 @@ int cppad_start() {
 const char *cppad_message() { return message; }
 
 // The Jacobian, or with a weight for each output, the lower triangle of the Hessian of their weighted sum.
-int cppad_sparse_new(const Tape *tape, int n_outputs, const int *outputs, const double *weights, Derivative **made,
-                     Pattern *pattern) {
+int cppad_sparse_new(const Tape *tape, int n_outputs, const int *outputs, const double *weights, const double *start,
+                     Derivative **made, Pattern *pattern) {
     return guarded([&] {
         static const Discrete<double> discrete;
         Recording<double> recording;
         Function f;
         Recorder<double>(*tape, discrete).record(f, {outputs, outputs + n_outputs});
         f.optimize(OPTIMIZE);
-        if (weights) f = gradient(f, weights);
+        if (weights) f = gradient(f, start, weights);
 
         auto d = std::make_unique<Derivative>();
         const Sparsity whole = sparsity(f);
         d->places = weights ? lower_triangle(whole) : whole;
-        d->nonzeros = by_colours(f, whole, d->places);
+        d->nonzeros = by_colours(f, start, whole, d->places);
         const char *driver = "sparse_jac_for";
         if (!weights) {
-            Function other = by_subgraphs(f, whole);
+            Function other = by_subgraphs(f, start, whole);
             if (other.size_op() < d->nonzeros.size_op()) {
                 d->nonzeros = std::move(other);
                 driver = "subgraph_jac_rev";

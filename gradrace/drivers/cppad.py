@@ -3,7 +3,7 @@
 The C++ is c_engine/cppad/sparse.cpp, a library apart from the engine's. The choices:
 
 - A driver runs once, on `base2ad` of the function, and what it does is recorded and optimised. The zeros of its seeds
-  leave nothing on that tape, which is up to two and a half times as fast as the best driver with its work kept.
+  leave nothing on that tape, which is 1.3 to 2.6 times as fast as the best driver with its work kept.
 - A Jacobian is recorded both from `sparse_jac_for` and from `subgraph_jac_rev`, and the shorter tape stays. The
   settings tell which. `sparse_jac_rev` was never better.
 - A Hessian is `sparse_jac_for` of the recorded gradient, for the lower triangle. `sparse_hes` gives a tape that is as
@@ -28,7 +28,8 @@ VERSION = cppad.VERSION
 ffi = cppad.ffi
 ffi.cdef("""
     typedef struct { size_t count; const size_t *rows, *columns; const char *driver; } pattern;
-    int cppad_sparse_new(const tape *t, int n_outputs, const int *outputs, const double *weights, void **f, pattern *p);
+    int cppad_sparse_new(const tape *t, int n_outputs, const int *outputs, const double *weights, const void *start,
+                         void **f, pattern *p);
     void cppad_sparse_free(void *f);
     int cppad_sparse_point(void *f, const void *x, void *nonzeros);
 """)
@@ -51,7 +52,8 @@ def forms(model: Model, *, dtype: str, threads: int) -> Iterator[Form]:
     tape, _arrays = cppad.tape(graph)
     weights = ffi.NULL if not model.hessian else [1.0] if model.weights is None else model.weights.tolist()
     made, pattern = ffi.new("void **"), ffi.new("pattern *")
-    if failure := library.cppad_sparse_new(tape, len(graph.outputs), list(graph.outputs), weights, made, pattern):
+    outputs, start = list(graph.outputs), ffi.from_buffer(model.start)
+    if failure := library.cppad_sparse_new(tape, len(outputs), outputs, weights, start, made, pattern):
         raise cppad.error(library, failure)
     function = ffi.gc(made[0], library.cppad_sparse_free)
     point, nonzeros = np.zeros(graph.n_inputs), np.zeros(pattern.count)

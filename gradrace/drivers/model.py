@@ -20,6 +20,7 @@ class Model:
     graph: Graph
     shapes: Shapes  # the arrays that the flat inputs make up, in order
     data: Mapping[str, NDArray[Any]]
+    start: NDArray[np.float64]  # a point like those to come, for a library that records at one
     hessian: bool  # or else the Jacobian is wanted
     weights: NDArray[np.float64] | None = None  # for a Hessian of several outputs: that of their weighted sum
 
@@ -51,7 +52,7 @@ def warm_up(forms: Callable[..., Iterable[Form]]) -> None:
     """Run a driver on a tiny model, so that its library's start is not billed to a real one."""
     workload = JACOBIANS["collocation"].build(1, 0)
     graph = workload.trace()
-    posed = ("collocation", graph, workload.shapes, workload.data)
+    posed = ("collocation", graph, workload.shapes, workload.data, workload.centre)
     for model in (Model(*posed, hessian=False), Model(*posed, hessian=True, weights=np.ones(len(graph.outputs)))):
         for form in forms(model, dtype="float64", threads=1):
             form.call(workload.centre)

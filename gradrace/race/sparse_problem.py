@@ -27,7 +27,7 @@ class SparseProblem(Problem):
         super().__init__(workload, seed)
         rng, graph = generator(seed), self.graph
         weights = _drawn(rng, len(graph.outputs)) if hessian and graph.output_shape else None
-        self.model = Model(scenario, graph, workload.shapes, workload.data, hessian, weights)
+        self.model = Model(scenario, graph, workload.shapes, workload.data, workload.centre, hessian, weights)
         #: A number for each row of the matrix.
         self.probe = _drawn(rng, graph.n_inputs if hessian else len(graph.outputs))
 

@@ -102,7 +102,7 @@ def _outcome(ranked: Sequence[Sequence[Entry]]) -> str:
         return f"{series(passed)} passed, with no rival to be ranked against." if passed else ""
     firsts = grouped((entry for one in contested for entry in one if entry.rank == 1), lambda e: plain(e.cell.engine))
     wins = [f"{engine} in {len(own):,}" for engine, own in sorted(firsts.items(), key=lambda item: -len(item[1]))]
-    text = f"of {counted(len(contested), 'contested ranking')}, the first or tied for it is {series(wins)}."
+    text = f"of {counted(len(contested), 'contested ranking')}, first place, alone or tied, goes to {series(wins)}."
     margins = [
         f"{rankings.speed(pairs)} as fast as {rival} in total ({_per_eval(pairs)} for one eval)"
         for rival, pairs in _duels(contested).items()
