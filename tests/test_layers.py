@@ -41,6 +41,7 @@ def parts_imported(folder):
     [
         ("engines", {"engines", "graph", "cache", "errors", "compiled", "_rust"}),
         ("scenarios", {"scenarios", "errors"}),
+        ("drivers", {"drivers", "engines", "scenarios", "graph", "errors"}),
         ("report", {"report", "runs", "files"}),
     ],
 )
@@ -87,7 +88,7 @@ def test_the_oracle_shares_nothing_with_engines():
 def test_importing_loads_no_heavy_library(module):
     code = f"import sys, {module}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not set(loaded.split()) & {"torch", "jax", "numba", "wasmtime", "pandas", "matplotlib"}
+    assert not set(loaded.split()) & {"torch", "jax", "casadi", "numba", "wasmtime", "pandas", "matplotlib"}
 
 
 def test_a_clone_that_is_not_built_says_so(tmp_path):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import pytest
-from fake_results import cell, named, tensor, timeout
+from fake_results import cell, named, sparse, tensor, timeout
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 from reading import says
 
@@ -107,6 +107,18 @@ def test_the_number_of_evals_ranks_again(visit: Visit) -> None:
     page.fill("[name=slider]", "7")
     assert rows(page)[0][:4] == ["1", "jit", "~250 s", units.ratio(1)]
     assert page.input_value("[name=evals]") == "10000000"
+
+
+def test_each_sparse_derivative_has_a_ranking_of_its_own(visit: Visit) -> None:
+    cells = [sparse("casadi", 0.1, 1e-3, error=3e-15), sparse("cppad", 1, 1e-4), sparse("cppad", 9, 1, kind="hessian")]
+    page = visit(Results(cells=cells))
+    assert standings(page) == ["1 cppad (Jacobian)", "2 casadi (Jacobian)", "1 cppad (Hessian)"]
+    assert "3e-15" in rows(page)[1]
+    page.fill("[name=evals]", "10")
+    assert standings(page)[:2] == ["1 casadi (Jacobian)", "2 cppad (Jacobian)"]
+    unfold(page)
+    page.click("#derivatives tbody button >> nth=2")
+    assert "--kinds hessian" in page.inner_text("#cell .command")
 
 
 def test_the_rankings_of_scenarios_follow_the_number_of_evals_and_come_back(visit: Visit) -> None:

@@ -3,8 +3,9 @@
 Which kind of expression is faster depends on the scenario and the size, so each of these forms is built from nothing:
 
 - MX, in which an instruction covers a whole vector. `cse` costs little there, and saves up to a third of a call.
-- SX, in which the zeros of the seeds are gone. `cse` costs about as much as it saves, and stays off.
-- SX as C, where tcc is installed: see the engine `casadi`. That about halves the time of a call.
+- SX, in which the zeros of the seeds are gone. `cse` saves up to a fifth of a call, costs as much, and stays off.
+- For a Jacobian, SX in reverse mode. CasADi picks the mode of fewer colours, which need not give fewer instructions.
+- Each SX as C, where tcc is installed: see the engine `casadi`. That about halves the time of a call.
 
 These were slower in total wherever they were tried: `map` of an SX function, MX compiled by tcc or gcc, `expand` of
 the MX derivative, and a Hessian as the plain Jacobian of the gradient.
@@ -27,8 +28,9 @@ from gradrace.engines.casadi import compiled
 
 VERSION = ca.__version__
 
-#: Code of more instructions runs no faster than the virtual machine, as both wait for memory.
-MOST_COMPILED = 1_000_000
+#: Past this, SX has no further forms: C waits for memory as the virtual machine does, and reverse mode takes too long
+#: to build, as its colours grow with the observations of a camera.
+MOST_INSTRUCTIONS = 1_000_000
 
 
 def setup() -> None:
@@ -39,19 +41,25 @@ def forms(model: Model, *, dtype: str, threads: int) -> Iterator[Form]:
     if dtype != "float64":
         raise gr.Unsupported("CasADi's virtual machine computes in float64")
     yield _buffered(_function(model, ca.MX, cse=True), model, "MX with cse on its virtual machine")
-    scalar = _function(model, ca.SX)
-    yield _buffered(scalar, model, "SX on its virtual machine")
-    frame = 8 * scalar.sz_w()  # the C has its work on the stack
-    if scalar.n_instructions() <= MOST_COMPILED and frame <= _stack.LARGE and (tcc := _tcc.version()):
-        yield _buffered(compiled(_function(model, ca.SX)), model, f"SX on {tcc}", frame)
+    built = []  # kept, so that no form pays for freeing another
+    for reverse in (False,) if model.hessian else (False, True):
+        name = "SX in reverse mode" if reverse else "SX"
+        built.append(scalar := _function(model, ca.SX, reverse=reverse))
+        yield _buffered(scalar, model, f"{name} on its virtual machine")
+        if scalar.n_instructions() > MOST_INSTRUCTIONS:
+            return
+        frame = 8 * scalar.sz_w()  # the C has its work on the stack
+        if frame <= _stack.LARGE and (tcc := _tcc.version()):
+            built.append(again := _function(model, ca.SX, reverse=reverse))
+            yield _buffered(compiled(again), model, f"{name} on {tcc}", frame)
 
 
-def _function(model: Model, kind: Any, *, cse: bool = False) -> Any:
+def _function(model: Model, kind: Any, *, cse: bool = False, reverse: bool = False) -> Any:
     x = kind.sym("x", model.graph.n_inputs)
     y = expression(model, x)
     if model.weights is not None:
         y = ca.dot(ca.DM(model.weights), y)
-    matrix = ca.triu(ca.hessian(y, x)[0]) if model.hessian else ca.jacobian(y, x)
+    matrix = ca.triu(ca.hessian(y, x)[0]) if model.hessian else ca.jacobian(y, x, {"allow_forward": not reverse})
     return ca.Function("derivative", [x], [ca.cse(matrix) if cse else matrix])
 
 

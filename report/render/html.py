@@ -10,11 +10,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from gradrace.report.analysis import rankings
 from gradrace.report.analysis.outline import Outline
+from gradrace.report.analysis.standings import is_timed
 from gradrace.report.plots.gallery import Plot, of_kind
 from gradrace.report.render import explorer
 from gradrace.report.seal import sealed
 from gradrace.report.text import counted
-from gradrace.runs.results import Results
+from gradrace.runs.results import SPARSE, Results
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("common.js", "tables.js", "detail.js", "evals.js", "explorer.js", "scenarios.js")
@@ -28,7 +29,8 @@ def page(results: Results, parts: Outline, plots: Sequence[Plot]) -> str:
         plots=partial(of_kind, plots),
         data=explorer.data(results, parts.focus),
         number=lambda cell: numbers[id(cell)],
-        timed=any(race.sizes for race in parts.races),
+        timed=any(race.sizes for race in parts.races)
+        or any(cell.kind in SPARSE and is_timed(cell) for cell in results.cells),
         all_failed=all(cell.status != "ok" for cell in results.cells),
         script=script,
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),  # the page's policy lets only this script run

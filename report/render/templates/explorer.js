@@ -9,7 +9,7 @@ const view = { column: null, direction: 1, rows: PAGE };
 
 // A column's heading and its text. One with an axis shows only while that axis is not filtered.
 const axisColumn = (axis) => ({ head: AXES[axis], axis, text: ({ cell }) => cell[axis] });
-const factColumn = (head, fact = head) => ({ head, text: ({ cell }) => cell.facts[fact] ?? cell.facts[head] ?? MISSING });
+const factColumn = (head, fact) => ({ head, text: ({ cell }) => cell.facts[fact] ?? cell.facts[head] ?? MISSING });
 const COLUMNS = [
   { head: "#", text: rankText },
   { head: "Engine", text: ({ cell }) => cell.engine, className: "engine" },
