@@ -223,7 +223,7 @@ def test_zero_data_at_a_pole_excuse_only_the_limit():
     assert [slope for slope in (0.25, 0.2500001, -0.25, 1.0) if not judge.fault(np.array([slope]), Tally())] == [0.25]
 
 
-@pytest.mark.parametrize("method", ["gradient", "gradients", "total", "values", "pullback", "jacobian"])
+@pytest.mark.parametrize("method", ["gradient", "gradients", "total", "values", "pullback", "jacobian", "jacobians"])
 def test_a_small_error_in_any_method_is_found_and_shrunk(monkeypatch, method):
     def faulty(self, *args):
         results = getattr(Tuned, method)(self, *args)

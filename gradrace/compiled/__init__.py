@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from gradrace._rust import Direct, Objective, Var
 from gradrace.compiled import fitting, loader, lowering
-from gradrace.compiled.arrays import floats, unit
+from gradrace.compiled.arrays import floats
 from gradrace.compiled.backend import Backend, Floats, Kernel, Parts
 from gradrace.compiled.bounds import box
 from gradrace.compiled.checking import Checking, n_rows
@@ -23,7 +23,7 @@ from gradrace.compiled.pointer import Pointer
 from gradrace.errors import Unsupported
 from gradrace.graph import Graph
 from gradrace.graph.ops import DTYPES
-from gradrace.graph.transforms import decompose
+from gradrace.graph.transforms import Transform, decompose, gradient, vjp
 from gradrace.tracing.nesting import TRACED, nests, never_nests, with_traced
 from gradrace.tracing.notes import notes
 
@@ -58,7 +58,7 @@ class Compiled(Checking):
         super().__init__(dtype, n_inputs, n_data, output_shape)
         self._backend, self.__signature__ = backend, _SIGNATURE
         self._product: Any = _Shortcut()
-        self._sparse: dict[bool, Sparse] = {}
+        self._sparse: dict[Transform | None, Sparse] = {}
         self._recipe: tuple[Graph, loader.Chosen, str, int] | None = None
         #: Whether the engine has a batch mode of its own. If not, `batch` is a Python loop.
         self.native_batch: bool = backend.native_batch
@@ -150,7 +150,7 @@ class Compiled(Checking):
     @nests
     def sparse_jacobian(self, x: ArrayLike, data: ArrayLike | None = None) -> "csr_array":
         """The Jacobian of the flattened result. It stores the same entries at every point, in the same order."""
-        return self._sparse_of(second=False)(*self._point(x, data))
+        return self._sparse_of(None)(*self._point(x, data))
 
     @nests
     def hvp(
@@ -180,14 +180,12 @@ class Compiled(Checking):
         self, x: ArrayLike, data: ArrayLike | None = None, *, weights: ArrayLike | None = None, rows: Any = None
     ) -> Floats:
         """That of each output, along two last axes. If the data have rows, it is that of `sum`, with its `weights`."""
-        point, m = self._row("x", x, self._shape[0]), math.prod(self._output_shape)
+        point = self._row("x", x, self._shape[0])
         check_room("hessian", shape := self._output_shape + 2 * self._shape, self._dtype, "f.sparse_hessian or f.hvp")
         if terms := self._terms_if_any(data, weights, rows):
             self._need_a_scalar("a sum", "f.hessian on one row")
             return self._derivatives.summed_hessian(point, terms).reshape(shape)
-        row = self._data(data, many=False)
-        each = [self._derivatives.hessian(point, row, unit(m, k, self._dtype)) for k in range(m)]
-        return (np.stack(each) if m > 1 else each[0]).reshape(shape)
+        return self._derivatives.hessians(point, self._data(data, many=False)).reshape(shape)
 
     @nests
     def sparse_hessian(
@@ -196,8 +194,8 @@ class Compiled(Checking):
         """The whole Hessian, stored as in `sparse_jacobian`. `weights`, one an output, give a Lagrangian's."""
         if weights is None:
             self._need_a_scalar("f.sparse_hessian", "weights=, with one for each output")
-        factors = self._for_outputs("weights", 1.0 if weights is None else weights, may_be_flat=True)
-        return self._sparse_of(second=True)(*self._point(x, data), factors)
+            return self._sparse_of(gradient)(*self._point(x, data))
+        return self._sparse_of(vjp)(*self._point(x, data), self._for_outputs("weights", weights, may_be_flat=True))
 
     @fitting.never_traced
     def minimize(
@@ -279,12 +277,12 @@ class Compiled(Checking):
             return inner(compiled_by(Inlined, self._derivatives.graph, TRACED.name), *args, **named)
         return plain(self, *args, **named)
 
-    def _sparse_of(self, *, second: bool) -> "Sparse":
-        if second not in self._sparse:
+    def _sparse_of(self, first: Transform | None) -> "Sparse":
+        if first not in self._sparse:
             from gradrace.compiled.sparse import Sparse  # scipy.sparse takes long to import
 
-            self._sparse[second] = Sparse(self._derivatives, self._dtype, second=second)
-        return self._sparse[second]
+            self._sparse[first] = Sparse(self._derivatives, self._dtype, first)
+        return self._sparse[first]
 
     def _fit(self, method: Method, x: Any, data: Any, bounds: Any, options: Options, rows: Any) -> "OptimizeResult":
         starts = self._starts("X0", x) if method.is_batch else self._row("x0", x, self._shape[0])[None]

@@ -9,7 +9,7 @@ from gradrace._rust import Program
 from gradrace.compiled.arrays import unit
 from gradrace.compiled.backend import Backend, Floats, Parts
 from gradrace.graph import Graph
-from gradrace.graph.transforms import along, jvp, vjp
+from gradrace.graph.transforms import Transform, along, gradient, jvp, vjp
 
 #: A dense result of fewer bytes is not worth a look at the machine's memory.
 _SMALL = 2**26
@@ -27,9 +27,9 @@ class Derivatives:
 
     def __init__(self, graph: Graph, build: Callable[[Graph], Backend]) -> None:
         self.graph, self.build, self.backend = graph, build, build(graph)
-        self._derived: dict[Callable[[Graph], Graph], Derivatives] = {}
+        self._derived: dict[Transform, Derivatives] = {}
 
-    def of(self, transform: Callable[[Graph], Graph]) -> "Derivatives":
+    def of(self, transform: Transform) -> "Derivatives":
         if transform not in self._derived:
             self._derived[transform] = Derivatives(transform(self.graph), self.build)
         return self._derived[transform]
@@ -66,9 +66,12 @@ class Derivatives:
         n, data, weights = terms
         return self.of(jvp).backend.total(x, n, (*data, v), weights)[1]
 
-    def hessian(self, x: Floats, data: Floats, weights: Floats) -> Floats:
-        """That of the weighted sum of the outputs."""
-        return mirrored(self.of(vjp).backend.jacobian(x, np.concatenate([data, weights])))
+    def hessians(self, x: Floats, data: Floats) -> Floats:
+        """That of each output."""
+        if (m := len(self.graph.outputs)) == 1:
+            return mirrored(self.of(gradient).backend.jacobian(x, data))
+        rows = (np.concatenate([data, unit(m, k, x.dtype)]) for k in range(m))
+        return np.stack([mirrored(self.of(vjp).backend.jacobian(x, row)) for row in rows])
 
     def summed_hessian(self, x: Floats, terms: tuple[int, Parts, Floats]) -> Floats:
         return mirrored(np.array([self.summed_hvp(x, terms, unit(len(x), k, x.dtype)) for k in range(len(x))]))

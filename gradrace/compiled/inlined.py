@@ -7,11 +7,11 @@ import numpy as np
 from gradrace.compiled.arrays import unit
 from gradrace.compiled.backend import Parts
 from gradrace.graph import Graph
-from gradrace.graph.transforms import jvp, vjp
+from gradrace.graph.transforms import Transform, gradient, jvp, vjp
 from gradrace.tracing.array import TracedArray, across, prefixed
 from gradrace.tracing.nesting import inline
 
-_ONE, _NOTHING = np.ones(1), np.empty(0)
+_NOTHING = np.empty(0)
 
 
 class Inlined:
@@ -34,15 +34,18 @@ class Inlined:
         return values.item(0), grads[0]
 
     def gradients(self, n: int, x: Any, data: Parts) -> tuple[Any, Any]:
-        return self.many_values(n, x, data)[:, 0], self.pullbacks(n, x, data, _ONE)
+        return self.many_values(n, x, data)[:, 0], self._adjoints(gradient, n, x, data)
 
     def pullback(self, x: Any, data: Any, seeds: Any) -> tuple[Any, Any]:
         return self.values(x, data), self.pullbacks(1, x, (data,), seeds)[0]
 
     def pullbacks(self, n: int, x: Any, data: Parts, seeds: Any) -> Any:
+        return self._adjoints(vjp, n, x, (*data, seeds))
+
+    def _adjoints(self, transform: Transform, n: int, x: Any, data: Parts) -> Any:
         if not self._graph.n_inputs:
             return np.empty((n, 0), object).view(TracedArray)
-        return inline(vjp(self._graph), x, self._closure, *data, seeds, n=n)
+        return inline(transform(self._graph), x, self._closure, *data, n=n)
 
     def total(self, x: Any, n: int, data: Parts, weights: Any) -> tuple[Any, Any]:
         values, grads = self.gradients(n, x, data)

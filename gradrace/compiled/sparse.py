@@ -13,7 +13,7 @@ from gradrace._rust import colours
 from gradrace.compiled.backend import Floats
 from gradrace.compiled.derivatives import Derivatives
 from gradrace.compiled.lowering import MOST_NUMBERS
-from gradrace.graph.transforms import nonzeros, vjp
+from gradrace.graph.transforms import Transform, nonzeros
 from gradrace.tracing.nesting import TRACED
 from gradrace.tracing.sparse import traced_sparse
 
@@ -21,17 +21,17 @@ Numbers = NDArray[Any]
 
 
 class Sparse:
-    """That of a graph, or if it is the `second`, of its `vjp`. Only the lower triangle of that is computed."""
+    """That of a graph, or of its `first` derivative. The latter is a Hessian, whose lower triangle is computed."""
 
-    def __init__(self, of: Derivatives, dtype: np.dtype[Any], *, second: bool) -> None:
-        self._of = of = of.of(vjp) if second else of
+    def __init__(self, of: Derivatives, dtype: np.dtype[Any], first: Transform | None) -> None:
+        self._of = of = of.of(first) if first else of
         # A second derivative's path may have four slopes of quotients, and their product must stay in range.
         starts, columns, graph = nonzeros(of.graph, np.inf if dtype is TRACED else float(np.finfo(dtype).max) ** 0.2)
         shape = len(starts) - 1, of.graph.n_inputs
         rows = np.arange(shape[0], dtype=np.int32).repeat(np.diff(starts))
         #: The whole pattern, and for each stored number its entry in that.
         self._pattern, self._sources = (rows, columns), np.arange(len(columns))
-        if second:
+        if first:
             lower, strict = np.flatnonzero(rows >= columns), np.flatnonzero(rows > columns)
             rows, columns = np.append(rows[lower], columns[strict]), np.append(columns[lower], rows[strict])
             order = np.argsort(rows, kind="stable")  # each row has its lower part in order, and then its upper

@@ -198,7 +198,7 @@ def _of_other_methods(claims: _Claims, x: Array, second_order: bool) -> Iterator
     if not x.size or not (second_order or f._backend.is_native):
         return
 
-    def by_columns(product: Callable[[Array], Any]) -> Any:
+    def by_columns(product: Callable[[Any], Any]) -> Any:
         return np.stack([np.asarray(product(unit(x.size, k, float)), slopes.dtype) for k in range(x.size)], axis=-1)
 
     first = {
@@ -220,10 +220,8 @@ def _of_other_methods(claims: _Claims, x: Array, second_order: bool) -> Iterator
             second |= {"hessian": f.hessian(flat, data), "hvp": by_columns(lambda v: f.hvp(flat, v, data))}
         for k, (name, found) in enumerate(second.items()):
             if not k or not _agree(found, second["sparse_hessian"]):
-                yield (
-                    gradient,
-                    (f"in f.{name}, where the value is the gradient, ", gradient(x), found.reshape(-1, *x.shape)),
-                )
+                where = f"in f.{name}, whose value is the first derivative, "
+                yield gradient, (where, gradient(x), found.reshape(-1, *x.shape))
 
 
 def _agree(found: Array, checked: Array) -> bool:

@@ -17,6 +17,8 @@ from gradrace.tracing.array import record
 from gradrace.tracing.nesting import inline
 from gradrace.tracing.tracer import trace
 
+Transform = Callable[[Graph], Graph]
+
 
 def jvp(graph: Graph) -> Graph:
     """The graph of the outputs' tangents, in their shape. A tangent for each input follows its data."""
@@ -26,6 +28,11 @@ def jvp(graph: Graph) -> Graph:
 def vjp(graph: Graph) -> Graph:
     """The graph of the inputs' adjoints, as a flat array. An adjoint for each output follows its data."""
     return Graph(**SIGNATURES.vjp(graph, partials_of), output_shape=(graph.n_inputs,))
+
+
+def gradient(graph: Graph) -> Graph:
+    """As `vjp`, for a scalar, whose adjoint is the constant 1."""
+    return Graph(**SIGNATURES.gradient(graph, partials_of), output_shape=(graph.n_inputs,))
 
 
 def nonzeros(graph: Graph, far: float) -> tuple[NDArray[np.int32], NDArray[np.int32], Graph | None]:

@@ -30,7 +30,7 @@ events! {
     "batch": ByRows Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat Tile4x2 Tile4x1 Tile2x2
         ConstantTile4x2 ConstantTile2x4 ConstantTile4x1 ConstantTile2x2 ConstantTile1x4;
     "wide": Broadcast HalfGather Gather Pad Across Fixed Row WeightedRow Tile WeightedTile Total Totals Products Sums
-        LoneSoftmax LoneLogsumexp LoneExtreme Transposed Straddling Regathered TermsSorted RowsSorted Filled Deferred Irregular;
+        LoneSoftmax LoneLogsumexp LoneExtreme Reversed Transposed Straddling Regathered TermsSorted RowsSorted Filled Deferred Irregular;
     "narrow": Load Move Store Addition Subtraction Product FusedProduct FusedOverFactor FusedWithMemory
         FusedDifference Quotient Root Extreme Comparison Blend Masking Bitwise WindowMoved FarOffset RowInRegisters
         RowInMemory Exported Imported LaterSegment;

@@ -99,6 +99,10 @@ impl Signatures {
         transformed(graph.py(), self.with_rules(graph, rules, needs_a_rule)?, derivatives::vjp)
     }
 
+    fn gradient<'py>(&self, graph: &Object<'py>, rules: &Object<'py>) -> Fields<'py> {
+        transformed(graph.py(), self.with_rules(graph, rules, needs_a_rule)?, derivatives::gradient)
+    }
+
     /// The Jacobian's pattern as compressed rows, and the graph of its entries if there is one.
     fn nonzeros<'py>(&self, graph: &Object<'py>, rules: &Object<'py>, far: f64) -> PyResult<Bound<'py, PyTuple>> {
         let (py, (tape, rules)) = (graph.py(), self.with_rules(graph, rules, needs_a_rule)?);

@@ -36,14 +36,23 @@ pub fn jvp(tape: &Tape<u8>, rules: &Rules) -> Result<Tape<u8>, String> {
 
 /// The inputs' adjoints. Those of the outputs follow the tape's data.
 pub fn vjp(tape: &Tape<u8>, rules: &Rules) -> Result<Tape<u8>, String> {
+    backwards(tape, rules, tape.outputs().len())
+}
+
+/// The same with 1 for each output's adjoint.
+pub fn gradient(tape: &Tape<u8>, rules: &Rules) -> Result<Tape<u8>, String> {
+    backwards(tape, rules, 0)
+}
+
+fn backwards(tape: &Tape<u8>, rules: &Rules, n_seeds: usize) -> Result<Tape<u8>, String> {
     let n_inputs = tape.n_inputs() - tape.n_data();
     if n_inputs == 0 {
         return Err("it has no input, so its gradient would have no output".into());
     }
-    let mut pass = Pass::new(tape, rules, tape.outputs().len());
+    let mut pass = Pass::new(tape, rules, n_seeds);
     let mut terms = vec![Vec::new(); tape.n_values()];
     for (&output, seed) in tape.outputs().iter().zip(tape.n_inputs() as u32..) {
-        terms[output as usize].push([seed, ONE]);
+        terms[output as usize].push([if n_seeds == 0 { ONE } else { seed }, ONE]);
     }
     for step in tape.steps_reversed() {
         let adjoints: Vec<u32> =

@@ -84,12 +84,18 @@ fn folded(builder: &mut Builder, opcode: u8, args: &[u32]) -> Option<u32> {
     Some(builder.constant(number))
 }
 
+/// Whether a constant can move along a product with no harm to its range, in either dtype.
+pub fn is_moderate(scale: f64) -> bool {
+    (1e-6..=1e6).contains(&scale.abs())
+}
+
 /// A tangent or an adjoint times two factors, in that order, as a term of a sum.
 pub fn term(builder: &mut Builder, derivative: u32, first: u32, second: u32) -> Option<[u32; 2]> {
     if [derivative, first, second].iter().any(|&factor| builder.as_constant(factor) == Some(0.0)) {
         return None;
     } else if first != ONE && second != ONE {
-        return Some([builder.push(Op::SafeDot, [derivative, first]), second]);
+        let partly = term(builder, derivative, first, ONE);
+        return Some([sum(builder, partly.as_slice()), second]);
     }
     let slope = if first == ONE { second } else { first };
     // A slope that only selects needs no product, so a NaN that it does not select is of no concern.
@@ -97,7 +103,11 @@ pub fn term(builder: &mut Builder, derivative: u32, first: u32, second: u32) -> 
         let [then, otherwise] = [a, b].map(|branch| if branch == ONE { derivative } else { ZERO });
         return Some([builder.push(Op::Where, [condition, then, otherwise]), ONE]);
     }
-    Some([derivative, slope])
+    Some(match [derivative, slope].map(|factor| builder.as_constant(factor)) {
+        [Some(a), Some(b)] if is_moderate(a * b) => [builder.constant(a * b), ONE],
+        [Some(_), None] => [slope, derivative],
+        _ => [derivative, slope],
+    })
 }
 
 pub fn sum(builder: &mut Builder, terms: &[[u32; 2]]) -> u32 {

@@ -12,6 +12,8 @@ pub const SAMPLES: usize = 8;
 const LONGEST_ROW: usize = 128;
 /// How many vectors are tried, to judge an order of the nodes.
 const TRIED: usize = 4;
+/// How many nodes are, to judge which way they run.
+const LOOKED_AT: usize = 16;
 
 /// The positions of the operands that are looked at: pairs that are evenly spread, from the first on.
 pub fn samples(n: usize) -> impl Iterator<Item = usize> {
@@ -61,6 +63,11 @@ impl Layout {
         if nodes.len() < operands.width {
             return false;
         }
+        if self.falls() {
+            count(Event::Reversed);
+            nodes.reverse();
+            self.look(nodes, operands);
+        }
         let (step, is_dense) = self.best_step(operands.width);
         if step > 1 {
             count(Event::Transposed);
@@ -85,6 +92,17 @@ impl Layout {
                 self.places.extend(samples(n).map(|k| operands.place(args[k])));
             }
         }
+    }
+
+    /// Whether far more operands come just before those of the node before than just after, as in the graph of a `vjp`.
+    fn falls(&self) -> bool {
+        let middle = self.n_nodes.saturating_sub(LOOKED_AT) / 2 * self.n_samples;
+        let places = self.places[middle..].iter().take(LOOKED_AT * self.n_samples);
+        let steps = places.zip(&self.places[middle + self.n_samples..]).map(|(a, b)| b.wrapping_sub(*a) as i32);
+        let (down, up) = steps.fold((0, 0), |(down, up), step| {
+            (down + u32::from((-8..0).contains(&step)), up + u32::from((1..=8).contains(&step)))
+        });
+        down > 2 * up
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 use crate::census::{Event, count};
 use crate::ir::builder::{Builder, ONE};
 use crate::ir::op::Op;
-use crate::transform::pass::{sum, term};
+use crate::transform::pass::{is_moderate, sum, term};
 
 /// `scale * outer * inner`. Signs and moderate constants collect in the scale, and cost no op until the end.
 #[derive(Clone, Copy)]
@@ -14,11 +14,6 @@ pub struct Slope {
     /// Whether the product of the two could underflow where that of a longer path does not, as in the slope of a
     /// quotient. Then later factors go to the outer one, and earlier ones to the inner.
     apart: bool,
-}
-
-/// Whether a constant can move along a product with no harm to its range, in either dtype.
-fn is_moderate(scale: f64) -> bool {
-    (1e-6..=1e6).contains(&scale.abs())
 }
 
 impl Slope {
@@ -33,7 +28,7 @@ impl Slope {
         let weight = |factor| builder.as_constant(factor).filter(|&c| is_moderate(c));
         let (scale, outer) = match (builder.made_by(Op::Neg, value), builder.made_by(Op::Mul, value)) {
             (Some(&[negated]), _) => (-1.0, negated),
-            (_, Some(&[factor, other])) => weight(factor).map_or((1.0, value), |c| (c, other)),
+            (_, Some(&[a, b])) => weight(a).map(|c| (c, b)).or(weight(b).map(|c| (c, a))).unwrap_or((1.0, value)),
             _ if builder.as_constant(value) == Some(0.0) => (0.0, ONE),
             _ => weight(value).map_or((1.0, value), |c| (c, ONE)),
         };
@@ -107,9 +102,10 @@ impl Slope {
     }
 }
 
-/// A term whose second factor is the one that selects, if either does.
+/// A term whose second factor is the one that selects, if either does. Else their order is fixed, so that repeats show.
 fn either_way(builder: &mut Builder, a: u32, b: u32) -> Option<[u32; 2]> {
-    let swapped = a == ONE || b != ONE && builder.made_by(Op::Where, a).is_some();
+    let rank = |factor| (factor == ONE, builder.made_by(Op::Where, factor).is_some(), factor);
+    let swapped = rank(a) > rank(b);
     if swapped { term(builder, b, a, ONE) } else { term(builder, a, b, ONE) }
 }
 
