@@ -54,7 +54,13 @@ class LargeProgram:
         self.has_run = False
 
     def one(self, *parts: Floats) -> Any:
-        results = self.program.one(*parts) if self.has_run else interruptibly(self.program.one, *parts)
+        return self._at_a_point(self.program.one, *parts)
+
+    def quickly(self, *parts: Floats) -> Any:
+        return self._at_a_point(self.program.quickly, *parts)
+
+    def _at_a_point(self, method: Callable[..., Any], *parts: Floats) -> Any:
+        results = method(*parts) if self.has_run else interruptibly(method, *parts)
         self.has_run = True
         return results
 

@@ -166,7 +166,7 @@ impl<T: Real> Objective for Bound<T> {
                     ys.resize(n, T::default());
                     gs.resize(n * p, T::default());
                     match self.form {
-                        Form::Alone(_) if n == 1 => program.run_one_with(care, &self.parts(x, None), ys, gs),
+                        Form::Alone(_) if n == 1 => _ = program.run_one_with(care, &self.parts(x, None), ys, gs),
                         _ => _ = program.run_with(care, n, &self.parts(x, None), ys, gs),
                     }
                     widen(ys, values);

@@ -96,7 +96,13 @@ impl Program {
         typed!(self.typed_one(parts))
     }
 
-    /// The same with a row for each point.
+    /// The values at one point with no careful run, and whether they are all finite. It is for `rust-tuned` alone.
+    #[pyo3(signature = (*parts))]
+    fn quickly<'py>(&self, parts: &Bound<'py, PyTuple>) -> Answer<'py> {
+        typed!(self.typed_quickly(parts))
+    }
+
+    /// As `one`, with a row for each point.
     #[pyo3(signature = (n, *parts))]
     fn many<'py>(&self, n: usize, parts: &Bound<'py, PyTuple>) -> Answer<'py> {
         typed!(self.typed_many(n, parts))
@@ -218,6 +224,22 @@ impl Program {
         // SAFETY: the array is new, so nothing else refers to it.
         let slopes = self.run_one(py, program, &parts, unsafe { array.as_slice_mut()? }, &[widths.slopes])?;
         (array, slopes).into_pyobject(py)
+    }
+
+    fn typed_quickly<'py, T: Real + Element>(
+        &self,
+        _: &dyn program::Program<T>,
+        parts: &Bound<'py, PyTuple>,
+    ) -> Answer<'py> {
+        let (py, tuned) = (parts.py(), self.as_tuned::<T>()?);
+        if tuned.goal() != Goal::Values {
+            return Err(PyValueError::new_err("this needs the goal \"values\""));
+        }
+        let (parts, array) = (rows(parts, 1, Some(self.widths.point))?, arrays::empty::<T>(py, &[self.widths.values])?);
+        // SAFETY: the array is new, so nothing else refers to it.
+        let values = unsafe { array.as_slice_mut()? };
+        let is_finite = py.detach(|| tuned.run_one_with(Care::Guards, &parts, values, &mut []));
+        (array, is_finite).into_pyobject(py)
     }
 
     fn typed_prepare<T: Real + Element>(

@@ -161,19 +161,19 @@ impl<T: Real> Tuned<T> {
         })
     }
 
+    /// Returns whether all the results are finite.
     #[inline(always)]
-    pub fn run_one_with(&self, care: Care, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
-        if !self.fast.run_one(parts, values, slopes) {
-            self.mend_one(care, parts, values, slopes);
-        }
+    pub fn run_one_with(&self, care: Care, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
+        self.fast.run_one(parts, values, slopes) || self.mend_one(care, parts, values, slopes)
     }
 
     #[cold]
-    fn mend_one(&self, care: Care, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
+    fn mend_one(&self, care: Care, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool {
         if self.guarded().is_some_and(|guarded| guarded.run_one(parts, values, slopes)) {
-            return count(Event::WithGuards);
+            count(Event::WithGuards);
+            return true;
         }
-        self.run_by(Code::Careful, care, 1, parts, values, slopes);
+        self.run_by(Code::Careful, care, 1, parts, values, slopes) == Some(true)
     }
 
     /// As `Program::run`. Returns whether all the results are finite.
@@ -264,7 +264,7 @@ impl<T: Real> Program<T> for Tuned<T> {
     }
 
     fn run_one(&self, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {
-        self.run_one_with(Care::Full, parts, values, slopes)
+        self.run_one_with(Care::Full, parts, values, slopes);
     }
 
     fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) {

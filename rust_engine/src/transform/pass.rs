@@ -89,6 +89,17 @@ pub fn is_moderate(scale: f64) -> bool {
     (1e-6..=1e6).contains(&scale.abs())
 }
 
+/// A value as a moderate constant times another, which is `ONE` if it is such a constant itself.
+pub fn scaled(builder: &Builder, value: u32) -> (f64, u32) {
+    let weight = |factor, rest| builder.as_constant(factor).filter(|&c| is_moderate(c)).map(|c| (c, rest));
+    let found = match (builder.made_by(Op::Neg, value), builder.made_by(Op::Mul, value)) {
+        (Some(&[negated]), _) => Some((-1.0, negated)),
+        (_, Some(&[a, b])) => weight(a, b).or(weight(b, a)),
+        _ => weight(value, ONE),
+    };
+    found.unwrap_or((1.0, value))
+}
+
 /// A tangent or an adjoint times two factors, in that order, as a term of a sum.
 pub fn term(builder: &mut Builder, derivative: u32, first: u32, second: u32) -> Option<[u32; 2]> {
     if [derivative, first, second].iter().any(|&factor| builder.as_constant(factor) == Some(0.0)) {
@@ -103,9 +114,11 @@ pub fn term(builder: &mut Builder, derivative: u32, first: u32, second: u32) -> 
         let [then, otherwise] = [a, b].map(|branch| if branch == ONE { derivative } else { ZERO });
         return Some([builder.push(Op::Where, [condition, then, otherwise]), ONE]);
     }
-    Some(match [derivative, slope].map(|factor| builder.as_constant(factor)) {
-        [Some(a), Some(b)] if is_moderate(a * b) => [builder.constant(a * b), ONE],
-        [Some(_), None] => [slope, derivative],
+    Some(match [derivative, slope].map(|factor| scaled(builder, factor)) {
+        [(a, ONE), (b, ONE)] if is_moderate(a * b) => [builder.constant(a * b), ONE],
+        [(a, ONE), (b, rest)] | [(a, rest), (b, ONE)] if is_moderate(a * b) && slope != ONE => {
+            [rest, builder.constant(a * b)]
+        }
         _ => [derivative, slope],
     })
 }

@@ -3,7 +3,7 @@
 use crate::census::{Event, count};
 use crate::ir::builder::{Builder, ONE};
 use crate::ir::op::Op;
-use crate::transform::pass::{is_moderate, sum, term};
+use crate::transform::pass::{is_moderate, scaled, sum, term};
 
 /// `scale * outer * inner`. Signs and moderate constants collect in the scale, and cost no op until the end.
 #[derive(Clone, Copy)]
@@ -25,13 +25,7 @@ impl Slope {
     }
 
     pub fn of(builder: &Builder, value: u32) -> Slope {
-        let weight = |factor| builder.as_constant(factor).filter(|&c| is_moderate(c));
-        let (scale, outer) = match (builder.made_by(Op::Neg, value), builder.made_by(Op::Mul, value)) {
-            (Some(&[negated]), _) => (-1.0, negated),
-            (_, Some(&[a, b])) => weight(a).map(|c| (c, b)).or(weight(b).map(|c| (c, a))).unwrap_or((1.0, value)),
-            _ if builder.as_constant(value) == Some(0.0) => (0.0, ONE),
-            _ => weight(value).map_or((1.0, value), |c| (c, ONE)),
-        };
+        let (scale, outer) = if builder.as_constant(value) == Some(0.0) { (0.0, ONE) } else { scaled(builder, value) };
         Slope { outer, ..Slope::constant(scale) }
     }
 
