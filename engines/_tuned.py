@@ -54,13 +54,7 @@ class LargeProgram:
         self.has_run = False
 
     def one(self, *parts: Floats) -> Any:
-        return self._at_a_point(self.program.one, *parts)
-
-    def quickly(self, *parts: Floats) -> Any:
-        return self._at_a_point(self.program.quickly, *parts)
-
-    def _at_a_point(self, method: Callable[..., Any], *parts: Floats) -> Any:
-        results = method(*parts) if self.has_run else interruptibly(method, *parts)
+        results = self.program.one(*parts) if self.has_run else interruptibly(self.program.one, *parts)
         self.has_run = True
         return results
 
@@ -90,6 +84,9 @@ class Tuned:
         if name not in self._programs:
             self._programs[name] = self._compile(name)
         return self._programs[name]
+
+    def values_program(self) -> native.Program | None:
+        return found if isinstance(found := self.goal("values"), native.Program) else None
 
     def gradient(self, x: Floats, *data: Floats) -> tuple[float, Floats]:
         values, grad = (compiled := self.goal("gradient")).one(x, *data)

@@ -150,7 +150,7 @@ class Compiled(Checking):
     @nests
     def sparse_jacobian(self, x: ArrayLike, data: ArrayLike | None = None) -> "csr_array":
         """The Jacobian of the flattened result. It stores the same entries at every point, in the same order."""
-        return self._sparse_of(None)(*self._point(x, data))
+        return self._sparse_at(None, x, data)
 
     @nests
     def hvp(
@@ -194,8 +194,7 @@ class Compiled(Checking):
         """The whole Hessian, stored as in `sparse_jacobian`. `weights`, one an output, give a Lagrangian's."""
         if weights is None:
             self._need_a_scalar("f.sparse_hessian", "weights=, with one for each output")
-            return self._sparse_of(gradient)(*self._point(x, data))
-        return self._sparse_of(vjp)(*self._point(x, data), self._for_outputs("weights", weights, may_be_flat=True))
+        return self._sparse_at(gradient if weights is None else vjp, x, data, weights)
 
     @fitting.never_traced
     def minimize(
@@ -277,12 +276,17 @@ class Compiled(Checking):
             return inner(compiled_by(Inlined, self._derivatives.graph, TRACED.name), *args, **named)
         return plain(self, *args, **named)
 
-    def _sparse_of(self, first: Transform | None) -> "Sparse":
-        if first not in self._sparse:
+    def _sparse_at(self, first: Transform | None, x: Any, data: Any, weights: Any = None) -> Any:
+        sparse = self._sparse.get(first)
+        if sparse and sparse.direct and (found := sparse.direct(x, data, weights)) is not None:
+            return found
+        factors = [] if weights is None else [self._for_outputs("weights", weights, may_be_flat=True)]
+        point, row = self._point(x, data)
+        if sparse is None:
             from gradrace.compiled.sparse import Sparse  # scipy.sparse takes long to import
 
-            self._sparse[first] = Sparse(self._derivatives, self._dtype, first)
-        return self._sparse[first]
+            sparse = self._sparse[first] = Sparse(self._derivatives, self._dtype, first)
+        return sparse(point, row, *factors)
 
     def _fit(self, method: Method, x: Any, data: Any, bounds: Any, options: Options, rows: Any) -> "OptimizeResult":
         starts = self._starts("X0", x) if method.is_batch else self._row("x0", x, self._shape[0])[None]

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gradrace._rust import Objective
+from gradrace._rust import Objective, Program
 
 Floats = NDArray[np.floating[Any]]
 #: Columns of the data, from left to right.
@@ -36,6 +36,9 @@ class Backend(Protocol):
     @property
     def settings(self) -> str | None:
         """What the engine says that it has chosen for this graph so far."""
+
+    def values_program(self) -> Program | None:
+        """What computes `values`, if native code can call it."""
 
     def gradient(self, x: Floats, /, *data: Floats) -> tuple[float, Floats]: ...
     def gradients(self, n: int, x: Floats, data: Parts, /) -> tuple[Floats, Floats]: ...

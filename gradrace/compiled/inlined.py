@@ -23,6 +23,8 @@ class Inlined:
     def __init__(self, graph: Graph, closure: Any = _NOTHING) -> None:
         self._graph, self._closure = graph, closure
 
+    def values_program(self) -> None: ...
+
     def values(self, x: Any, *data: Any) -> Any:
         return self.many_values(1, x, data)[0]
 

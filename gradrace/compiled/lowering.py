@@ -52,6 +52,8 @@ class Lowered:
     def settings(self) -> str | None:
         return self.kernel.settings
 
+    def values_program(self) -> None: ...
+
     def gradient(self, x: Floats, *data: Floats) -> tuple[float, Floats]:
         if len(x) == self.kernel.n_inputs:
             return self.kernel(x)

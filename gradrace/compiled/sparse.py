@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from gradrace._rust import colours
+from gradrace._rust import SparseCall, colours, sparse_like
 from gradrace.compiled.backend import Floats
 from gradrace.compiled.derivatives import Derivatives
 from gradrace.compiled.lowering import MOST_NUMBERS
@@ -41,32 +41,25 @@ class Sparse:
                 graph = replace(graph, outputs=outputs, output_shape=outputs.shape)
         self._like = csr_array((np.ones(len(rows)), columns, _starts(rows, shape[0])), shape)
         self._like.has_canonical_format = True
-        #: From a point to the graph's outputs, and whether they need no mending. A trace does without it, as it could
-        #: not turn to the seeds later, at a point that needs them.
-        self._entries = None if graph is None or dtype is TRACED else _runner(of.build(graph))
+        #: A trace does without it, as it could not turn to the seeds later, at a point that needs them.
+        self._entries = None if graph is None or dtype is TRACED else of.build(graph)
         self._seeds: Seeds | None = None
+        #: From the first call on, it takes a point, data and weights. It gives None if they need more than a run.
+        self.direct: SparseCall | None = None
 
     def __call__(self, x: Floats, *data: Floats) -> Any:
-        found, is_sound = self._entries(x, *data) if self._entries else (None, False)
+        found = self._entries.values(x, *data) if self._entries else None
+        if self._entries and not self.direct and (program := self._entries.values_program()):
+            self.direct = SparseCall(program, [len(x), *map(len, data), 0][:3], self._like)
         if found is None or found[-1]:
             self._seeds = self._seeds or Seeds(*self._pattern, self._sources)
             stored = self._seeds(self._of, x, data)
-            if x.dtype is TRACED:
-                return traced_sparse(self._like, stored)
         else:
             stored = found[:-1]
-            if not is_sound:  # a product of slopes has no limit at a pole, and a sweep of the engine's own may
-                spoilt = np.flatnonzero(~np.isfinite(stored))
+            # A product of slopes has no limit at a pole, and a sweep of the engine's own may.
+            if self._of.backend.is_native and len(spoilt := np.flatnonzero(~np.isfinite(stored))):
                 stored[spoilt] = Seeds(*self._pattern, self._sources[spoilt])(self._of, x, data)
-        result, like = object.__new__(csr_array), self._like  # the constructor's checks take longer than the numbers
-        result.__dict__ = like.__dict__.copy()
-        result.data, result.indices, result.indptr = stored, like.indices.copy(), like.indptr.copy()
-        return result
-
-
-def _runner(backend: Any) -> Callable[..., tuple[Floats, bool]]:
-    """`rust-tuned` knows whether its results are finite. The other engines have no limits to mend them with."""
-    return backend.goal("values").quickly if backend.is_native else lambda *parts: (backend.values(*parts), True)
+        return (traced_sparse if x.dtype is TRACED else sparse_like)(self._like, stored)
 
 
 class Seeds:

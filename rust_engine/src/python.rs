@@ -9,6 +9,7 @@ mod pattern;
 mod pointer;
 mod program;
 mod rerun;
+mod sparse;
 mod tracer;
 mod wyrm;
 
@@ -72,8 +73,8 @@ fn _rust(module: &Bound<'_, PyModule>) -> PyResult<()> {
     pointer::register(module)?;
     program::register(module)?;
     rerun::register(module)?;
+    sparse::register(module)?;
     tracer::register(module)?;
     wyrm::register(module)?;
-    module.add_function(wrap_pyfunction!(graph::colours, module)?)?;
     module.add_function(wrap_pyfunction!(census, module)?)
 }

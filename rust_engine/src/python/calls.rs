@@ -136,7 +136,7 @@ impl Wiring {
 
 /// Its numbers, if it is a plain array of that shape which needs no conversion.
 #[inline]
-fn row<'a, T: Element>(value: &'a Bound<'_, PyAny>, width: usize) -> Option<Rows<'a, T>> {
+pub fn row<'a, T: Element>(value: &'a Bound<'_, PyAny>, width: usize) -> Option<Rows<'a, T>> {
     let array = value.cast_exact::<PyUntypedArray>().ok()?;
     arrays::numbers(array).filter(|numbers| array.ndim() == 1 && numbers.len() == width).map(Rows::one)
 }

@@ -163,20 +163,3 @@ pub fn fields(py: Python<'_>, tape: Tape<u8>) -> Fields<'_> {
     fields.set_item("operands", PyArray1::from_vec(py, operands))?;
     Ok(fields)
 }
-
-/// `sparse::colouring`, of compressed rows.
-#[pyfunction]
-pub fn colours<'py>(
-    starts: PyReadonlyArray1<'py, u32>,
-    columns: PyReadonlyArray1<'py, u32>,
-    wanted: PyReadonlyArray1<'py, bool>,
-) -> PyResult<Bound<'py, PyArray1<i32>>> {
-    let (py, starts, columns, wanted) = (starts.py(), starts.as_slice()?, columns.as_slice()?, wanted.as_slice()?);
-    if !starts.is_sorted() || starts.last() != Some(&(columns.len() as u32)) || wanted.len() != columns.len() {
-        return Err(PyValueError::new_err("these are no compressed rows"));
-    }
-    let spans = starts.windows(2).map(|span| span[0] as usize..span[1] as usize);
-    let rows = spans.map(|span| (&columns[span.clone()], &wanted[span]));
-    let n_columns = columns.iter().max().map_or(0, |&last| last as usize + 1);
-    Ok(PyArray1::from_vec(py, sparse::colouring::colours(rows, n_columns)))
-}

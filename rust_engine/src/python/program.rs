@@ -21,7 +21,7 @@ use crate::runtime::program::{self, Goal, Rows, Table, Widths};
 use crate::runtime::tuned::{Care, Tuned};
 
 /// A point with less work keeps the GIL, as it takes a few microseconds at most, and so does handing the GIL over.
-const BRIEF: usize = 2048;
+pub const BRIEF: usize = 2048;
 
 pub enum Typed {
     Double(Arc<dyn program::Program<f64>>),
@@ -96,13 +96,7 @@ impl Program {
         typed!(self.typed_one(parts))
     }
 
-    /// The values at one point with no careful run, and whether they are all finite. It is for `rust-tuned` alone.
-    #[pyo3(signature = (*parts))]
-    fn quickly<'py>(&self, parts: &Bound<'py, PyTuple>) -> Answer<'py> {
-        typed!(self.typed_quickly(parts))
-    }
-
-    /// As `one`, with a row for each point.
+    /// The same with a row for each point.
     #[pyo3(signature = (n, *parts))]
     fn many<'py>(&self, n: usize, parts: &Bound<'py, PyTuple>) -> Answer<'py> {
         typed!(self.typed_many(n, parts))
@@ -224,22 +218,6 @@ impl Program {
         // SAFETY: the array is new, so nothing else refers to it.
         let slopes = self.run_one(py, program, &parts, unsafe { array.as_slice_mut()? }, &[widths.slopes])?;
         (array, slopes).into_pyobject(py)
-    }
-
-    fn typed_quickly<'py, T: Real + Element>(
-        &self,
-        _: &dyn program::Program<T>,
-        parts: &Bound<'py, PyTuple>,
-    ) -> Answer<'py> {
-        let (py, tuned) = (parts.py(), self.as_tuned::<T>()?);
-        if tuned.goal() != Goal::Values {
-            return Err(PyValueError::new_err("this needs the goal \"values\""));
-        }
-        let (parts, array) = (rows(parts, 1, Some(self.widths.point))?, arrays::empty::<T>(py, &[self.widths.values])?);
-        // SAFETY: the array is new, so nothing else refers to it.
-        let values = unsafe { array.as_slice_mut()? };
-        let is_finite = py.detach(|| tuned.run_one_with(Care::Guards, &parts, values, &mut []));
-        (array, is_finite).into_pyobject(py)
     }
 
     fn typed_prepare<T: Real + Element>(
