@@ -1,6 +1,5 @@
 """What second and sparse derivatives cost beside a gradient, and how that grows with the graph. Prints Markdown."""
 
-import argparse
 import resource
 import time
 from collections.abc import Callable, Sequence
@@ -55,9 +54,12 @@ GROWING = {
 
 def each_call(jobs: dict[str, Callable[[], Any]]) -> dict[str, float]:
     """The seconds of one call of each, once it is compiled."""
-    for job in jobs.values():
-        job()
-    times = warm.fastest({name: lambda job=job: [job() is None for _ in range(CALLS)] for name, job in jobs.items()})  # type: ignore[misc]
+
+    def turn(job: Callable[[], Any]) -> None:
+        for _ in range(CALLS):
+            job()
+
+    times = warm.fastest({name: partial(turn, job) for name, job in jobs.items()})
     return {name: seconds / CALLS for name, seconds in times.items()}
 
 
@@ -69,7 +71,7 @@ def derivative(f: Any, x: Any, is_hessian: bool) -> Callable[[], Any]:
 
 
 def products(sets: dict[str, list[cases.Case]], size: int) -> None:
-    print("| `f.hvp` over a gradient | Geometric mean | Most |\n| --- | ---: | --- |")
+    print("\n| `f.hvp` over a gradient | Geometric mean | Most |\n| --- | ---: | --- |")
     for title, chosen in sets.items():
         ratios = {}
         for case in chosen:
@@ -114,17 +116,18 @@ def grown(name: str, size: int) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser: argparse.ArgumentParser = cases.parser(__doc__)
+    parser = cases.parser(__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000, 1_000_000], help="in ops")
     args = parser.parse_args(argv)
-    products(cases.chosen(args), args.sizes[0])
-    beside_a_sweep(args.sizes[0])
-    print("\n| For each op and nonzero | Ops | Nonzeros | Building, ns | A call, ns | Peak memory, bytes |")
+    # This comes first, as a process starts with its parent's peak.
+    print("| For each op and nonzero | Ops | Nonzeros | Building, ns | A call, ns | Peak memory, bytes |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for name in GROWING:
             for size in args.sizes:
                 print(pool.submit(grown, name, size).result(), flush=True)
+    products(cases.chosen(args), args.sizes[0])
+    beside_a_sweep(args.sizes[0])
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from itertools import product
 
 import by_hand
 import cases
+import derivatives
 import jobs
 import mgh
 import numpy as np
@@ -98,6 +99,13 @@ def test_the_scripts_run_on_shapes_from_another_file(tmp_path, monkeypatch, caps
     assert "| `mine/valley` | 100 |" in capsys.readouterr().out
     assert targets.main(["--only", "lse", "--rows", "by-hand", "tracing", "tiny"]) == 0
     assert capsys.readouterr().out.count("≤") == 3
+
+
+def test_the_derivatives_are_timed_at_each_size(capsys):
+    derivatives.main(["--only", "lse", "--sizes", "200", "400"])
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()]
+    assert [int(row[1]) for row in rows if row[0] == "| Arrowhead Hessian"] == pytest.approx([200, 400], rel=0.1)
+    assert sum("`lse`" in row[-1] for row in rows) == 1
 
 
 SMALL_JOBS = {
