@@ -84,9 +84,8 @@ def products(sets: dict[str, list[cases.Case]], size: int) -> None:
 
 
 def beside_a_sweep(n: int) -> None:
-    print(
-        f"\n| With {n:,} inputs | One sweep, µs | The sparse derivative | By seeds alone |\n| --- | ---: | ---: | ---: |"
-    )
+    print(f"\n| With {n:,} inputs | A sweep, µs | The sparse derivative over that | By seeds alone |")
+    print("| --- | ---: | ---: | ---: |")
     x = np.linspace(0.1, 1, n)
     for name, fn in {"Hessian of Rosenbrock's function": valley, "Arrowhead Jacobian": arrowhead}.items():
         f, seeded = gr.value_and_grad(fn), gr.value_and_grad(fn)

@@ -1,6 +1,6 @@
 """Swing a pendulum up with the least effort: trapezoidal collocation, solved by `trust-constr` and by Ipopt.
 
-Each step's constraint reads only two knots, so the solvers get a sparse Jacobian and a sparse Hessian of the Lagrangian.
+Each constraint reads only two knots, so the solvers get a sparse Jacobian and a sparse Hessian of the Lagrangian.
 Ipopt runs if cyipopt is installed.
 """
 

@@ -42,8 +42,13 @@ def may_tie(graph):
 
 
 def hessians(graph, x, engine, data=()):
-    """By each composition of the two transforms, and by an engine's own derivatives of either."""
+    """By each method, each composition of the two transforms, and an engine's own derivatives of either."""
     eye, data = np.eye(len(x)), [*data]
+    f = gr.compile(graph, engine)
+    yield "f.hessian", f.hessian(x, data)
+    yield "f.sparse_hessian", f.sparse_hessian(x, data).toarray()
+    yield "f.hvp", [f.hvp(x, v, data) for v in eye]
+    yield "nested", gr.compile(gr.trace(lambda x: f(x, data)[1], len(x)), engine).jacobian(x)
     for outer in (jvp, vjp):
         f = gr.compile(outer(vjp(graph)), engine)
         yield f"{outer.__name__} of vjp", [f.value(x, [*data, 1, *v]) for v in eye]

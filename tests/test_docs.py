@@ -27,6 +27,13 @@ def test_the_readme_example():
     assert names["grads"][-1] == pytest.approx(names["grad"])
 
 
+def test_the_page_on_derivatives_runs():
+    names = {}
+    for snippet in snippets(ROOT / "docs" / "derivatives.md"):
+        exec(snippet, names)
+    assert names["error"] == pytest.approx(3 * 0.8**10)
+
+
 def test_the_example_engine_is_right(tmp_path):
     (tmp_path / "mine.py").write_text(snippets(ROOT / "docs" / "extending.md")[0])
     bench(tmp_path / "out", [tmp_path / "mine.py"])

@@ -11,6 +11,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+from scipy import optimize, sparse, special
 
 import gradrace as gr
 
@@ -66,6 +67,47 @@ def printed_numbers(name, folder):
 def test_symbolic_regression_explains_nearly_all_the_variance(tmp_path):
     """Rounding decides the path of the search. A constant leaves an error of about 900."""
     assert printed_numbers("symbolic_regression", tmp_path)[0] < 20
+
+
+def test_the_pendulum_swings_up_with_the_effort_that_slsqp_finds(tmp_path):
+    """With cyipopt, there are the figures of two solvers."""
+    example = runpy.run_path(str(ROOT / "examples" / "trajectory.py"))
+    guess = np.concatenate([np.linspace(0, np.pi, 101), np.zeros(202)])
+    best = optimize.minimize(example["effort"], guess, constraints={"type": "eq", "fun": example["defects"]})
+    for effort, defect in np.reshape(printed_numbers("trajectory", tmp_path), (-1, 2)):
+        assert effort == pytest.approx(best.fun, abs=1e-3) and defect == 0
+
+    callbacks, z, v = example["ForIpopt"](guess), best.x, np.linspace(-1, 1, len(guess))
+    multipliers = np.linspace(1, 2, callbacks.n_constraints)
+
+    def slope(z):
+        jacobian = sparse.coo_array((callbacks.jacobian(z), callbacks.jacobianstructure()))
+        return 3 * callbacks.gradient(z) + multipliers @ jacobian
+
+    lower = sparse.coo_array((callbacks.hessian(z, multipliers, 3), callbacks.hessianstructure()), 2 * z.shape)
+    whole = lower + sparse.triu(lower.T, 1)
+    assert whole @ v == pytest.approx((slope(z + 1e-6 * v) - slope(z - 1e-6 * v)) / 2e-6, abs=1e-7)
+
+
+def test_the_bundle_is_adjusted_down_to_its_noise(tmp_path):
+    before, after, nonzeros = printed_numbers("bundle_adjustment", tmp_path)
+    left = 0.5 * np.sqrt(1 - (936 - 7) / 2400)  # by the degrees of freedom
+    assert before > 3 and after == pytest.approx(left, rel=0.05) and nonzeros == 2400 * 8
+
+
+def test_the_laplace_approximation_is_near_the_integral(tmp_path):
+    rng = np.random.default_rng(0)
+    counts, effects = rng.poisson(np.exp(1.5 + rng.normal(0, 0.7, (30, 1))), (30, 8)), np.linspace(-4, 4, 801)
+
+    def exact(theta):
+        log_rates = theta[0] + effects
+        terms = counts.sum(axis=1)[:, None] * log_rates - 8 * np.exp(log_rates)
+        return -special.logsumexp(terms - (effects / np.exp(theta[1])) ** 2 / 2 - theta[1], axis=1).sum()
+
+    best = optimize.minimize(exact, [1.0, 0.0])
+    mean, its_error, log_spread, _ = printed_numbers("laplace", tmp_path)
+    assert [mean, log_spread] == pytest.approx(best.x, abs=0.005)
+    assert its_error == pytest.approx(np.exp(log_spread) / np.sqrt(30), rel=0.1)
 
 
 def test_the_circuit_comes_near_the_ground_state(tmp_path):

@@ -321,6 +321,14 @@ def test_everything_pickles():
     assert static.graph(W, FEATURES[:2], LABELS[:2]).n_data == 6
 
 
+@pytest.mark.parametrize("engine", [name for name in loader.builtin_names() if name != "torch-compile"])
+def test_every_engine_has_second_and_sparse_derivatives(engine):
+    f, x, data = gr.compile(gr.trace(lambda x, d: gr.sin(x[0]) ** 2 + d[0] * x[1] ** 3, 2, 1), engine), [0, 2], [5]
+    assert_close(f.jvp(x, [1, 1], data), (40, 60))
+    assert_close([f.hvp(x, [1, 2], data), f.batch_jacobian([x], data)], [[2, 120], [[0, 60]]])
+    assert_close([f.hessian(x, data), f.sparse_hessian(x, data).toarray()], [[[2, 0], [0, 60]]] * 2)
+
+
 def test_the_manual_runs():
     page = (Path(__file__).parent.parent / "docs" / "library.md").read_text()
     names = {}

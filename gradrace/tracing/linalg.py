@@ -109,7 +109,15 @@ def det(a: Any) -> Any:
     pivots, signs = _pivots(a, for_cofactors=True)
     # As in numpy, the sizes are multiplied through their logarithms, so that no partial product leaves the range.
     sizes = apply("stop_gradient", apply("where", pivots, apply("abs", pivots), 1.0))
-    return apply("mul", _product(apply("div", pivots, sizes), signs), apply("exp", across("sum", apply("log", sizes))))
+    size = apply("exp", across("sum", apply("log", sizes)))
+    result = apply("mul", _product(apply("div", pivots, sizes), signs), size)
+    if not signs:
+        return result
+    # With a 0 before the last pivot, the elimination has the determinant's slopes but not their own. A term that is 0,
+    # and has a kink in every entry, makes those NaN.
+    regular, total = running("minimum", abs(pivots[..., :-1]))[..., -1], across("sum", a.reshape(*a.shape[:-2], -1))
+    gap = apply("where", regular, 1.0, total - apply("stop_gradient", total))
+    return apply("where", regular, result, result + gap * abs(gap))
 
 
 @traces(np.linalg.slogdet)

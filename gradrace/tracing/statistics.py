@@ -26,7 +26,7 @@ from gradrace.tracing.array import (
     wrap,
 )
 from gradrace.tracing.composites import as_dtype, squares, squares_for_a_root, total
-from gradrace.tracing.elementwise import check_dtype, clip, truth
+from gradrace.tracing.elementwise import check_dtype, truth
 from gradrace.tracing.indexing import mask_of
 from gradrace.tracing.registry import traces
 from gradrace.tracing.selection import is_number
@@ -198,4 +198,6 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     if not np.ndim(covariance := cov(x, y, rowvar, dtype=dtype)):
         return apply("div", covariance, covariance)
     deviations = apply("sqrt", covariance.diagonal())
-    return clip(covariance / deviations[:, None] / deviations, -1.0, 1.0)
+    # Only rounding takes it past 1. `np.clip` would put a kink on the diagonal.
+    ratios = covariance / deviations[:, None] / deviations
+    return chosen(ratios < -1, -1.0, chosen(ratios > 1, 1.0, ratios))
