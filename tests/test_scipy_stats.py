@@ -112,6 +112,18 @@ def test_values_are_scipys_and_gradients_mpmaths(name):
                 assert_allclose(f(point)[1], gradient, rtol=1e-12, atol=1e-13 * max(1, *np.abs(gradient)))
 
 
+@pytest.mark.parametrize("name", SCALARS)
+def test_second_derivatives_are_mpmaths(name):
+    rng, logarithm = np.random.default_rng(0), exact_log(name)
+    free = [k for k in range(len(arguments(name))) if k not in counts(name)]
+    for point in (drawn(name, rng) for _ in range(6)):
+        with mpmath.workdps(40):
+            orders = np.eye(len(point), dtype=int)[free]
+            true = [[float(mpmath.diff(logarithm, point.tolist(), (a + b).tolist())) for a in orders] for b in orders]
+        found = of_all_arguments(name, methods(name)[0])[0].hessian(point)[np.ix_(free, free)]
+        assert_allclose(found, true, 1e-9, 1e-10 * max(1, np.abs(true).max()), equal_nan=False, err_msg=str(point))
+
+
 EDGES = {
     "x": [-inf, -1, 0, 0.25, 1, 3, inf, nan],
     "k": [-1, -0.5, 0, 1, 2.5, 3, 4, nan],
