@@ -47,10 +47,9 @@ def _name(race: Race) -> str:
 def _rankings(race: Race, conditions: str) -> Iterator[Table]:
     for size, entries in race.rankings.items():
         (table,) = rankings.tables(race, size)
-        forms = [entry.cell for entry in entries if entry.cell.engine_settings]
-        remarks = [" ".join(f"{plain(cell.engine)}: {plain(cell.engine_settings or '')}." for cell in forms)] * bool(
-            forms
-        )
+        cells = [entry.cell for entry in entries]
+        forms = [f"{plain(cell.engine)}: {plain(cell.engine_settings)}." for cell in cells if cell.engine_settings]
+        remarks = [" ".join(forms)] if forms else []
         remarks += rankings.key([replace(race, rankings={size: entries})])
         remarks += failures.mention([cell for cell in race.unranked if cell.size == size])
         yield table._replace(title=f"{_name(race)} at {counted(size, 'op')} ({conditions})", remarks=remarks)
