@@ -130,7 +130,7 @@ class Guards:
 def digest(array: Any) -> bytes: ...
 
 class Direct:
-    def _connect(self, kernel: Any, widths: list[int], single: bool) -> None: ...
+    def _connect(self, kernel: Any, widths: list[int], single: bool, finite_only: bool) -> None: ...
     def __call__(self, x: ArrayLike, data: ArrayLike | None = None) -> tuple[float, Floats]: ...
 
 class Repeating:
@@ -154,6 +154,7 @@ class Repeat:
         guards: Sequence[Guards],
         kernel: Program | Callable[[Floats], Any],
         single: bool,
+        finite_only: bool,
     ) -> None: ...
 
 class Program:

@@ -1,11 +1,13 @@
 """`jvp`, `hvp`, `hessian` and `batch_jacobian`: their numbers, their shapes, and their sums over rows."""
 
 from dataclasses import dataclass, replace
+from math import nan
 from random import Random
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import ndtr
 from test_array_functions import EVERYWHERE, function
 
 import gradrace as gr
@@ -61,12 +63,60 @@ def test_numpys_functions_have_second_derivatives(code):
             assert_allclose(found, differences, 0, 1e-5 * max(1, np.abs(differences).max()), equal_nan=False)
 
 
-@pytest.mark.parametrize(("diagonal", "known"), [([1, 2, 3], True), ([1, 0, 3], True), ([0, 2, 0], False)])
-def test_a_determinant_has_its_curvature_unless_two_pivots_are_0(diagonal, known):
-    f, a, eye = gr.value_and_grad(np.linalg.det), np.diag(diagonal), np.eye(9).reshape(9, 3, 3)
-    true = np.array([f(a + e)[1] - f(a)[1] for e in eye]).reshape(9, 9)  # it is linear in each entry
-    for found in f.hessian(a).reshape(9, 9), f.sparse_hessian(a).toarray(), [f.hvp(a, e).ravel() for e in eye]:
-        assert_allclose(found, true if known else np.where(np.isnan(found), np.nan, true), atol=1e-12)
+def every_hessian(f, x, *data):
+    n, shape = np.size(x), np.shape(x)
+    yield f.hessian(x, *data).reshape(n, n)
+    for _ in range(2):  # native code takes the second call, and must hand it back
+        yield f.sparse_hessian(x, *data).toarray()
+        yield np.array([f.hvp(x, v.reshape(shape), *data).ravel() for v in np.eye(n)])
+
+
+@pytest.mark.parametrize("a", [np.diag([1.0, 2, 3]), np.diag([1.0, 0, 3]), np.diag([0.0, 2, 0]), np.ones((3, 3))])
+def test_a_determinant_has_its_curvature_at_any_rank(a):
+    f = gr.value_and_grad(np.linalg.det)
+    true = np.array([f(a + e)[1] - f(a)[1] for e in np.eye(9).reshape(9, 3, 3)]).reshape(9, 9)  # as it is linear
+    assert_allclose(f.hessian(a).reshape(9, 9), true, atol=1e-9)
+    for found in every_hessian(f, a):
+        assert_allclose(found, np.where(np.isnan(found), np.nan, true), atol=1e-9)
+
+
+@pytest.mark.parametrize(("dtype", "start"), [("float64", 0), ("float64", 1), ("float32", 0)])
+def test_a_softmax_by_hand_has_its_hessian_at_equal_logits(dtype, start):
+    def loss(w, features):
+        powers = np.exp((z := features @ w) - z.max(axis=1, keepdims=True))
+        return -np.sum(np.log(powers[:, 0] / powers.sum(axis=1)))
+
+    true = np.kron(FEATURES.T @ FEATURES, np.eye(3) / 3 - 1 / 9)
+    for found in every_hessian(gr.value_and_grad(loss, dtype=dtype), np.full((3, 3), start, dtype), FEATURES):
+        assert_allclose(found, true, atol=1e-9 if dtype == "float64" else 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("fn", "x", "true"),
+    [
+        (lambda x: abs(x[0]) ** 2, [0], [2]),
+        (lambda x: np.linalg.norm(x - 1) ** 2, [1, 1], [2, 0, 0, 2]),
+        (lambda x: np.maximum(*x) ** 2 + np.minimum(*x) ** 2, [3, 3], [2, 0, 0, 2]),
+        (lambda x: np.interp(x[0], [-1, 0, 1], [-2, 0, 2]) ** 2, [0], [8]),
+        (lambda x: abs(x[0]) + x[1] ** 2, [0, 0], [nan, 0, 0, 2]),
+        (lambda x: np.maximum(x[0], 0) ** 2, [0], [nan]),
+        (lambda x: 1e-20 * abs(x[0]), [0], [nan]),
+        (lambda x: np.linalg.norm(x) + x @ x, [0, 0], [nan] * 4),
+        (lambda x: np.interp(x[0], [-1, 0, 1], [1, 0, 2]) ** 2, [0], [nan]),
+        (lambda x: abs(x[0] * x[1]), [0, 0], [0, nan, nan, 0]),
+        (lambda x: x[0] ** x[1], [0, 1], [0, nan, nan, 0]),
+    ],
+)
+def test_a_kink_has_a_second_derivative_only_if_all_sides_agree(fn, x, true):
+    for found in every_hessian(gr.value_and_grad(fn), np.array(x, float)):
+        assert_allclose(found.ravel(), true, atol=1e-9)
+
+
+def test_a_product_is_finite_beside_infinite_data():
+    f = gr.value_and_grad(lambda p, high: np.log(ndtr((high - p[0]) / p[1]) - ndtr((1 - p[0]) / p[1])))
+    p, true = np.array([1.3, 0.7]), f.hessian([1.3, 0.7], 1e3)
+    for found in *every_hessian(f, p, np.inf), f.hessian(p, [np.inf, 1e3], rows="high") / 2:
+        assert_allclose(found, true)
 
 
 @both
@@ -178,7 +228,9 @@ def test_a_compiled_function_repeats_products_too(n_data, monkeypatch):
         (lambda f: gr.value_and_grad(np.sin).jacobian(np.ones(10**6)), "8,000.0 GB.*use f.sparse_jacobian"),
         (lambda f: gr.value_and_grad(np.sin).hvp([1, 2], [1, 2]), "f.hvp needs one scalar"),
         (lambda f: f.jvp([1, 2], [1]), r"v for x has shape \(1,\), not \(2,\)"),
-        (lambda f: gr.value_and_grad(lambda p: p["a"]).hvp({"a": 1.0}, {"b": 1.0}), r'v has nothing for p\["a"\]'),
+        (lambda f: gr.value_and_grad(lambda p: p["a"]).hvp({"a": 1.0}, {}), r'v has nothing for p\["a"\]'),
+        (lambda f: gr.value_and_grad(lambda p: p["a"]).hvp({"a": 1.0}, {"a": 1, "b": 1}), "v has the key 'b'"),
+        (lambda f: f.hessian([1, 2], weights=[1, 2]), "For one an output, use f.sparse_hessian"),
         (lambda f: gr.compile(f.graph([1.0])).hvp([1], [1], weights=[1]), "no data have rows"),
     ],
 )
@@ -203,8 +255,8 @@ def test_gradcheck_finds_an_error_in_each_method(method, monkeypatch):
 
 def test_gradcheck_looks_at_second_derivatives_only_if_asked():
     gr.gradcheck(lambda x: np.sin(x) * x[0], [0.0, 2.0], second_order=True)
-    gr.gradcheck(lambda x: abs(x[0]) ** 2, [0.0])
+    gr.gradcheck(lambda x: abs(x[0]) * x[0], [0.0])
     with pytest.raises(AssertionError, match=r"in f.sparse_hessian, .* is nan"):
-        gr.gradcheck(lambda x: abs(x[0]) ** 2, [0.0], second_order=True)
+        gr.gradcheck(lambda x: abs(x[0]) * x[0], [0.0], second_order=True)
     with pytest.raises(TypeError, match="needs a function that traces"):
         gr.gradcheck(lambda x: (x[0], np.ones(1)), [0.0], second_order=True)

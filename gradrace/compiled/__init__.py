@@ -87,7 +87,7 @@ class Compiled(Checking):
         self._is_direct = self._backend.direct is not None
         if self._is_direct:
             widths = [*self._shape, self._n_data] if self._n_data else [*self._shape]
-            self._connect(self._backend.direct, widths, self._dtype == np.float32)
+            self._connect(self._backend.direct, widths, self._dtype == np.float32, finite_only=False)
 
     @nests
     def batch(self, X: ArrayLike, data: ArrayLike | None = None) -> tuple[Floats, Floats]:
@@ -172,7 +172,7 @@ class Compiled(Checking):
         product = self._derivatives.hvp(point, row := self._data(data, many=False), direction)
         if program := self._derivatives.hvp_program:
             widths = [len(point), *[len(row)] * bool(len(row)), len(point)]
-            self._product._connect(program, widths, self._dtype == np.float32)
+            self._product._connect(program, widths, self._dtype == np.float32, finite_only=True)
         return product
 
     @nests
@@ -182,6 +182,8 @@ class Compiled(Checking):
         """That of each output, along two last axes. If the data have rows, it is that of `sum`, with its `weights`."""
         point = self._row("x", x, self._shape[0])
         check_room("hessian", shape := self._output_shape + 2 * self._shape, self._dtype, "f.sparse_hessian or f.hvp")
+        if not len(point):
+            return np.empty(shape, self._dtype)
         if terms := self._terms_if_any(data, weights, rows):
             self._need_a_scalar("a sum", "f.hessian on one row")
             return self._derivatives.summed_hessian(point, terms).reshape(shape)
@@ -280,13 +282,13 @@ class Compiled(Checking):
         sparse = self._sparse.get(first)
         if sparse and sparse.direct and (found := sparse.direct(x, data, weights)) is not None:
             return found
-        factors = [] if weights is None else [self._for_outputs("weights", weights, may_be_flat=True)]
+        factors = None if weights is None else self._for_outputs("weights", weights, may_be_flat=True)
         point, row = self._point(x, data)
         if sparse is None:
             from gradrace.compiled.sparse import Sparse  # scipy.sparse takes long to import
 
             sparse = self._sparse[first] = Sparse(self._derivatives, self._dtype, first)
-        return sparse(point, row, *factors)
+        return sparse(point, row, factors)
 
     def _fit(self, method: Method, x: Any, data: Any, bounds: Any, options: Options, rows: Any) -> "OptimizeResult":
         starts = self._starts("X0", x) if method.is_batch else self._row("x0", x, self._shape[0])[None]

@@ -1,6 +1,7 @@
 """What needs a graph of a derivative: tangents and second derivatives. Any engine runs those as it runs any graph."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from gradrace._rust import Program
 from gradrace.compiled.arrays import unit
 from gradrace.compiled.backend import Backend, Floats, Parts
+from gradrace.compiled.kinks import settle
 from gradrace.graph import Graph
-from gradrace.graph.transforms import Transform, along, gradient, jvp, vjp
+from gradrace.graph.transforms import Transform, along, along_gradient, gradient, jvp, vjp
 
 #: A dense result of fewer bytes is not worth a look at the machine's memory.
 _SMALL = 2**26
@@ -54,24 +56,43 @@ class Derivatives:
         return found
 
     def hvp(self, x: Floats, data: Floats, v: Floats) -> Floats:
-        """The engine's own backward pass, over the graph of the tangent."""
-        return self.of(jvp).backend.gradient(x, data, v)[1]
+        return self._product(x, lambda of, at, *more: of.backend.gradient(at, data, *more), v)
 
     @property
     def hvp_program(self) -> Program | None:
-        """What ran that, if native code can call it. It gives the tangent too."""
+        """What runs `hvp` at most points, if native code can call it. It gives the tangent too."""
         return direct if isinstance(direct := self.of(jvp).backend.direct, Program) else None
 
     def summed_hvp(self, x: Floats, terms: tuple[int, Parts, Floats], v: Floats) -> Floats:
         n, data, weights = terms
-        return self.of(jvp).backend.total(x, n, (*data, v), weights)[1]
+        return self._product(x, lambda of, at, *more: of.backend.total(at, n, (*data, *more), weights), v)
+
+    def _product(self, x: Floats, first: Callable[..., tuple[Any, Floats]], v: Floats) -> Floats:
+        """The engine's own backward pass, over the graph of the tangent. `first` gives some graph's gradient."""
+        found = first(self.of(jvp), x, v)[1]
+        if self.backend.is_native and (spoilt := ~np.isfinite(found)).any():
+            # A tangent may be infinite where no adjoint is, as beside data that are.
+            found[spoilt] = first(self.of(along_gradient), x, v)[1][spoilt]
+            settle(found, x, partial(first, self), lambda near: first(self.of(jvp), near, v)[1], lambda k: [k])
+        return found
 
     def hessians(self, x: Floats, data: Floats) -> Floats:
         """That of each output."""
         if (m := len(self.graph.outputs)) == 1:
-            return mirrored(self.of(gradient).backend.jacobian(x, data))
-        rows = (np.concatenate([data, unit(m, k, x.dtype)]) for k in range(m))
-        return np.stack([mirrored(self.of(vjp).backend.jacobian(x, row)) for row in rows])
+            return self._hessian(x, data, None)
+        return np.stack([self._hessian(x, data, unit(m, k, x.dtype)) for k in range(m)])
+
+    def _hessian(self, x: Floats, data: Floats, weights: Floats | None) -> Floats:
+        of, row = (self.of(gradient), data) if weights is None else (self.of(vjp), np.concatenate([data, weights]))
+        found = of.backend.jacobian(x, row)
+        if self.backend.is_native:
+            first, inputs_of = partial(self.weighted, data, weights), partial(np.unravel_index, shape=found.shape)
+            settle(found.reshape(-1), x, first, lambda near: of.backend.jacobian(near, row).ravel(), inputs_of)
+        return mirrored(found)
+
+    def weighted(self, data: Floats, weights: Floats | None, x: Floats) -> tuple[Any, Floats]:
+        """The outputs, and the gradient of their weighted sum, or of the only one."""
+        return self.backend.pullback(x, data, np.ones(1, x.dtype) if weights is None else weights)
 
     def summed_hessian(self, x: Floats, terms: tuple[int, Parts, Floats]) -> Floats:
         return mirrored(np.array([self.summed_hvp(x, terms, unit(len(x), k, x.dtype)) for k in range(len(x))]))

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from gradrace._rust import SparseCall, colours, sparse_like
 from gradrace.compiled.backend import Floats
 from gradrace.compiled.derivatives import Derivatives
+from gradrace.compiled.kinks import settle
 from gradrace.compiled.lowering import MOST_NUMBERS
 from gradrace.graph.transforms import Transform, nonzeros
 from gradrace.tracing.nesting import TRACED
@@ -24,6 +25,8 @@ class Sparse:
     """That of a graph, or of its `first` derivative. The latter is a Hessian, whose lower triangle is computed."""
 
     def __init__(self, of: Derivatives, dtype: np.dtype[Any], first: Transform | None) -> None:
+        #: Those of the function, if this is its Hessian.
+        self._function = of if first else None
         self._of = of = of.of(first) if first else of
         # A second derivative's path may have four slopes of quotients, and their product must stay in range.
         starts, columns, graph = nonzeros(of.graph, np.inf if dtype is TRACED else float(np.finfo(dtype).max) ** 0.2)
@@ -47,19 +50,31 @@ class Sparse:
         #: From the first call on, it takes a point, data and weights. It gives None if they need more than a run.
         self.direct: SparseCall | None = None
 
-    def __call__(self, x: Floats, *data: Floats) -> Any:
-        found = self._entries.values(x, *data) if self._entries else None
+    def __call__(self, x: Floats, data: Floats, weights: Floats | None) -> Any:
+        parts = (data,) if weights is None else (data, weights)
+        stored = self._stored(x, parts)
+        if x.dtype is TRACED:
+            return traced_sparse(self._like, stored)
+        if self._function and self._function.backend.is_native:
+            first = partial(self._function.weighted, data, weights)
+            settle(stored, x, first, partial(self._stored, data=parts), self._inputs_of)
         if self._entries and not self.direct and (program := self._entries.values_program()):
-            self.direct = SparseCall(program, [len(x), *map(len, data), 0][:3], self._like)
+            self.direct = SparseCall(program, [len(x), len(data), 0 if weights is None else len(weights)], self._like)
+        return sparse_like(self._like, stored)
+
+    def _inputs_of(self, positions: Numbers) -> list[Numbers]:
+        return [side[self._sources[positions]] for side in self._pattern]
+
+    def _stored(self, x: Floats, data: tuple[Floats, ...]) -> Floats:
+        found = self._entries.values(x, *data) if self._entries else None
         if found is None or found[-1]:
             self._seeds = self._seeds or Seeds(*self._pattern, self._sources)
-            stored = self._seeds(self._of, x, data)
-        else:
-            stored = found[:-1]
-            # A product of slopes has no limit at a pole, and a sweep of the engine's own may.
-            if self._of.backend.is_native and len(spoilt := np.flatnonzero(~np.isfinite(stored))):
-                stored[spoilt] = Seeds(*self._pattern, self._sources[spoilt])(self._of, x, data)
-        return (traced_sparse if x.dtype is TRACED else sparse_like)(self._like, stored)
+            return self._seeds(self._of, x, data)
+        stored = found[:-1]
+        # A product of slopes has no limit at a pole, and a sweep of the engine's own may.
+        if self._of.backend.is_native and len(spoilt := np.flatnonzero(~np.isfinite(stored))):
+            stored[spoilt] = Seeds(*self._pattern, self._sources[spoilt])(self._of, x, data)
+        return stored
 
 
 class Seeds:

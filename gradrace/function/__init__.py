@@ -18,7 +18,7 @@ from gradrace.function.explain import Explanation, explained
 from gradrace.function.fits import box_of, like_x, refuse_scipys_keywords
 from gradrace.function.inner import tried
 from gradrace.function.methods import Method, is_method, recipe
-from gradrace.function.names import Names, refuse_two_meanings
+from gradrace.function.names import Names, refuse_two_meanings, takes
 from gradrace.function.repeats import Products
 from gradrace.function.rows import of_batch, of_sum
 from gradrace.function.serving import Serving
@@ -155,6 +155,8 @@ class ValueAndGrad(Serving):
     def sparse_hessian(self, x: Any, /, *args: Any, weights: ArrayLike | None = None, **named: Any) -> "csr_array":
         """The whole Hessian, stored as in `sparse_jacobian`. `weights`, one an output, give a Lagrangian's."""
         refuse_two_meanings(self._fn, 1 + len(args), "f.sparse_hessian", weights=weights)
+        if "rows" in named and not takes(self._fn, "rows"):
+            raise TypeError("f.sparse_hessian takes no rows=: write the sum in the function, or use f.hvp or f.hessian")
         return self._slopes(self._call(x, args, named), (), partial(Compiled.sparse_hessian, weights=weights))
 
     @fitting.never_traced
@@ -289,6 +291,8 @@ class ValueAndGrad(Serving):
         """The call, and which of its arrays have a row for each term, if it is of a sum."""
         refuse_two_meanings(self._fn, 1 + len(args), method, weights=weights, rows=rows)
         call = self._call(x, args, named)
+        if weights is not None and len(call.arrays) == len(call.inputs):
+            raise ValueError(f"{method} takes weights= for rows of data. For one an output, use f.sparse_hessian")
         return call, () if rows is None and weights is None else of_sum(call, rows)
 
     def _starts(self, X: Any, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Floats, Call]:

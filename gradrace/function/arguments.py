@@ -296,12 +296,17 @@ class Call:
     def flattened(self, like_x: Any, name: str, outer: Shape = (), *, as_it_is: bool = False) -> Floats:
         """The reverse of `like_x`, for what has these `outer` axes. The order of a dict's keys does not matter."""
         steps, parts = tree[1].accessors() if (tree := self.tree(0)) else [], []
+        if tree and not as_it_is and (strays := trees.stray_keys(like_x, self.given[0])):
+            raise ValueError(f"{name} has the key {strays[0]!r}, which the first argument lacks")
         for leaf in self.inputs:
             try:
                 part = steps[leaf[1]](like_x) if isinstance(leaf, tuple) else like_x
             except (AttributeError, LookupError, TypeError):
                 raise ValueError(f"{name} has nothing for {self.label(leaf)}") from None
-            part = np.asarray(part) if as_it_is else floats(part, self.dtype)
+            try:
+                part = np.asarray(part) if as_it_is else floats(part, self.dtype)
+            except TypeError as error:
+                raise TypeError(f"{name} for {self.label(leaf)} is no array of numbers: {error}") from None
             if part.shape != (shape := outer + self.shape(leaf, ())):
                 raise ValueError(f"{name} for {self.label(leaf)} has shape {part.shape}, not {shape}")
             parts.append(part.reshape(*outer, self.arrays[leaf].size))

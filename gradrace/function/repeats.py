@@ -70,7 +70,7 @@ def repeat(call: Call, trace: Trace, of_products: Program | None = None) -> Repe
     keywords, kernel = call.keywords, of_products or _kernel(call, trace)
     if of_products:
         keywords, named = (*keywords, Products.V), [*named, (Products.V, positional[0])]
-    return Repeat(positional, keywords, named, trace.compares_objects, guards, kernel, single)
+    return Repeat(positional, keywords, named, trace.compares_objects, guards, kernel, single, bool(of_products))
 
 
 def _of_argument(call: Call, param: Param) -> Pattern:

@@ -153,6 +153,12 @@ def nodes(tree: Any) -> list[Any]:
     return found
 
 
+def stray_keys(tree: Any, like: Any) -> list[Any]:
+    """Those in its dicts that no dict of the other tree has."""
+    own, known = ({key: 0 for node in nodes(one) if isinstance(node, dict) for key in node} for one in (tree, like))
+    return [key for key in own if key not in known]
+
+
 def codes(spec: "PyTreeSpec") -> list[str]:
     """What follows the name of a tree to reach each leaf, such as `["layers"][0].bias`."""
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gradrace.graph import SIGNATURES, Graph
 from gradrace.graph.entry import Product
 from gradrace.graph.ops import OPS, TABLE, further_ops
-from gradrace.tracing.array import record
+from gradrace.tracing.array import across, record
 from gradrace.tracing.nesting import inline
 from gradrace.tracing.tracer import trace
 
@@ -49,6 +49,16 @@ def along(graph: Graph) -> Graph:
     """The graph at `x + t * v`, as a function of `t` alone. Its data are `x`, the graph's own, and `v`."""
     n, end = graph.n_inputs, graph.n_inputs + graph.n_data
     return trace(lambda t, data: inline(graph, data[:n] + t * data[end:], data[n:end])[0], 1, end + n)
+
+
+def along_gradient(graph: Graph) -> Graph:
+    """The tangent of a scalar as `jvp` has it, but by way of its `gradient`."""
+    slopes, n_data = gradient(graph), graph.n_data
+
+    def tangent(x: Any, data: Any) -> Any:
+        return across("safe_dot", inline(slopes, x, data[:n_data])[0], data[n_data:])
+
+    return trace(tangent, graph.n_inputs, n_data + graph.n_inputs)
 
 
 def decompose(graph: Graph, dtype: str, keep: Collection[str] = (), *, roughly: bool = False) -> Graph:

@@ -78,7 +78,8 @@ def _at_traced_points(x: np.ndarray, xp: np.ndarray, fp: np.ndarray, jumps: tupl
     smooth_before = chosen(abs(before) < math.inf, widths[:, 0], 0.0)
     middle = chosen(smooth_before, chosen(widths[:, 1], (before + after) / 2, before), after)
     on_knot = x <= knot
-    result = value + chosen(on_knot, middle, after) * (x - knot)
+    # On a knot `abs` adds 0. Its kink tells a second derivative that the line bends.
+    result = value + chosen(on_knot, middle + abs(x - knot), after) * (x - knot)
     # Beside what is not finite, numpy tries from the other end of the segment, and then for a flat one.
     other = next_value + after * (x - next_knot)
     other = chosen(is_number(other), other, chosen(value == next_value, value, other))

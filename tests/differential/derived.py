@@ -5,6 +5,7 @@ from unittest import mock
 
 import numpy as np
 
+import gradrace as gr
 from differential.judging import Judge, every_value
 from gradrace.compiled import sparse
 from gradrace.graph.transforms import nonzeros, vjp
@@ -23,6 +24,15 @@ def products_stay_in_range(program):
     sizes = np.abs(every_value(program.graph, program.dtype, [*program.flat("input"), *program.flat("data")]))
     bound = np.sqrt(np.finfo(program.dtype).tiny)
     return bool(((sizes == 0) | (sizes > bound) & (sizes < 1 / bound)).all())
+
+
+@np.errstate(all="ignore")
+def steady_inputs(program):
+    """Which have the same slopes on both sides of the inputs that are 0."""
+    x, data, f = program.flat("input"), program.flat("data"), gr.compile(program.graph, "rust")
+    step = (x == 0) * np.linspace(1e-30, 2e-30, len(x))
+    above, below = (f.jacobian(x + side * step, data).reshape(-1, len(x)) for side in (1, -1))
+    return np.isclose(above, below, 1e-9, 1e-9).all(axis=0)
 
 
 def checks(program, seed, first):
@@ -44,9 +54,9 @@ def checks(program, seed, first):
             return method(x, data, **more).toarray().ravel().astype(float)
 
     def claimed(got):
-        """A second derivative may be NaN at a kink, a tie or a pole. The lower triangle stands for the upper."""
-        is_lower = np.tri(n, dtype=bool).ravel()
-        return np.where(np.isfinite(got) & is_lower, got, second.plain)
+        """A second derivative may be NaN, and there is none where the first jumps. One triangle stands for both."""
+        steady = steady_inputs(program)
+        return np.where(np.isfinite(got) & np.tril(np.outer(steady, steady)).ravel(), got, second.plain)
 
     def of_vjp(f, more=()):
         return f.jacobian(x, [*data, *weights, *more[: len(back.operands)]]).ravel().astype(float)

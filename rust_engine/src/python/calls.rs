@@ -9,11 +9,11 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use super::arrays;
+use super::arrays::{self, Array};
 use super::guards::Guards;
 use super::pattern::{Pattern, Point, has_keys};
 use super::program::{Program, Typed};
-use crate::maths::lanes::Real;
+use crate::maths::lanes::{Real, all_finite};
 use crate::runtime::program::{self, Rows};
 
 type Args<'py> = Bound<'py, PyTuple>;
@@ -58,6 +58,8 @@ struct Wiring {
     /// Of the inputs, and of up to two parts of data.
     widths: Vec<usize>,
     single: bool,
+    /// As in `answer`.
+    finite_only: bool,
 }
 
 #[pymethods]
@@ -69,8 +71,8 @@ impl Direct {
     }
 
     /// Only the first kernel counts.
-    fn _connect(&self, kernel: Bound<'_, PyAny>, widths: Vec<usize>, single: bool) {
-        self.0.get_or_init(|| Box::new(Wiring { kernel: Kernel::new(kernel), widths, single }));
+    fn _connect(&self, kernel: Bound<'_, PyAny>, widths: Vec<usize>, single: bool, finite_only: bool) {
+        self.0.get_or_init(|| Box::new(Wiring { kernel: Kernel::new(kernel), widths, single, finite_only }));
     }
 
     #[pyo3(signature = (*args, **named))]
@@ -116,9 +118,11 @@ impl Wiring {
         program: &dyn program::Program<T>,
         args: &Args<'py>,
     ) -> Answer<'py> {
-        let run =
-            |parts: &[Rows<T>]| native.gradient(args.py(), program, parts, &self.widths[..1])?.into_pyobject(args.py());
-        let answer = match (args.len(), &self.widths[..]) {
+        let run = |parts: &[Rows<T>]| {
+            let found = answer(native.gradient(args.py(), program, parts, &self.widths[..1])?, self.finite_only)?;
+            found.map(|found| found.into_pyobject(args.py()).map(Bound::into_any)).transpose()
+        };
+        let found = match (args.len(), &self.widths[..]) {
             (1, &[n]) => row(&*args.get_borrowed_item(0)?, n).map(|x| run(&[x])),
             (2, &[n, m]) => {
                 let (x, data) = (args.get_borrowed_item(0)?, args.get_borrowed_item(1)?);
@@ -130,8 +134,15 @@ impl Wiring {
             }
             _ => None,
         };
-        Ok(answer.transpose()?.map(Bound::into_any))
+        found.unwrap_or(Ok(None))
     }
+}
+
+/// A native program's value and slopes. Those that are not finite may be left to Python, which can try more.
+#[inline]
+fn answer<T: Real + Element>(found: (f64, Array<'_, T>), finite_only: bool) -> PyResult<Option<(f64, Array<'_, T>)>> {
+    // SAFETY: the array is new, so nothing else refers to it.
+    Ok((!finite_only || all_finite(unsafe { found.1.as_slice()? })).then_some(found))
 }
 
 /// Its numbers, if it is a plain array of that shape which needs no conversion.
@@ -190,11 +201,14 @@ struct Repeat {
     /// A function gets the inputs and the data as one array, and returns the call's results, or None.
     kernel: Kernel,
     single: bool,
+    /// As in `answer`.
+    finite_only: bool,
 }
 
 #[pymethods]
 impl Repeat {
     #[new]
+    #[allow(clippy::too_many_arguments)]
     fn new(
         positional: Vec<Py<Pattern>>,
         keywords: Vec<Py<PyAny>>,
@@ -203,8 +217,9 @@ impl Repeat {
         guards: Vec<Py<Guards>>,
         kernel: Bound<'_, PyAny>,
         single: bool,
+        finite_only: bool,
     ) -> Self {
-        Repeat { positional, keywords, named, distinct, guards, kernel: Kernel::new(kernel), single }
+        Repeat { positional, keywords, named, distinct, guards, kernel: Kernel::new(kernel), single, finite_only }
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
@@ -283,7 +298,8 @@ impl Repeat {
         parts: &[Rows<T>],
     ) -> Answer<'py> {
         let Some(x) = self.positional.first().map(Py::get) else { return Ok(None) };
-        let (value, grad) = native.gradient(py, program, parts, x.shape().unwrap_or(&[native.n_slopes()]))?;
+        let found = native.gradient(py, program, parts, x.shape().unwrap_or(&[native.n_slopes()]))?;
+        let Some((value, grad)) = answer(found, self.finite_only)? else { return Ok(None) };
         let grad = if x.shape().is_some() { grad.into_any() } else { x.filled(&grad, &mut 0)? };
         Ok(Some((value, grad).into_pyobject(py)?.into_any()))
     }

@@ -42,11 +42,14 @@ impl<'a> Pass<'a> {
             (Some(Op::Dot | Op::SafeDot), _) => {
                 args.iter().cycle().skip(args.len() / 2).take(args.len()).map(|&other| [other, ONE]).collect()
             }
-            // The tracer's guard round the squares of a norm would give `norm(x)**2` no curvature at the origin.
+            // The tracer's guard round the squares of a norm would give `norm(x)**2` no curvature at the origin. Its
+            // slope is 1 here, with a kink there, as the cone would else pass for flat along each axis.
             (Some(Op::Where), &[condition, s, ZERO])
                 if condition == s && self.builder.made_by(Op::Dot, s).is_some_and(are_squares) =>
             {
-                vec![[ZERO, ONE], [ONE, ONE], [ZERO, ONE]]
+                let kink = self.builder.push(Op::Kink, [s]);
+                let at_origin = self.builder.push(Op::Add, [ONE, kink]);
+                vec![[ZERO, ONE], [self.builder.push(Op::Where, [s, ONE, at_origin]), ONE], [ZERO, ONE]]
             }
             // As on the diagonal of `np.minimum.outer(t, t)`, this is no kink.
             (Some(Op::Maximum | Op::Minimum), &[a, b]) if a == b => vec![[ONE, ONE], [ZERO, ONE]],
@@ -70,7 +73,7 @@ fn folded(builder: &mut Builder, opcode: u8, args: &[u32]) -> Option<u32> {
     let known = |k: usize| args.get(k).and_then(|&arg| builder.as_constant(arg));
     let number = match (Op::from_code(opcode)?, args, known(0), known(1)) {
         (Op::Where, &[_, then, otherwise], Some(c), _) => return Some(if c == 0.0 { otherwise } else { then }),
-        (Op::Pow, &[base, ONE], ..) => return Some(base),
+        (Op::Pow, &[same, ONE], ..) | (Op::Add, &[same, ZERO], ..) => return Some(same),
         (Op::SafeDot, &[ONE, other], ..) => return Some(other),
         (Op::SafeDot, &[ZERO, _], ..) => 0.0,
         (Op::SafeDot, &[a, b], Some(c), _) if c.is_normal() => return Some(builder.push(Op::Mul, [a, b])),

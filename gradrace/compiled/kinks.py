@@ -1,0 +1,65 @@
+"""Second derivatives where kinks cancel, as those of `abs(x)**2` do, or of `exp(z - z.max())` in a softmax.
+
+A graph has NaN there, since it takes one op at a time. If the gradient and its slope are the same at many points a hair
+away on all sides, then that slope is the second derivative.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradrace.compiled.backend import Floats
+
+#: At least half of these points must have the slope, as a tie may outlast a step, and a side may be out of the domain.
+PROBES = 48
+#: An entry that is at none of the first so many is given up.
+PATIENCE = 4
+#: By the item size: the range of powers of ten by which a 0 moves, and by what share of itself another number does.
+_STEPS = {8: (-45, -30, 2.0**-34), 4: (-16, -12, 2.0**-20)}
+
+
+def settle(
+    found: Floats,
+    x: Floats,
+    first: Callable[[Floats], tuple[Any, Floats]],
+    second: Callable[[Floats], Floats],
+    inputs_of: Callable[[Any], Any],
+) -> None:
+    """Put its limit, or else NaN, in each entry of `found` that is not finite. That is flat, and is `second(x)`.
+
+    `first` gives the value and the gradient. `inputs_of` goes from positions to rows of the inputs that they are of.
+    """
+    if not len(spoilt := np.flatnonzero(~np.isfinite(found))):
+        return
+    found[spoilt] = np.nan
+    value, gradient = first(x)
+    if np.isnan(value).all() or not np.isfinite(x).all():
+        return
+    rng, (least, most, share) = np.random.default_rng(0), _STEPS[x.itemsize]
+    means, counts = np.zeros(len(spoilt)), np.zeros(len(spoilt))
+    for k in range(PROBES):
+        step = np.where(x == 0, 10 ** rng.uniform(least, most), share * np.abs(x)) * rng.normal(size=len(x))
+        with np.errstate(all="ignore"):
+            there = second(near := (x + step).astype(x.dtype))
+            slopes, largest = there[spoilt], _largest(there)
+            has = np.isfinite(slopes)
+            # A smooth gradient moves by its slopes times the step.
+            is_steady = _agree(first(near)[1], gradient, largest * np.abs(step).sum() + 64 * share * _largest(gradient))
+            holds = is_steady[np.array(inputs_of(spoilt))].all(axis=0)
+            holds &= (counts == 0) | _agree(slopes, means, 64 * share * largest)
+            counts += has
+            means += np.where(has, (slopes - means) / counts, 0)
+        kept = np.where(has, holds, (counts > 0) | (k + 1 < PATIENCE))
+        spoilt, means, counts = spoilt[kept], means[kept], counts[kept]
+        if not len(spoilt):
+            return
+    found[spoilt] = np.where(2 * counts >= PROBES, means, np.nan)
+
+
+def _largest(numbers: Floats) -> float:
+    return float(np.abs(numbers[np.isfinite(numbers)]).max(initial=0))
+
+
+def _agree(found: Floats, known: Floats, slack: float) -> Any:
+    return np.isfinite(known) & (np.abs(found - known) <= np.sqrt(np.finfo(found.dtype).eps) * np.abs(known) + slack)
