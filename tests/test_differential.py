@@ -12,6 +12,7 @@ from scipy import special
 
 import gradrace as gr
 from gradrace import _rust
+from gradrace.compiled import Compiled
 from gradrace.conformance import oracle
 from gradrace.conformance.programs import Leaf, Line, Program
 from gradrace.conformance.shrinking import smallest
@@ -221,6 +222,17 @@ def test_zero_data_at_a_pole_excuse_only_the_limit():
     assert judge.fault(np.array([0.25]), Tally())
     judge.undefined = True
     assert [slope for slope in (0.25, 0.2500001, -0.25, 1.0) if not judge.fault(np.array([slope]), Tally())] == [0.25]
+
+
+@pytest.mark.parametrize("method", ["jvp", "sparse_jacobian", "hvp", "hessian", "sparse_hessian"])
+def test_a_small_error_in_a_derivatives_graph_is_found(monkeypatch, method):
+    def faulty(self, *args, **named):
+        results = right(self, *args, **named)
+        return (results[0], results[1] * 1.01) if method == "jvp" else results * 1.01
+
+    right = getattr(Compiled, method)
+    monkeypatch.setattr(Compiled, method, faulty)
+    assert next(filter(None, (disagreement(draw(seed), seed) for seed in range(40)))).startswith(f"{method} in ")
 
 
 @pytest.mark.parametrize("method", ["gradient", "gradients", "total", "values", "pullback", "jacobian", "jacobians"])

@@ -1,17 +1,20 @@
 """The methods that run a graph of a derivative, against the plain engine's dense Jacobian of the graph or its `vjp`."""
 
 from contextlib import nullcontext
+from functools import partial
 from unittest import mock
 
 import numpy as np
 
 import gradrace as gr
 from differential.judging import Judge, every_value
-from gradrace.compiled import sparse
+from gradrace.compiled import kinks, sparse
 from gradrace.graph.transforms import nonzeros, vjp
 
 #: The plain engine takes a pass for each row, and the oracle is slow.
 MOST_WORK = 20_000
+#: That of a second derivative at a kink, beside the largest entry.
+LIMIT_ERROR = {"float64": 1e-9, "float32": 1e-5}
 
 
 def seeds_alone():
@@ -20,7 +23,7 @@ def seeds_alone():
 
 
 def products_stay_in_range(program):
-    """Whether no two values have a product that underflows. The tangents of `hvp` may, and the manual says so."""
+    """Whether no two values have a product that underflows. A second derivative needs that, as the manual says."""
     sizes = np.abs(every_value(program.graph, program.dtype, [*program.flat("input"), *program.flat("data")]))
     bound = np.sqrt(np.finfo(program.dtype).tiny)
     return bool(((sizes == 0) | (sizes > bound) & (sizes < 1 / bound)).all())
@@ -53,23 +56,30 @@ def checks(program, seed, first):
         with way():
             return method(x, data, **more).toarray().ravel().astype(float)
 
-    def claimed(got):
+    def claimed(method, f):
         """A second derivative may be NaN, and there is none where the first jumps. One triangle stands for both."""
-        steady = steady_inputs(program)
-        return np.where(np.isfinite(got) & np.tril(np.outer(steady, steady)).ravel(), got, second.plain)
+        with mock.patch.object(kinks, "_agree", wraps=kinks._agree) as probed:
+            got, steady = method(f), steady_inputs(program)
+        # A limit from points nearby is only so near, and a product of two small values may underflow.
+        slack = LIMIT_ERROR[program.dtype] * max(1, kinks._largest(got)) * probed.called
+        slack += np.sqrt(np.finfo(program.dtype).tiny) * (not in_range)
+        with np.errstate(invalid="ignore"):
+            differs = np.isfinite(got) & ~(np.abs(got - second.plain) <= slack)
+        return np.where(differs & np.tril(np.outer(steady, steady)).ravel(), got, second.plain)
 
     def of_vjp(f, more=()):
         return f.jacobian(x, [*data, *weights, *more[: len(back.operands)]]).ravel().astype(float)
 
-    second = Judge(back := vjp(graph), program.dtype, of_vjp, True)
-    found = {
-        "sparse_jacobian": (first, lambda f: dense(f.sparse_jacobian)),
-        "batch_jacobian": (first, lambda f: f.batch_jacobian(np.tile(x, (n_rows, 1)), data)[-1].ravel().astype(float)),
-        "jvp": (first, lambda f: with_column(first, f.jvp(x, unit, data)[1])),
-        "sparse_hessian": (second, lambda f: claimed(dense(f.sparse_hessian, weights=weights))),
+    second, in_range = Judge(back := vjp(graph), program.dtype, of_vjp, True), products_stay_in_range(program)
+    firsts = {
+        "sparse_jacobian": lambda f: dense(f.sparse_jacobian),
+        "batch_jacobian": lambda f: f.batch_jacobian(np.tile(x, (n_rows, 1)), data)[-1].ravel().astype(float),
+        "jvp": lambda f: with_column(first, f.jvp(x, unit, data)[1]),
     }
+    seconds = {"sparse_hessian": lambda f: dense(f.sparse_hessian, weights=None if program.scalar else weights)}
     if program.scalar:
-        found["hessian"] = second, lambda f: claimed(f.hessian(x, data).ravel())
-    if program.scalar and products_stay_in_range(program):
-        found["hvp"] = second, lambda f: claimed(with_column(second, f.hvp(x, unit, data)))
-    return found
+        seconds["hessian"] = lambda f: f.hessian(x, data).ravel()
+    if program.scalar and in_range:
+        seconds["hvp"] = lambda f: with_column(second, f.hvp(x, unit, data))
+    found = {name: (first, method) for name, method in firsts.items()}
+    return found | {name: (second, partial(claimed, method)) for name, method in seconds.items()}
