@@ -121,6 +121,8 @@ class Tuned:
         m, n = self.n_outputs, len(x)
         if m == 1 or n == 0:
             return self.pullback(x, data, np.ones(m, x.dtype))[1].reshape(1, n).repeat(m, axis=0)
+        if not self._is_tall() and m * m <= MOST_SEEDS:  # with no copy
+            return self.pullbacks(m, x, (data,), np.eye(m, dtype=x.dtype))
         lines, sweeps = self._lines(jacobian := np.empty((m, n), x.dtype))
         step = max(64, MOST_SEEDS // len(lines) // 64 * 64)
         for start in range(0, len(lines), step):

@@ -1,5 +1,6 @@
 """What needs a graph of a derivative: tangents and second derivatives. Any engine runs those as it runs any graph."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -108,7 +109,7 @@ def mirrored(matrix: Floats) -> Floats:
 
 def check_room(method: str, shape: tuple[int, ...], dtype: np.dtype[Any], instead: str) -> None:
     """Refuse a dense result that the machine could not hold, with as much again to compute it."""
-    size = int(np.prod(shape, dtype=object)) * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     if size > _SMALL:
         from gradrace.runs.machine import memory_bytes  # which takes long to import
 

@@ -1,4 +1,4 @@
-//! Forward and reverse mode, from a tape to a tape. The calculus is all in the rules, which come from the op table.
+//! Forward and reverse mode, from a tape to a tape. The calculus is in the rules, which come from the op table.
 //!
 //! The seeds are data. A tangent or an adjoint is a `safe_dot`, so that a zero which holds all round the point passes
 //! nothing, whatever slope it meets. No derivative is tested for 0, so the tape can be differentiated again.

@@ -25,9 +25,9 @@ impl Pattern {
         let (mut words, mut starts) = (Vec::new(), vec![0u32; n_vertices - first_output as usize + 1]);
         let (mut rows, mut n_entries) = (Vec::new(), 0);
         for first in (0..n_inputs).step_by(64) {
-            for input in first..n_inputs.min(first + 64) {
-                reach[input] = 1 << (input - first);
-                waiting.push(Reverse(input));
+            for (k, bits) in reach[first..n_inputs.min(first + 64)].iter_mut().enumerate() {
+                *bits = 1 << k;
+                waiting.push(Reverse(first + k));
             }
             while let Some(Reverse(vertex)) = waiting.pop() {
                 let bits = std::mem::take(&mut reach[vertex]);
