@@ -147,7 +147,6 @@ class Compiled(Checking):
         check_room("batch_jacobian", shape, self._dtype, "fewer rows, or f.sparse_jacobian for each")
         return self._backend.jacobians(n, points, parts).reshape(shape)
 
-    @nests
     def sparse_jacobian(self, x: ArrayLike, data: ArrayLike | None = None) -> "csr_array":
         """The Jacobian of the flattened result. It stores the same entries at every point, in the same order."""
         return self._sparse_at(None, x, data)
@@ -189,13 +188,10 @@ class Compiled(Checking):
             return self._derivatives.summed_hessian(point, terms).reshape(shape)
         return self._derivatives.hessians(point, self._data(data, many=False)).reshape(shape)
 
-    @nests
     def sparse_hessian(
         self, x: ArrayLike, data: ArrayLike | None = None, weights: ArrayLike | None = None
     ) -> "csr_array":
         """The whole Hessian, stored as in `sparse_jacobian`. `weights`, one an output, give a Lagrangian's."""
-        if weights is None:
-            self._need_a_scalar("f.sparse_hessian", "weights=, with one for each output")
         return self._sparse_at(gradient if weights is None else vjp, x, data, weights)
 
     @fitting.never_traced
@@ -280,11 +276,16 @@ class Compiled(Checking):
 
     def _sparse_at(self, first: Transform | None, x: Any, data: Any, weights: Any = None) -> Any:
         sparse = self._sparse.get(first)
-        if sparse and sparse.direct and (found := sparse.direct(x, data, weights)) is not None:
-            return found
+        found = sparse.direct(x, data, weights) if sparse and sparse.direct else None
+        return self._sparse_in_full(first, x, data, weights) if found is None else found
+
+    @nests
+    def _sparse_in_full(self, first: Transform | None, x: Any, data: Any, weights: Any) -> Any:
+        if first is gradient:
+            self._need_a_scalar("f.sparse_hessian", "weights=, with one for each output")
         factors = None if weights is None else self._for_outputs("weights", weights, may_be_flat=True)
         point, row = self._point(x, data)
-        if sparse is None:
+        if (sparse := self._sparse.get(first)) is None:
             from gradrace.compiled.sparse import Sparse  # scipy.sparse takes long to import
 
             sparse = self._sparse[first] = Sparse(self._derivatives, self._dtype, first)

@@ -5,6 +5,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
+use smallvec::SmallVec;
 
 use super::arrays;
 use super::calls::row;
@@ -23,7 +24,12 @@ pub fn sparse_like<'py>(like: &Object<'py>, stored: &Object<'py>) -> PyResult<Ob
     let fields = like.getattr(name)?.cast::<PyDict>()?.copy()?;
     fields.set_item(intern!(py, "data"), stored)?;
     for name in [intern!(py, "indices"), intern!(py, "indptr")] {
-        fields.set_item(name, like.getattr(name)?.call_method0(intern!(py, "copy"))?)?;
+        let shared = fields.as_any().get_item(name)?;
+        let numbers = arrays::numbers::<i32>(shared.cast()?).ok_or_else(|| PyValueError::new_err("expected int32"))?;
+        let own = arrays::empty(py, &[numbers.len()])?;
+        // SAFETY: the array is new, so nothing else refers to it.
+        unsafe { own.as_slice_mut()? }.copy_from_slice(numbers);
+        fields.set_item(name, own)?;
     }
     let new = py.get_type::<PyAny>().call_method1(intern!(py, "__new__"), (like.get_type(),))?;
     new.setattr(name, fields)?;
@@ -63,9 +69,9 @@ impl SparseCall {
         if tuned.goal() != Goal::Values || widths.point != self.widths.iter().sum::<usize>() {
             return Err(PyValueError::new_err("expected a program of values, at points of these widths"));
         }
-        let given: Vec<_> = parts.iter().collect();
+        let given: SmallVec<[_; 3]> = parts.iter().collect();
         let read = |(part, &n)| if n == 0 && Object::is_none(part) { Some(Rows::one(&[])) } else { row(part, n) };
-        let rows: Option<Vec<Rows<T>>> = given.iter().zip(&self.widths).map(read).collect();
+        let rows: Option<SmallVec<[Rows<T>; 3]>> = given.iter().zip(&self.widths).map(read).collect();
         let Some(rows) = rows.filter(|_| given.len() == self.widths.len()) else { return Ok(None) };
         let array = arrays::empty::<T>(py, &[widths.values])?;
         // SAFETY: the array is new, so nothing else refers to it.
