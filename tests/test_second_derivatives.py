@@ -112,6 +112,54 @@ def test_a_kink_has_a_second_derivative_only_if_all_sides_agree(fn, x, true):
         assert_allclose(found.ravel(), true, atol=1e-9)
 
 
+#: Each is `x` from 0 up, by way of a pole or a kink there.
+DETOURS = [
+    lambda x, y: x,
+    lambda x, y: np.exp(np.log(x)),
+    lambda x, y: np.sqrt(x) ** 2,
+    lambda x, y: 1 / (1 / x),
+    lambda x, y: np.cbrt(x) ** 3,
+    lambda x, y: np.exp(np.logaddexp(np.log(x), np.log(y))) - y,
+    lambda x, y: np.maximum(x, y) + np.minimum(x, y) - y,
+    lambda x, y: x + np.linalg.norm(np.stack([x, y])) ** 2 - x * x - y * y,
+    lambda x, y: gr.softmax(np.log(np.stack([x, 1 + y])))[0] * (1 + x + y),
+]
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_a_detour_through_a_pole_gives_the_same_or_nan(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.choice([2, 3, 3, 10])
+    A, x = rng.normal(size=(3, n)), rng.uniform(0.5, 1, n) * rng.integers(2, size=n)
+    detours = rng.choice(DETOURS, n)
+
+    def plain(x):
+        return np.sum(np.sin(A @ x + 1)) * (1 + x[0])
+
+    def roundabout(x):
+        return plain(np.stack([detour(x[k], x[k - 1]) for k, detour in enumerate(detours)]))
+
+    true = gr.value_and_grad(plain).hessian(x)
+    nested = gr.compile(gr.trace(gr.grad(roundabout), n))
+    inner = nested.jacobian(x), nested.sparse_jacobian(x).toarray(), [nested.jvp(x, v)[1] for v in np.eye(n)]
+    for found in *every_hessian(gr.compile(gr.trace(roundabout, n)), x), *inner:
+        assert_allclose(found, np.where(np.isfinite(found), true, found), atol=1e-8)
+
+
+def test_a_mixture_with_a_weight_of_0_has_its_mixed_derivatives():
+    f = gr.value_and_grad(lambda x: np.logaddexp(np.log(x[0]) - x[2] ** 2, np.log(x[1]) + x[2]))
+    for x in np.array([[0, 3, 0.7], [3, 0, 0.7]]):
+        true, mixed = f.hessian(x + 1e-7), ~np.eye(3, dtype=bool)
+        for found in every_hessian(f, x):
+            assert_allclose(found[mixed], true[mixed], atol=1e-6)
+
+
+def test_masked_terms_of_a_logsumexp_have_no_curvature():
+    f = gr.value_and_grad(lambda x, mask: np.logaddexp(x[2] ** 2, gr.logsumexp(x[:2] + mask)))
+    for found in every_hessian(f, np.array([1.0, 2, 0]), np.full(2, -np.inf)):
+        assert_allclose(found, np.diag([0, 0, 2]))
+
+
 def test_a_product_is_finite_beside_infinite_data():
     f = gr.value_and_grad(lambda p, high: np.log(ndtr((high - p[0]) / p[1]) - ndtr((1 - p[0]) / p[1])))
     p, true = np.array([1.3, 0.7]), f.hessian([1.3, 0.7], 1e3)

@@ -19,6 +19,8 @@ from gradrace.tracing.nesting import TRACED
 from gradrace.tracing.sparse import traced_sparse
 
 Numbers = NDArray[Any]
+#: From a table of seeds to a row of results for each.
+Sweep = Callable[[Floats], Floats]
 
 
 class Sparse:
@@ -69,12 +71,22 @@ class Sparse:
         found = self._entries.values(x, *data) if self._entries else None
         if found is None or found[-1]:
             self._seeds = self._seeds or Seeds(*self._pattern, self._sources)
-            return self._seeds(self._of, x, data)
+            return self._swept(self._seeds, x, data)
         stored = found[:-1]
         # A product of slopes has no limit at a pole, and a sweep of the engine's own may.
         if self._of.backend.is_native and len(spoilt := np.flatnonzero(~np.isfinite(stored))):
-            stored[spoilt] = Seeds(*self._pattern, self._sources[spoilt])(self._of, x, data)
+            stored[spoilt] = self._swept(Seeds(*self._pattern, self._sources[spoilt]), x, data)
         return stored
+
+    def _swept(self, seeds: "Seeds", x: Floats, data: tuple[Floats, ...]) -> Floats:
+        """A Hessian's columns are its rows, so all its sweeps go backwards, where the limits are surer."""
+        row = np.concatenate(data)
+
+        def backwards(table: Floats) -> Floats:
+            return self._of.backend.pullbacks(len(table), x, (row,), table)
+
+        forwards = backwards if self._function else partial(self._of.tangents, x, row)
+        return seeds(forwards, backwards, self._like.shape, x.dtype)
 
 
 class Seeds:
@@ -102,11 +114,10 @@ class Seeds:
             if all(sweeps.count for sweeps in self._sweeps) and least[wanted].max() <= cost(self._sweeps):
                 self._sweeps = min(plan(forward), self._sweeps, key=cost)
 
-    def __call__(self, of: Derivatives, x: Floats, data: tuple[Floats, ...]) -> Floats:
-        found, row, m = np.empty(self._size, x.dtype), np.concatenate(data), len(of.graph.outputs)
-        step = max(8, MOST_NUMBERS // max(m, len(x)) // 8 * 8)
-        self._sweeps[0].fill(found, len(x), step, partial(of.tangents, x, row))
-        self._sweeps[1].fill(found, m, step, lambda seeds: of.backend.pullbacks(len(seeds), x, (row,), seeds))
+    def __call__(self, forwards: Sweep, backwards: Sweep, shape: tuple[int, int], dtype: np.dtype[Any]) -> Floats:
+        found, step = np.empty(self._size, dtype), max(8, MOST_NUMBERS // max(shape) // 8 * 8)
+        self._sweeps[0].fill(found, shape[1], step, forwards)
+        self._sweeps[1].fill(found, shape[0], step, backwards)
         return found[self._entries]
 
 
@@ -122,7 +133,7 @@ class _Sweeps:
             self._entries = entries[np.argsort(self._colours[lines[entries]], kind="stable")]
             self._seeds, self._places = self._colours[lines[self._entries]], places[self._entries]
 
-    def fill(self, found: Floats, width: int, step: int, sweep: Callable[[Floats], Floats]) -> None:
+    def fill(self, found: Floats, width: int, step: int, sweep: Sweep) -> None:
         for first in range(0, self.count, step):
             seeds = np.zeros((min(step, self.count - first), width), found.dtype)
             lines = np.flatnonzero((self._colours >= first) & (self._colours < first + step))

@@ -40,8 +40,11 @@ def other_factors(m: Any, terms: list[Any], y: Any) -> list[Any]:
 
 
 def _logsumexp(m: Any, terms: list[Any], y: Any) -> list[Any]:
-    some, zero = y > -inf, m.exp(y)
-    return [m.where(some, share, zero) for share in m.softmax(*terms)]
+    """If all the terms are masked, one more takes the whole share. That costs far less than a guard on each.
+
+    It is so low that it drops out of the limit at a pole, where the terms are logarithms of 0.
+    """
+    return [*m.softmax(*terms, m.where(y > -inf, -inf, -3e38))][:-1]
 
 
 def _softmax(m: Any, directions: list[Any], ys: list[Any]) -> list[Any]:

@@ -108,9 +108,12 @@ impl<T: Real> Careful<T> {
             }
             let (undefined, n_before) = (at.edges.undefined(forward), questions.len());
             let seeded = seeds.iter().position(|seed| !seed.is_zero()).unwrap_or_default();
+            let is_nan = |node: u32| values[node as usize].to_f64().is_nan();
+            let seeds_a_nan = self.seeded(seeds).any(|(node, seed)| seed != 0.0 && is_nan(node));
             for (k, node) in (0..width).map(|k| (k, self.end(k, false))) {
                 if !slopes[k].to_f64().is_finite() && !undefined[node as usize] {
-                    questions.push(Question { input: if forward { seeded } else { k } as u32, row: rows.len(), node });
+                    let (input, of_nan) = if forward { (seeded, is_nan(node)) } else { (k, seeds_a_nan) };
+                    questions.push(Question { input: input as u32, row: rows.len(), node, of_nan });
                     positions.push(row * width + k);
                 }
             }

@@ -2,6 +2,9 @@
 //!
 //! A partial derivative is the limit along its own input's axis. That takes two rays for each input, so where there
 //! are many, four rays along which all move at once are tried first.
+//!
+//! An output that is NaN at the point may be a limit itself, as the slope of `sqrt(x)**2 * y` is at `x = 0`. It has no
+//! value on the axis of `y`, so only those four rays count for it.
 
 use super::nearby::Nearby;
 use super::series::Marks;
@@ -19,6 +22,8 @@ pub struct Question {
     /// Which seeds start its sweep, and the node at which that ends.
     pub row: usize,
     pub node: u32,
+    /// Whether it is that of an output which is NaN.
+    pub of_nan: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -62,7 +67,8 @@ impl<'a, T: Real, F: Fn(Ray) -> Nearby<'a, T>> Rays<'_, F> {
         let (mut answers, mut left) = (vec![f64::NAN; questions.len()], (0..questions.len()).collect::<Vec<_>>());
         left.sort_by_key(|&k| questions[k].input);
         let same_input = |&a: &usize, &b: &usize| questions[a].input == questions[b].input;
-        if left.chunk_by(same_input).count() > FEW {
+        let are_many = left.chunk_by(same_input).count() > FEW;
+        if are_many || questions.iter().any(|question| question.of_nan) {
             count(Event::AlongAllInputs);
             // Of any two inputs, each moves faster along one of the two lines.
             let ray = |sign: f64, power: i32| self.along(questions, &|i| sign * generic(i).powi(power), false).0;
@@ -71,6 +77,8 @@ impl<'a, T: Real, F: Fn(Ray) -> Nearby<'a, T>> Rays<'_, F> {
                 let rays = rays.each_ref().map(|ray| ray[k]);
                 answers[k] = same(&rays, middle(rays[0], rays[1]), middle(rays[2], rays[3]));
                 match answers[k].is_finite() {
+                    _ if questions[k].of_nan => false,
+                    _ if !are_many => true,
                     true => rays.iter().any(|ray| ray.marks.ranked),
                     false if rays.iter().any(|ray| ray.value.is_finite() && ray.marks.ranked) => true,
                     false => rays.iter().all(|ray| !ray.value.is_infinite()),
