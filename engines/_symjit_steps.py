@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -9,6 +10,7 @@ from typing import Any
 
 from gradrace import Graph
 from gradrace.compiled.lowering import plain
+from gradrace.graph.core_ops import SPARE_TERM
 from gradrace.graph.transforms import decompose, vjp
 
 _NAMESAKES = "exp expm1 log1p sin cos tanh erf erfc floor tan arcsin arccos arctan sinh cosh cbrt log2 gamma"
@@ -47,6 +49,7 @@ class Steps:
         self._numbers: dict[Step, int] = {}
         self._masks: dict[int, int] = {}  # the mask from which a condition's 1 or 0 was made
         self._by_bits: dict[str, int] = {}  # the constants
+        self._totals: dict[tuple[int, ...], int] = {}  # the logsumexp of these terms
         self.zero, self.one, self.minus_one, self.minus_zero = map(self.constant, (0.0, 1.0, -1.0, -0.0))
         self._trivial = {self.zero, self.one, self.minus_one, self.minus_zero}
         self._counts = {self.zero: self.zero}  # for a slope, the condition under which it is no constant 0
@@ -213,10 +216,24 @@ class Steps:
         return self.add(self.where(self.lt(self.zero, a), a, self.zero), self.step("log1p", self._decay(a)))
 
     def _powers(self, terms: Sequence[int], top: int) -> list[int]:
-        return [self.step("exp", self.sub(term, top)) for term in terms]
+        """They are 0 if all the terms are masked."""
+        shift = self._larger(top, self.constant(-sys.float_info.max))
+        return [self.step("exp", self.sub(term, shift)) for term in terms]
+
+    def _spare_power(self, terms: tuple[int, ...], last: int) -> int | None:
+        """The power of `last`, if that is the spare term in the slope of a logsumexp of `terms`."""
+        if terms not in self._totals:
+            return None
+        masked = self.constant(-math.inf)
+        some = self.lt(masked, self._totals[terms])
+        return self.sub(self.one, some) if last == self.where(some, masked, self.constant(SPARE_TERM)) else None
 
     def softmax(self, *terms: int) -> list[int]:
-        powers = self._powers(terms, reduce(self._larger, terms))
+        """As a logsumexp's slope, it shifts by the same term, and so shares its exponentials."""
+        if (spare := self._spare_power(terms[:-1], terms[-1])) is None:
+            powers = self._powers(terms, reduce(self._larger, terms))
+        else:
+            powers = [*self._powers(terms[:-1], reduce(self._larger, terms[:-1])), spare]
         scale = self.div(self.one, self.sum(*powers))
         return [self.mul(power, scale) for power in powers]
 
@@ -227,9 +244,9 @@ class Steps:
         rest = self.sum(*map(self.where, [self.lt(term, top) for term in terms], powers, [self.zero] * len(terms)))
         ties = self.sub(self.step("round", self.sub(self.sum(*powers), rest)), self.one)
         finite = self.lt(self.abs(top), self.constant(math.inf))
-        return self.where(
-            finite, self.add(top, self.step("log1p", self.add(rest, ties))), self._extreme(self._larger, *terms)
-        )
+        total = self.add(top, self.step("log1p", self.add(rest, ties)))
+        self._totals[terms] = self.where(finite, total, self._extreme(self._larger, *terms))
+        return self._totals[terms]
 
     def kink(self, a: int) -> int:
         return self.sub(self.lt(self.zero, a), self.lt(a, self.zero))

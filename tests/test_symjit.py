@@ -141,7 +141,20 @@ def test_the_inverse_hyperbolic_functions_keep_their_digits_and_range():
 
 def test_a_function_and_its_slope_share_their_exponentials():
     steps = Steps(gr.trace(lambda x: gr.logsumexp([gr.softplus(x[0]), gr.sigmoid(x[1])]), 2), careful=False)
-    assert sum(step[0] == "exp" for step in steps.steps if step) == 5  # two, two, and the slope if all are masked
+    assert sum(step[0] == "exp" for step in steps.steps if step) == 4
+
+
+@pytest.mark.parametrize("x", [[0.5, -1.0, 2.0], [-np.inf, 1.0, -np.inf], [-1e300, -1e300, -2e300], [-np.inf] * 3])
+def test_masked_terms_get_no_share_of_a_slope(x):
+    graph = gr.trace(gr.logsumexp, 3)
+    for got, want in zip(gr.compile(graph, "symjit")(x), gr.compile(graph, "python-naive")(x), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-14, equal_nan=False)
+
+
+def test_a_softmax_over_one_term_more_is_not_taken_for_a_slope():
+    graph = gr.trace(lambda x: gr.logsumexp(x[:2]) + gr.softmax(x)[0], 3)
+    x = [0.5, -1.0, 2.0]
+    np.testing.assert_allclose(gr.compile(graph, "symjit")(x)[1], gr.compile(graph, "python-naive")(x)[1], rtol=1e-14)
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -39,12 +39,13 @@ def other_factors(m: Any, terms: list[Any], y: Any) -> list[Any]:
     return terms[len(terms) // 2 :] + terms[: len(terms) // 2]
 
 
-def _logsumexp(m: Any, terms: list[Any], y: Any) -> list[Any]:
-    """If all the terms are masked, one more takes the whole share. That costs far less than a guard on each.
+#: So low that it drops out of the limit at a pole, where a logsumexp's terms are logarithms of 0.
+SPARE_TERM = -3e38
 
-    It is so low that it drops out of the limit at a pole, where the terms are logarithms of 0.
-    """
-    return [*m.softmax(*terms, m.where(y > -inf, -inf, -3e38))][:-1]
+
+def _logsumexp(m: Any, terms: list[Any], y: Any) -> list[Any]:
+    """If all the terms are masked, a spare one takes the whole share. That costs far less than a guard on each."""
+    return [*m.softmax(*terms, m.where(y > -inf, -inf, SPARE_TERM))][:-1]
 
 
 def _softmax(m: Any, directions: list[Any], ys: list[Any]) -> list[Any]:
