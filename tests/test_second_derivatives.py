@@ -308,3 +308,10 @@ def test_gradcheck_looks_at_second_derivatives_only_if_asked():
         gr.gradcheck(lambda x: abs(x[0]) * x[0], [0.0], second_order=True)
     with pytest.raises(TypeError, match="needs a function that traces"):
         gr.gradcheck(lambda x: (x[0], np.ones(1)), [0.0], second_order=True)
+
+
+@pytest.mark.parametrize(("dtype", "small"), [("float64", 3e-200), ("float32", 3e-30)])
+def test_a_steep_tangent_of_a_total_that_is_nan_does_not_overflow(dtype, small):
+    f = gr.compile(gr.trace(lambda x: np.log(x).sum(), 2), dtype=dtype)
+    value, tangent = f.jvp([-1, small], [0, 1])
+    assert np.isnan(value) and tangent == pytest.approx(1 / small, rel=1e-6)

@@ -50,8 +50,10 @@ class Derivatives:
             found = sweep(v * _LIFTS[x.itemsize]) / _LIFTS[x.itemsize]
         if not np.isfinite(found).all():
             # Only the slopes that the engine takes itself get their limits at a pole, and its whole range. A value
-            # that is NaN may be a limit across the line, and has no slope along it.
+            # that is NaN may be a limit across the line, and has no slope along it: that runs again, unlifted.
             has_value = ~np.isnan(self.backend.values(x, data))
+            if (overflown := ~has_value & ~np.isfinite(found)).any():
+                found = np.where(overflown, sweep(v), found)
             for tangent, direction in zip(np.atleast_2d(found), np.atleast_2d(v), strict=True):
                 if (spoilt := has_value & ~np.isfinite(tangent)).any():
                     line = self.of(along).backend.jacobian(np.zeros(1, x.dtype), np.concatenate([x, data, direction]))
