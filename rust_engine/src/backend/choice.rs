@@ -17,10 +17,6 @@ use crate::maths::simd::{Element, Simd};
 use crate::runtime::program::{Goal, Rows};
 use crate::techniques::Techniques;
 
-/// Past this many operands, one point is interpreted: the others' slots would not fit their words. With no backward
-/// pass there is room for three times as many.
-const MOST_OPERANDS: usize = 1 << 23;
-
 /// The code of one tape, whatever the instruction set.
 pub trait Fast<T>: Send + Sync {
     fn tape(&self) -> &Tape;
@@ -85,9 +81,6 @@ impl<S: Simd, T: Element, const K: usize> Choice<S, T, K> {
     /// The code for one point, and its flow. `None` if the point is to be interpreted.
     fn compile_regions(&self) -> Option<(Regions<S, T, 1>, Flow)> {
         let (tape, on) = (&self.tape, self.on);
-        if tape.work() > MOST_OPERANDS * if self.goal == Goal::Values { 3 } else { 1 } {
-            return None;
-        }
         #[cfg(target_arch = "x86_64")]
         let jit = on.jit && self.simd.as_avx2().is_some();
         #[cfg(not(target_arch = "x86_64"))]

@@ -29,6 +29,9 @@ pub use verify::verify;
 /// Past this many nodes and operands, the offsets in a batch's code might not fit their four bytes.
 const LARGEST: usize = 1 << 24;
 
+/// In bytes, with room for a window round it.
+const FARTHEST: usize = i32::MAX as usize - (1 << 16);
+
 /// What a slot holds: one float, or a vector of AVX2 or AVX-512 with a point in each lane.
 #[derive(Clone, Copy, PartialEq)]
 enum Width {
@@ -89,10 +92,11 @@ pub struct Code<Bytes = Mmap> {
 }
 
 /// The code for one point. Its frame starts at `first`, with the results that it computes outside rows, in order.
-/// `None` if the system allows no new code.
+/// `None` if the system allows no new code, or if it or its frame is too long for an offset's four bytes.
 pub fn compile<T: Element>(_: Avx2, flow: &Flow, part: Part, first: usize) -> Option<(Code, Frame)> {
     let (code, frame) = translate(Form::scalar::<T>(), flow, part, first, true);
-    Some((code.install()?, frame))
+    let fits = code.bytes.len().max(frame.end * size_of::<T>()) <= FARTHEST;
+    Some((fits.then_some(code)?.install()?, frame))
 }
 
 /// The code for a point in each lane of a register, as one segment. `None` if there can be none here.

@@ -33,9 +33,9 @@ impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
     const WIDTH: usize = Pack::<S, T, K>::LANES;
 
     /// The first `n_values` of the flow's results are values. `None` if it needs machine code and there can be none,
-    /// or if scalars are faster without it.
+    /// if scalars are faster without it, or if it is too long.
     pub fn new(simd: S, flow: &Flow, n_values: usize, on: Techniques) -> Option<Self> {
-        let (wide, frame, scalars) = wide::compile::<T>(flow, Self::WIDTH, on);
+        let (wide, frame, scalars) = wide::compile::<T>(flow, Self::WIDTH, on)?;
         let mut frames = Vec::new();
         #[cfg(target_arch = "x86_64")]
         let mut narrow = None;

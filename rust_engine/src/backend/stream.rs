@@ -17,6 +17,8 @@ pub struct Stream {
     /// For each register, whether it has its slots to itself.
     kept: Vec<bool>,
     recycle: bool,
+    /// Whether more lanes were asked for than a word can name. The words are then of no use.
+    is_full: bool,
 }
 
 /// The word that writes a register for the first time. It is written after the other operands have been read.
@@ -26,14 +28,17 @@ pub fn first_write(lane: u32) -> u32 {
 
 impl Stream {
     pub fn new(lanes: usize, expected_words: usize, recycle: bool) -> Stream {
-        Stream { words: super::memory::with_room(expected_words), shift: lanes.ilog2(), kept: Vec::new(), recycle }
+        let words = super::memory::with_room(expected_words);
+        Stream { words, shift: lanes.ilog2(), kept: Vec::new(), recycle, is_full: false }
     }
 
     /// The first lane of `n` new registers.
     pub fn registers(&mut self, n: usize) -> u32 {
-        let first = self.kept.len() << self.shift;
-        self.kept.resize(self.kept.len() + n, !self.recycle);
-        assert!(self.kept.len() << self.shift < READ as usize, "callers limit the size of a graph");
+        assert!(n << self.shift < READ as usize, "callers limit the size of a flow");
+        self.is_full |= (self.kept.len() + n) << self.shift >= READ as usize;
+        let register = if self.is_full { 0 } else { self.kept.len() };
+        self.kept.resize(self.kept.len().max(register + n), !self.recycle);
+        let first = register << self.shift;
         READ | first as u32
     }
 
@@ -53,10 +58,14 @@ impl Stream {
     }
 
     /// The words with slots for registers, and how many slots they need, the first `reserved` of which are left alone.
+    /// `None` if there are too many of either kind to tell them apart.
     ///
     /// Going backwards, a register takes slots at its last read and frees them where it is written. Those freed
     /// last are taken first, so an adjoint accumulates in place.
-    pub fn finish(mut self, reserved: usize) -> (Vec<u32>, usize) {
+    pub fn finish(mut self, reserved: usize) -> Option<(Vec<u32>, usize)> {
+        if self.is_full || reserved >= READ as usize {
+            return None;
+        }
         let width = 1 << self.shift;
         let mut end = (reserved as u32).next_multiple_of(width);
         let mut fresh = || {
@@ -75,6 +84,17 @@ impl Stream {
             }
             *word = slots[register] + (*word & (width - 1));
         }
-        (self.words, end as usize)
+        Some((self.words, end as usize))
     }
+}
+
+#[test]
+fn a_stream_with_more_lanes_or_slots_than_a_word_can_name_gives_no_code() {
+    let fits = |counts: &[usize], reserved: usize| {
+        let mut stream = Stream::new(1 << 20, 0, true);
+        counts.iter().for_each(|&n| _ = stream.row(n));
+        stream.finish(reserved).is_some()
+    };
+    assert!(fits(&[1000, 23], (1 << 30) - 1));
+    assert!(!fits(&[1000, 24], 0) && !fits(&[100, 1000, 1], 0) && !fits(&[1], 1 << 30));
 }

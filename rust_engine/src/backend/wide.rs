@@ -25,6 +25,8 @@ use crate::techniques::Techniques;
 
 /// The most lanes in a vector of any instruction set.
 const MOST_LANES: usize = 16;
+/// A vector for each of so many nodes is the most that a stream can give out at once.
+const MOST_NODES: usize = 60_000_000;
 /// The most rows of a tile, and the most columns beside several rows. With its factors it fills AVX2's 16 registers.
 const TILE: (usize, usize) = (4, 3);
 
@@ -116,8 +118,11 @@ impl Code {
 }
 
 /// A vector has `width` lanes of `T`. With `on.jit`, some nodes may be left to machine code, and without `on.wide`
-/// all are.
-pub fn compile<T>(flow: &Flow, width: usize, on: Techniques) -> (Code, Frame, Option<Scalars>) {
+/// all are. `None` if the flow is too long for the words of the code.
+pub fn compile<T>(flow: &Flow, width: usize, on: Techniques) -> Option<(Code, Frame, Option<Scalars>)> {
+    if flow.len() > MOST_NODES {
+        return None;
+    }
     let mut operands = operands::Operands::new::<T>(flow, width, on.recycle);
     if on.wide {
         operands = schedule::schedule(operands, on);

@@ -57,7 +57,7 @@ pub fn lower<T: Real>(flow: &Flow, on: Techniques) -> Code<T> {
     let results: Vec<u32> = flow.results.iter().map(|&node| lowering.slot(node)).collect();
     lowering.stream.words.push(head(Kind::Stop));
     lowering.stream.words.extend(&results);
-    let (mut words, end) = lowering.stream.finish(flow.n_inputs);
+    let (mut words, end) = lowering.stream.finish(flow.n_inputs).expect("the size of a graph is limited");
     let results = words.split_off(words.len() - results.len());
     let frame = Frame { first: flow.n_inputs, constants: Vec::new(), end, results };
     Code { words, constants: lowering.constants.into_iter().map(T::from_f64).collect(), frame }

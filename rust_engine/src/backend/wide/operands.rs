@@ -248,7 +248,7 @@ impl<'a> Operands<'a> {
     }
 
     /// If there is machine code to write, the frame has no results: they are those of that code's frame.
-    pub fn finish(mut self) -> (Code, Frame, Option<Scalars>) {
+    pub fn finish(mut self) -> Option<(Code, Frame, Option<Scalars>)> {
         self.end_segment();
         self.begin(Shape::Stop, 0);
         // What is wanted after the last word keeps its slot, and the stream says which that is.
@@ -273,14 +273,14 @@ impl<'a> Operands<'a> {
                 self.stream.words.push(slot);
             }
         }
-        let reserved = self.constants_end() as usize;
-        let ((mut words, end), mut scalars) = (self.stream.finish(reserved), self.scalars);
+        let reserved = self.first + self.constants.len();
+        let ((mut words, end), mut scalars) = (self.stream.finish(reserved)?, self.scalars);
         let mut wanted = words.split_off(length).into_iter();
         imports.iter().zip(&mut wanted).for_each(|(&node, slot)| scalars.slots[node as usize] = slot);
         scalars.exports.iter_mut().zip(&mut wanted).for_each(|(export, slot)| export[1] = slot);
         let frame =
             Frame { first: self.first, constants: self.constants, end: end + self.width, results: wanted.collect() };
-        (Code { runs: self.runs, words }, frame, has_scalars.then_some(scalars))
+        Some((Code { runs: self.runs, words }, frame, has_scalars.then_some(scalars)))
     }
 }
 

@@ -128,7 +128,7 @@ fn any_word_that_leaves_the_workspace_is_noticed() {
     use crate::backend::verify::trial;
     let flow = trial::flow(crate::backend::flow::Style::Late);
     let on = crate::techniques::Techniques { jit: false, ..crate::techniques::Techniques::ALL };
-    let (Code { runs, words }, frame, _) = super::compile::<f64>(&flow, 4, on);
+    let (Code { runs, words }, frame, _) = super::compile::<f64>(&flow, 4, on).unwrap();
     let check = |words| {
         let code = Code { runs: runs.clone(), words };
         trial::verify(&flow, &frame, 4, |m| verify(&code, m, |_, _| {}))
