@@ -196,6 +196,7 @@ PLAIN_AT_POLES = [
     *("a product through logarithms", "parallel resistors", "a weight of zero", "the same in a softmax"),
     *("odds", "a Hill curve", "a softplus by hand", "an infinite slope", "too little is known"),
     *("a state that cannot be reached", "a kink after a pole", "a smooth term beside a pole"),
+    *("a tie that parts late", "the same among three"),
     # So does the guard that the tracer puts in a norm.
     *("the norm of a root", "a cusp"),
     # The decomposition of `arctan2` has no rule for zeros or infinities that meet.

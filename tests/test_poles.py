@@ -113,7 +113,15 @@ CASES = {
     ),
     "a quadrupole at its centre": (lambda x, t: x @ x * np.cos(2 * np.arctan2(*x)) + x[0], [0, 0], [], [1, 0]),
     "an angle of zero data": (lambda x, t: np.arctan2(*x * t) + x[0], [1, 2], [0, 0], [1, 0]),
+    # The side of a tie need not be known, if either gives the same.
+    "a tie that parts late": (lambda x, t: np.exp(np.log(np.minimum(x[0], np.sin(x[0])))), [0], [], [1]),
+    "the same among three": (lambda x, t: np.sqrt(np.max([x[0], np.sin(x[0]), np.tanh(x[0])])) ** 2, [0], [], [1]),
+    "the same under a kink": (
+        lambda x, t: np.exp(np.sum(np.log(abs(np.min([x, x, np.sin(x)], axis=0))))),
+        *([0, 0, 0.5], [], [0, 0, 0]),
+    ),
     # With no limit there is no finite number.
+    "a late kink that a root lays open": (lambda x, t: abs(x[0] - np.sin(x[0])) ** (1 / 3) + x[0], [0], [], [nan]),
     "the ratio of two infinities": (lambda x, t: norm(x + t), [1, 2], [inf, inf], [nan, nan]),
     "the same in a log-sum-exp": (lambda x, t: np.log(np.sum(np.exp(x + t))), [1, 2], [inf, inf], [nan, nan]),
     "the same with weights": (lambda x, t: np.log(x @ np.exp(t)), [1, 2], [inf, inf], [nan, nan]),

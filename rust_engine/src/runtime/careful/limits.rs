@@ -14,6 +14,8 @@ use crate::mix;
 
 /// Up to this many inputs each get their own axis.
 const FEW: usize = 8;
+/// They differ in sign and in size, and either times `generic` lies between the two sides of a kink, -1 and 1.
+const GUESSES: [f64; 2] = [0.47, -0.29];
 
 /// A derivative whose limit is wanted.
 #[derive(Clone, Copy)]
@@ -32,6 +34,7 @@ struct Limit {
     marks: Marks,
 }
 
+#[derive(Clone, Copy)]
 pub struct Ray<'a> {
     /// How fast each input moves, which may be not at all.
     pub rate: &'a dyn Fn(u32) -> f64,
@@ -39,6 +42,8 @@ pub struct Ray<'a> {
     pub unequal: bool,
     /// Whether kinks take their middle, as they do where no pole is near.
     pub middles: bool,
+    /// Where the side of a kink cannot be found, a number of its own times this stands for it.
+    pub guess: Option<f64>,
 }
 
 /// A number from 1 to 2 that has no simple relation to that of another `key`.
@@ -96,13 +101,29 @@ impl<'a, T: Real, F: Fn(Ray) -> Nearby<'a, T>> Rays<'_, F> {
         answers
     }
 
-    /// The limits along one ray, and what was met on it. Nothing says how two infinite constants
-    /// compare, so a limit that changes with that is NaN.
+    /// The limits along one ray, and what was met on it. A derivative is a polynomial in the sides of the kinks, so one
+    /// that is the same for two guesses at those that are not known does not depend on them.
     fn along(&self, questions: &[Question], rate: &dyn Fn(u32) -> f64, middles: bool) -> (Vec<Limit>, Nearby<'a, T>) {
-        let mut nearby = (self.follow)(Ray { rate, unequal: false, middles });
+        let ray = Ray { rate, unequal: false, middles, guess: None };
+        let (mut limits, nearby) = self.for_any_infinities(questions, ray);
+        if nearby.undecided > 0 && limits.iter().any(|limit| limit.value.is_nan()) {
+            let guesses = GUESSES.map(|guess| self.for_any_infinities(questions, Ray { guess: Some(guess), ..ray }).0);
+            for (k, limit) in limits.iter_mut().enumerate() {
+                let [a, b] = guesses.each_ref().map(|guessed| guessed[k]);
+                if limit.value.is_nan() && same(&[a, b], a.value, b.value).is_finite() {
+                    *limit = a;
+                }
+            }
+        }
+        (limits, nearby)
+    }
+
+    /// Nothing says how two infinite constants compare, so a limit that changes with that is NaN.
+    fn for_any_infinities(&self, questions: &[Question], ray: Ray) -> (Vec<Limit>, Nearby<'a, T>) {
+        let mut nearby = (self.follow)(ray);
         let mut limits = self.sweep(questions, &mut nearby);
         if nearby.met_two_infinities() {
-            let others = self.sweep(questions, &mut (self.follow)(Ray { rate, unequal: true, middles }));
+            let others = self.sweep(questions, &mut (self.follow)(Ray { unequal: true, ..ray }));
             for (limit, other) in limits.iter_mut().zip(others) {
                 limit.value = same(&[*limit, other], limit.value, other.value);
             }

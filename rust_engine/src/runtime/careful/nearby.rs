@@ -29,6 +29,9 @@ pub struct Nearby<'a, T> {
     /// Whether kinks take their middle, and are not counted in `directed`.
     middles: bool,
     pub took_a_middle: bool,
+    /// As in `Ray`, and how many kinks the series were too short to find the side of.
+    guess: Option<f64>,
+    pub undecided: u32,
     /// Whether each infinite constant stands in with a size of its own.
     unequal: bool,
     /// The least and the greatest number of a value that has stood in as one.
@@ -58,6 +61,8 @@ impl<'a, T: Real> Nearby<'a, T> {
             directed: false,
             middles: false,
             took_a_middle: false,
+            guess: None,
+            undecided: 0,
             unequal,
             stand_ins,
         }
@@ -66,7 +71,7 @@ impl<'a, T: Real> Nearby<'a, T> {
     /// `moves` says which values may do so along some ray.
     pub fn new(tape: &Tape, values: &'a [T], moves: &[bool], region: &Region, sizes: &'a Sizes, ray: Ray) -> Self {
         let mut nearby = Nearby::blank(values, moves[..tape.n_values()].to_vec(), Some(sizes), ray.unequal);
-        nearby.middles = ray.middles;
+        (nearby.middles, nearby.guess) = (ray.middles, ray.guess);
         let direction = ray.rate;
         for i in (0..tape.n_inputs() as u32).filter(|&i| moves[i as usize]) {
             nearby.edges.moves[i as usize] = direction(i) != 0.0;
@@ -181,7 +186,11 @@ impl<'a, T: Real> Nearby<'a, T> {
             _ if at_point != 0.0 => Series::of(at_point.signum()),
             Some(negative) => Series::of(if negative { -1.0 } else { 1.0 }).like(offset),
             None if offset.is_constant() => Series::of(0.0),
-            None => Series::BOUNDED,
+            None => {
+                self.undecided += 1;
+                let guessed = |factor: f64| Series::of(factor * generic(self.undecided)).like(offset);
+                self.guess.map_or(Series::BOUNDED, guessed)
+            }
         }
     }
 
