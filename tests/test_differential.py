@@ -211,6 +211,17 @@ def test_rows_that_cancel_excuse_only_their_rounding():
     assert [slope for slope in (1e-16, 1e-14) if not judge.fault(np.array([slope]), Tally())] == [1e-16]
 
 
+@pytest.mark.parametrize(("angle", "passing"), [(0.5, []), (4e25, [0.5])])
+def test_rows_that_cancel_may_each_round_a_huge_angle_their_own_way(angle, passing):
+    graph = gr.trace(lambda x, t: np.sin(x[0] * t[0]) / t[0], 1, 1)
+
+    def total(f, more=()):
+        return f.sum([1], [[angle, *more[: len(graph.operands)]]] * 2, [0.5, -0.5])[1]
+
+    judge = Judge(graph, "float32", total, has_slopes=True)
+    assert [slope for slope in (0.5, 3) if not judge.fault(np.array([slope]), Tally())] == passing
+
+
 def test_the_oracle_takes_erfc_far_out():
     answer = oracle.evaluate(gr.trace(lambda x: gr.erfc(x[0]) + gr.erfc(-x[0]), 1), [1e300])
     assert (answer.value, answer.grad) == (2, [0])

@@ -242,6 +242,13 @@ def test_a_tangent_has_the_limits_and_the_range_of_a_gradient(fn, x, slope):
     assert_allclose([f.jvp([x], [1])[1], f.sparse_jacobian([x])[0, 0], *f.batch_jacobian([[x]])[0]], slope)
 
 
+@pytest.mark.parametrize(("dtype", "small", "large"), [("float32", 1e-33, 1e33), ("float64", 1e-280, 1e280)])
+def test_a_tangent_that_is_tiny_on_the_way_is_kept_beside_a_steep_one(dtype, small, large):
+    f = gr.compile(gr.trace(lambda x, t: [np.log(t[0] * (1 + t[0] * x[0])), np.exp(x[0])], 1, 1), dtype=dtype)
+    for x in (0, np.log(large)):
+        assert_allclose(f.jvp([x], [1], [small])[1], [small, np.exp(x)], rtol=2e-3)
+
+
 def test_a_repeated_product_runs_in_native_code_and_sees_every_change(monkeypatch):
     @dataclass
     class Settings:

@@ -16,8 +16,9 @@ from gradrace.graph.transforms import Transform, along, along_gradient, gradient
 
 #: A dense result of fewer bytes is not worth a look at the machine's memory.
 _SMALL = 2**26
-#: A tangent that underflows is lost unseen, while one that overflows shows. So seeds are scaled up, by their item size.
-_LIFTS = {8: 2.0**768, 4: 2.0**64}
+#: A tangent that underflows is lost unseen, while one that overflows shows. So seeds are scaled up, by their item size:
+#: as far as those of a tall Jacobian, and then less for what overflows.
+_LIFTS = {8: (2.0**971, 2.0**768), 4: (2.0**104, 2.0**64)}
 #: How many rows of a Hessian are mirrored at once.
 _BAND = 256
 
@@ -46,8 +47,12 @@ class Derivatives:
 
         if not self.backend.is_native:
             return sweep(v)
+        high, low = _LIFTS[x.itemsize]
         with np.errstate(all="ignore"):
-            found = sweep(v * _LIFTS[x.itemsize]) / _LIFTS[x.itemsize]
+            found = sweep(v * high) / high
+            if np.isfinite(found).all():
+                return found
+            found = np.where(np.isfinite(found), found, sweep(v * low) / low)
         if not np.isfinite(found).all():
             # Only the slopes that the engine takes itself get their limits at a pole, and its whole range. A value
             # that is NaN may be a limit across the line, and has no slope along it: that runs again, unlifted.

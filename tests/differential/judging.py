@@ -317,6 +317,13 @@ class Judge:
         moved = np.abs(self.method(_compiled(shaken(self.graph), "float64"), self.factors(self.shakes)) - self.double)
         self.noise = np.maximum(self.noise, np.nan_to_num(moved, nan=np.inf, posinf=np.inf))
 
+    @cached_property
+    def noise_of_rows(self):
+        """Only some rows of a sum may run again, and so round another way. Their errors then do not cancel."""
+        f = _Unsigned(_compiled(shaken(self.graph), "float64"))
+        first, *others = (self.method(f, self.factors(shake)) for shake in range(ORACLE_SHAKES + 1))
+        return np.nan_to_num(np.abs(others - first), posinf=0).max(axis=0)
+
     def near(self, got, want, spread=1):
         floor = 4 * float(np.finfo(self.dtype).smallest_normal)
         room = CLOSE[self.dtype] * np.abs(want) + floor + spread * self.noise
@@ -354,6 +361,8 @@ class Judge:
             odd &= ~(np.isinf(got) & (self.plain == 0))
         while (odd := odd & ~self.near(got, self.plain, SPREAD)).any() and self.shakes < self.most_shakes:
             self.shake()
+        if odd.any():
+            odd &= ~(np.abs(got - self.plain) <= self.noise_of_rows)
         for k in np.flatnonzero(odd)[:1]:
             return f"number {k} of {len(got)} is {got[k].item()!r}, not {self.plain[k].item()!r}"
         return None
