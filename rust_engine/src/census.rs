@@ -21,16 +21,16 @@ macro_rules! events {
 events! {
     "simplify": Pruned Evaluated UnitDropped LoneTerm KnownBranch Squared CubedOrFourth Reciprocal Merged NormUnguarded
         FusedIntoSum FusedMinuend FusedSubtrahend;
-    "flow": SelfDifference SelfQuotient ConstantAdjoint ConstantDivisor Probed GuardedSlope NestedGate JoinedGates
+    "flow": SelfDifference SelfQuotient ConstantAdjoint ConstantDivisor Probed GuardedSlope NestedGate GuardShared JoinedGates
         WeightPassedOn ProductPassedOn SquareDoubled SharedReciprocal ForwardReciprocal LeftToProbe SignCarried BothSigns
         ExtremeAlone SharedAngle;
     "strips": Strips EarlyPiece EarlyProduct;
     "sparse": PathsMerged ScaleApplied FactorsApart SoftmaxInTwoSums;
-    "zeros": LikelyZero LastingZero;
+    "zeros": LikelyZero LastingZero NeverZero;
     "batch": ByRows Add Sub Mul MulAdd ScaleAdd Affine Polynomial Splat Tile4x2 Tile4x1 Tile2x2
         ConstantTile4x2 ConstantTile2x4 ConstantTile4x1 ConstantTile2x2 ConstantTile1x4;
     "wide": Broadcast HalfGather Gather Pad Across Fixed Row WeightedRow Tile WeightedTile Total Totals Products Sums
-        LoneSoftmax LoneLogsumexp LoneExtreme Reversed Transposed Straddling Regathered TermsSorted RowsSorted Filled Deferred Irregular;
+        LoneSoftmax LoneLogsumexp LoneExtreme Reversed Transposed Straddling Regathered TermsSorted RowsSorted Filled Deferred PastForgotten Irregular;
     "narrow": Load Move Store Addition Subtraction Product FusedProduct FusedOverFactor FusedWithMemory
         FusedDifference Quotient Root Extreme Comparison Blend Masking Bitwise WindowMoved FarOffset RowInRegisters
         RowInMemory Exported Imported LaterSegment;

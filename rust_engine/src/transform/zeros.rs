@@ -28,7 +28,7 @@ pub const RISK_REACH: u8 = 3;
 struct Value {
     /// `ONE` if it is never known to be a lasting zero.
     mask: u32,
-    /// Whether it stays the same all round the point. Then it is its own mask.
+    /// Whether it stays the same all round the point. Then it is its own mask, unless it cannot be 0.
     still: bool,
     /// Up to `RISK_REACH`.
     risk: u8,
@@ -72,7 +72,15 @@ impl Pass {
         let operands = || args.iter().map(|&arg| self.values[arg as usize]);
         let risk = if rules::is_risky(op) { RISK_REACH + 1 } else { operands().map(|a| a.risk).max().unwrap_or(0) };
         let still = !rules::has_gradient(op) || operands().all(|operand| operand.still);
-        let mask = if still { None } else { Some(self.mask(step)) };
+        let mask = match still {
+            // As the factor that makes a failed factorisation NaN.
+            true if op == Op::Where && operands().skip(1).all(|branch| branch.mask == ONE) => {
+                count(Event::NeverZero);
+                Some(ONE)
+            }
+            true => None,
+            false => Some(self.mask(step)),
+        };
         let value = |&number: &u32| Value { mask: mask.unwrap_or(number), still, risk: risk.saturating_sub(1) };
         self.values.extend(self.numbers[result as usize..].iter().map(value));
     }

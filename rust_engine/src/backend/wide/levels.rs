@@ -143,8 +143,14 @@ impl<'a> Levels<'a> {
         for node in flow.computed_in(pass) {
             let (kind, args) = (flow.kind(node), flow.args(node));
             let (mut level, mut role) = (self.floor.max(waits(node)), 0u32);
+            let is_late = waits(node) > 0;
             let mut read = |&arg: &u32| {
-                let operand = places[arg as usize];
+                let mut operand = places[arg as usize];
+                // What a recurrence leaves behind is gathered anyway. Its past would only split the work that waited.
+                if is_late && operand.level > self.floor && waits(arg) == 0 {
+                    count(Event::PastForgotten);
+                    operand.role = 1;
+                }
                 (level, role) = (level.max(operand.level), role.wrapping_mul(5).wrapping_add(operand.role));
                 // A value that every node reads is soon left alone, so that no count waits for the last.
                 if let Some(more) = uses[arg as usize].checked_add(1) {
@@ -220,7 +226,8 @@ impl<'a> Levels<'a> {
             if waits {
                 count(Event::Deferred);
             }
-            heights[node as usize - start] = if waits { self.floor + late as u32 - 1 } else { 0 };
+            let level = if waits { self.floor + late as u32 - 1 } else { 0 };
+            heights[node as usize - start..self.results(node).end - start].fill(level);
         }
         heights
     }

@@ -38,12 +38,14 @@ struct Entry {
 pub struct Gates {
     entries: Vec<Entry>,
     known: FxHashMap<(Gate, Test), Gate>,
+    /// The nodes that `guard` has made. A polynomial in a branch wants the same for each of its terms.
+    guards: FxHashMap<(Gate, u32), u32>,
 }
 
 impl Gates {
     pub fn new(flow: &Flow) -> Gates {
         let open = Entry { parent: OPEN, depth: 0, test: Test::Nonzero(flow.one), mask: Some(flow.one) };
-        Gates { entries: vec![open], known: FxHashMap::default() }
+        Gates { entries: vec![open], known: FxHashMap::default(), guards: FxHashMap::default() }
     }
 
     pub fn within(&mut self, parent: Gate, test: Test) -> Gate {
@@ -76,7 +78,8 @@ impl Gates {
     /// `node`, or 0 where the gate is shut.
     pub fn guard(&mut self, flow: &mut Flow, gate: Gate, node: u32) -> u32 {
         let mask = self.mask(flow, gate);
-        flow.push(Kind::Apply(Op::Where), [mask, node, flow.zero])
+        let made = self.guards.entry((gate, node)).and_modify(|_| count(Event::GuardShared));
+        *made.or_insert_with(|| flow.push(Kind::Apply(Op::Where), [mask, node, flow.zero]))
     }
 
     fn mask(&mut self, flow: &mut Flow, gate: Gate) -> u32 {
