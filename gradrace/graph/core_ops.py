@@ -14,15 +14,15 @@ def _pow(m: Any, a: Any, b: Any, y: Any) -> tuple[Any, Any]:
     at_zero = -m.where(b <= 1, m.sqrt(a), y)
     small = m.where(b < 0, abs(a) > 1, 0.0)  # then one power lower may underflow
     # `0 ** (b - 1)` jumps at 1, and has no slope there. The op's own rule would give it 0.
-    jump = m.where(b - 1, 0.0, m.where(a, 0.0, m.kink(b - 1)))
+    jump = m.where(a, 0.0, m.where(b - 1, 0.0, m.kink(b - 1)))
     of_base = Product(m.safe_dot(b + jump, a ** m.where(small, b, b - 1)), 1 / m.where(small, a, 1.0))
     return of_base, m.where(m.where(a, 0.0, b >= 0), at_zero, y * m.log(a))
 
 
-def _shares(m: Any, a: Any, b: Any, first_wins: Any, second_wins: Any) -> tuple[Any, Any]:
-    half = 0.5 + m.kink(a - b)
-    first = m.where(first_wins, 1.0, m.where(second_wins, 0.0, half))
-    return first, m.where(second_wins, 1.0, m.where(first_wins, 0.0, half))
+def _shares(m: Any, a: Any, b: Any) -> tuple[Any, Any]:
+    """Those of a maximum of the two. A loser's is a constant 0, which passes nothing whatever it meets."""
+    lead = 0.5 * m.kink(a - b)
+    return m.where(a < b, 0.0, 0.5 + lead), m.where(b < a, 0.0, 0.5 - lead)
 
 
 def _sech_squared(m: Any, a: Any) -> Any:
@@ -65,8 +65,8 @@ CORE = [
     Op(2, "mul", "numpy.multiply", _TWO, lambda m, a, b, y: (b, a)),
     Op(3, "div", "numpy.divide", _TWO, lambda m, a, b, y: (r := 1 / b, Product(r, -y))),
     Op(4, "pow", "numpy.power", (POSITIVE, REALS), _pow),
-    Op(5, "maximum", "numpy.maximum", _TWO, lambda m, a, b, y: _shares(m, a, b, b < a, a < b)),
-    Op(6, "minimum", "numpy.minimum", _TWO, lambda m, a, b, y: _shares(m, a, b, a < b, b < a)),
+    Op(5, "maximum", "numpy.maximum", _TWO, lambda m, a, b, y: _shares(m, a, b)),
+    Op(6, "minimum", "numpy.minimum", _TWO, lambda m, a, b, y: _shares(m, a, b)[::-1]),
     Op(7, "lt", "numpy.less", _TWO, lambda m, a, b, y: (0, 0)),
     Op(8, "le", "numpy.less_equal", _TWO, lambda m, a, b, y: (0, 0)),
     Op(9, "neg", "numpy.negative", _ONE, lambda m, a, y: (-1,)),

@@ -20,11 +20,10 @@ def _far_tail(m: Any, x: Any) -> tuple[Any, Any, Any]:
     """Whether `x` is so far below 0 that `ndtr` is its density times a series over `-x`, then `-x`, and the series."""
     a = m.where(is_far := x < -10, -x, 10.0)
     r = 1 / a
-    return (
-        is_far,
-        a,
-        polynomial(r * r, [*accumulate(range(-1, -32 if m.dtype == "float64" else -12, -2), mul, initial=1)]),
-    )
+    # One op further from the quotient, the terms of the series need no guard each in a backward pass.
+    square = m.where(is_far, r * r, 0.0)
+    factors = accumulate(range(-1, -32 if m.dtype == "float64" else -12, -2), mul, initial=1)
+    return is_far, a, polynomial(square, [*factors])
 
 
 def _log_ndtr(m: Any, x: Any) -> Any:

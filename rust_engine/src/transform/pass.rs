@@ -73,7 +73,7 @@ fn folded(builder: &mut Builder, opcode: u8, args: &[u32]) -> Option<u32> {
     let known = |k: usize| args.get(k).and_then(|&arg| builder.as_constant(arg));
     let number = match (Op::from_code(opcode)?, args, known(0), known(1)) {
         (Op::Where, &[_, then, otherwise], Some(c), _) => return Some(if c == 0.0 { otherwise } else { then }),
-        (Op::Pow, &[same, ONE], ..) | (Op::Add, &[same, ZERO], ..) => return Some(same),
+        (Op::Pow, &[same, ONE], ..) | (Op::Add | Op::Sub, &[same, ZERO], ..) => return Some(same),
         (Op::SafeDot, &[ONE, other], ..) => return Some(other),
         (Op::SafeDot, &[ZERO, _], ..) => 0.0,
         (Op::SafeDot, &[a, b], Some(c), _) if c.is_normal() => return Some(builder.push(Op::Mul, [a, b])),
