@@ -68,7 +68,7 @@ class LargeProgram:
 
 
 class Tuned:
-    """A `gradrace.compiled.backend.Backend`."""
+    """A `gradrace.compiled.backend.Native`."""
 
     native_batch, chunk, settings, is_native = True, None, None, True
 
@@ -76,6 +76,7 @@ class Tuned:
         self.n_inputs, self.n_outputs, self._isa = graph.n_inputs, len(graph.outputs), isa
         large = len(graph.operands) > LARGE
         self._compile = partial(LargeProgram if large else program, graph, dtype, threads, isa, off)
+        self.in_float64 = partial(Tuned, dtype="float64", threads=threads, isa=isa, off=off)
         self._programs: dict[str, Any] = {}
         plain = None if graph.n_data or graph.output_shape else self.goal("gradient")
         self.direct = None if large else plain
@@ -115,6 +116,9 @@ class Tuned:
 
     def pullbacks(self, n: int, x: Floats, data: Parts, seeds: Floats) -> Floats:
         return self.goal("pullback").many(n, x, *data, seeds)[1]
+
+    def columns(self, n: int, x: Floats, data: Parts, seeds: Floats) -> Floats:
+        return self.goal("tangents").many(n, x, *data, seeds)[0]
 
     def jacobian(self, x: Floats, data: Floats) -> Floats:
         """A seed in each lane."""
@@ -165,7 +169,4 @@ class Tuned:
 
     def _lines(self, jacobians: Floats) -> tuple[Floats, Callable[[int, Floats, Parts, Floats], Floats]]:
         """A view in which each seed has a row, and what computes such rows."""
-        return (jacobians.mT, self._columns) if self._is_tall() else (jacobians, self.pullbacks)
-
-    def _columns(self, n: int, x: Floats, data: Parts, seeds: Floats) -> Floats:
-        return self.goal("tangents").many(n, x, *data, seeds)[0]
+        return (jacobians.mT, self.columns) if self._is_tall() else (jacobians, self.pullbacks)

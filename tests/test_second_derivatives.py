@@ -249,6 +249,35 @@ def test_a_tangent_that_is_tiny_on_the_way_is_kept_beside_a_steep_one(dtype, sma
         assert_allclose(f.jvp([x], [1], [small])[1], [small, np.exp(x)], rtol=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("fn", "dtype", "x", "v", "tangent"),
+    [
+        (lambda x: x / (1 + np.exp(x)), "float32", 60, 1, -59 * np.exp(-60)),
+        (lambda x: x / (1 + np.exp(x)), "float64", 400, 1, -399 * np.exp(-400)),
+        (lambda x: 1e-30 * np.log(1e20 * x), "float32", 1, 1, 1e-30),
+        (lambda x: 1 / x, "float64", 1e200, 1e200, -1e-200),
+    ],
+)
+def test_a_tangent_that_is_huge_on_the_way_is_kept(fn, dtype, x, v, tangent):
+    assert_allclose(gr.value_and_grad(fn, dtype=dtype).jvp(float(x), float(v))[1], tangent, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("half", [2, 1e-3, 1e4])
+def test_a_removable_pole_has_its_curvature_or_nan(dtype, half):
+    for fn in (lambda x: 1 / (1 + (half / x) ** 2), lambda x: 1 / np.maximum(half**2 / (x * x), 1)):
+        f = gr.value_and_grad(fn, dtype=dtype)
+        for found in (f.hessian(0.0), f.sparse_hessian(0.0)[0, 0], f.hvp(0.0, 1.0)):
+            assert found.dtype == dtype and (np.isnan(found) or found == pytest.approx(2 / half**2, rel=1e-6))
+
+
+def test_a_limit_in_float32_is_at_the_kink_of_its_own_constants():
+    f = gr.value_and_grad(lambda x: abs(x[0] - 0.1) ** 2 + np.maximum(x[1] - 0.1, 0) ** 2, dtype="float32")
+    x = np.float32([0.1, 0.1])
+    for found in (np.diag(f.hessian(x)), f.sparse_hessian(x).diagonal(), f.hvp(x, np.ones(2))):
+        assert_allclose(found, [2, np.nan])
+
+
 def test_a_repeated_product_runs_in_native_code_and_sees_every_change(monkeypatch):
     @dataclass
     class Settings:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradrace._rust import Objective, Program
+from gradrace.graph import Graph
 
 Floats = NDArray[np.floating[Any]]
 #: Columns of the data, from left to right.
@@ -58,6 +59,16 @@ class Backend(Protocol):
 
     def residuals(self, n: int | None, data: Parts, /) -> Objective:
         """The same of all the outputs: of each row in turn, if the data have rows."""
+
+
+class Native(Backend, Protocol):
+    """One that `is_native`."""
+
+    def columns(self, n: int, x: Floats, data: Parts, seeds: Floats, /) -> Floats:
+        """For each seed with a single 1, that column of the Jacobian, by forward mode."""
+
+    def in_float64(self, graph: Graph, /) -> Backend:
+        """That of another graph, with the same settings but for the dtype."""
 
 
 class Kernel:

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from gradrace._rust import Program
 from gradrace.compiled.arrays import unit
-from gradrace.compiled.backend import Backend, Floats, Parts
+from gradrace.compiled.backend import Backend, Floats, Native, Parts
 from gradrace.compiled.kinks import settle
 from gradrace.graph import Graph
 from gradrace.graph.transforms import Transform, along, along_gradient, gradient, jvp, vjp
@@ -32,11 +33,20 @@ class Derivatives:
     def __init__(self, graph: Graph, build: Callable[[Graph], Backend]) -> None:
         self.graph, self.build, self.backend = graph, build, build(graph)
         self._derived: dict[Transform, Derivatives] = {}
+        self._double: Derivatives | None = None
 
     def of(self, transform: Transform) -> "Derivatives":
         if transform not in self._derived:
             self._derived[transform] = Derivatives(transform(self.graph), self.build)
         return self._derived[transform]
+
+    def in_float64(self) -> "Derivatives":
+        """It takes the second derivatives that are NaN in native float32, whose range is too short for limits."""
+        if self._double is None:
+            with np.errstate(over="ignore"):
+                graph = replace(self.graph, constants=self.graph.constants.astype(np.float32))
+            self._double = Derivatives(graph, cast(Native, self.backend).in_float64)
+        return self._double
 
     def tangents(self, x: Floats, data: Floats, v: Floats) -> Floats:
         """Jv, or a row of it for each row of `v`."""
@@ -61,12 +71,12 @@ class Derivatives:
                 found = np.where(overflown, sweep(v), found)
             for tangent, direction in zip(np.atleast_2d(found), np.atleast_2d(v), strict=True):
                 if (spoilt := has_value & ~np.isfinite(tangent)).any():
-                    line = self.of(along).backend.jacobian(np.zeros(1, x.dtype), np.concatenate([x, data, direction]))
-                    tangent[spoilt] = line[spoilt, 0]
+                    line, (zero, one) = cast(Native, self.of(along).backend), np.array([[0], [1]], x.dtype)
+                    tangent[spoilt] = line.columns(1, zero, (x, data, direction), one)[0, spoilt]
         return found
 
     def hvp(self, x: Floats, data: Floats, v: Floats) -> Floats:
-        return self._product(x, lambda of, at, *more: of.backend.gradient(at, data, *more), v)
+        return self._product(_gradient, x, data, v)
 
     @property
     def hvp_program(self) -> Program | None:
@@ -74,16 +84,19 @@ class Derivatives:
         return direct if isinstance(direct := self.of(jvp).backend.direct, Program) else None
 
     def summed_hvp(self, x: Floats, terms: tuple[int, Parts, Floats], v: Floats) -> Floats:
-        n, data, weights = terms
-        return self._product(x, lambda of, at, *more: of.backend.total(at, n, (*data, *more), weights), v)
+        return self._product(_total, x, terms, v)
 
-    def _product(self, x: Floats, first: Callable[..., tuple[Any, Floats]], v: Floats) -> Floats:
+    def _product(self, first: Callable[..., tuple[Any, Floats]], x: Floats, given: Any, v: Floats) -> Floats:
         """The engine's own backward pass, over the graph of the tangent. `first` gives some graph's gradient."""
-        found = first(self.of(jvp), x, v)[1]
-        if self.backend.is_native and (spoilt := ~np.isfinite(found)).any():
-            # A tangent may be infinite where no adjoint is, as beside data that are.
-            found[spoilt] = first(self.of(along_gradient), x, v)[1][spoilt]
-            settle(found, x, partial(first, self), lambda near: first(self.of(jvp), near, v)[1], lambda k: [k])
+        of_tangent = partial(first, self.of(jvp).backend, (given, v))
+        found = of_tangent(x)[1]
+        if not self.backend.is_native or not (spoilt := ~np.isfinite(found)).any():
+            return found
+        if x.dtype == np.float32:
+            return mended(found, self.in_float64()._product(first, *widened((x, given, v))))
+        # A tangent may be infinite where no adjoint is, as beside data that are.
+        found[spoilt] = first(self.of(along_gradient).backend, (given, v), x)[1][spoilt]
+        settle(found, x, partial(first, self.backend, (given,)), lambda near: of_tangent(near)[1], lambda k: [k])
         return found
 
     def hessians(self, x: Floats, data: Floats) -> Floats:
@@ -95,7 +108,9 @@ class Derivatives:
     def _hessian(self, x: Floats, data: Floats, weights: Floats | None) -> Floats:
         of, row = (self.of(gradient), data) if weights is None else (self.of(vjp), np.concatenate([data, weights]))
         found = of.backend.jacobian(x, row)
-        if self.backend.is_native:
+        if self.backend.is_native and not np.isfinite(found).all():
+            if x.dtype == np.float32:
+                return mirrored(mended(found, self.in_float64()._hessian(*widened((x, data, weights)))))
             first, inputs_of = partial(self.weighted, data, weights), partial(np.unravel_index, shape=found.shape)
             settle(found.reshape(-1), x, first, lambda near: of.backend.jacobian(near, row).ravel(), inputs_of)
         return mirrored(found)
@@ -106,6 +121,29 @@ class Derivatives:
 
     def summed_hessian(self, x: Floats, terms: tuple[int, Parts, Floats]) -> Floats:
         return mirrored(np.array([self.summed_hvp(x, terms, unit(len(x), k, x.dtype)) for k in range(len(x))]))
+
+
+def _gradient(backend: Backend, data: Parts, x: Floats) -> tuple[float, Floats]:
+    return backend.gradient(x, *data)
+
+
+def _total(backend: Backend, given: tuple[Any, ...], x: Floats) -> tuple[float, Floats]:
+    (n, data, weights), *more = given
+    return backend.total(x, n, (*data, *more), weights)
+
+
+def widened(given: Any) -> Any:
+    """With its arrays in float64, through any tuples."""
+    if isinstance(given, tuple):
+        return tuple(map(widened, given))
+    return given.astype(np.float64) if isinstance(given, np.ndarray) else given
+
+
+def mended(found: Floats, again: Floats) -> Floats:
+    """With its entries that are not finite taken from `again`."""
+    with np.errstate(over="ignore"):
+        np.copyto(found, again, where=~np.isfinite(found))
+    return found
 
 
 def mirrored(matrix: Floats) -> Floats:

@@ -15,8 +15,8 @@ from gradrace.compiled.backend import Floats
 PROBES = 48
 #: An entry that is at none of the first so many is given up.
 PATIENCE = 4
-#: By the item size: the range of powers of ten by which a 0 moves, and by what share of itself another number does.
-_STEPS = {8: (-45, -30, 2.0**-34), 4: (-16, -12, 2.0**-20)}
+#: The range of powers of ten by which a 0 moves, and by what share of itself another number does.
+_POWERS, _SHARE = (-45, -30), 2.0**-34
 
 
 def settle(
@@ -28,7 +28,8 @@ def settle(
 ) -> None:
     """Put its limit, or else NaN, in each entry of `found` that is not finite. That is flat, and is `second(x)`.
 
-    `first` gives the value and the gradient. `inputs_of` goes from positions to rows of the inputs that they are of.
+    All is in float64. `first` gives the value and the gradient. `inputs_of` goes from positions to rows of the inputs
+    that they are of.
     """
     if not len(spoilt := np.flatnonzero(~np.isfinite(found))):
         return
@@ -36,18 +37,17 @@ def settle(
     value, gradient = first(x)
     if np.isnan(value).all() or not np.isfinite(x).all():
         return
-    rng, (least, most, share) = np.random.default_rng(0), _STEPS[x.itemsize]
-    means, counts = np.zeros(len(spoilt)), np.zeros(len(spoilt))
+    rng, means, counts = np.random.default_rng(0), np.zeros(len(spoilt)), np.zeros(len(spoilt))
     for k in range(PROBES):
-        step = np.where(x == 0, 10 ** rng.uniform(least, most), share * np.abs(x)) * rng.normal(size=len(x))
+        step = np.where(x == 0, 10 ** rng.uniform(*_POWERS), _SHARE * np.abs(x)) * rng.normal(size=len(x))
         with np.errstate(all="ignore"):
-            there = second(near := (x + step).astype(x.dtype))
+            there = second(near := x + step)
             slopes, largest = there[spoilt], _largest(there)
             has = np.isfinite(slopes)
             # A smooth gradient moves by its slopes times the step.
-            is_steady = _agree(first(near)[1], gradient, largest * np.abs(step).sum() + 64 * share * _largest(gradient))
-            holds = is_steady[np.array(inputs_of(spoilt))].all(axis=0)
-            holds &= (counts == 0) | _agree(slopes, means, 64 * share * largest)
+            slack = largest * np.abs(step).sum() + 64 * _SHARE * _largest(gradient)
+            holds = _agree(first(near)[1], gradient, slack)[np.array(inputs_of(spoilt))].all(axis=0)
+            holds &= (counts == 0) | _agree(slopes, means, 64 * _SHARE * largest)
             counts += has
             means += np.where(has, (slopes - means) / counts, 0)
         kept = np.where(has, holds, (counts > 0) | (k + 1 < PATIENCE))

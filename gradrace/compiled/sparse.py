@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from gradrace._rust import SparseCall, colours, sparse_like
 from gradrace.compiled.backend import Floats
-from gradrace.compiled.derivatives import Derivatives
+from gradrace.compiled.derivatives import Derivatives, mended, widened
 from gradrace.compiled.kinks import settle
 from gradrace.compiled.lowering import MOST_NUMBERS
 from gradrace.graph.transforms import Transform, nonzeros
@@ -28,7 +28,8 @@ class Sparse:
 
     def __init__(self, of: Derivatives, dtype: np.dtype[Any], first: Transform | None) -> None:
         #: Those of the function, if this is its Hessian.
-        self._function = of if first else None
+        self._function, self._first = of if first else None, first
+        self._double: Sparse | None = None
         self._of = of = of.of(first) if first else of
         # A second derivative's path may have four slopes of quotients, and their product must stay in range.
         starts, columns, graph = nonzeros(of.graph, np.inf if dtype is TRACED else float(np.finfo(dtype).max) ** 0.2)
@@ -53,21 +54,29 @@ class Sparse:
         self.direct: SparseCall | None = None
 
     def __call__(self, x: Floats, data: Floats, weights: Floats | None) -> Any:
-        parts = (data,) if weights is None else (data, weights)
-        stored = self._stored(x, parts)
+        stored = self._stored(x, data, weights)
         if x.dtype is TRACED:
             return traced_sparse(self._like, stored)
-        if self._function and self._function.backend.is_native:
-            first = partial(self._function.weighted, data, weights)
-            settle(stored, x, first, partial(self._stored, data=parts), self._inputs_of)
+        if self._function and self._function.backend.is_native and not np.isfinite(stored).all():
+            self._take_limits(self._function, stored, x, data, weights)
         if self._entries and not self.direct and (program := self._entries.values_program()):
             self.direct = SparseCall(program, [len(x), len(data), 0 if weights is None else len(weights)], self._like)
         return sparse_like(self._like, stored)
 
+    def _take_limits(self, of: Derivatives, stored: Floats, x: Floats, data: Floats, weights: Floats | None) -> None:
+        if x.dtype == np.float32:
+            self._double = self._double or Sparse(of.in_float64(), np.dtype(np.float64), self._first)
+            # A constant that rounds to 0 leaves its pattern with fewer entries.
+            mended(stored, self._double(*widened((x, data, weights)))[self._like.tocoo().coords])
+        else:
+            first = partial(of.weighted, data, weights)
+            settle(stored, x, first, lambda near: self._stored(near, data, weights), self._inputs_of)
+
     def _inputs_of(self, positions: Numbers) -> list[Numbers]:
         return [side[self._sources[positions]] for side in self._pattern]
 
-    def _stored(self, x: Floats, data: tuple[Floats, ...]) -> Floats:
+    def _stored(self, x: Floats, row: Floats, weights: Floats | None) -> Floats:
+        data = (row,) if weights is None else (row, weights)
         found = self._entries.values(x, *data) if self._entries else None
         if found is None or found[-1]:
             self._seeds = self._seeds or Seeds(*self._pattern, self._sources)

@@ -14,7 +14,7 @@ from gradrace.graph.transforms import nonzeros, vjp
 #: The plain engine takes a pass for each row, and the oracle is slow.
 MOST_WORK = 20_000
 #: That of a second derivative at a kink, beside the largest entry.
-LIMIT_ERROR = {"float64": 1e-9, "float32": 1e-5}
+LIMIT_ERROR = 1e-9
 
 
 def seeds_alone():
@@ -61,7 +61,7 @@ def checks(program, seed, first):
         with mock.patch.object(kinks, "_agree", wraps=kinks._agree) as probed:
             got, steady = method(f), steady_inputs(program)
         # A limit from points nearby is only so near, and a product of two small values may underflow.
-        slack = LIMIT_ERROR[program.dtype] * max(1, kinks._largest(got)) * probed.called
+        slack = LIMIT_ERROR * max(1, kinks._largest(got)) * probed.called
         slack += np.sqrt(np.finfo(program.dtype).tiny) * (not in_range)
         with np.errstate(invalid="ignore"):
             differs = np.isfinite(got) & ~(np.abs(got - second.plain) <= slack)
