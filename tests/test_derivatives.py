@@ -255,3 +255,8 @@ def test_a_derivative_is_a_graph_like_any_other(tmp_path):
     assert (graph.n_inputs, graph.n_data, graph.output_shape) == (2, 3, (2,))
     with pytest.raises(ValueError, match="no input"):
         vjp(gr.trace(lambda x: 1.0, 0))
+
+
+@pytest.mark.parametrize("power", [2, 3, 0.5])
+def test_the_slope_of_a_constant_power_keeps_none_of_its_rules_tests(power):
+    assert {op for op, _ in vjp(gr.trace(lambda x: x[0] ** power, 1))} <= {"mul", "pow", "safe_dot"}

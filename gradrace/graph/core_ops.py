@@ -14,7 +14,7 @@ def _pow(m: Any, a: Any, b: Any, y: Any) -> tuple[Any, Any]:
     at_zero = -m.where(b <= 1, m.sqrt(a), y)
     small = m.where(b < 0, abs(a) > 1, 0.0)  # then one power lower may underflow
     # `0 ** (b - 1)` jumps at 1, and has no slope there. The op's own rule would give it 0.
-    jump = m.where(a, 0.0, m.where(b - 1, 0.0, m.kink(b - 1)))
+    jump = m.where(b - 1, 0.0, m.where(a, 0.0, m.kink(b - 1)))
     of_base = Product(m.safe_dot(b + jump, a ** m.where(small, b, b - 1)), 1 / m.where(small, a, 1.0))
     return of_base, m.where(m.where(a, 0.0, b >= 0), at_zero, y * m.log(a))
 
