@@ -113,6 +113,7 @@ CASES = {
     ),
     "a quadrupole at its centre": (lambda x, t: x @ x * np.cos(2 * np.arctan2(*x)) + x[0], [0, 0], [], [1, 0]),
     "an angle of zero data": (lambda x, t: np.arctan2(*x * t) + x[0], [1, 2], [0, 0], [1, 0]),
+    "a flat pole where tanh rounds to 1": (lambda x, t: np.exp(-(np.log(np.tanh(x[0])) ** -2)), [59], [], [0]),
     # The side of a tie need not be known, if either gives the same.
     "a tie that parts late": (lambda x, t: np.exp(np.log(np.minimum(x[0], np.sin(x[0])))), [0], [], [1]),
     "the same among three": (lambda x, t: np.sqrt(np.max([x[0], np.sin(x[0]), np.tanh(x[0])])) ** 2, [0], [], [1]),

@@ -7,6 +7,7 @@ from random import Random
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 from scipy.special import ndtr
 from test_array_functions import EVERYWHERE, function
 
@@ -276,6 +277,13 @@ def test_a_limit_in_float32_is_at_the_kink_of_its_own_constants():
     x = np.float32([0.1, 0.1])
     for found in (np.diag(f.hessian(x)), f.sparse_hessian(x).diagonal(), f.hvp(x, np.ones(2))):
         assert_allclose(found, [2, np.nan])
+
+
+@pytest.mark.parametrize("x", [[2e-94, 0.1], [0.1, 2e-94], [1e-14, 3], [1e20, 1e-9], [1e-30, 1e-20], [2, 3]])
+def test_the_mixed_curvature_of_betaln_keeps_its_digits_beside_a_small_argument(x):
+    f, x = gr.value_and_grad(lambda x: special.betaln(*x)), np.array(x, float)
+    found = f.hessian(x)[0, 1], f.hvp(x, np.eye(2)[0])[1], f.hvp(x, np.eye(2)[1])[0]
+    assert_allclose(found, -special.polygamma(1, x.sum()), rtol=1e-12)
 
 
 def test_a_repeated_product_runs_in_native_code_and_sees_every_change(monkeypatch):

@@ -125,7 +125,9 @@ def _digamma_gap(m: Any, a: Any, b: Any) -> Any:
     """`digamma(a) - digamma(a + b)`"""
     g = _Gap(m, a, b)
     slope = g.series([0.0, *(b / (2 * k) for k, b in g.terms)])[1]
-    steps = m.sum(*(b / (g.small + k + b) / (g.small + k) for k in range(g.n)))
+    first, *others = (b / (g.small + k + b) / (g.small + k) for k in range(g.n))
+    # The quotient's slope by `b` cancels where `a` is small beside it.
+    steps = m.sum(m.where(g.small < b, 1 / g.small - 1 / (g.small + b), first), *others)
     return -(g.log_ratio + g.drop * (0.5 + slope) + m.where(g.shifted, steps, 0.0))
 
 

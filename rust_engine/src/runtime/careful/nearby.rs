@@ -314,8 +314,10 @@ impl<'a, T: Real> Nearby<'a, T> {
             Op::Tanh | Op::Sigmoid if a.is_infinite_constant() => Series::of(self.value(result)),
             Op::Softplus if a.is_infinite_constant() && self.value(first) < 0.0 => Series::of(0.0),
             Op::Tanh => {
-                let (m, bell) = (exp_m1(a + a), sigmoid(a + a) * sigmoid(-(a + a)));
-                sloped(self, m * (m + Series::of(2.0)).recip(), &[Series::of(4.0) * bell])
+                let (m, up, down) = (exp_m1(a + a), sigmoid(a + a), sigmoid(-(a + a)));
+                // The first form cancels in the middle, and the second one's later terms do in the tails.
+                let y = if self.value(first).abs() > 1.0 { up - down } else { m * (m + Series::of(2.0)).recip() };
+                sloped(self, y, &[Series::of(4.0) * (up * down)])
             }
             Op::Sigmoid => sloped(self, sigmoid(a), &[sigmoid(a) * sigmoid(-a)]),
             Op::Softplus if self.value(first) > 0.0 => sloped(self, a + ln_1p((-a).exp()), &[sigmoid(a)]),
