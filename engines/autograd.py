@@ -1,4 +1,4 @@
-"""HIPS autograd: numpy's functions, taped anew on every call.
+"""The HIPS autograd library, which records numpy's functions on a new tape in every call.
 
 A value is a numpy scalar, or in a batch an array with an entry for each point, so that a batch is taped once. The
 inputs are indexed from one array, which has a sparse gradient; a list of inputs costs its length at each read.

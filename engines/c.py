@@ -1,7 +1,11 @@
-"""The indexed tape in C, and the yardstick for every other engine.
+"""A plain C loop over a tape of ops, which is the yardstick for every other engine.
 
-The same loop as `numba` and `rust`, with nothing between it and the machine: c_engine/tape.c, built at full
-optimisation, with the system's libm. Compiling a graph only checks it, since the Graph's arrays are the tape.
+This is the last of five engines that tell one idea, and its passes are in c_engine/tape.c. They are those of `rust`,
+but they read the Graph's own arrays, so compiling a graph only checks it. The cost is a C compiler, which builds them
+on first use, at full optimisation and with the system's libm.
+
+Each op still pays for a dispatch and for loading its operands' indices, and is computed for one point at a time.
+`c-codegen` and `wasm` remove the first two costs, and `rust-tuned` goes after all three.
 """
 
 from functools import cache

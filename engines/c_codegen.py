@@ -1,4 +1,4 @@
-"""No interpreter: each graph becomes straight-line C, which tcc or the machine's compiler builds.
+"""A generator that writes each graph as straight-line C, for tcc or the machine's C compiler to build.
 
 That removes the dispatch and the index loads of `c`, and costs a compiler run for every graph. A run of gcc
 outweighs 10,000 gradients, so all here serves a short one. Functions hold few ops, since a compiler's time

@@ -1,6 +1,6 @@
-"""CasADi: the gradient is derived symbolically once, and run by its virtual machine or as its C; float64 only.
+"""The CasADi library, which derives the gradient symbolically once, and runs it on its virtual machine or as C.
 
-The choices, each against the alternatives that CasADi offers:
+It computes in float64 only. The choices, each against the alternatives that CasADi offers:
 
 - A point is an SX function, which has the least cost per scalar op. A batch is the same expression in MX, with a
   block of points in each value. That is several times faster than `map` of the SX function, as an instruction is

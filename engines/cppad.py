@@ -1,6 +1,7 @@
-"""CppAD: a C++ tape, recorded and optimised once, then swept forward and back; float64 only.
+"""The C++ library CppAD, which records and optimises a tape once, and then sweeps it forward and back.
 
-The C++ is in c_engine/cppad. It is built once for all graphs and for this CPU, with NDEBUG. The choices:
+The C++ is in c_engine/cppad. It is built once for all graphs and for this CPU, with NDEBUG and for float64 only.
+The choices:
 
 - A point runs on `AD<double>`. A batch runs on a base type of 8 lanes, which is CppAD's documented route to vector
   instructions, and about four times faster. **The lane type is ours**, not CppAD's. Its `exp`, `log` and so on are

@@ -1,6 +1,6 @@
-"""Dr.Jit's LLVM back end: vector kernels with a point in each lane, recorded once by `dr.freeze` and replayed.
+"""The Dr.Jit library on the CPU, which compiles the ops to vector kernels with LLVM, and replays them.
 
-The choices, each against the alternatives that Dr.Jit offers:
+Each lane of a vector holds one point. The choices, each against the alternatives that Dr.Jit offers:
 
 - Left alone, Dr.Jit makes both passes one kernel. That runs fastest, but LLVM's time grows faster than the graph,
   and even at a few hundred ops it is not won back in 10,000 calls. `dr.func` makes it no shorter. So `dr.eval`

@@ -1,8 +1,8 @@
-"""JAX's `value_and_grad` without `jit`: the graph is traced anew on every call, and its ops run one by one.
+"""JAX without `jit`, which traces the graph anew on every call and runs its ops one by one.
 
-A batch is `vmap` of the same function. numpy splits the inputs and joins the gradient, since jax would pay a
-dispatch for each. XLA builds a kernel for each kind of op and shape when it first meets one; those belong to
-no graph, and stay for the life of the process. 64-bit mode and the choice of the CPU last only for a call.
+A point is `value_and_grad`, and a batch is `vmap` of that. numpy splits the inputs and joins the gradient, since jax
+would pay a dispatch for each. XLA builds a kernel for each kind of op and shape when it first meets one; those belong
+to no graph, and stay for the life of the process. 64-bit mode and the choice of the CPU last only for a call.
 Dispatch is synchronous, unless the program has already used jax. XLA sizes its thread pool once, by PJRT_NPROC or the
 cores that the process may use, so `threads` has no effect of its own.
 """

@@ -1,4 +1,4 @@
-"""JAX's `value_and_grad` under `jit`: XLA compiles both passes into one program for the CPU.
+"""JAX under `jit`, where XLA compiles a graph's value and gradient into one program for the CPU.
 
 A batch is `jit` of `vmap`. Each shape of input is compiled on its first call, so neither mode pays for the
 other, and a new batch length costs a new compile. It is compiled ahead of time, with `lower` and `compile`,

@@ -1,8 +1,8 @@
-"""One interpreter, compiled by XLA, that takes the tape as data: a new graph of the same padded size needs no compile.
+"""A tape interpreter written in JAX, which XLA compiles once for all graphs of about the same size.
 
-Each graph pays for being lowered to steps of three operands. The interpreter is compiled once for each dtype, mode
-and padded size, and kept for the life of the process. `setup` cannot know those, so the first graph that needs an
-interpreter is charged for it: a cell of one graph pays in full, and a stream of graphs pays once.
+The tape is data to it, and each graph pays for being lowered to steps of three operands. The interpreter is compiled
+once for each dtype, mode and padded size, and kept for the life of the process. `setup` cannot know those, so the first
+graph that needs an interpreter is charged for it: a cell of one graph pays in full, and a stream of graphs pays once.
 
 The choices:
 

@@ -1,9 +1,11 @@
-"""The indexed tape under `njit`, on the Graph's flat arrays.
+"""A Python loop over a tape of ops, which Numba compiles to machine code once for all graphs.
 
-The loop of `python-indexed` and the very same rules, compiled to machine code once for all graphs. That removes
-the interpreter from under our interpreter. The arrays are viewed as unsigned, which spares numba a test for a
-negative index at each access. In float32 the tape and libm calls are float32, while arithmetic with a literal
-is float64, as numba types it.
+This is the third of five engines that tell one idea. It has the two passes of `python-indexed` and the very same
+rules, but under `njit`, and its tape is the Graph's own flat arrays. That saves Python's interpreter, which was nearly
+all of the time. It costs a large library to import, and a first compile, which is cached on disk. `rust.py` is next.
+
+The arrays are viewed as unsigned, which spares numba a test for a negative index at each access. In float32 the tape
+and libm calls are float32, while arithmetic with a literal is float64, as numba types it.
 """
 
 import inspect

@@ -1,8 +1,8 @@
-"""Define-by-run on whole numpy arrays, with a table of rules: the design of Xiu-Zhe Luo's YAAD.
+"""A small define-by-run autograd library on numpy arrays, after the design of Xiu-Zhe Luo's YAAD.
 
-Each op computes its value at once and notes its operands, and nothing is kept between calls. The design is meant
-for arrays, where an op's arithmetic outweighs its note. A scalar graph is its worst case: a value is a numpy
-scalar, or in a batch an array with an entry for each point. It runs on one thread.
+Each op computes its value at once and notes its operands. Its derivative is in a table of rules, and nothing is kept
+between calls. The design is meant for arrays, where an op's arithmetic outweighs its note. A scalar graph is its worst
+case: a value is a numpy scalar, or in a batch an array with an entry for each point. It runs on one thread.
 
 The module is also a library for arrays: `Variable`, its functions, and `register`, which adds a rule.
 docs/engines.md has an example.

@@ -1,7 +1,8 @@
-"""The tape is built once, and a value is an index into a list.
+"""Reverse-mode autograd in plain Python, on a tape that is built once and names each value by its index in a list.
 
-`python-naive` makes objects and closures on every call. Here compiling looks up each op's rule once, and a
-call only fills flat lists of values, slopes and adjoints. That saves the allocation; the interpreter remains.
+This is the second of five engines that tell one idea, and `python_naive.py` defines the terms. That engine makes
+objects and closures on every call. Here compiling looks up each op's rule once, and a call only fills flat lists of
+values, slopes and adjoints. That saves the objects, but Python still interprets every step. `numba.py` is next.
 """
 
 import platform

@@ -1,8 +1,12 @@
-"""Reverse mode as it is first taught: an object per value, taped anew on each call.
+"""Reverse-mode autograd in plain Python, as it is first taught: an object for each value, taped anew on each call.
 
-The forward pass computes each value and notes on a tape how it came about. The backward pass walks the tape
-in reverse and adds to each operand's adjoint. Nothing is kept between calls, so compiling is free, and every
-call pays for an object and a closure per op.
+This is the first of five engines that tell one idea: `python-naive`, `python-indexed`, `numba`, `rust` and `c`.
+They use the same names. `forward` computes each op's *value* `y` from its operands `a` and `b`, and the *tape* is the
+list of those ops. `backward` walks the tape in reverse, and finds each value's *adjoint* `g`, which is the derivative
+of the output with respect to that value. An op adds to each operand's adjoint a *share*: `g` times its *slope* in that
+operand. The adjoints of the inputs are then the gradient. The calculus is in `_rules.py`.
+
+Nothing is kept between calls. So compiling is free, and every call pays for an object and a closure per op.
 """
 
 import platform

@@ -1,6 +1,8 @@
-"""The indexed tape in Rust, built ahead of time: see rust_engine/src/baselines/plain.rs.
+"""A plain Rust loop over a tape of ops, with no optimisation of the graph.
 
-The same loop as `numba`, with no start-up cost and no library to install.
+This is the fourth of five engines that tell one idea, and its passes are in rust_engine/src/baselines/plain.rs. They
+are those of `numba`, but built ahead of time, so there is no library to import and nothing to compile at the start.
+A batch's threads are native too. The cost is that the rules are written again, in Rust. `c.py` is next.
 """
 
 import numpy as np

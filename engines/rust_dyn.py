@@ -1,6 +1,7 @@
-"""A vector of trait objects in Rust, one of wyrm's designs: see rust_engine/src/baselines/trait_objects.rs.
+"""A Rust tape in which each op is a trait object, one of the designs that were weighed for the library wyrm.
 
-The buffers and rules of `rust`, with a call through a table of methods in place of a match on an enum.
+It has the buffers and rules of `rust`, with a call through a table of methods in place of a match on an enum. The
+code is in rust_engine/src/baselines/trait_objects.rs.
 """
 
 import numpy as np

@@ -1,6 +1,7 @@
-"""Reference-counted nodes in Rust, the design that wyrm chose: see rust_engine/src/baselines/counted_nodes.rs.
+"""A Rust graph of reference-counted nodes, the design that the library wyrm chose.
 
-The rules of `rust`, with no tape to index: a node owns its buffers and points to its operands.
+It has the rules of `rust`, with no tape to index: a node owns its buffers and points to its operands. The code is in
+rust_engine/src/baselines/counted_nodes.rs.
 """
 
 import numpy as np

@@ -1,7 +1,8 @@
-"""Our own entry: simplified graphs, vector instructions, inline maths and machine code.
+"""gradrace's optimising compiler, in Rust, which simplifies a graph and runs it as vector or machine code.
 
-docs/speed.md tells how it works. Two environment variables, read when compiling, are there for tests and
-measurements: GRADRACE_ISA names an instruction set, and GRADRACE_OFF lists techniques to do without.
+It is our own entry in the race, and the library's default engine. Its code is in rust_engine/src, and docs/speed.md
+tells how it works. Two environment variables, read when compiling, are there for tests and measurements: GRADRACE_ISA
+names an instruction set, and GRADRACE_OFF lists techniques to do without.
 """
 
 import os

@@ -1,6 +1,7 @@
-"""symjit: our `vjp` graph as straight-line machine code, on vectors for a batch; float64 only.
+"""The symjit library, which compiles a gradient that gradrace derives to straight-line machine code.
 
-symjit has no reverse mode, so the derivative is ours, and building it counts as compile time. The choices:
+symjit has no reverse mode, so the derivative is our `vjp` graph, and building it counts as compile time. It computes in
+float64 only. The choices:
 
 - Instructions go in as text, by `compile_evaluator`. sympy's expressions and the `Composer` would add Python objects.
 - symjit makes expression trees of them, and gets the constants as parameters, as it would search a list for each one

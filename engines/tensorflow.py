@@ -1,4 +1,4 @@
-"""TensorFlow's `tf.function`: both passes are traced once into a graph, which its executor runs op by op.
+"""TensorFlow under `tf.function`, which traces both passes once and then runs them op by op.
 
 A value is a tensor of no dimensions, or in a batch one with an entry for each point. The choices:
 

@@ -1,4 +1,4 @@
-"""PyTorch's eager autograd: each op is a tensor op, taped anew on every call.
+"""PyTorch in eager mode, which runs each op as a tensor op and records a new tape in every call.
 
 A value is a tensor of no dimensions, or in a batch a contiguous one with an entry for each point. That is
 torch's natural batch, and spares every op the cost of `vmap`. The inputs are unbound from one tensor, as

@@ -1,4 +1,4 @@
-"""`torch.compile(fullgraph=True)` with its default compiler, inductor, which writes and builds C++.
+"""PyTorch under `torch.compile`, whose compiler inductor writes and builds C++ for each graph.
 
 `make_fx` first records what the `torch` engine does, both passes, as one straight-line function. Compiling
 that measures faster, to build and to call, than compiling the forward pass and calling `backward`. It also
@@ -7,9 +7,9 @@ gives each graph code of its own: dynamo limits the compilations of one function
 
 Shapes are static, and each is compiled on its first call, so neither mode pays for the other, and a new batch
 length costs a new compile. Each compile has an empty cache folder. What belongs to no graph, the probes of
-the instruction set and the precompiled header, is kept in gradrace's cache. Inductor's options are its
-defaults, with fast-math held off; `force_pointwise_cat` halves the time of a call but compiles four times
-slower.
+the instruction set and the precompiled header, is kept in gradrace's cache. `fullgraph` is on, and inductor's
+options are its defaults, with fast-math held off. `force_pointwise_cat` halves the time of a call but compiles four
+times slower.
 """
 
 import os

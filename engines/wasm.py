@@ -1,4 +1,4 @@
-"""The graph becomes a WebAssembly module, which wasmtime compiles to machine code.
+"""A generator that writes each graph as a WebAssembly module, which wasmtime compiles to machine code.
 
 As in `c-codegen` the passes are straight-line code, so nothing is dispatched and addresses are constants. But
 Cranelift compiles in the process, and far sooner than a C compiler. The module holds its own maths and batch

@@ -1,6 +1,7 @@
-"""CasADi's `jacobian` and `hessian`, on the scenario as its users would write it; float64 only.
+"""CasADi's sparse Jacobians and Hessians, of each scenario as CasADi's users would write it.
 
-Which kind of expression is faster depends on the scenario and the size, so each of these forms is built from nothing:
+It calls `jacobian` and `hessian`, in float64 only. Which kind of expression is faster depends on the scenario and the
+size, so each of these forms is built from nothing:
 
 - MX, in which an instruction covers a whole vector. `cse` costs little there, and saves up to a third of a call.
 - SX, in which the zeros of the seeds are gone. `cse` saves up to a fifth of a call, costs as much, and stays off.

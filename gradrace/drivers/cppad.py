@@ -1,6 +1,6 @@
-"""CppAD's sparse drivers, themselves recorded, so that a call is one sweep of a tape of the nonzeros; float64 only.
+"""CppAD's sparse Jacobians and Hessians, recorded once so that a call is one sweep of a tape of the nonzeros.
 
-The C++ is c_engine/cppad/sparse.cpp, a library apart from the engine's. The choices:
+The C++ is c_engine/cppad/sparse.cpp, a library apart from the engine's, for float64 only. The choices:
 
 - A driver runs once, on `base2ad` of the function, and what it does is recorded and optimised. The zeros of its seeds
   leave nothing on that tape, which is 1.3 to 2.6 times as fast as the best driver with its work kept.

@@ -1,4 +1,7 @@
-"""Our own entry, called as a user calls it. Each result is a new scipy array, and a Hessian has both triangles."""
+"""gradrace's own sparse Jacobians and Hessians, on the engine `rust-tuned`, called as a user calls them.
+
+Each result is a new scipy array, and a Hessian has both triangles.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,7 @@
-"""Our trainer: `rust-tuned` differentiates one example's traced loss, in the crate's `baselines/hogwild.rs`."""
+"""gradrace's trainer of a recommender, in Rust, whose threads share the embeddings without locks, as in Hogwild.
+
+`rust-tuned` differentiates the traced loss of one example. The loop is in rust_engine/src/baselines/hogwild.rs.
+"""
 
 from time import perf_counter
 from typing import Any

@@ -1,8 +1,9 @@
-"""The reference: the same loss, first rows and step for each example, on minibatches in eager torch.
+"""A trainer of a recommender in eager PyTorch, on minibatches, against which `rust-hogwild` is measured.
 
-Users and items share one table, so a step is one gather and one scatter. Autograd sees only the gathered rows, which
-keeps the update sparse and skips both `nn.Embedding`'s sparse tensors and an optimiser's overhead. An epoch's order
-and negatives are drawn at once, with no DataLoader. Threads are torch's own, inside each op.
+It has the same loss, initial embeddings and step for each example. Users and items share one table, so a step is one
+gather and one scatter. Autograd sees only the gathered rows, which keeps the update sparse and skips both
+`nn.Embedding`'s sparse tensors and an optimiser's overhead. An epoch's order and negatives are drawn at once, with no
+DataLoader. Threads are torch's own, inside each op.
 """
 
 from time import perf_counter

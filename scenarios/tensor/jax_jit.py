@@ -1,4 +1,4 @@
-"""The models under JAX's `jit`, with `vmap` for a batch.
+"""The scenarios written as JAX code on whole arrays, compiled by `jit`, with `vmap` for a batch.
 
 The flat inputs are split and the gradient is joined inside the program, and the data are its constants, so a call
 moves one array each way. The LSTM is a `scan`, which compiles in the same time at any length, with the inputs'

@@ -1,8 +1,8 @@
-"""The models on `numpy-dynamic`'s Variables, taped anew on each call.
+"""The scenarios written on whole arrays for `numpy-dynamic`, gradrace's small define-by-run autograd library.
 
-Each array of parameters is a leaf of its own, and the data are plain arrays, which take no gradient. The design has
-no `vmap`, so a batch is a loop. Threads are those of numpy's BLAS. scipy's `lfilter` and `gammaln` are registered as
-ops, as a user would do.
+Each call is taped anew. Each array of parameters is a leaf of its own, and the data are plain arrays, which take no
+gradient. The design has no `vmap`, so a batch is a loop. Threads are those of numpy's BLAS. scipy's `lfilter` and
+`gammaln` are registered as ops, as a user would do.
 """
 
 from collections.abc import Callable

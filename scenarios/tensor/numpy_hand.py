@@ -1,4 +1,4 @@
-"""Gradients that are worked out on paper and written in numpy: the cost with no autograd at all.
+"""The scenarios' gradients, derived as formulas and written in numpy, to show the cost with no autograd at all.
 
 Whatever depends on the data alone is computed once, and counts as compile time. So least squares go by the normal
 equations, whose cost does not grow with the examples. Threads are those of numpy's BLAS.

@@ -1,4 +1,4 @@
-"""The models in eager PyTorch.
+"""The scenarios written as PyTorch code on whole tensors, and run in eager mode.
 
 Each array of parameters is a leaf of its own that shares the caller's memory, so autograd records no slicing. The
 ops are the fused ones: `addmm`, `addmv`, `cross_entropy`, `mse_loss`, `logsigmoid`, and the kernel under `nn.LSTM`.
