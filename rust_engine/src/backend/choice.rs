@@ -80,17 +80,16 @@ impl<S: Simd, T: Element, const K: usize> Choice<S, T, K> {
 
     /// The code for one point, and its flow. `None` if the point is to be interpreted.
     fn compile_regions(&self) -> Option<(Regions<S, T, 1>, Flow)> {
-        let (tape, on) = (&self.tape, self.on);
+        let on = self.on;
         #[cfg(target_arch = "x86_64")]
         let jit = on.jit && self.simd.as_avx2().is_some();
         #[cfg(not(target_arch = "x86_64"))]
         let jit = false;
-        let compile = |on: Techniques| {
-            let flow = (on.wide || on.jit).then(|| self.flow(if on.wide { Style::Late } else { Style::Early }))?;
-            Some((Regions::new(self.simd, &flow, tape.outputs().len(), on)?, flow))
-        };
-        // Some systems allow no new machine code.
-        compile(Techniques { jit, ..on }).or_else(|| jit.then(|| compile(Techniques { jit: false, ..on }))?)
+        let flow = (on.wide || jit).then(|| self.flow(if on.wide { Style::Late } else { Style::Early }))?;
+        let compile = |jit| Regions::new(self.simd, &flow, self.tape.outputs().len(), Techniques { jit, ..on });
+        // Some systems allow no new machine code, and there the vectors run alone.
+        let regions = compile(jit).or_else(|| (jit && on.wide).then(|| compile(false))?)?;
+        Some((regions, flow))
     }
 }
 
