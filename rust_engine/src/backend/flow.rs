@@ -157,6 +157,12 @@ impl Flow {
         &self.operands[start as usize..][..len as usize]
     }
 
+    /// The nodes that hold the results of one that `computed` yields: itself, and each `Extra` after it.
+    #[inline(always)]
+    pub fn results_of(&self, node: u32) -> Range<usize> {
+        node as usize..node as usize + self.kind(node).n_results(self.args(node).len())
+    }
+
     pub fn constants(&self) -> &[f64] {
         &self.constants
     }

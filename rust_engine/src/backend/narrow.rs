@@ -102,8 +102,8 @@ pub fn compile<T: Element>(_: Avx2, flow: &Flow, part: Part, first: usize) -> Op
 /// The code for a point in each lane of a register, as one segment. `None` if there can be none here.
 pub fn compile_batch<S: Simd, T: Element>(simd: S, flow: &Flow, recycle: bool) -> Option<(Code, Frame)> {
     let form = Form::vector::<S, T>().filter(|_| flow.len() + flow.operands().len() < LARGEST)?;
-    let (_, inputs) = (simd.as_avx2()?, Vec::from_iter(0..flow.n_inputs as u32));
-    let (code, frame) = Part::whole(flow, &inputs, |part| translate(form, flow, part, flow.n_inputs, recycle));
+    simd.as_avx2()?;
+    let (code, frame) = Part::whole(flow, |part| translate(form, flow, part, flow.n_inputs, recycle));
     Some((code.install()?, frame))
 }
 

@@ -119,22 +119,15 @@ mod tests {
     use super::*;
     use crate::backend::flow::{Guards, Style};
     use crate::baselines::plain::Plain;
+    use crate::ir::builder::Builder;
     use crate::ir::op::Op;
     use crate::ir::tape::Tape;
-    use crate::runtime::program::Goal;
-    use crate::runtime::program::Program;
+    use crate::runtime::program::{Goal, Program};
 
     /// The logsumexp of `softmax(tanh(A B), axis=1) * A`, for square matrices of inputs.
     fn tape(n: u32) -> Tape {
-        let (mut opcodes, mut offsets, mut operands, mut next) = (Vec::new(), vec![0], Vec::new(), 2 * n * n);
-        let mut push = |op: Op, args: Vec<u32>| {
-            opcodes.push(op as u8);
-            next += op.n_results(args.len()) as u32;
-            operands.extend(&args);
-            offsets.push(operands.len() as u32);
-            next - op.n_results(args.len()) as u32
-        };
-        let mut terms = Vec::new();
+        let (mut builder, mut terms) = (Builder::new(2 * (n * n) as usize, 0), Vec::new());
+        let mut push = |op: Op, args: Vec<u32>| builder.push(op, args);
         for i in 0..n {
             let factors = |j: u32| (0..n).map(|k| i * n + k).chain((0..n).map(|k| n * n + k * n + j)).collect();
             let dots: Vec<u32> = (0..n).map(|j| push(Op::Dot, factors(j))).collect();
@@ -143,7 +136,7 @@ mod tests {
             terms.extend((0..n).map(|j| push(Op::Mul, vec![first + j, i * n + j])));
         }
         let output = push(Op::Logsumexp, terms);
-        Tape::new(2 * (n * n) as usize, Vec::new(), &opcodes, offsets, operands, output).unwrap()
+        builder.finish([output]).native().unwrap()
     }
 
     fn check<S: Simd, const K: usize>(simd: S, n: u32, on: Techniques) {

@@ -122,12 +122,8 @@ impl<'a> Machine<'a> {
 
     /// Lists `n` slots from `first` on, as `s8` or `s8:12`, or by their values if they hold constants.
     pub fn note_slots(&mut self, first: usize, n: usize) {
-        match self
-            .frames
-            .iter()
-            .copied()
-            .find_map(|frame| frame.constants.get(first.checked_sub(frame.first)?..)?.get(..n))
-        {
+        let constants = |frame: &'a Frame| frame.constants.get(first.checked_sub(frame.first)?..)?.get(..n);
+        match self.frames.iter().copied().find_map(constants) {
             Some([c]) => self.note(format_args!("{c:?}")),
             Some(constants) => self.note(format_args!("{constants:?}")),
             None if n == 1 => self.note(format_args!("s{first}")),
@@ -171,11 +167,8 @@ impl<'a> Machine<'a> {
         let overlaps = |&operand: &u32| (operand as usize) < first + n && first < operand as usize + self.width;
         assert!(!operands.iter().any(overlaps), "the row at {first} overlaps an operand");
         self.write(first, tokens);
-        let begun = self
-            .listing
-            .as_ref()
-            .and_then(|listing| listing.lines().next_back())
-            .is_some_and(|line| line.contains("->"));
+        let line = self.listing.as_ref().and_then(|listing| listing.lines().next_back());
+        let begun = line.is_some_and(|line| line.contains("->"));
         self.note(format_args!("{}", if begun { " " } else { " -> " }));
         self.note_slots(first, n);
     }
@@ -208,24 +201,18 @@ pub(super) mod trial {
 
     use super::*;
     use crate::backend::flow::{Guards, Style};
-    use crate::ir::op::Op;
-    use crate::ir::tape::Tape;
+    use crate::ir::builder::Builder;
     use crate::runtime::program::Goal;
 
     /// `logsumexp(tanh(A x), x @ x)`, for a constant matrix of five rows and four columns.
     pub fn flow(style: Style) -> Flow {
-        let (mut opcodes, mut offsets, mut operands) = (Vec::new(), vec![0], Vec::new());
-        let mut push = |op: Op, args: Vec<u32>| {
-            opcodes.push(op as u8);
-            operands.extend(args);
-            offsets.push(operands.len() as u32);
-            23 + opcodes.len() as u32
-        };
-        let dots: Vec<u32> = (1..6).map(|row| push(Op::Dot, (4 * row..4 * row + 4).chain(0..4).collect())).collect();
-        let mut terms: Vec<u32> = dots.into_iter().map(|dot| push(Op::Tanh, vec![dot])).collect();
-        terms.push(push(Op::Dot, (0..4).chain(0..4).collect()));
-        let output = push(Op::Logsumexp, terms);
-        let tape = Tape::new(4, (3..23).map(f64::from).collect(), &opcodes, offsets, operands, output).unwrap();
+        let mut builder = Builder::new(4, 0);
+        let matrix: Vec<u32> = (3..23).map(|c| builder.constant(c.into())).collect();
+        let dots: Vec<u32> = matrix.chunks(4).map(|row| builder.push(Op::Dot, [row, &[0, 1, 2, 3]].concat())).collect();
+        let mut terms: Vec<u32> = dots.into_iter().map(|dot| builder.push(Op::Tanh, [dot])).collect();
+        terms.push(builder.push(Op::Dot, (0..4).chain(0..4)));
+        let output = builder.push(Op::Logsumexp, terms);
+        let tape = builder.finish([output]).native().unwrap();
         Flow::new::<f64>(&tape, Goal::Gradient, style, Guards::Likely)
     }
 

@@ -20,15 +20,8 @@ pub fn lower<T: Real>(flow: &Flow, on: Techniques) -> Code<T> {
     let mut slots = vec![NOWHERE; flow.len()];
     slots.iter_mut().take(flow.n_inputs).zip(0..).for_each(|(slot, input)| *slot = input);
     let stream = Stream::new(1, 2 * flow.operands().len(), on.recycle);
-    let mut lowering = Lowering {
-        flow,
-        stream,
-        slots,
-        constants: flow.constants().to_vec(),
-        values: Vec::new(),
-        weighted: Vec::new(),
-        products: Vec::new(),
-    };
+    let (constants, (values, weighted, products)) = (flow.constants().to_vec(), Default::default());
+    let mut lowering = Lowering { flow, stream, slots, constants, values, weighted, products };
     let mut tiles = Tiles::new(flow, on.tiles);
     let apply = |op: Op| Head::of(Kind::Apply, op);
     for instruction in flow.instructions() {

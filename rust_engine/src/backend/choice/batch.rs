@@ -13,13 +13,12 @@ use crate::maths::simd::{Element, Simd};
 use crate::runtime::program::{Goal, Rows};
 use crate::techniques::Techniques;
 
-/// The forward nodes in a strip, and how many nodes a term waits for others.
+/// About how many nodes of the forward pass make a strip.
 const STRIP: usize = 32;
-const PATIENCE: usize = 16;
 
 impl<S: Simd, T: Element, const K: usize> Choice<S, T, K> {
     pub(super) fn batch_flow(&self) -> Flow {
-        self.flow(Style::Late).in_strips(if self.on.strips { STRIP } else { usize::MAX }, PATIENCE)
+        self.flow(Style::Late).in_strips(if self.on.strips { STRIP } else { usize::MAX })
     }
 
     /// The code with a point in each lane.

@@ -54,9 +54,9 @@ struct Strips<'a> {
 }
 
 impl Flow {
-    /// The flow, which should be `Style::Late`, in strips of about `size` forward nodes. A term waits for about
-    /// `patience` nodes to be added up with others. The two passes are mixed then, so `n_forward` says nothing.
-    pub fn in_strips(&self, size: usize, patience: usize) -> Flow {
+    /// The flow, which should be `Style::Late`, in strips of about `size` forward nodes. The two passes are mixed
+    /// then, so `n_forward` says nothing.
+    pub fn in_strips(&self, size: usize) -> Flow {
         let mut strips = Strips::survey(self);
         strips.cut(size);
         let order = if strips.last > 1 {
@@ -67,7 +67,7 @@ impl Flow {
         } else {
             self.computed().collect()
         };
-        let flow = pieces::rewrite(&strips, &order, patience as u32);
+        let flow = pieces::rewrite(&strips, &order);
         assert!(!verify::is_on() || verify::are_alike(self, &flow), "the strips compute something else");
         flow
     }
@@ -90,8 +90,7 @@ impl<'a> Strips<'a> {
                 note.readers = note.readers.saturating_add(1);
                 weight = weight.saturating_add(note.weight);
             }
-            let results = flow.kind(node).n_results(flow.args(node).len());
-            notes[node as usize..][..results].iter_mut().for_each(|note| note.weight = weight);
+            notes[flow.results_of(node)].iter_mut().for_each(|note| note.weight = weight);
         }
         for node in flow.computed_in(0..n_forward) {
             if flow.kind(node) == Kind::Dot && flow.args(node).len() >= 2 * SHORTEST_ROW {
@@ -157,7 +156,7 @@ impl<'a> Strips<'a> {
                 let note = &mut self.notes[head as usize];
                 if note.strip == UNPLACED {
                     note.strip = self.last;
-                    nodes += flow.kind(head).n_results(flow.args(head).len());
+                    nodes += flow.results_of(head).len();
                     stack.extend(flow.args(head).iter().filter(|&&arg| flow.kind(arg) != Kind::Constant));
                 } else if note.strip < self.last {
                     note.strangers = note.strangers.saturating_add(1);

@@ -27,11 +27,11 @@ pub struct Export {
 }
 
 impl Part<'_> {
-    /// Calls `work` with a whole flow as one segment, whose inputs are in these slots.
-    pub fn whole<R>(flow: &Flow, inputs: &[u32], work: impl FnOnce(Part) -> R) -> R {
-        let mut order = Vec::with_capacity(flow.len());
+    /// Calls `work` with a whole flow as one segment, whose inputs are in the first slots.
+    pub fn whole<R>(flow: &Flow, work: impl FnOnce(Part) -> R) -> R {
+        let (mut order, inputs) = (Vec::with_capacity(flow.len()), Vec::from_iter(0..flow.n_inputs as u32));
         order.extend(flow.computed());
-        work(Part { order: &order, ends: &[order.len() as u32], slots: &inputs[..flow.n_inputs], exports: &[] })
+        work(Part { order: &order, ends: &[order.len() as u32], slots: &inputs, exports: &[] })
     }
 
     /// Each node that is read, by an instruction or an export, and the exports. Both are in the order of the code.
@@ -46,7 +46,7 @@ impl Part<'_> {
         let (mut reads, mut exports) = (Vec::new(), Vec::with_capacity(next.len()));
         for (after, &node) in self.order.iter().enumerate() {
             reads.extend(flow.args(node));
-            for &(mut k) in &first[node as usize..][..flow.kind(node).n_results(flow.args(node).len())] {
+            for &(mut k) in &first[flow.results_of(node)] {
                 while k != NONE {
                     let [node, slot] = self.exports[k as usize];
                     reads.push(node);

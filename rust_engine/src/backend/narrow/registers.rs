@@ -87,18 +87,8 @@ impl Registers {
             values[node as usize].next = never;
         }
         let all = if form.width == Width::Zmm { u32::MAX } else { u16::MAX.into() };
-        Registers {
-            out,
-            slots,
-            form,
-            values,
-            later,
-            holds: [n + extra; 32],
-            nobody: n + extra,
-            all,
-            free: all,
-            pinned: 0,
-        }
+        let nobody = n + extra;
+        Registers { out, slots, form, values, later, holds: [nobody; 32], nobody, all, free: all, pinned: 0 }
     }
 
     #[inline(always)]

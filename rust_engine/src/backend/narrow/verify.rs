@@ -364,8 +364,7 @@ fn any_wrong_byte_is_noticed() {
     let flow = trial::flow(crate::backend::flow::Style::Early);
     for width in [Width::Scalar, Width::Ymm, Width::Zmm] {
         let form = Form { width, size: 8, address: |kind, n| 2 * kind.code() + usize::from(n > IN_REGISTERS) };
-        let (code, frame) =
-            super::Part::whole(&flow, &[0, 1, 2, 3], |part| super::translate(form, &flow, part, 4, true));
+        let (code, frame) = super::Part::whole(&flow, |part| super::translate(form, &flow, part, 4, true));
         let (constants, function) = code.bytes.split_at(code.entries[0] as usize);
         let check = |function: Vec<u8>| {
             let code = Code { form, bytes: [constants, &function].concat(), entries: code.entries.clone() };

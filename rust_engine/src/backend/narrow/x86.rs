@@ -113,17 +113,8 @@ impl Emitter {
         };
         let (packed, further) = (start | 1 << 8 | double << 16, start | 2 << 8 | 1 << 16);
         let (len, windows) = (bytes.len(), Windows::new(form));
-        Emitter {
-            bytes,
-            len,
-            after: 0,
-            form,
-            packed,
-            float: packed | scalar << 16,
-            further,
-            windows,
-            calls: Vec::new(),
-        }
+        let float = packed | scalar << 16;
+        Emitter { bytes, len, after: 0, form, packed, float, further, windows, calls: Vec::new() }
     }
 
     /// Starts a function whose one argument is the workspace, and returns where. With `saving`, it may use all the

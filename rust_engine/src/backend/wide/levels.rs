@@ -131,10 +131,6 @@ impl<'a> Levels<'a> {
         self.ends.windows(2).map(|span| &self.keys[span[0] as usize..span[1] as usize])
     }
 
-    fn results(&self, node: u32) -> Range<usize> {
-        node as usize..node as usize + self.flow.kind(node).n_results(self.flow.args(node).len())
-    }
-
     /// Gives each node its role, and a level above its operands' and the one that it `waits` for.
     fn place(&mut self, pass: Range<u32>, waits: impl Fn(u32) -> u32) {
         let (flow, places, uses) = (self.flow, &mut self.places[..], &mut self.uses[..]);
@@ -198,7 +194,7 @@ impl<'a> Levels<'a> {
         // makes, add none: they can all come after their terms.
         let (mut heights, mut top) = (vec![0u32; pass.len()], self.floor);
         for node in flow.computed_in(pass.clone()).rev() {
-            let results = self.results(node);
+            let results = flow.results_of(node);
             let height = heights[results.start - start..results.end - start].iter().fold(0, |a, &b| a.max(b));
             heights[node as usize - start] = height;
             top = top.max(self.places[node as usize].level + height);
@@ -227,7 +223,7 @@ impl<'a> Levels<'a> {
                 count(Event::Deferred);
             }
             let level = if waits { self.floor + late as u32 - 1 } else { 0 };
-            heights[node as usize - start..self.results(node).end - start].fill(level);
+            heights[node as usize - start..flow.results_of(node).end - start].fill(level);
         }
         heights
     }

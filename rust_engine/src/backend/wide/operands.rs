@@ -33,9 +33,10 @@ pub struct Operands<'a> {
     copies: Vec<u32>,
     /// Slots that are set aside for single constants, and for single exports.
     spare: [Range<u32>; 2],
-    /// The vectors that were put together, for any later instruction that wants the same. The map goes from a hash
-    /// to where the list has a vector's slot, how many nodes it holds, and the nodes.
-    built: (FxHashMap<u32, u32>, Vec<u32>),
+    /// The vectors that were put together, for any later instruction that wants the same. Each is its slot, how many
+    /// nodes it holds, and the nodes. `by_hash` says where each starts.
+    built: Vec<u32>,
+    by_hash: FxHashMap<u32, u32>,
     runs: Vec<Run>,
     scalars: Scalars,
 }
@@ -57,10 +58,8 @@ impl<'a> Operands<'a> {
             price_of_constants: cost::new_constants(flow.constants().len(), width * size_of::<T>()),
             copies: vec![0; flow.len()],
             spare: [0..0, 0..0],
-            built: (
-                FxHashMap::with_capacity_and_hasher(expected, Default::default()),
-                with_room(expected * (width + 2)),
-            ),
+            built: with_room(expected * (width + 2)),
+            by_hash: FxHashMap::with_capacity_and_hasher(expected, Default::default()),
             runs: Vec::new(),
             scalars: Scalars::default(),
         }
@@ -77,8 +76,7 @@ impl<'a> Operands<'a> {
     /// Leaves a node to the machine code.
     #[inline(always)]
     pub fn leave(&mut self, node: u32) {
-        let n = self.flow.kind(node).n_results(self.flow.args(node).len());
-        self.slots[node as usize..][..n].fill(IN_SEGMENT + self.scalars.ends.len() as u32);
+        self.slots[self.flow.results_of(node)].fill(IN_SEGMENT + self.scalars.ends.len() as u32);
         self.scalars.order.push(node);
     }
 
@@ -128,7 +126,7 @@ impl<'a> Operands<'a> {
 
     /// Where the nodes are, if they have been put together before.
     fn find(&self, nodes: &[u32], hash: u32) -> Option<u32> {
-        let entry = &self.built.1[*self.built.0.get(&hash)? as usize..];
+        let entry = &self.built[*self.by_hash.get(&hash)? as usize..];
         (entry[1] as usize == nodes.len() && nodes.iter().eq(&entry[2..][..nodes.len()])).then_some(entry[0])
     }
 
@@ -214,9 +212,9 @@ impl<'a> Operands<'a> {
             return slot;
         }
         let slot = build(self);
-        self.built.0.insert(hash, self.built.1.len() as u32);
-        self.built.1.extend([slot, nodes.len() as u32]);
-        self.built.1.extend_from_slice(nodes);
+        self.by_hash.insert(hash, self.built.len() as u32);
+        self.built.extend([slot, nodes.len() as u32]);
+        self.built.extend_from_slice(nodes);
         slot
     }
 

@@ -34,7 +34,6 @@ fn instruction(m: &mut Machine, shape: Shape, weights: &[Token]) {
     let (width, nothing) = (m.width, vec![Token::ZERO; m.width]);
     let add_product =
         |sum: &mut [Token], a: &[Token], b: &[Token]| (0..width).for_each(|k| sum[k] = sum[k] + a[k] * b[k]);
-    let products = |m: &mut Machine, n: u32| (0..n).map(|_| m.scalar() * m.scalar()).sum::<Token>();
     match shape {
         Shape::Gather { n } => {
             m.begin(match n as usize {
@@ -93,7 +92,7 @@ fn instruction(m: &mut Machine, shape: Shape, weights: &[Token]) {
         }
         Shape::Products { terms } => {
             m.begin(Event::Products);
-            let y = products(m, terms);
+            let y = (0..terms).map(|_| m.scalar() * m.scalar()).sum();
             m.store(&[y], &[]);
         }
         Shape::Sums { terms } => {

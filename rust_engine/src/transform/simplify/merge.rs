@@ -9,8 +9,6 @@ use crate::mix;
 
 /// The search gives up after so many entries, so that no graph makes it slow.
 const PATIENCE: usize = 64;
-/// The most ops that `powers::expand` adds.
-const MOST_IN_A_POWER: usize = 7;
 
 /// A hash table of ops that is at most half full. It never grows, and at a word for each entry it stays in the cache.
 #[derive(Default)]
@@ -22,9 +20,9 @@ pub struct Seen {
 
 impl Seen {
     pub fn new(tape: &Tape) -> Seen {
-        // A power other than a square may become several ops, and any op may add a constant.
-        let expands = |&(op, args): &(Op, &[u32])| op == Op::Pow && tape.constant(args[1]).is_some_and(|c| c != 2.0);
-        let most_ops = tape.ops().len() + MOST_IN_A_POWER * tape.ops().filter(expands).count();
+        // A power other than a square may become two products, and any op may add a constant.
+        let expands = |&(op, args): &(Op, &[u32])| op == Op::Pow && tape.constant(args[1]) != Some(2.0);
+        let most_ops = tape.ops().len() + tape.ops().filter(expands).count();
         let most_values = tape.n_values() + most_ops;
         let low_bits = u32::try_from(most_values.next_power_of_two() - 1).unwrap_or(u32::MAX);
         Seen { entries: vec![0; (2 * most_ops).next_power_of_two()], low_bits }

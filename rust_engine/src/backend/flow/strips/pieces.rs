@@ -5,6 +5,8 @@
 use super::{Flow, Kind, LONG, SHORTEST_ROW, Strips, sorted};
 use crate::census::{Event, count};
 
+/// A term waits for about this many nodes, to be added up with others.
+const PATIENCE: u32 = 16;
 /// The terms of a matrix product are added up about this many at a time. More share more loads, but their factors must
 /// stay in the cache, so it is fewer where that many do not come within `LONGEST_WAIT` nodes.
 const MOST_HELD: usize = 32;
@@ -38,14 +40,14 @@ impl Pieces {
         self.pieces.push(Piece { at, dot, start, end: self.terms.len() as u32 });
     }
 
-    /// Groups the terms that come within `patience` of each other. A first term alone would save nothing.
-    fn add_by_time(&mut self, own: u32, dot: u32, mut terms: &[Term], patience: u32) {
+    /// Groups the terms that come within `PATIENCE` of each other. A first term alone would save nothing.
+    fn add_by_time(&mut self, own: u32, dot: u32, mut terms: &[Term]) {
         let mut first = 1;
         while let Some(&(start, _)) = terms.get(first.min(terms.len().saturating_sub(1))) {
-            if start + patience >= own || first == terms.len() {
+            if start + PATIENCE >= own || first == terms.len() {
                 return self.add(own, dot, terms);
             }
-            let n = terms.iter().take_while(|&&(ready, _)| ready <= start + patience).count();
+            let n = terms.iter().take_while(|&&(ready, _)| ready <= start + PATIENCE).count();
             count(Event::EarlyPiece);
             self.add(terms[n - 1].0, dot, &terms[..n]);
             (terms, first) = (&terms[n..], 0);
@@ -68,18 +70,18 @@ impl Pieces {
     }
 }
 
-pub fn rewrite(strips: &Strips, order: &[u32], patience: u32) -> Flow {
+pub fn rewrite(strips: &Strips, order: &[u32]) -> Flow {
     let (flow, notes) = (strips.flow, &strips.notes);
     let (mut ready, mut is_cut) = (vec![0; flow.len()], vec![false; order.len()]);
     let (mut all, mut plain, mut held) = (Pieces::default(), Vec::new(), Vec::new());
     for (&node, own) in order.iter().zip(0..) {
         let (kind, args) = (flow.kind(node), flow.args(node));
-        ready[node as usize..][..kind.n_results(args.len())].fill(own + 1);
+        ready[flow.results_of(node)].fill(own + 1);
         let is_adjoint = node >= strips.n_forward && args.len() > 4;
         if kind != Kind::Dot || !(is_adjoint || args.len() >= LONG && !notes[node as usize].product) {
             continue;
         }
-        let waits = |term: &[u32; 2]| ready[term[0] as usize].max(ready[term[1] as usize]) + patience < own;
+        let waits = |term: &[u32; 2]| ready[term[0] as usize].max(ready[term[1] as usize]) + PATIENCE < own;
         if !args.as_chunks().0.iter().any(waits) {
             continue;
         }
@@ -94,7 +96,7 @@ pub fn rewrite(strips: &Strips, order: &[u32], patience: u32) -> Flow {
             plain.append(&mut held);
         }
         plain.sort_by_key(|&(ready, _)| ready);
-        all.add_by_time(own, node, &plain, patience);
+        all.add_by_time(own, node, &plain);
         if !held.is_empty() {
             all.add_by_number(own, node, &held);
         }
