@@ -132,6 +132,7 @@ EVERYWHERE = cases("""
     np.hypot.reduce(m, 1)  ,  np.hypot.reduce(u[:1])  ,  np.hypot.reduce(m, where=MASK)  ,  np.hypot.reduce(u[:0]) + a
     np.fmax.reduce(m)  ,  np.fmin.reduce(t, (0, 2), keepdims=True)  ,  np.fmax.reduce(m, 1, where=MASK, initial=-0.3)
     np.fmin.reduce(x > 0) * a  ,  np.isnan(np.nanquantile(u[:0], 0.5)) * a
+    np.histogram(np.zeros_like(u) + K, 3)[0] * a  ,  np.histogram(np.zeros_like(u) + K, 3, density=True)[0] * a
     np.geomspace(np.exp(a), 9, 4)  ,  np.geomspace(-np.exp(u), -1, 3, False, axis=1)
 """)
 
@@ -142,6 +143,17 @@ AT_NUMBERS = cases("""
     np.quantile(m, 1 / (1 + np.exp(u)), 1)  ,  np.nanpercentile(x, 100 / (1 + np.exp(a)))
     np.histogram(A, K, density=True, weights=np.exp(m))[0]
 """)
+
+
+@pytest.mark.parametrize("code", ["la.norm(u[:0], np.inf)", "la.norm(m[:0], np.inf)", "la.norm(m[:, :0], 1)"])
+def test_the_norm_of_an_empty_array_is_zero_if_numpy_takes_it(code):
+    fn, x = function(f"{code} + a"), np.ones(12)
+    try:
+        fn(x)
+    except ValueError:  # as older releases of numpy do
+        pytest.raises(ValueError, gr.trace, fn, 12)
+    else:
+        assert gr.compile(gr.trace(fn, 12)).value(x) == 1
 
 
 @pytest.mark.parametrize("code", EVERYWHERE + AT_NUMBERS)

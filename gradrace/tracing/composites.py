@@ -159,7 +159,8 @@ def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> 
             f"cannot trace np.linalg.norm with ord={ord!r}, which takes singular values: use ord='fro', 1 or np.inf"
         )
     np.linalg.norm(stand_in(x), ord, axis)  # for its checks
-    sizes, extreme = apply("abs", astype(x, float, copy=False)), np.max if ord > 0 else np.min
+    sizes = apply("abs", astype(x, float, copy=False))
+    extreme: Any = np.min if ord <= 0 else np.max if x.size else partial(np.max, initial=0.0)
     if len(axes) == 2:
         return extreme(sizes.sum(axes[math.isinf(ord)], keepdims=True), axes, keepdims=keepdims)
     if math.isinf(ord):

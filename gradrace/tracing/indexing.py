@@ -105,7 +105,9 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     """Only the weights may be traced."""
     samples = _untraced("np.histogram", a)
-    _, edges = np.histogram(samples, _untraced("np.histogram", bins)[()], range, weights=stand_in(weights))
+    counts, edges = np.histogram(samples, _untraced("np.histogram", bins)[()], range, density, stand_in(weights))
+    if weights is None:
+        return counts, edges
     inside = (edges[0] <= samples) & (samples <= edges[-1])
     sums = bincount(np.searchsorted(edges[1:-1], samples[inside], "right"), array(weights)[inside], len(edges) - 1)
     return sums / np.diff(edges) / total(sums) if density else sums, edges
