@@ -169,6 +169,8 @@ def cell(run=1.0, processes=6, **fields):
         ([cell(0.8)], "one", 0, "1 faster"),
         ([cell(9)], "two", 0, "different machines"),
         ([cell(9, graph_hash="b")], "one", 0, "different graphs"),
+        ([cell(evals=20_000)], "one", 0, "different numbers of evals"),
+        ([cell(1.2, evals=1000)], "one", 0, "1 correct"),
         ([cell(9, processes=4)], "one", 0, "fewer than 5 processes"),
         ([cell(9, samples=[1, {"eval_s": "x"}, {"compile_s": -1, "eval_s": [1]}] * 3)], "one", 0, "fewer than 5"),
         ([cell(peak_rss_bytes=10**8)], "two", 1, "peak memory rose from 50.0 MB to 100 MB"),

@@ -44,6 +44,8 @@ def evidence(base: Results, head: Results) -> list[Evidence]:
             one.untimed = f"the runs are from different machines (their {', '.join(differences)} differ)"
         elif len({_workload(run, cells.get(key, cell)) for run, cells in ((base, before), (head, now))}) > 1:
             one.untimed = "the runs have different graphs (by hash), points or data"
+        elif before.get(key, cell).evals != cell.evals:  # both a total and the size of a batch depend on them
+            one.untimed = "the runs have different numbers of evals (see --evals)"
         elif min(sum(bool(s.eval_s) for s in side.samples) for side in (one.base, one.head)) < FEWEST_PROCESSES:
             one.untimed = f"a run has fewer than {FEWEST_PROCESSES} processes a cell (see --repeats)"
         found.append(one)
