@@ -67,7 +67,7 @@ def read_arguments(words: Sequence[str]) -> tuple[list[str], list[str], list[str
         raise Refusal(str(error)) from None
     if known.base_python or known.head_python:
         raise Refusal("the revisions decide --base-python and --head-python: to choose them, run `gradrace regress`")
-    return revisions, flags, known.engines.split(",")
+    return revisions, flags, known.engines.replace(":", ",").split(",")
 
 
 def copy_commit(role: str, revision: str, commit: str, folder: Path) -> Side:

@@ -180,3 +180,7 @@ def test_outside_engines_bring_their_extras():
     engines = revisions.read_arguments(["main", "--engines=rust-tuned, JAX_jit,torch-compile,numba-mine.py,all"])[2]
     project = {"optional-dependencies": {name: [] for name in ("jax", "torch", "numba", "all")}}
     assert revisions.extras(project, engines) == ["jax", "torch"]
+    assert revisions.extras(project, revisions.read_arguments(["main", "--engines=numba:torch"])[2]) == [
+        "numba",
+        "torch",
+    ]
