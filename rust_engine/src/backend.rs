@@ -1,7 +1,10 @@
 //! From a simplified tape to code that runs: the flow, its back ends, and their verifier.
 //!
 //! Code runs on a *workspace*, which is a list of *slots* that starts with the point. A slot holds one value of the
-//! flow: a float, or in a batch a vector with a point in each of its *lanes*.
+//! flow: a float, or in a batch a vector with a point in each of its *lanes*. A *slope* is a partial
+//! derivative. A *row* is the consecutive slots of an op that has a result for each operand, such as a softmax.
+//!
+//! docs/speed.md follows one function through every stage, as `Fast::stages` prints them.
 
 pub mod batch;
 pub mod choice;
@@ -15,11 +18,11 @@ mod stream;
 pub mod verify;
 mod wide;
 
-/// The slots from `first` to `end`, which belong to one piece of code. It also reads earlier ones.
+/// The slots from `first` to `end`, which belong to one piece of code. That code may also read earlier slots.
 #[derive(Clone)]
 struct Frame {
     first: usize,
-    /// What its first slots hold from one run to the next. It writes only the others.
+    /// What the first slots hold from one run to the next. The code writes only the others.
     constants: Vec<f64>,
     end: usize,
     /// The slot of each result of its flow.

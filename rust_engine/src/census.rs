@@ -1,6 +1,6 @@
 //! How often each rewrite and each kind of instruction has occurred in this process.
 //!
-//! The differential tests fail if one never does, since they then say nothing about it. Nothing is counted unless
+//! The differential tests fail if one never occurs, since they then say nothing about it. Nothing is counted unless
 //! `verify::is_on`.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -14,7 +14,7 @@ use super::Frame;
 use super::flow::Flow;
 #[cfg(target_arch = "x86_64")]
 use super::narrow;
-use super::verify::Machine;
+use super::verify::Verifier;
 use crate::ir::op::Op;
 use crate::maths::simd::{Element, Pack, Simd, Vector};
 use crate::runtime::pool::Pool;
@@ -27,10 +27,11 @@ use blocks::Blocks;
 #[repr(C)]
 struct Head {
     kind: Kind,
-    /// Of an `Apply` or a `Pullback`.
+    /// The op of an `Apply` or a `Pullback`.
     op: Op,
-    /// Of a `Tile`, or of the `Pullback` of a softmax.
+    /// The rows of a `Tile`, or the operands of the softmax whose `Pullback` this is.
     rows: u8,
+    /// Whether the first factors of a `Tile` are constants.
     constant: bool,
 }
 
@@ -44,7 +45,8 @@ impl Head {
     }
 }
 
-/// Each shows the words after its head. `c` is the index of a constant, `n` a count, and the rest are slots.
+/// What an instruction does. Each comment shows the words that follow its `Head`.
+/// `c` is the index of a constant, `n` a count, and the rest are slots.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
 enum Kind {
@@ -136,14 +138,14 @@ impl<S: Simd, T: Element, const K: usize> Batch<S, T, K> {
 
     /// Panics unless the code computes the flow. Returns its listing, if that is wanted.
     pub fn verify(&self, flow: &Flow, listed: bool) -> String {
-        let mut machine = Machine::new::<T>(flow, 1, listed);
-        machine.enter(with_blocks!(self, |blocks, _execute| &blocks.frame));
+        let mut verifier = Verifier::new::<T>(flow, 1, listed);
+        verifier.enter(with_blocks!(self, |blocks, _execute| &blocks.frame));
         match self {
-            Batch::Interpreted(code, ..) => verify::verify(&code.words, &code.constants, &mut machine),
+            Batch::Interpreted(code, ..) => verify::verify(&code.words, &code.constants, &mut verifier),
             #[cfg(target_arch = "x86_64")]
-            Batch::Packed(code, _) => narrow::verify(code, 0, &mut machine),
+            Batch::Packed(code, _) => narrow::verify(code, 0, &mut verifier),
         }
-        machine.finish()
+        verifier.finish()
     }
 
     #[inline(never)]

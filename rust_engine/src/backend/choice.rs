@@ -17,14 +17,15 @@ use crate::maths::simd::{Element, Simd};
 use crate::runtime::program::{Goal, Rows};
 use crate::techniques::Techniques;
 
-/// The code of one tape, whatever the instruction set.
+/// The compiled code of one tape, as opposed to the careful second run. The trait hides the instruction set.
 pub trait Fast<T>: Send + Sync {
     fn tape(&self) -> &Tape;
 
-    /// That of another simplified tape, with the same settings.
+    /// The code of another simplified tape, with the same settings.
     fn of_another(&self, tape: Tape, goal: Goal) -> Box<dyn Fast<T>>;
 
-    /// The same with every guard, if it has a branch or a seed for them to test, or a `guarded` tape in place of its own.
+    /// The code with `Guards::All`, of the `guarded` tape if one is given. `None` if that would change nothing, because
+    /// there is no such tape, and no branch or seed for a guard to test.
     fn with_all_guards(&self, guarded: Option<Tape>) -> Option<Box<dyn Fast<T>>>;
 
     /// As `Program::run_one`. This and the next two return whether all the results are finite.
@@ -33,25 +34,26 @@ pub trait Fast<T>: Send + Sync {
     /// As `Program::run`.
     fn run(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool;
 
-    /// The same with a point in each lane, even if rows would be faster.
+    /// As `run`, but with a point in each lane even if one point at a time would be faster.
     fn run_in_lanes(&self, n: usize, parts: &[Rows<T>], values: &mut [T], slopes: &mut [T]) -> bool;
 
-    /// The sums of the values and then of the slopes, with the weights in that column if any.
+    /// The sums over the points of each value and then of each slope. `weights` is the column that weights a point.
     fn total(&self, n: usize, parts: &[Rows<T>], weights: Option<usize>) -> Vec<f64>;
 
-    /// How many points `run` takes at once. It compiles now what that would.
+    /// How many points `run` takes at once. This compiles the code that `run` needs.
     fn lanes(&self) -> usize;
 
-    /// A multiple of any `lanes` of this instruction set.
+    /// A number of points that is a multiple of `lanes` for any tape, and is known without compiling.
     fn block(&self) -> usize;
 
-    /// Compiles now what `run_one` would.
+    /// Compiles the code that `run_one` needs.
     fn prepare_one(&self);
 
     /// The text of each stage from the simplified tape on, by name. The flow is that of one point.
     fn stages(&self) -> [(&'static str, String); 4];
 }
 
+/// `K` is how many registers make a slot in the batch interpreter.
 pub struct Choice<S: Simd, T: Element, const K: usize> {
     simd: S,
     tape: Arc<Tape>,

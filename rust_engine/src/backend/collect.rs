@@ -3,12 +3,12 @@
 use crate::maths::lanes::all_finite;
 use crate::maths::simd::Vector;
 
-/// So many stretches are checked at a time, while they are in the first-level cache.
+/// So many stretches are checked for NaNs and infinities at a time, while they are in the first-level cache.
 const CHECKED: usize = 128;
 
 pub enum Collect {
     Slots(Vec<u32>),
-    /// The first slot and the length of each stretch, which is a vector's at most. Then the last few slots.
+    /// The first slot and the length of each stretch of consecutive slots, a vector's at most. Then the last few slots.
     Stretches(Vec<[u32; 2]>, Vec<u32>),
 }
 

@@ -48,7 +48,7 @@ impl Kind {
         applied().map(Kind::Apply).chain(applied().filter(has_pullback).chain([Op::Softmax]).map(Kind::Pullback))
     }
 
-    /// A number of its own for each kind that has operands. It is under `Kind::CODES`.
+    /// A distinct number under `Kind::CODES`, for each kind that has operands.
     pub fn code(self) -> usize {
         match self {
             Kind::Apply(op) => op as usize,
@@ -82,7 +82,7 @@ pub enum Style {
 }
 
 /// The index of the constant -0, which changes nothing that it is added to, not even a zero's sign.
-pub const NOTHING: u32 = 3;
+pub const MINUS_ZERO: u32 = 3;
 
 #[derive(Clone, Copy)]
 struct Node {
@@ -98,14 +98,13 @@ pub struct Flow {
     operands: Vec<u32>,
     constants: Vec<f64>,
     pub n_inputs: usize,
-    /// Nodes from this one on belong to the backward pass.
+    /// Nodes from this one on belong to the backward pass. It is `u32::MAX` if there is none, or if the two are mixed.
     pub n_forward: u32,
-    /// The constants 0, 1 and -1. A term that is not a product has one of the last two as its second factor.
+    /// The nodes of four constants. A term that is not a product has 1 or -1 as its second factor.
     pub zero: u32,
     pub one: u32,
     pub minus_one: u32,
-    /// The constant -0.
-    pub nothing: u32,
+    pub minus_zero: u32,
     /// The goal's values, then its slopes.
     pub results: Vec<u32>,
 }
@@ -130,7 +129,7 @@ impl Flow {
             zero: n,
             one: n + 1,
             minus_one: n + 2,
-            nothing: n + NOTHING,
+            minus_zero: n + MINUS_ZERO,
             results: Vec::new(),
         };
         flow.nodes.resize(n_inputs, Node { kind: Kind::Input, start: 0, len: 0 });
@@ -142,7 +141,7 @@ impl Flow {
         self.nodes.len()
     }
 
-    /// Those of all the nodes.
+    /// The operands of all the nodes, in order.
     pub fn operands(&self) -> &[u32] {
         &self.operands
     }

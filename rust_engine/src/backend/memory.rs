@@ -3,14 +3,14 @@
 use aligned_vec::{AVec, CACHELINE_ALIGN};
 
 /// An empty vector with room for `n`. Where that spans huge pages, the system is asked for them: a pass through
-/// small ones takes a fault for each at first, and then misses the address cache at every turn.
+/// small ones takes a fault for each at first, and then often misses the TLB.
 pub fn with_room<T>(n: usize) -> Vec<T> {
     let mut list = Vec::<T>::with_capacity(n);
     ask_for_huge_pages(list.as_mut_ptr().cast(), n * size_of::<T>());
     list
 }
 
-/// A table that starts at a cache line. Else it is chance whether each slot of AVX2 vectors touches two lines or three.
+/// A table that starts at a cache line. Otherwise a slot of four AVX2 vectors might touch three lines, not two.
 pub fn filled<T: Clone>(value: T, n: usize) -> AVec<T> {
     let mut list = AVec::<T>::with_capacity(CACHELINE_ALIGN, n);
     ask_for_huge_pages(list.as_mut_ptr().cast(), n * size_of::<T>());

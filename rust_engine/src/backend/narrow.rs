@@ -29,7 +29,7 @@ pub use verify::verify;
 /// Past this many nodes and operands, the offsets in a batch's code might not fit their four bytes.
 const LARGEST: usize = 1 << 24;
 
-/// In bytes, with room for a window round it.
+/// The most bytes of code or of workspace that a four-byte offset spans, with room for a window round the last.
 const FARTHEST: usize = i32::MAX as usize - (1 << 16);
 
 /// What a slot holds: one float, or a vector of AVX2 or AVX-512 with a point in each lane.
@@ -40,6 +40,7 @@ enum Width {
     Zmm,
 }
 
+/// What the code is compiled for.
 #[derive(Clone, Copy)]
 struct Form {
     width: Width,
@@ -73,7 +74,7 @@ impl Form {
         }
     }
 
-    /// Of the vectors that calls work on.
+    /// How many slots make one of the vectors that a called function works on.
     fn slots_in_vector(self) -> usize {
         32_usize.div_ceil(self.slot_bytes())
     }
@@ -83,7 +84,7 @@ impl Form {
     }
 }
 
-/// Its constants, and then a function of the workspace's address for each segment. They touch nothing past its frame.
+/// The constants, and then for each segment a function of the workspace's address. None touches a slot past the frame.
 pub struct Code<Bytes = Mmap> {
     form: Form,
     bytes: Bytes,
@@ -91,7 +92,7 @@ pub struct Code<Bytes = Mmap> {
     entries: Vec<u32>,
 }
 
-/// The code for one point. Its frame starts at `first`, with the results that it computes outside rows, in order.
+/// The code for one point, with a frame that starts at the slot `first`. The token is proof that the CPU has AVX2.
 /// `None` if the system allows no new code, or if it or its frame is too long for an offset's four bytes.
 pub fn compile<T: Element>(_: Avx2, flow: &Flow, part: Part, first: usize) -> Option<(Code, Frame)> {
     let (code, frame) = translate(Form::scalar::<T>(), flow, part, first, true);
@@ -126,7 +127,8 @@ impl Code {
     pub unsafe fn run<Slot>(&self, segment: usize, slots: &mut [Slot]) {
         assert!(slots.as_ptr().addr().is_multiple_of(32));
         let entry = self.bytes.as_ptr().wrapping_add(self.entries[segment] as usize);
-        // SAFETY: it is such a function, and its compile was given proof that the CPU has its instructions.
+        // SAFETY: `translate` wrote a function of this signature at each entry, and `compile` and `compile_batch` take
+        // proof that the CPU has its instructions. The caller promises that the slots it touches exist.
         unsafe { std::mem::transmute::<*const u8, extern "C" fn(*mut Slot)>(entry)(slots.as_mut_ptr()) }
     }
 }

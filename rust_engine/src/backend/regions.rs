@@ -9,7 +9,7 @@ use super::flow::Flow;
 use super::memory::filled;
 #[cfg(target_arch = "x86_64")]
 use super::narrow;
-use super::verify::{self, Machine};
+use super::verify::{self, Verifier};
 use super::{Frame, wide};
 use crate::maths::simd::{Element, Pack, Simd, Vector};
 use crate::runtime::pool::Pool;
@@ -22,9 +22,9 @@ pub struct Regions<S: Simd, T: Element, const K: usize> {
     wide: wide::Code,
     #[cfg(target_arch = "x86_64")]
     narrow: Option<narrow::Code>,
-    /// That of `wide`, and that of `narrow` if it has any work. The last has the results.
+    /// The frame of `wide`, and that of `narrow` if it has any work. The last has the results.
     frames: Vec<Frame>,
-    /// Of the values, and of the slopes.
+    /// How to copy out the values, and the slopes.
     collect: [Collect; 2],
     workspaces: Pool<AVec<Pack<S, T, K>>>,
 }
@@ -70,13 +70,13 @@ impl<S: Simd, T: Element, const K: usize> Regions<S, T, K> {
 
     /// Panics unless the regions compute the flow between them. Returns their listing, if that is wanted.
     pub fn verify(&self, flow: &Flow, listed: bool) -> String {
-        let mut machine = Machine::new::<T>(flow, Self::WIDTH, listed);
-        self.frames.iter().for_each(|frame| machine.enter(frame));
-        wide::verify(&self.wide, &mut machine, |_segment, _machine| {
+        let mut verifier = Verifier::new::<T>(flow, Self::WIDTH, listed);
+        self.frames.iter().for_each(|frame| verifier.enter(frame));
+        wide::verify(&self.wide, &mut verifier, |_segment, _verifier| {
             #[cfg(target_arch = "x86_64")]
-            narrow::verify(self.narrow.as_ref().expect("a segment has no code"), _segment, _machine)
+            narrow::verify(self.narrow.as_ref().expect("a segment has no code"), _segment, _verifier)
         });
-        machine.finish()
+        verifier.finish()
     }
 
     fn workspace(&self) -> AVec<Pack<S, T, K>> {

@@ -1,7 +1,8 @@
 //! An instruction stream in the making, and the slots that hold its values.
 //!
 //! A value's slot is free again after its last use, so the few that are live stay in the first-level cache.
-//! Until then a word names a lane of a virtual register, of which there are as many as are asked for.
+//! Slots are given out at the end. Until then a word of the stream names a lane of a *virtual register*, of which there
+//! are as many as are asked for. In this module every register is a virtual one.
 
 /// Marks a word as a lane of a register that has no slots yet. Any other word stays as it is.
 pub const READ: u32 = 1 << 30;
@@ -32,7 +33,7 @@ impl Stream {
         Stream { words, shift: lanes.ilog2(), kept: Vec::new(), recycle, is_full: false }
     }
 
-    /// The first lane of `n` new registers.
+    /// The first lane of `n` new registers. Each gets its slots wherever some are free.
     pub fn registers(&mut self, n: usize) -> u32 {
         assert!(n << self.shift < READ as usize, "callers limit the size of a flow");
         self.is_full |= (self.kept.len() + n) << self.shift >= READ as usize;

@@ -44,12 +44,12 @@ pub fn arity(kind: Kind) -> Option<usize> {
 }
 
 /// A workspace of tokens, on which one piece of code after another runs.
-pub(super) struct Machine<'a> {
+pub(super) struct Verifier<'a> {
     tokens: Vec<Token>,
     /// The tokens of the flow's results.
     expected: Vec<Token>,
     token_of: fn(f64) -> Token,
-    /// No code may write the point, which comes before them, or their constants.
+    /// Code may write neither the point, which comes before the frames, nor a frame's constants.
     frames: Vec<&'a Frame>,
     /// What is left of the stream at hand.
     pub words: &'a [u32],
@@ -58,13 +58,13 @@ pub(super) struct Machine<'a> {
     listing: Option<String>,
 }
 
-impl<'a> Machine<'a> {
+impl<'a> Verifier<'a> {
     pub fn new<T: Real>(flow: &Flow, width: usize, listed: bool) -> Self {
         let mut tokens = token::of_nodes::<T>(flow);
         let expected = flow.results.iter().map(|&node| tokens[node as usize]).collect();
         tokens.truncate(flow.n_inputs);
         let (token_of, listing) = (Token::constant::<T>, listed.then(String::new));
-        Machine { tokens, expected, token_of, frames: Vec::new(), words: &[], width, listing }
+        Verifier { tokens, expected, token_of, frames: Vec::new(), words: &[], width, listing }
     }
 
     /// Adds a frame after the others.
@@ -133,7 +133,7 @@ impl<'a> Machine<'a> {
 }
 
 /// For the streams of `batch` and `wide`. Each method takes its words, and lists them.
-impl<'a> Machine<'a> {
+impl<'a> Verifier<'a> {
     pub fn begin(&mut self, instruction: Event) {
         count(instruction);
         self.note(format_args!("\n{instruction:?}"));
@@ -221,12 +221,12 @@ pub(super) mod trial {
         flow: &Flow,
         frame: &'a Frame,
         width: usize,
-        run: impl FnOnce(&mut Machine<'a>),
+        run: impl FnOnce(&mut Verifier<'a>),
     ) {
-        let mut machine = Machine::new::<f64>(flow, width, false);
-        machine.enter(frame);
-        run(&mut machine);
-        machine.finish();
+        let mut verifier = Verifier::new::<f64>(flow, width, false);
+        verifier.enter(frame);
+        run(&mut verifier);
+        verifier.finish();
     }
 
     /// The positions in the code at which `verify` lets `spoil` pass. It must pass the code as it is.

@@ -25,12 +25,12 @@ use crate::techniques::Techniques;
 
 /// The most lanes in a vector of any instruction set.
 const MOST_LANES: usize = 16;
-/// A vector for each of so many nodes is the most that a stream can give out at once.
+/// A longer flow is refused, as a `Stream` could not name the lanes of a vector for each of its nodes.
 const MOST_NODES: usize = 60_000_000;
 /// The most rows of a tile, and the most columns beside several rows. With its factors it fills AVX2's 16 registers.
 const TILE: (usize, usize) = (4, 3);
 
-/// What an instruction does. Each shows its words: `s` is the slot of a scalar, and all else the first of a vector.
+/// What an instruction does. Each comment shows its words: `s` is a scalar's slot, and others are a vector's first.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Shape {
     /// `s{n} y`, where `n` is 1, or half or all of the lanes. The scalars repeat to fill the vector.
@@ -70,7 +70,7 @@ enum Shape {
     Sums {
         terms: u32,
     },
-    /// `a{n} y*`: the op in each lane. The `n` results of a softmax, or slopes of a logsumexp, are one row.
+    /// `a{n} y*`: the op in each lane. The `n` results of a softmax, or slopes of a reduction, are one row.
     Apply {
         op: Op,
         n: u32,
@@ -83,13 +83,13 @@ enum Shape {
     Shares {
         terms: u32,
     },
-    /// `a* row s`: one softmax or logsumexp, with its value at `s`.
+    /// `a* row s`: one softmax or reduction, with a term in each lane and its value at `s`.
     Lone {
         op: Op,
         terms: u32,
     },
-    /// No words: it is machine code.
-    Machine {
+    /// No words: this runs a segment of machine code.
+    Segment {
         segment: u32,
     },
     Stop,

@@ -105,7 +105,7 @@ impl Op {
         Op::from_code(opcode).expect("an op that native code knows")
     }
 
-    /// As in the table.
+    /// Its name in the op table, such as `stop_gradient`.
     pub fn name(self) -> String {
         let mut name = String::new();
         for letter in format!("{self:?}").chars() {
@@ -115,7 +115,7 @@ impl Op {
         name
     }
 
-    /// As `Opcode::n_results`, without the trait.
+    /// `Opcode::n_results`, for callers that do not import the trait.
     #[inline(always)]
     pub fn n_results(self, n_operands: usize) -> usize {
         Opcode::n_results(self, n_operands)
@@ -126,7 +126,8 @@ impl Op {
         self as u8 <= Op::Floor as u8
     }
 
-    /// Whether the careful second run gets its decomposition. That of `arctan2` would take two underflows for the origin.
+    /// Whether the careful second run takes the op's decomposition in its place. It keeps `arctan2`, whose
+    /// decomposition would mistake two operands that have underflowed for the origin.
     pub fn lacks_series(self) -> bool {
         !self.is_core() && self.arity().is_some() && self != Op::Arctan2
     }

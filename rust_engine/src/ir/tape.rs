@@ -107,7 +107,7 @@ impl Tape {
     }
 
     /// A pass's new tape, with the inputs and data of this one. Like a back end's code, it is checked only if the
-    /// verifier is on, but for the offsets.
+    /// verifier is on. The offsets always are, as `ops` relies on them.
     pub(crate) fn rewritten(
         &self,
         constants: Vec<f64>,

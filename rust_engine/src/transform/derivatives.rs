@@ -9,7 +9,7 @@ use crate::ir::builder::{ONE, ZERO};
 use crate::ir::op::Op;
 use crate::ir::tape::Tape;
 
-/// The outputs' tangents. Those of the inputs follow the tape's data.
+/// A tape of the outputs' tangents. It takes the inputs' tangents as further data.
 pub fn jvp(tape: &Tape<u8>, rules: &Rules) -> Result<Tape<u8>, String> {
     let n_inputs = tape.n_inputs() - tape.n_data();
     let mut pass = Pass::new(tape, rules, n_inputs);
@@ -34,12 +34,12 @@ pub fn jvp(tape: &Tape<u8>, rules: &Rules) -> Result<Tape<u8>, String> {
     Ok(pass.builder.finish(tape.outputs().iter().map(|&output| tangents[output as usize])))
 }
 
-/// The inputs' adjoints. Those of the outputs follow the tape's data.
+/// A tape of the inputs' adjoints. It takes the outputs' adjoints as further data.
 pub fn vjp(tape: &Tape<u8>, rules: &Rules) -> Result<Tape<u8>, String> {
     backwards(tape, rules, tape.outputs().len())
 }
 
-/// The same with 1 for each output's adjoint.
+/// `vjp` with 1 for each output's adjoint.
 pub fn gradient(tape: &Tape<u8>, rules: &Rules) -> Result<Tape<u8>, String> {
     backwards(tape, rules, 0)
 }

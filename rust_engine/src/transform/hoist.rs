@@ -1,5 +1,5 @@
 //! Splits a tape in two, for points that share some of their numbers: the *head* is the work on those alone, and the
-//! *body* is the rest. The values that the body takes from the head, be they only passed on, are the *links*.
+//! *body* is the rest. The *links* are the values that the body takes from the head, shared numbers included.
 
 use crate::ir::builder::Builder;
 use crate::ir::op::Op;

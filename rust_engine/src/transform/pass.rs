@@ -9,7 +9,7 @@ use crate::ir::builder::{Builder, ONE, ZERO};
 use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};
 
-/// What no derivative needs is dropped at the end.
+/// The new tape. Those of the old ops that no derivative needs are dropped when it is finished.
 pub struct Pass<'a> {
     pub builder: Builder,
     /// For each value of the old tape, its number in the new.
@@ -63,7 +63,7 @@ pub fn needs_a_rule(opcode: u8) -> bool {
     !matches!(Op::from_code(opcode), Some(Op::Sum | Op::Dot | Op::SafeDot))
 }
 
-/// Whether it is `x - x`.
+/// Whether a step is `x - x`, which passes no derivative.
 pub fn is_flat(Step { op, args, .. }: Step<u8>) -> bool {
     op == Op::Sub as u8 && args[0] == args[1]
 }
@@ -126,6 +126,7 @@ pub fn term(builder: &mut Builder, derivative: u32, first: u32, second: u32) -> 
     })
 }
 
+/// The sum of the terms, as the cheapest op that keeps a zero factor from a NaN.
 pub fn sum(builder: &mut Builder, terms: &[[u32; 2]]) -> u32 {
     let is_weight = |slope: u32| builder.as_constant(slope).is_some_and(f64::is_finite);
     let side = |k: usize| terms.iter().map(move |term| term[k]);

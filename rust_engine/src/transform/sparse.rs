@@ -64,7 +64,7 @@ pub fn nonzeros(tape: &Tape<u8>, rules: &Rules, far: f64) -> Result<(Pattern, Op
     Ok((pattern, pass.builder.finish(entries).within_limit().ok()))
 }
 
-/// A value that is 0 unless some of these are out of that range. A 0 is not, as its infinity shows.
+/// A value that is 0 unless one of these is over `far` or under its reciprocal. A 0 passes, as its infinity shows.
 fn any_far(builder: &mut Builder, mut values: Vec<u32>, far: f64) -> u32 {
     values.sort_unstable();
     values.dedup();

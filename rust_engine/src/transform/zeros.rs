@@ -1,4 +1,4 @@
-//! What `safe_dot` means to `rust-tuned`: a factor that is 0 all round the point makes its term 0.
+//! What `safe_dot` means to `rust-tuned`: a *lasting zero*, which is 0 all round the point, makes its term 0.
 //!
 //! A zero that holds only at the point is no such factor. In the slope of `sqrt(x)**2` at 0, one meets an infinity,
 //! and the limit is 1. So that term stays NaN. Telling the two apart takes ops of its own: beside each value that may be
@@ -46,13 +46,13 @@ pub fn guard(tape: &Tape, guards: Guards) -> Option<Tape> {
         None => Value { mask: ONE, still: false, risk: 0 },
     };
     let values = numbers.iter().enumerate().map(leaf).collect();
-    let mut pass = Pass { builder, numbers, values, guards };
+    let mut pass = GuardPass { builder, numbers, values, guards };
     tape.steps().for_each(|step| pass.step(step));
     let guarded = pass.builder.finish(tape.outputs().iter().map(|&output| pass.numbers[output as usize]));
     Some(guarded.native().expect("guards are core ops"))
 }
 
-struct Pass {
+struct GuardPass {
     builder: Builder,
     /// For each value of the old tape, its number in the new.
     numbers: Vec<u32>,
@@ -60,7 +60,7 @@ struct Pass {
     guards: Guards,
 }
 
-impl Pass {
+impl GuardPass {
     fn step(&mut self, step @ Step { op, args, result }: Step) {
         if op == Op::SafeDot {
             let others = args.iter().cycle().skip(args.len() / 2);
@@ -73,7 +73,7 @@ impl Pass {
         let risk = if rules::is_risky(op) { RISK_REACH + 1 } else { operands().map(|a| a.risk).max().unwrap_or(0) };
         let still = !rules::has_gradient(op) || operands().all(|operand| operand.still);
         let mask = match still {
-            // As the factor that makes a failed factorisation NaN.
+            // A choice between two values that are never 0, such as the factor that makes a failed factorisation NaN.
             true if op == Op::Where && operands().skip(1).all(|branch| branch.mask == ONE) => {
                 count(Event::NeverZero);
                 Some(ONE)

@@ -11,7 +11,7 @@ use crate::maths::simd::{Element, Pack, Simd, Vector, columns_to_rows, rows_to_c
 use crate::runtime::pool::Pool;
 use crate::runtime::program::Rows;
 
-/// The workspaces of a frame whose slots are `K` registers. Each method takes the code as a function of one.
+/// The workspaces of a frame whose slots are `K` registers. The methods' `execute` runs the code on one workspace.
 pub struct Blocks<S: Simd, T: Element, const K: usize> {
     pub(super) simd: S,
     pub(super) frame: Frame,

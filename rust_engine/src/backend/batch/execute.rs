@@ -66,6 +66,7 @@ pub fn execute<L: Maths, Part: Lanes<Real = L::Real>>(code: &Code<L::Real>, slot
             )*};
         }
 
+        // An assignment evaluates its right side first, so the result's word comes last.
         loop {
             runs! {
                 Mul => slot!() = slot!() * slot!(),
@@ -187,18 +188,19 @@ unsafe fn tile<L, P: Lanes, const ROWS: usize, const COLUMNS: usize, const CONST
     let parts = size_of::<L>() / size_of::<P>();
     let step = (most_sums::<P>() / (ROWS * COLUMNS)).clamp(1, MOST.min(parts));
     for first in (0..parts).step_by(step) {
-        // SAFETY: the caller's. A result may have a factor's slot, but each part is read before it is written.
+        // SAFETY: the caller promises that the words and their slots exist.
+        // A result may have a factor's slot, but each part is read before it is written.
         unsafe {
             let address = |word: *const u32| slots.add(*word as usize).cast::<P>().add(first);
-            let nothing = (*slots.cast::<P>()).constant(-0.0);
-            let (mut sums, mut at, mut constants) = ([[[nothing; MOST]; COLUMNS]; ROWS], words, constants);
+            let minus_zero = (*slots.cast::<P>()).constant(-0.0);
+            let (mut sums, mut at, mut constants) = ([[[minus_zero; MOST]; COLUMNS]; ROWS], words, constants);
             for _ in 0..n {
                 let columns = if CONSTANT { at } else { at.add(ROWS) };
                 for (row, sums) in sums.iter_mut().enumerate() {
                     for (column, sums) in sums.iter_mut().enumerate() {
                         for (part, sum) in sums[..step].iter_mut().enumerate() {
                             let a = if CONSTANT {
-                                nothing.splat(*constants.add(row))
+                                minus_zero.splat(*constants.add(row))
                             } else {
                                 *address(at.add(row)).add(part)
                             };

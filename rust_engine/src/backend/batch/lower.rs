@@ -118,8 +118,8 @@ impl Lowering<'_> {
 
     fn dot(&mut self, terms: &[[u32; 2]], node: u32) {
         let (flow, tiled) = (self.flow, self.slots[node as usize] != NOWHERE);
-        let (nothing, minus_one) = (flow::NOTHING, flow.constant_index(flow.minus_one).unwrap_or_default());
-        let mut constant = nothing;
+        let (minus_zero, minus_one) = (flow::MINUS_ZERO, flow.constant_index(flow.minus_one).unwrap_or_default());
+        let mut constant = minus_zero;
         self.values.clear();
         self.weighted.clear();
         self.products.clear();
@@ -129,7 +129,7 @@ impl Lowering<'_> {
                 (None, None) => self.products.push([self.slots[a as usize], self.slots[b as usize]]),
                 (None, Some(_)) if b == flow.one => self.values.push(self.slots[a as usize]),
                 (None, Some(c)) => self.weighted.push([self.slots[a as usize], c]),
-                (Some(c), Some(_)) if b == flow.one && constant == nothing => constant = c,
+                (Some(c), Some(_)) if b == flow.one && constant == minus_zero => constant = c,
                 (Some(c), _) => {
                     let slot = self.slot(b);
                     self.weighted.push([slot, c]);
@@ -138,7 +138,7 @@ impl Lowering<'_> {
         }
 
         let words = &mut self.stream.words;
-        match (&self.values[..], &self.weighted[..], &self.products[..], constant == nothing) {
+        match (&self.values[..], &self.weighted[..], &self.products[..], constant == minus_zero) {
             (&[a], [], [], true) => return self.slots[node as usize] = a,
             (&[a, b], [], [], true) => words.extend([head(Kind::Add), a, b]),
             (&[a], &[[b, c]], [], true) if c == minus_one => words.extend([head(Kind::Sub), a, b]),

@@ -17,8 +17,8 @@ const NONE: u32 = u32::MAX;
 /// The most rows or columns in a tile.
 pub const SIDE: usize = 4;
 
-/// The rows and columns that a tile can have, best first. One with more columns than rows is turned, unless its first
-/// factors are constants.
+/// The rows and columns that a tile can have, best first. One with more columns than rows is transposed, unless its
+/// first factors are constants.
 const SHAPES: [(usize, usize); 5] = [(4, 2), (2, 4), (4, 1), (2, 2), (1, 4)];
 
 /// Dot products in a grid. Those of a row share one list of factors, and those of a column the other.
@@ -146,15 +146,15 @@ impl Tiles {
         }
         let fits = |&(rows, columns): &(usize, usize)| columns <= widths[rows - 1];
         let (rows, columns) = SHAPES.into_iter().find(fits)?;
-        let (turned, mut nodes) = (columns > rows && !constant, [[NONE; SIDE]; SIDE]);
+        let (transposed, mut nodes) = (columns > rows && !constant, [[NONE; SIDE]; SIDE]);
         for (row, column) in (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column))) {
             let member = &mut self.candidates[grid[row][column] as usize];
             member.taken = true;
-            *if turned { &mut nodes[column][row] } else { &mut nodes[row][column] } = member.node;
+            *if transposed { &mut nodes[column][row] } else { &mut nodes[row][column] } = member.node;
         }
         let rows = grid[..rows].iter().map(|row| self.list(row[0], 0)).collect();
         let columns = grid[0][..columns].iter().map(|&at| self.list(at, 1)).collect();
-        let (rows, columns) = if turned { (columns, rows) } else { (rows, columns) };
+        let (rows, columns) = if transposed { (columns, rows) } else { (rows, columns) };
         Some(Tile { nodes, rows, columns, constant })
     }
 }

@@ -55,7 +55,7 @@ fn suits_rows(tape: &Tape) -> bool {
     if inputs < FEWEST_INPUTS || tape.n_operands() > MOST_OPERANDS_FOR_EACH * inputs {
         return false;
     }
-    // In an array op, each element reads what the last did, or the next values. Any other would have to gather.
+    // In an array op, each element reads the operands of the one before, or their successors. Any other needs a gather.
     let (mut levels, mut last, mut scattered) = (vec![0; tape.n_values()], &[][..], 0);
     for Step { op, args, result } in tape.steps() {
         let level = 1 + args.iter().map(|&arg| levels[arg as usize]).max().unwrap_or(0);
@@ -73,7 +73,7 @@ fn suits_rows(tape: &Tape) -> bool {
 /// matrix product, where the interpreter has a loop. Times are in units of about 10 ps a point.
 fn suits_machine_code(flow: &Flow, bytes_in_vector: usize) -> bool {
     const NODE: usize = 10;
-    /// Machine code waits for a function such as `exp` one vector at a time, which tells if the vectors are short.
+    /// Machine code waits for a function such as `exp` one vector at a time, which is slow if the vectors are short.
     const CALL_ON_SHORT_VECTOR: usize = 60;
     const PRODUCT_WITH_CONSTANT: usize = 5;
     /// Other products cost machine code more only if there are so many that it outgrows the cache.

@@ -1,6 +1,10 @@
 //! Reverse-mode differentiation of a tape ahead of time, into nodes that do only what the gradient needs.
 //!
 //! An adjoint that only passes through a sum costs nothing, and what reaches no input gets none.
+//!
+//! A *risky* op, such as a root or a logarithm, may give an infinity or a NaN. A *guard* makes a slope 0 in a branch
+//! not taken, and `gates` tracks which branch a value is in. The *probe* makes the first output NaN if a comparison or
+//! a `where` has hidden one.
 
 mod adjoints;
 mod angles;
@@ -23,7 +27,7 @@ use crate::transform::zeros::RISK_REACH;
 use adjoints::{Adjoints, NEGATIVE};
 use gates::{Gate, Gates, OPEN, Test};
 
-/// An op with more operands adds up its adjoint and applies its sign, which costs little beside its other terms.
+/// An op with more operands than this gets a node for its adjoint, sign and all, which costs little beside its terms.
 const FEW: usize = 4;
 /// The risk of a value that depends on a risky op, however far back.
 const EXPOSED: u8 = 1;
@@ -35,7 +39,7 @@ pub fn differentiate(mut flow: Flow, tape: &Tape, goal: Goal, style: Style, guar
     values.extend((0..tape.n_inputs() as u32).map(|node| Value { node, active: node < n_inputs, ..Value::default() }));
     values.extend(tape.constants().iter().map(|&c| Value { node: flow.constant_for(c), ..Value::default() }));
 
-    let mut builder = Builder {
+    let mut builder = FlowBuilder {
         gates: Gates::new(&flow),
         flow,
         values,
@@ -93,7 +97,7 @@ struct Value {
     risk: u8,
 }
 
-struct Builder {
+struct FlowBuilder {
     flow: Flow,
     values: Vec<Value>,
     n_values: usize,
@@ -116,7 +120,7 @@ struct Builder {
     round: Round,
 }
 
-impl Builder {
+impl FlowBuilder {
     #[inline(always)]
     fn value(&self, number: u32) -> Value {
         self.values[number as usize]
@@ -217,7 +221,7 @@ impl Builder {
         }
     }
 
-    /// Makes room for the terms of every adjoint, and gives the outputs' their seeds.
+    /// Makes room for the terms of every adjoint, and gives the outputs their seeds.
     fn seed(&mut self, outputs: &[u32], seeds: impl Iterator<Item = u32>) {
         self.flow.n_forward = self.flow.len() as u32;
         for &output in outputs.iter().filter(|&&output| self.values[output as usize].active) {
@@ -240,25 +244,25 @@ impl Builder {
         self.gates.guard(&mut self.flow, gate, slope)
     }
 
-    /// Gives operand `k` of a selection its part of the adjoint, as a product.
-    fn pass(&mut self, step: Step, k: usize, term: [u32; 2], gate: Gate) {
+    /// Gives operand `k` of an op that `selects` its part of the adjoint, which is the product `term`.
+    fn gain_selected(&mut self, step: Step, k: usize, term: [u32; 2], gate: Gate) {
         let Value { active, risk, .. } = self.values[step.args[k] as usize];
         let gated = active && (risk > 0 || self.guards == Guards::All);
         let gate = if gated { self.gates.within(gate, self.selects(step, k)) } else { gate };
         self.gain(step.args[k], term, gate);
     }
 
-    /// Gives an operand of an op that is no polynomial a term, whose slope may be infinite.
+    /// Adds `g * slope` to the adjoint of operand `k`, where the op is no polynomial and so the slope may be infinite.
     #[inline(always)]
     fn share(&mut self, Step { args, result, .. }: Step, k: usize, [g, mut slope]: [u32; 2], gate: Gate) {
-        if gate != OPEN && self.value(args[k]).active && self.is_wary(args, result) {
+        if gate != OPEN && self.value(args[k]).active && self.needs_guards(args, result) {
             slope = self.guarded(gate, slope);
         }
         self.gain(args[k], [g, slope], gate);
     }
 
     /// Whether an op's slopes get guards, in a branch.
-    fn is_wary(&self, args: &[u32], result: u32) -> bool {
+    fn needs_guards(&self, args: &[u32], result: u32) -> bool {
         self.guards == Guards::All || self.value(result).risk > EXPOSED && args.len() <= FEW
     }
 
@@ -284,14 +288,14 @@ impl Builder {
                 for (k, then, otherwise) in [(2, zero, g), (1, g, zero)] {
                     if self.values[args[k] as usize].active {
                         let part = self.flow.push(Kind::Apply(op), [self.node(args[0]), then, otherwise]);
-                        self.pass(step, k, [part, sign], gate);
+                        self.gain_selected(step, k, [part, sign], gate);
                     }
                 }
             }
             Op::Maximum | Op::Minimum => {
                 let parts = self.flow.push(Kind::Pullback(op), [self.node(args[0]), self.node(args[1]), zero, g]);
-                self.pass(step, 0, [parts, sign], gate);
-                self.pass(step, 1, [parts + 1, sign], gate);
+                self.gain_selected(step, 0, [parts, sign], gate);
+                self.gain_selected(step, 1, [parts + 1, sign], gate);
             }
             Op::Div => self.quotient_backward(step, signed, gate),
             Op::Arctan2 | Op::Pow
@@ -304,9 +308,9 @@ impl Builder {
             Op::Amax | Op::Amin => {
                 for (k, slope) in (y + 1..y + 1 + args.len() as u32).enumerate().rev() {
                     // Under a pole the adjoint is infinite, and a term that loses must still get 0.
-                    let wary = self.guards == Guards::All;
-                    let part = if wary { self.flow.push(Kind::Apply(Op::Where), [slope, g, zero]) } else { g };
-                    self.pass(step, k, [part | signed & NEGATIVE, slope], gate);
+                    let guarded = self.guards == Guards::All;
+                    let part = if guarded { self.flow.push(Kind::Apply(Op::Where), [slope, g, zero]) } else { g };
+                    self.gain_selected(step, k, [part | signed & NEGATIVE, slope], gate);
                 }
             }
             Op::Exp => self.share(step, 0, [signed, y], gate),

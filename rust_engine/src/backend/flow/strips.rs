@@ -19,23 +19,23 @@ const LONG: usize = 16;
 const SHORTEST_ROW: usize = 4;
 /// The search for sums passes at most this many ops other than additions, as in `exp(-r) * sum / n`.
 const DEEPEST: u8 = 4;
-/// A value that other strips read more often than this is a parameter of them all.
+/// A value with more `strangers` than this is a parameter of all the strips, and is local to none.
 const MOST_STRANGERS: u8 = 4;
 /// A strip grows until it has read each parameter of its matrix products this often, or to `MOST_GROWTH` times its size.
 const REUSE: usize = 8;
 const MOST_GROWTH: usize = 16;
-const UNPLACED: u32 = u32::MAX;
+const NO_STRIP: u32 = u32::MAX;
 
 /// What is known of a node.
 #[derive(Clone, Copy)]
 struct Note {
     strip: u32,
     /// The node that computes it, which is itself unless it is an `Extra`.
-    head: u32,
+    owner: u32,
     /// The last strip whose matrix products read it.
     read_in: u32,
-    /// The nodes under it, if none were shared. This and the next two saturate, and tell of the forward pass.
-    weight: u16,
+    /// How many nodes it would depend on, if none were shared. This and the next two saturate, and count forward nodes.
+    subtree: u16,
     readers: u8,
     /// Its readers in other strips.
     strangers: u8,
@@ -75,22 +75,22 @@ impl Flow {
 
 impl<'a> Strips<'a> {
     fn survey(flow: &'a Flow) -> Self {
-        let (n_forward, mut head) = (flow.n_forward.min(flow.len() as u32), 0);
+        let (n_forward, mut owner) = (flow.n_forward.min(flow.len() as u32), 0);
         let note = |node: u32| {
-            head = if flow.kind(node) == Kind::Extra { head } else { node };
-            let strip = if flow.nodes[head as usize].len == 0 { 0 } else { UNPLACED };
+            owner = if flow.kind(node) == Kind::Extra { owner } else { node };
+            let strip = if flow.nodes[owner as usize].len == 0 { 0 } else { NO_STRIP };
             let (local, factor, product) = (false, false, false);
-            Note { strip, head, read_in: UNPLACED, weight: 0, readers: 0, strangers: 0, local, factor, product }
+            Note { strip, owner, read_in: NO_STRIP, subtree: 0, readers: 0, strangers: 0, local, factor, product }
         };
         let mut notes: Vec<Note> = (0..flow.len() as u32).map(note).collect();
         for node in flow.computed_in(0..n_forward) {
-            let mut weight = 1u16;
+            let mut subtree = 1u16;
             for &arg in flow.args(node) {
                 let note = &mut notes[arg as usize];
                 note.readers = note.readers.saturating_add(1);
-                weight = weight.saturating_add(note.weight);
+                subtree = subtree.saturating_add(note.subtree);
             }
-            notes[flow.results_of(node)].iter_mut().for_each(|note| note.weight = weight);
+            notes[flow.results_of(node)].iter_mut().for_each(|note| note.subtree = subtree);
         }
         for node in flow.computed_in(0..n_forward) {
             if flow.kind(node) == Kind::Dot && flow.args(node).len() >= 2 * SHORTEST_ROW {
@@ -114,17 +114,17 @@ impl<'a> Strips<'a> {
         let values = flow.results.iter().rev().filter(|&&node| node < self.n_forward);
         let mut stack: Vec<(u32, u8, bool)> = values.map(|&node| (node, 0, false)).collect();
         while let Some((node, depth, is_factor)) = stack.pop() {
-            let Note { head, weight, readers, product, .. } = self.notes[node as usize];
-            if self.notes[head as usize].strip != UNPLACED {
+            let Note { owner, subtree, readers, product, .. } = self.notes[node as usize];
+            if self.notes[owner as usize].strip != NO_STRIP {
                 continue;
-            } else if usize::from(weight) <= size || product || !is_long(head) && (readers > 1 || depth > DEEPEST) {
+            } else if usize::from(subtree) <= size || product || !is_long(owner) && (readers > 1 || depth > DEEPEST) {
                 n_factors += usize::from(is_factor && n_factors == terms.len());
                 terms.push([node; 2]);
                 continue;
             }
-            self.notes[head as usize].strip = 0;
-            let (args, is_dot) = (flow.args(head), flow.kind(head) == Kind::Dot);
-            if is_long(head) {
+            self.notes[owner as usize].strip = 0;
+            let (args, is_dot) = (flow.args(owner), flow.kind(owner) == Kind::Dot);
+            if is_long(owner) {
                 terms.extend(args.chunks(1 + usize::from(is_dot)).map(|term| [term[0], term[term.len() - 1]]));
             } else if is_dot && args.as_chunks().0.iter().all(|&[_, b]| flow.kind(b) == Kind::Constant) {
                 // Of several sums over the same examples the last comes first, as it may need what the others do.
@@ -135,7 +135,7 @@ impl<'a> Strips<'a> {
                 // The factors of a sum come before it, as its adjoint needs them.
                 let start = stack.len();
                 stack.extend(args.iter().map(|&arg| (arg, depth + 1, true)));
-                stack[start..].sort_by_key(|&(arg, ..)| !self.notes[arg as usize].weight);
+                stack[start..].sort_by_key(|&(arg, ..)| !self.notes[arg as usize].subtree);
             }
         }
         (terms, n_factors)
@@ -152,12 +152,12 @@ impl<'a> Strips<'a> {
             }
             stack.extend(term);
             while let Some(node) = stack.pop() {
-                let Note { head, factor, readers, .. } = self.notes[node as usize];
-                let note = &mut self.notes[head as usize];
-                if note.strip == UNPLACED {
+                let Note { owner, factor, readers, .. } = self.notes[node as usize];
+                let note = &mut self.notes[owner as usize];
+                if note.strip == NO_STRIP {
                     note.strip = self.last;
-                    nodes += flow.results_of(head).len();
-                    stack.extend(flow.args(head).iter().filter(|&&arg| flow.kind(arg) != Kind::Constant));
+                    nodes += flow.results_of(owner).len();
+                    stack.extend(flow.args(owner).iter().filter(|&&arg| flow.kind(arg) != Kind::Constant));
                 } else if note.strip < self.last {
                     note.strangers = note.strangers.saturating_add(1);
                     if factor && usize::from(readers) >= REUSE {
@@ -179,10 +179,10 @@ impl<'a> Strips<'a> {
             }
             let Note { strip, strangers, .. } = self.notes[node as usize];
             // A recurrence goes on from the strip before, and must not all be drawn into its first.
-            let stays = strip != UNPLACED && (!follows || strip <= ready + 1);
-            let local = follows || strip != UNPLACED && strip > 0;
+            let stays = strip != NO_STRIP && (!follows || strip <= ready + 1);
+            let local = follows || strip != NO_STRIP && strip > 0;
             let (strip, local) = (if stays { strip.max(ready) } else { ready }, local && strangers <= MOST_STRANGERS);
-            self.place(node, strip, local);
+            self.assign(node, strip, local);
         }
     }
 
@@ -191,21 +191,21 @@ impl<'a> Strips<'a> {
         let (flow, mut needed) = (self.flow, vec![self.last; self.flow.len()]);
         for node in flow.computed_in(self.n_forward..flow.len() as u32).rev() {
             if !self.notes[node as usize].local {
-                self.place(node, needed[node as usize], false);
+                self.assign(node, needed[node as usize], false);
             }
             let own = self.notes[node as usize].strip;
             for term in flow.args(node).chunks(2) {
                 let [a, b] = [term[0], term[term.len() - 1]].map(|arg| self.notes[arg as usize]);
                 let early = flow.kind(node) == Kind::Dot && (a.local || b.local);
-                for Note { head, .. } in [a, b] {
-                    needed[head as usize] = needed[head as usize].min(if early { a.strip.max(b.strip) } else { own });
+                for Note { owner, .. } in [a, b] {
+                    needed[owner as usize] = needed[owner as usize].min(if early { a.strip.max(b.strip) } else { own });
                 }
             }
         }
     }
 
-    fn place(&mut self, node: u32, strip: u32, local: bool) {
-        let results = self.notes[node as usize..].iter_mut().take_while(|note| note.head == node);
+    fn assign(&mut self, node: u32, strip: u32, local: bool) {
+        let results = self.notes[node as usize..].iter_mut().take_while(|note| note.owner == node);
         results.for_each(|note| (note.strip, note.local) = (strip, local));
     }
 }

@@ -23,12 +23,12 @@ impl Translator<'_> {
             }
             _ => self.long_dot(terms),
         };
-        self.at.define(y, sum, depth + 1);
+        self.regs.define(y, sum, depth + 1);
     }
 
     #[inline(always)]
     fn depth(&self, [a, b]: [u32; 2]) -> u32 {
-        self.at.depth(a).max(self.at.depth(b))
+        self.regs.depth(a).max(self.regs.depth(b))
     }
 
     /// The deepest term goes last, so that a recurrence waits for one instruction and not for the whole sum.
@@ -42,14 +42,14 @@ impl Translator<'_> {
         for (k, sum) in sums[..chains].iter_mut().enumerate() {
             *sum = self.start_with_two(other(2 * k), other(2 * k + 1));
             pinned |= 1 << *sum;
-            self.at.pinned = pinned;
+            self.regs.pinned = pinned;
         }
         for k in 2 * chains..n {
             self.add(sums[k & (chains - 1)], other(k));
-            self.at.pinned = pinned;
+            self.regs.pinned = pinned;
         }
         for &(to, from) in &[(0, 1), (2, 3), (0, 2)][..chains - 1] {
-            self.at.out.arithmetic(Arithmetic::Add, sums[to], sums[to], Source::Register(sums[from]));
+            self.regs.out.arithmetic(Arithmetic::Add, sums[to], sums[to], Source::Register(sums[from]));
         }
         self.add(sums[0], terms[last]);
         (sums[0], depth)
@@ -58,22 +58,22 @@ impl Translator<'_> {
     /// Two operands that commute, with the one that is in a register, or more worth having there, first.
     #[inline(always)]
     fn ordered(&self, [a, b]: [u32; 2]) -> [u32; 2] {
-        select_unpredictable(self.at.distance(b) < self.at.distance(a), [b, a], [a, b])
+        select_unpredictable(self.regs.distance(b) < self.regs.distance(a), [b, a], [a, b])
     }
 
     /// `a op b`, in a register that is pinned.
     #[inline(never)]
     fn combine(&mut self, op: Arithmetic, [a, b]: [u32; 2]) -> Register {
-        let left = self.at.consume_register(a);
-        let (to, right) = (self.at.take_after(left), self.at.consume_operand(b));
-        self.at.out.arithmetic(op, to, left, right);
+        let left = self.regs.consume_register(a);
+        let (to, right) = (self.regs.take_after(left), self.regs.consume_operand(b));
+        self.regs.out.arithmetic(op, to, left, right);
         to
     }
 
     /// A term in a register of its own, which is pinned.
     #[inline(always)]
     fn start(&mut self, term @ [a, b]: [u32; 2]) -> Register {
-        if b == self.flow.one { self.at.consume_copy(a) } else { self.combine(Arithmetic::Mul, self.ordered(term)) }
+        if b == self.flow.one { self.regs.consume_copy(a) } else { self.combine(Arithmetic::Mul, self.ordered(term)) }
     }
 
     /// The same for the sum of two terms.
@@ -94,9 +94,9 @@ impl Translator<'_> {
             _ => {
                 let [first, second] =
                     select_unpredictable(self.depth(second) < self.depth(first), [second, first], [first, second]);
-                let pinned = self.at.pinned;
+                let pinned = self.regs.pinned;
                 let sum = self.combine(Arithmetic::Mul, self.ordered(first));
-                self.at.pinned = pinned | 1 << sum;
+                self.regs.pinned = pinned | 1 << sum;
                 self.add(sum, second);
                 sum
             }
@@ -106,18 +106,19 @@ impl Translator<'_> {
     /// `a * b + d`, or `- d`. It overwrites an operand that is dead or that must be loaded anyway, or else a copy.
     #[inline(always)]
     fn fused(&mut self, [a, b]: [u32; 2], d: u32, subtract: bool) -> Register {
-        let at = &mut self.at;
-        let is_spare = |node: u32| at.is_in_register(node) && at.dies(node);
-        let (order, [overwritten, middle, last]) = match at.is_in_register(d) {
-            true if at.dies(d) => (Fused::Accumulate, [d, a, b]),
+        let regs = &mut self.regs;
+        let is_spare = |node: u32| regs.is_in_register(node) && regs.dies(node);
+        let (order, [overwritten, middle, last]) = match regs.is_in_register(d) {
+            true if regs.dies(d) => (Fused::Accumulate, [d, a, b]),
             true if is_spare(a) => (Fused::TimesLast, [a, d, b]),
             true => (Fused::TimesLast, [b, d, a]),
-            false if is_spare(a) && at.is_in_register(b) => (Fused::PlusLast, [a, b, d]),
+            false if is_spare(a) && regs.is_in_register(b) => (Fused::PlusLast, [a, b, d]),
             false if is_spare(b) => (Fused::PlusLast, [b, a, d]),
             false => (Fused::Accumulate, [d, a, b]),
         };
-        let (to, left, right) = (at.consume_copy(overwritten), at.consume_register(middle), at.consume_operand(last));
-        at.out.fused(order, subtract, to, left, right);
+        let (to, left, right) =
+            (regs.consume_copy(overwritten), regs.consume_register(middle), regs.consume_operand(last));
+        regs.out.fused(order, subtract, to, left, right);
         to
     }
 
@@ -126,12 +127,12 @@ impl Translator<'_> {
     fn add(&mut self, sum: Register, term @ [a, b]: [u32; 2]) {
         if self.flow.is_unit(b) {
             let op = select_unpredictable(b == self.flow.one, Arithmetic::Add, Arithmetic::Sub);
-            let right = self.at.consume_operand(a);
-            self.at.out.arithmetic(op, sum, sum, right);
+            let right = self.regs.consume_operand(a);
+            self.regs.out.arithmetic(op, sum, sum, right);
         } else {
             let [a, b] = self.ordered(term);
-            let (left, right) = (self.at.consume_register(a), self.at.consume_operand(b));
-            self.at.out.fused(Fused::Accumulate, false, sum, left, right);
+            let (left, right) = (self.regs.consume_register(a), self.regs.consume_operand(b));
+            self.regs.out.fused(Fused::Accumulate, false, sum, left, right);
         }
     }
 }

@@ -29,7 +29,8 @@ impl Translator<'_> {
             (Kind::Apply(Op::Where), &[condition, then, otherwise]) => {
                 let (test, then, otherwise) =
                     if then == zero { (Test::Equal, otherwise, then) } else { (Test::Unequal, then, otherwise) };
-                let (then, otherwise) = (self.blended(then), (otherwise != zero).then(|| self.at.register(otherwise)));
+                let (then, otherwise) =
+                    (self.blended(then), (otherwise != zero).then(|| self.regs.register(otherwise)));
                 [Some(self.select(test, [condition, zero], then, otherwise)), None]
             }
             (Kind::Apply(op @ (Op::Lt | Op::Le)), &[a, b]) => {
@@ -39,34 +40,35 @@ impl Translator<'_> {
             (Kind::Apply(op @ (Op::Maximum | Op::Minimum)), &[a, b]) => {
                 let unless_nan =
                     self.arithmetic(if op == Op::Maximum { Arithmetic::Max } else { Arithmetic::Min }, a, b);
-                let nan = self.at.source(a);
+                let nan = self.regs.source(a);
                 [Some(self.select(Test::Unordered, [a, a], nan, Some(unless_nan))), None]
             }
             (Kind::Pullback(op), &[a, b, _, g]) => {
                 let (halved, whole) =
-                    (Source::Register(self.arithmetic(Arithmetic::Mul, g, half)), self.at.register(g));
+                    (Source::Register(self.arithmetic(Arithmetic::Mul, g, half)), self.regs.register(g));
                 let share = Source::Register(self.select(Test::Equal, [a, b], halved, Some(whole)));
                 let losses = if op == Op::Maximum { [[a, b], [b, a]] } else { [[b, a], [a, b]] };
-                [0, 1]
-                    .map(|k| self.at.is_read(y + k as u32).then(|| self.select(Test::NotLess, losses[k], share, None)))
+                [0, 1].map(|k| {
+                    self.regs.is_read(y + k as u32).then(|| self.select(Test::NotLess, losses[k], share, None))
+                })
             }
             (Kind::Apply(Op::Abs), &[a]) => {
-                let (x, sign, size) = (self.at.register(a), self.at.register(sign), self.at.take());
-                self.at.out.bitwise(Bitwise::AndNot, size, sign, x);
-                let slope = self.at.is_read(y + 1).then(|| {
-                    let (one, unit) = (self.at.register(one), self.at.take());
-                    self.at.out.bitwise(Bitwise::And, unit, sign, x);
-                    self.at.out.bitwise(Bitwise::Or, unit, unit, one);
+                let (x, sign, size) = (self.regs.register(a), self.regs.register(sign), self.regs.take());
+                self.regs.out.bitwise(Bitwise::AndNot, size, sign, x);
+                let slope = self.regs.is_read(y + 1).then(|| {
+                    let (one, unit) = (self.regs.register(one), self.regs.take());
+                    self.regs.out.bitwise(Bitwise::And, unit, sign, x);
+                    self.regs.out.bitwise(Bitwise::Or, unit, unit, one);
                     self.select(Test::Unequal, [a, zero], Source::Register(unit), None)
                 });
                 [Some(size), slope]
             }
             (Kind::Apply(Op::Sqrt), &[a]) => {
-                let (x, root) = (self.at.register(a), self.at.take());
-                self.at.out.sqrt(root, x);
-                let slope = self.at.is_read(y + 1).then(|| {
-                    let (half, slope) = (self.at.register(half), self.at.take());
-                    self.at.out.arithmetic(Arithmetic::Div, slope, half, Source::Register(root));
+                let (x, root) = (self.regs.register(a), self.regs.take());
+                self.regs.out.sqrt(root, x);
+                let slope = self.regs.is_read(y + 1).then(|| {
+                    let (half, slope) = (self.regs.register(half), self.regs.take());
+                    self.regs.out.arithmetic(Arithmetic::Div, slope, half, Source::Register(root));
                     slope
                 });
                 [Some(root), slope]
@@ -77,16 +79,16 @@ impl Translator<'_> {
 
     /// `rules::softmax_shares`, with the signs turned so that the adjoints need no registers.
     pub fn shares(&mut self, terms: &[[u32; 2]], first: u32) {
-        let (at, n) = (&mut self.at, terms.len());
+        let (regs, n) = (&mut self.regs, terms.len());
         let (mut ys, mut gs, mut parts) = ([0; MOST_SHARES], [Source::Register(0); MOST_SHARES], [0; MOST_SHARES]);
         let (mut depth, mut last) = (0, 0);
         for (k, &[y, g]) in terms.iter().enumerate() {
-            (ys[k], gs[k], parts[k]) = (at.register(y), at.operand(g), at.take());
-            (depth, last) = (depth, last).max((at.depth(g), k));
+            (ys[k], gs[k], parts[k]) = (regs.register(y), regs.operand(g), regs.take());
+            (depth, last) = (depth, last).max((regs.depth(g), k));
         }
         // The deepest adjoint goes last, as in a dot product.
-        let (sum, other) = (at.take(), at.take());
-        let (out, start) = (&mut at.out, (last + 1) % n);
+        let (sum, other) = (regs.take(), regs.take());
+        let (out, start) = (&mut regs.out, (last + 1) % n);
         out.arithmetic(Arithmetic::Mul, sum, ys[start], gs[start]);
         (start + 1..n).chain(0..start).for_each(|k| out.fused(Fused::Accumulate, false, sum, ys[k], gs[k]));
         for k in 0..n {
@@ -100,31 +102,35 @@ impl Translator<'_> {
         if n > 2 {
             out.arithmetic(Arithmetic::Add, sum, sum, Source::Register(if n == 4 { other } else { parts[2] }));
         }
-        terms.as_flattened().iter().for_each(|&arg| at.done(arg));
+        terms.as_flattened().iter().for_each(|&arg| regs.done(arg));
         for (k, node) in (first..).take(n).enumerate() {
-            if at.is_read(node) {
-                at.out.fused(Fused::Accumulate, true, parts[k], ys[k], Source::Register(sum));
-                at.define(node, parts[k], depth + 6);
+            if regs.is_read(node) {
+                regs.out.fused(Fused::Accumulate, true, parts[k], ys[k], Source::Register(sum));
+                regs.define(node, parts[k], depth + 6);
             }
         }
     }
 
     fn arithmetic(&mut self, op: Arithmetic, a: u32, b: u32) -> Register {
-        let (left, right, to) = (self.at.register(a), self.at.operand(b), self.at.take());
-        self.at.out.arithmetic(op, to, left, right);
+        let (left, right, to) = (self.regs.register(a), self.regs.operand(b), self.regs.take());
+        self.regs.out.arithmetic(op, to, left, right);
         to
     }
 
     /// A value as `blend` takes it. That reads a whole vector, which is more than a scalar's slot.
     fn blended(&mut self, node: u32) -> Source {
-        if self.form.width == Width::Scalar { Source::Register(self.at.register(node)) } else { self.at.operand(node) }
+        if self.form.width == Width::Scalar {
+            Source::Register(self.regs.register(node))
+        } else {
+            self.regs.operand(node)
+        }
     }
 
     /// `then` where the test of two nodes holds, and elsewhere `otherwise` or 0.
     fn select(&mut self, test: Test, [a, b]: [u32; 2], then: Source, otherwise: Option<Register>) -> Register {
-        let (left, right, to) = (self.at.register(a), self.at.operand(b), self.at.take());
-        self.at.out.compare(test, to, left, right);
-        self.at.out.blend(to, to, then, otherwise);
+        let (left, right, to) = (self.regs.register(a), self.regs.operand(b), self.regs.take());
+        self.regs.out.compare(test, to, left, right);
+        self.regs.out.blend(to, to, then, otherwise);
         to
     }
 }

@@ -6,7 +6,7 @@ use crate::backend::flow::Flow;
 
 const NONE: u32 = u32::MAX;
 
-/// It runs in *segments*, between which other code may compute the flow's other nodes.
+/// A part runs in *segments*, between which other code may compute the flow's other nodes.
 #[derive(Clone, Copy)]
 pub struct Part<'a> {
     /// The computed nodes that belong to it, each after its operands.

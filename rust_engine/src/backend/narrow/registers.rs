@@ -1,6 +1,7 @@
 //! Where each value is, and the loads and stores that move it.
 //!
 //! A value is stored only when its register is needed, and the register taken is the one read furthest ahead.
+//! A register is *pinned* while the instruction at hand needs it.
 
 use super::inline::CONSTANTS;
 use super::slots::Slots;
@@ -26,7 +27,7 @@ enum Home {
     Constant,
 }
 
-/// While it has reads left, it is at home, or in its register, or both.
+/// While a value has reads left, it is at home, or in its register, or both.
 #[derive(Clone, Copy)]
 struct Value {
     /// Its slot, or which constant it is.
@@ -56,7 +57,8 @@ pub struct Registers {
 }
 
 impl Registers {
-    /// `given` and `reads` are a `Part`'s. The `CONSTANTS` follow the flow's own, and are the nodes after its last.
+    /// `given` is `Part::slots`, and `reads` is from `Part::reads`.
+    /// The `CONSTANTS` follow the flow's own, and are the nodes after its last.
     pub fn new(form: Form, flow: &Flow, given: &[u32], reads: &[u32], out: Emitter, mut slots: Slots) -> Self {
         let value = |home, index| Value { index, next: DEAD, depth: 0, register: NO_REGISTER, home };
         let (n, n_constants, extra) = (flow.len() as u32, flow.constants().len() as u32, CONSTANTS.len() as u32);
@@ -192,6 +194,7 @@ impl Registers {
         self.retire(node);
     }
 
+    /// Gives a value a slot, and returns it.
     #[inline(always)]
     fn house(&mut self, node: u32) -> u32 {
         let value = &mut self.values[node as usize];

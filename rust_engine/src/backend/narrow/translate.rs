@@ -11,7 +11,7 @@ use crate::backend::flow::{Flow, Instruction, Kind};
 use crate::backend::memory::with_room;
 use crate::census::count_op;
 
-/// What a division or the like, and a call, add to the depth of a value. A dot product adds 1.
+/// A value's *depth* is roughly how long it must be waited for. A dot product adds 1, and other ops add these.
 const INLINE_DEPTH: u32 = 3;
 const CALL_DEPTH: u32 = 12;
 
@@ -21,7 +21,7 @@ const SHORT_SEGMENT: usize = 32;
 pub struct Translator<'a> {
     pub flow: &'a Flow,
     pub form: Form,
-    pub at: Registers,
+    pub regs: Registers,
 }
 
 pub fn translate(form: Form, flow: &Flow, part: Part, first: usize, recycle: bool) -> (Code<Vec<u8>>, Frame) {
@@ -31,10 +31,10 @@ pub fn translate(form: Form, flow: &Flow, part: Part, first: usize, recycle: boo
         if form.size == 8 { bytes.extend(c.to_le_bytes()) } else { bytes.extend((c as f32).to_le_bytes()) }
     }
     let (out, slots) = (Emitter::new(form, bytes), Slots::new(first as u32, recycle));
-    let mut translator = Translator { flow, form, at: Registers::new(form, flow, part.slots, &reads, out, slots) };
+    let mut translator = Translator { flow, form, regs: Registers::new(form, flow, part.slots, &reads, out, slots) };
     let (mut entries, mut results, mut exports, mut start) = (Vec::new(), Vec::new(), exports.iter().peekable(), 0);
     for end in part.ends.iter().map(|&end| end as usize) {
-        entries.push(translator.at.out.enter(end - start > SHORT_SEGMENT));
+        entries.push(translator.regs.out.enter(end - start > SHORT_SEGMENT));
         for (position, &node) in (start..).zip(&part.order[start..end]) {
             match flow.instruction(node) {
                 Instruction::Dot { terms, y } => translator.dot(terms, y),
@@ -45,32 +45,32 @@ pub fn translate(form: Form, flow: &Flow, part: Part, first: usize, recycle: boo
                 Instruction::Row { terms, y, row, .. } => translator.row(flow.kind(node), terms, y, row),
                 _ => translator.apply(flow.kind(node), flow.args(node), node),
             }
-            translator.at.pinned = 0;
+            translator.regs.pinned = 0;
             while let Some(export) = exports.next_if(|export| export.after == position) {
                 translator.store(export.node, export.slot);
             }
         }
-        translator.at.spill_all();
+        translator.regs.spill_all();
         if entries.len() == part.ends.len() {
-            results.extend(flow.results.iter().map(|&node| translator.at.result(node)));
+            results.extend(flow.results.iter().map(|&node| translator.regs.result(node)));
         }
-        translator.at.out.leave();
+        translator.regs.out.leave();
         start = end;
     }
-    let frame = Frame { first, constants: Vec::new(), end: translator.at.slots.end as usize, results };
-    (Code { form, bytes: translator.at.out.finish(), entries }, frame)
+    let frame = Frame { first, constants: Vec::new(), end: translator.regs.slots.end as usize, results };
+    (Code { form, bytes: translator.regs.out.finish(), entries }, frame)
 }
 
 impl Translator<'_> {
     fn deepest(&self, args: &[u32]) -> u32 {
-        args.iter().fold(0, |depth, &arg| depth.max(self.at.depth(arg)))
+        args.iter().fold(0, |depth, &arg| depth.max(self.regs.depth(arg)))
     }
 
     /// Copies a value to a slot that is not its own.
     fn store(&mut self, node: u32, slot: u32) {
-        let register = self.at.consume_register(node);
-        self.at.out.store(slot, register);
-        self.at.pinned = 0;
+        let register = self.regs.consume_register(node);
+        self.regs.out.store(slot, register);
+        self.regs.pinned = 0;
     }
 
     /// An op with one result or two, from the node `y` on. A call leaves the second in a slot.
@@ -79,9 +79,9 @@ impl Translator<'_> {
         let depth = self.deepest(args);
         if is_inline(kind) {
             let results = self.inline(kind, args, y);
-            args.iter().for_each(|&arg| self.at.done(arg));
+            args.iter().for_each(|&arg| self.regs.done(arg));
             for (node, register) in (y..).zip(results) {
-                register.inspect(|&register| self.at.define(node, register, depth + INLINE_DEPTH));
+                register.inspect(|&register| self.regs.define(node, register, depth + INLINE_DEPTH));
             }
             return;
         }
@@ -90,70 +90,70 @@ impl Translator<'_> {
             _ => self.pass_in_registers(args),
         }
         if kind.n_results(args.len()) == 2 {
-            let slot = self.at.define_in_slot(y + 1, depth + CALL_DEPTH);
-            self.at.out.point(RDI, slot);
+            let slot = self.regs.define_in_slot(y + 1, depth + CALL_DEPTH);
+            self.regs.out.point(RDI, slot);
         }
-        self.at.out.call((self.form.address)(kind, args.len()));
-        self.at.define(y, 0, depth + CALL_DEPTH);
+        self.regs.out.call((self.form.address)(kind, args.len()));
+        self.regs.define(y, 0, depth + CALL_DEPTH);
     }
 
     /// An op with a result for each term, from the node `row` on, and perhaps the value `y`.
     fn row(&mut self, kind: Kind, terms: &[u32], y: Option<u32>, row: u32) {
         count_op(self.form.backend(), kind);
         let (n, depth, width) = (terms.len(), self.deepest(terms) + 2 * CALL_DEPTH, self.form.slots_in_vector());
-        let first = self.at.slots.take_row(n, width);
+        let first = self.regs.slots.take_row(n, width);
         if n <= IN_REGISTERS {
             self.pass_in_registers(terms);
         } else {
             self.pass_in_memory(terms);
         }
-        self.at.out.point(RDI, first);
-        self.at.out.count(n);
-        self.at.out.call((self.form.address)(kind, n));
-        (0..n as u32).for_each(|k| self.at.define_in_row(row + k, first + k, depth));
-        y.inspect(|&y| self.at.define(y, 0, depth));
+        self.regs.out.point(RDI, first);
+        self.regs.out.count(n);
+        self.regs.out.call((self.form.address)(kind, n));
+        (0..n as u32).for_each(|k| self.regs.define_in_row(row + k, first + k, depth));
+        y.inspect(|&y| self.regs.define(y, 0, depth));
     }
 
     /// Empties the registers, and puts the operands of a call in the first ones.
     #[inline(always)]
     fn pass_in_registers(&mut self, args: &[u32]) {
         let from = &mut [Source::Register(0); IN_REGISTERS][..args.len()];
-        from.iter_mut().zip(args).for_each(|(from, &arg)| *from = self.at.source(arg));
-        args.iter().for_each(|&arg| self.at.read(arg));
-        self.at.spill_all();
+        from.iter_mut().zip(args).for_each(|(from, &arg)| *from = self.regs.source(arg));
+        args.iter().for_each(|&arg| self.regs.read(arg));
+        self.regs.spill_all();
         for k in 0..from.len() {
             let (to, later) = (Source::Register(k as Register), k + 1..from.len());
             if from[k] != to && from[later.clone()].contains(&to) {
                 let mut others = (IN_REGISTERS as Register..).filter(|&r| !from.contains(&Source::Register(r)));
                 let aside = others.next().expect("the range has no end");
-                self.at.out.load(aside, to);
+                self.regs.out.load(aside, to);
                 from[later].iter_mut().filter(|from| **from == to).for_each(|from| *from = Source::Register(aside));
             }
-            self.at.out.load(k as Register, from[k]);
+            self.regs.out.load(k as Register, from[k]);
         }
-        args.iter().for_each(|&arg| self.at.retire(arg));
+        args.iter().for_each(|&arg| self.regs.retire(arg));
     }
 
     /// Empties the registers, and points at the operands of a call: where they are, if those are vectors in a row.
     fn pass_in_memory(&mut self, args: &[u32]) {
-        let first = match self.at.source(args[0]) {
+        let first = match self.regs.source(args[0]) {
             Source::Slot(first)
                 if self.form.width != Width::Scalar
-                    && args.iter().zip(first..).all(|(&arg, slot)| self.at.source(arg) == Source::Slot(slot)) =>
+                    && args.iter().zip(first..).all(|(&arg, slot)| self.regs.source(arg) == Source::Slot(slot)) =>
             {
-                self.at.spill_all();
-                args.iter().for_each(|&arg| self.at.done(arg));
+                self.regs.spill_all();
+                args.iter().for_each(|&arg| self.regs.done(arg));
                 first
             }
             _ => {
-                let first = self.at.slots.take_row(args.len(), self.form.slots_in_vector());
-                self.at.pinned = 0;
+                let first = self.regs.slots.take_row(args.len(), self.form.slots_in_vector());
+                self.regs.pinned = 0;
                 args.iter().zip(first..).for_each(|(&arg, slot)| self.store(arg, slot));
-                self.at.spill_all();
-                self.at.slots.release_in_row(first, args.len());
+                self.regs.spill_all();
+                self.regs.slots.release_in_row(first, args.len());
                 first
             }
         };
-        self.at.out.point(RDX, first);
+        self.regs.out.point(RDX, first);
     }
 }

@@ -1,4 +1,4 @@
-//! Decodes the machine code, apart from the encoder, and runs it on tokens with every offset checked.
+//! Decodes the machine code, independently of the encoder, and runs it on tokens with every offset checked.
 
 use std::ops::Deref;
 
@@ -6,7 +6,7 @@ use super::calls::IN_REGISTERS;
 use super::inline::is_inline;
 use super::{Code, Form, Width};
 use crate::backend::flow::Kind;
-use crate::backend::verify::{Machine, Token, arity};
+use crate::backend::verify::{Token, Verifier, arity};
 use crate::census::{Event, count};
 use crate::ir::op::Op;
 
@@ -23,7 +23,7 @@ const RDI: usize = 7;
 
 /// What a general register holds. Addresses are in bytes, from the start of the workspace or of the constants.
 #[derive(Clone, Copy)]
-enum Whole {
+enum General {
     Junk,
     Workspace(i64),
     Constants(i64),
@@ -37,7 +37,7 @@ enum Operand {
     Constant(f64),
 }
 
-/// The prefix of a vector instruction. The high bits of register numbers are in their places.
+/// The prefix of a vector instruction. The high bits of register numbers are already shifted.
 #[derive(Default)]
 struct Prefix {
     map: u8,
@@ -52,14 +52,14 @@ struct Prefix {
     broadcast: bool,
 }
 
-struct Decoder<'a, 'm> {
+struct Decoder<'a, 'v> {
     bytes: &'a [u8],
     at: usize,
     /// Where the constants end.
     entry: usize,
     form: Form,
-    machine: &'a mut Machine<'m>,
-    wholes: [Whole; 16],
+    verifier: &'a mut Verifier<'v>,
+    general: [General; 16],
     registers: [Token; 32],
     /// The registers that hold the result of a comparison, and AVX-512's own `k1`.
     masks: u32,
@@ -67,14 +67,14 @@ struct Decoder<'a, 'm> {
 }
 
 /// The listing has Intel's syntax, with slots for addresses, and leaves out how the function starts and ends.
-pub fn verify(code: &Code<impl Deref<Target = [u8]>>, segment: usize, machine: &mut Machine) {
+pub fn verify(code: &Code<impl Deref<Target = [u8]>>, segment: usize, verifier: &mut Verifier) {
     let (bytes, at, entry, form) = (&*code.bytes, code.entries[segment] as usize, code.entries[0] as usize, code.form);
-    machine.note(format_args!("\n{}:", if form.width == Width::Scalar { "narrow" } else { "packed" }));
-    let (wholes, registers) = ([Whole::Junk; 16], [Token::JUNK; 32]);
-    let mut d = Decoder { bytes, at, entry, form, machine, wholes, registers, masks: 0, k1: Token::JUNK };
+    verifier.note(format_args!("\n{}:", if form.width == Width::Scalar { "narrow" } else { "packed" }));
+    let (general, registers) = ([General::Junk; 16], [Token::JUNK; 32]);
+    let mut d = Decoder { bytes, at, entry, form, verifier, general, registers, masks: 0, k1: Token::JUNK };
     let saving = d.skip(&PUSHES);
     assert!((saving || d.skip(&PUSHES[..1])) && d.skip(&[0x48, 0x8d, 0x9f]), "a function does not start as it should");
-    d.wholes[3] = Whole::Workspace(d.long());
+    d.general[3] = General::Workspace(d.long());
     let exit =
         [&VZEROUPPER[..if form.width == Width::Scalar { 0 } else { 3 }], &POPS[if saving { 0 } else { 7 }..]].concat();
     while !d.skip(&exit) {
@@ -82,8 +82,8 @@ pub fn verify(code: &Code<impl Deref<Target = [u8]>>, segment: usize, machine: &
             [rex @ (0x48 | 0x49 | 0x4c | 0x4d)] if d.skip(&[0x8d]) => d.lea(rex.into(), saving),
             [0xbe] => {
                 let n = d.long() as usize;
-                d.wholes[RSI] = Whole::Count(n);
-                d.machine.note(format_args!("\nmov esi, {n}"));
+                d.general[RSI] = General::Count(n);
+                d.verifier.note(format_args!("\nmov esi, {n}"));
             }
             [0xe8] => d.call(),
             [byte] => d.vector(byte),
@@ -109,16 +109,16 @@ impl Decoder<'_, '_> {
 
     /// The address in a ModRM byte and its offset. With `scaled`, a short offset counts in operands. The instruction
     /// has `rest` more bytes.
-    fn address(&mut self, byte: usize, high: usize, scaled: bool, rest: usize) -> Whole {
+    fn address(&mut self, byte: usize, high: usize, scaled: bool, rest: usize) -> General {
         assert!(byte & 7 != 4 && high < 16, "an address has an index");
-        let (base, size, slot) = (self.wholes[high | byte & 7], self.form.size as i64, self.form.slot_bytes() as i64);
+        let (base, size, slot) = (self.general[high | byte & 7], self.form.size as i64, self.form.slot_bytes() as i64);
         match (byte >> 6, base) {
-            (0, _) if byte & 7 == 5 => Whole::Constants(self.long() + (self.at + rest) as i64),
-            (1, Whole::Workspace(at)) => Whole::Workspace(at + self.short() * if scaled { slot } else { 1 }),
-            (1, Whole::Constants(at)) => Whole::Constants(at + self.short() * if scaled { size } else { 1 }),
-            (2, Whole::Workspace(at)) => {
+            (0, _) if byte & 7 == 5 => General::Constants(self.long() + (self.at + rest) as i64),
+            (1, General::Workspace(at)) => General::Workspace(at + self.short() * if scaled { slot } else { 1 }),
+            (1, General::Constants(at)) => General::Constants(at + self.short() * if scaled { size } else { 1 }),
+            (2, General::Workspace(at)) => {
                 count(Event::FarOffset);
-                Whole::Workspace(at + self.long())
+                General::Workspace(at + self.long())
             }
             _ => panic!("an address is not in the workspace or the constants"),
         }
@@ -128,17 +128,17 @@ impl Decoder<'_, '_> {
         i8::from_le_bytes(self.take()).into()
     }
 
-    fn slot(&self, address: Whole) -> usize {
+    fn slot(&self, address: General) -> usize {
         match address {
-            Whole::Workspace(at @ 0..) if at % self.form.slot_bytes() as i64 == 0 => {
+            General::Workspace(at @ 0..) if at % self.form.slot_bytes() as i64 == 0 => {
                 at as usize / self.form.slot_bytes()
             }
             _ => panic!("an address is no slot"),
         }
     }
 
-    fn operand(&self, address: Whole) -> Operand {
-        let Whole::Constants(at) = address else { return Operand::Slot(self.slot(address)) };
+    fn operand(&self, address: General) -> Operand {
+        let General::Constants(at) = address else { return Operand::Slot(self.slot(address)) };
         let bytes = self.bytes[..self.entry].get(at as usize..).filter(|_| at % self.form.size as i64 == 0);
         let constant = match self.form.size {
             8 => bytes.and_then(<[u8]>::first_chunk).map(|&bytes| f64::from_le_bytes(bytes)),
@@ -151,21 +151,21 @@ impl Decoder<'_, '_> {
         let [byte] = self.take().map(usize::from);
         let (to, address) = ((rex & 4) << 1 | byte >> 3 & 7, self.address(byte, (rex & 1) << 3, false, 0));
         assert!(![4, 12].contains(&to) && (saving || !SAVED.contains(&to)), "{} is not saved", NAMES[to]);
-        self.wholes[to] = address;
+        self.general[to] = address;
         if to == RDI || to == RDX {
-            return self.machine.note(format_args!("\nlea {}, [s{}]", NAMES[to], self.slot(address)));
+            return self.verifier.note(format_args!("\nlea {}, [s{}]", NAMES[to], self.slot(address)));
         }
         count(Event::WindowMoved);
         match address {
-            Whole::Workspace(at) => self.machine.note(format_args!("\nlea {}, [slots + {at}]", NAMES[to])),
-            Whole::Constants(at) => self.machine.note(format_args!("\nlea {}, [constants + {at}]", NAMES[to])),
+            General::Workspace(at) => self.verifier.note(format_args!("\nlea {}, [slots + {at}]", NAMES[to])),
+            General::Constants(at) => self.verifier.note(format_args!("\nlea {}, [constants + {at}]", NAMES[to])),
             _ => unreachable!("it is an address"),
         }
     }
 
     fn read(&self, operand: Operand) -> Token {
         match operand {
-            Operand::Slot(slot) => self.machine.read(slot),
+            Operand::Slot(slot) => self.verifier.read(slot),
             Operand::Constant(c) => Token::constant::<f64>(c),
             Operand::Register(k) if self.registers[k] == Token::JUNK => {
                 panic!("register {k} is read before it is written")
@@ -237,7 +237,7 @@ impl Decoder<'_, '_> {
             0x11 if float && p.middle == 0 => {
                 let Operand::Slot(slot) = last else { panic!("a store is not to a slot") };
                 count(Event::Store);
-                self.machine.write(slot, &[self.read(target)]);
+                self.verifier.write(slot, &[self.read(target)]);
                 return self.list(if scalar { "vmov" } else { "vmovu" }, scalar, &[last, target]);
             }
             0x10 if float && p.middle == 0 && !in_register && !p.broadcast => {
@@ -283,20 +283,20 @@ impl Decoder<'_, '_> {
         count(event);
         if evex && opcode == 0xc2 {
             self.list(name, false, &[]);
-            self.machine.note(format_args!(" k1,"));
+            self.verifier.note(format_args!(" k1,"));
             self.list_operands(&operands[1..]);
             return self.k1 = y;
         }
         self.list(name, spreads || scalar && (float || further), operands);
         if p.mask == 1 {
-            self.machine.note(format_args!(" {{k1}}{}", if p.zeroing { "{z}" } else { "" }));
+            self.verifier.note(format_args!(" {{k1}}{}", if p.zeroing { "{z}" } else { "" }));
         }
         (self.registers[to], self.masks) = (y, self.masks & !(1 << to) | u32::from(opcode == 0xc2) << to);
     }
 
     fn list(&mut self, name: &str, scalar: bool, operands: &[Operand]) {
         let (lanes, precision) = (if scalar { 's' } else { 'p' }, if self.form.size == 8 { 'd' } else { 's' });
-        self.machine.note(format_args!("\n{name}{lanes}{precision}"));
+        self.verifier.note(format_args!("\n{name}{lanes}{precision}"));
         self.list_operands(operands);
     }
 
@@ -304,9 +304,9 @@ impl Decoder<'_, '_> {
         let letter = ['x', 'y', 'z'][self.form.width as usize];
         for (&operand, gap) in operands.iter().zip([" ", ", ", ", ", ", "]) {
             match operand {
-                Operand::Register(k) => self.machine.note(format_args!("{gap}{letter}mm{k}")),
-                Operand::Slot(slot) => self.machine.note(format_args!("{gap}[s{slot}]")),
-                Operand::Constant(c) => self.machine.note(format_args!("{gap}[{c:?}]")),
+                Operand::Register(k) => self.verifier.note(format_args!("{gap}{letter}mm{k}")),
+                Operand::Slot(slot) => self.verifier.note(format_args!("{gap}[s{slot}]")),
+                Operand::Constant(c) => self.verifier.note(format_args!("{gap}[{c:?}]")),
             }
         }
     }
@@ -322,24 +322,24 @@ impl Decoder<'_, '_> {
     }
 
     fn call(&mut self) {
-        let (callee, in_row) = (self.callee(), if let Whole::Count(n) = self.wholes[RSI] { Some(n) } else { None });
+        let (callee, in_row) = (self.callee(), if let General::Count(n) = self.general[RSI] { Some(n) } else { None });
         let (kind, n) = Kind::of_ops()
             .filter(|&kind| !is_inline(kind) && arity(kind).is_none() == in_row.is_some())
             .map(|kind| (kind, arity(kind).or(in_row).unwrap_or_default()))
             .find(|&(kind, n)| n > 0 && (self.form.address)(kind, n) == callee)
             .expect("a call leads to no function that takes its operands");
-        self.machine.note(format_args!("\ncall {kind}"));
+        self.verifier.note(format_args!("\ncall {kind}"));
 
         let width = self.form.slots_in_vector();
         let row_at = |register: usize| {
-            let first = self.slot(self.wholes[register]);
+            let first = self.slot(self.general[register]);
             assert!(first.is_multiple_of(width), "a row starts at {first}, which is not aligned");
             first..first + n.next_multiple_of(width)
         };
         let args: Vec<Token> = if n > IN_REGISTERS {
             let (terms, row) = (row_at(RDX), row_at(RDI));
             assert!(terms.end <= row.start || row.end <= terms.start, "a row overlaps its operands");
-            self.machine.slots(terms)[..n].to_vec()
+            self.verifier.slots(terms)[..n].to_vec()
         } else {
             (0..n).map(|k| self.read(Operand::Register(k))).collect()
         };
@@ -348,13 +348,13 @@ impl Decoder<'_, '_> {
             count(if n > IN_REGISTERS { Event::RowInMemory } else { Event::RowInRegisters });
             let (row, mut lanes) = (row_at(RDI), results.split_off(results.len() - n));
             lanes.resize(row.len(), Token::JUNK);
-            self.machine.write(row.start, &lanes);
+            self.verifier.write(row.start, &lanes);
         } else if let [_, second] = results[..] {
-            self.machine.write(self.slot(self.wholes[RDI]), &[second]);
+            self.verifier.write(self.slot(self.general[RDI]), &[second]);
         }
         (self.registers, self.masks, self.k1) = ([Token::JUNK; 32], 0, Token::JUNK);
         self.registers[0] = results.first().copied().unwrap_or(Token::JUNK);
-        (0..16).filter(|k| !SAVED.contains(k)).for_each(|k| self.wholes[k] = Whole::Junk);
+        (0..16).filter(|k| !SAVED.contains(k)).for_each(|k| self.general[k] = General::Junk);
     }
 }
 
@@ -368,7 +368,7 @@ fn any_wrong_byte_is_noticed() {
         let (constants, function) = code.bytes.split_at(code.entries[0] as usize);
         let check = |function: Vec<u8>| {
             let code = Code { form, bytes: [constants, &function].concat(), entries: code.entries.clone() };
-            trial::verify(&flow, &frame, 4, |m| verify(&code, 0, m))
+            trial::verify(&flow, &frame, 4, |v| verify(&code, 0, v))
         };
         assert_eq!(trial::unnoticed(function, |byte| !byte, check), [0; 0]);
     }

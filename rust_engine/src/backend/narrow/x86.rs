@@ -67,7 +67,7 @@ pub const RDX: Base = 2;
 /// An instruction without its operands.
 #[derive(Clone, Copy)]
 struct Opcode {
-    /// The bytes of EVEX or of the longer VEX, whose fields are in the same places. Those for registers are inverted.
+    /// The bytes of EVEX or of the longer VEX, whose fields are at the same bits. Those for registers are inverted.
     prefix: u32,
     byte: u8,
 }
@@ -165,11 +165,11 @@ impl Emitter {
 
     /// The address of a slot, as an argument of the next call.
     pub fn point(&mut self, to: Base, slot: u32) {
-        let place = Source::Slot(slot);
+        let operand = Source::Slot(slot);
         let address = if self.form.width == Width::Zmm {
-            self.far(place, self.windows.offset(place), 2)
+            self.far(operand, self.windows.offset(operand), 2)
         } else {
-            self.address(place, 2)
+            self.address(operand, 2)
         };
         self.lea(to, address);
     }
@@ -291,8 +291,8 @@ impl Emitter {
 
     #[inline(never)]
     fn in_memory<const CONSTANT: bool>(&mut self, prefix: u32, tail: u64, index: u32) {
-        let place = if CONSTANT { Source::Constant(index) } else { Source::Slot(index) };
-        let address = self.address(place, self.shortest(prefix).1 + 1 + self.after);
+        let operand = if CONSTANT { Source::Constant(index) } else { Source::Slot(index) };
+        let address = self.address(operand, self.shortest(prefix).1 + 1 + self.after);
         self.join(prefix, tail, address);
     }
 
@@ -309,28 +309,28 @@ impl Emitter {
         self.put(prefix, prefix_len, tail | bytes << 8, 1 + len);
     }
 
-    /// By way of a window, if one shows the place or is worth moving there. The instruction has `around` other bytes.
+    /// By way of a window, if one shows the operand or is worth moving there. The instruction has `around` other bytes.
     #[inline(always)]
-    fn address(&mut self, place: Source, around: usize) -> Address {
-        let Look { mut base, offset, mut shown, wanted } = self.windows.look(place);
-        if wanted && let Some(moved) = self.move_window(place) {
+    fn address(&mut self, operand: Source, around: usize) -> Address {
+        let Look { mut base, offset, mut shown, wanted } = self.windows.look(operand);
+        if wanted && let Some(moved) = self.move_window(operand) {
             (base, shown) = (moved, true);
         }
         let near = Address { bytes: u64::from(0x40 | base & 7) | u64::from(offset) << 8, len: 2, high: base >> 3 };
-        select_unpredictable(shown, near, self.far(place, self.windows.offset(place), around))
+        select_unpredictable(shown, near, self.far(operand, self.windows.offset(operand), around))
     }
 
     #[cold]
-    fn move_window(&mut self, place: Source) -> Option<Base> {
-        let base = self.windows.assign(place)?;
-        self.lea(base, self.far(place, self.windows.middle(place), 2));
+    fn move_window(&mut self, operand: Source) -> Option<Base> {
+        let base = self.windows.assign(operand)?;
+        self.lea(base, self.far(operand, self.windows.middle(operand), 2));
         Some(base)
     }
 
-    /// An offset among a place's kind, in four bytes: from `RBX`, or from the end of the instruction.
+    /// An address with an offset of four bytes: a slot's from `RBX`, and a constant's from the end of the instruction.
     #[inline(always)]
-    fn far(&self, place: Source, offset: i32, around: usize) -> Address {
-        let (mode, from) = match place {
+    fn far(&self, operand: Source, offset: i32, around: usize) -> Address {
+        let (mode, from) = match operand {
             Source::Constant(_) => (0x05, (self.len + around + 5) as i32),
             _ => (0x80 | RBX, self.windows.anchor),
         };

@@ -1,4 +1,4 @@
-//! The instructions for groups of nodes.
+//! The instructions for groups of nodes. They run *across* with a node in each lane, or *along* with a term in each.
 
 mod along;
 mod dots;
@@ -125,7 +125,7 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    /// Dot products one by one as scalars, with their results side by side. That is for want of machine code.
+    /// Dot products one by one as scalars, with their results side by side. This serves where there is no machine code.
     pub fn scalar_dots(&mut self, nodes: &[u32]) {
         let (flow, width) = (self.operands.flow, self.operands.width);
         let first = self.operands.stream.registers(nodes.len().div_ceil(width));

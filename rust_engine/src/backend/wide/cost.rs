@@ -13,11 +13,12 @@ pub const GATHER_PER_LANE: f32 = 0.8;
 pub const EXPORT_PER_LANE: f32 = 0.5;
 /// Storing a vector, and the vectors that later ops then need, since they inherit its number of lanes.
 pub const NEW_VECTOR: f32 = 10.0;
+/// Fetching a node that ran as a scalar, when the others of its role ran in vectors.
 pub const STRAY: f32 = 1.0;
 pub const VECTOR_TERM: f32 = 1.2;
 pub const ADD_UP_LANES: f32 = 3.5;
 
-/// One more vector of constants, in a flow that has so many. Past the second-level cache a matrix is best kept once,
+/// One more vector of constants, in a flow that has `n`. Past the second-level cache a matrix is best kept once,
 /// and not again transposed for the backward pass. That pass jumps from vector to vector, so each must fill a line.
 pub fn new_constants(n: usize, bytes_in_vector: usize) -> f32 {
     if n < 50_000 || bytes_in_vector < 64 { 0.5 } else { 6.0 }

@@ -6,7 +6,7 @@ use crate::maths::lanes::{Lanes, Maths};
 use crate::maths::rules;
 use crate::maths::simd::{Vector, lone};
 
-/// `machine` runs a segment of machine code on the workspace.
+/// `run_segment` runs a segment of machine code on the workspace.
 ///
 /// # Safety
 /// The code must be for vectors of this width, and the workspace must hold its frame.
@@ -14,7 +14,7 @@ use crate::maths::simd::{Vector, lone};
 pub unsafe fn execute<V: Vector + Maths>(
     code: &Code,
     vectors: &mut [V],
-    mut machine: impl FnMut(usize, &mut [V::Real]),
+    mut run_segment: impl FnMut(usize, &mut [V::Real]),
 ) {
     let n_slots = vectors.len() * V::LANES;
     let (zero, base) = (vectors[0].constant(0.0), vectors.as_mut_ptr().cast::<V::Real>());
@@ -95,9 +95,9 @@ pub unsafe fn execute<V: Vector + Maths>(
                     total
                 }};
             }
-            let nothing = (*base).constant(-0.0); // adding this changes nothing, not even a zero's sign
+            let minus_zero = (*base).constant(-0.0); // adding this changes nothing, not even a zero's sign
             let products = move |w: *const u32, n: usize| {
-                total!(nothing, n, |sum, k| V::scalar_mul_add(scalar(w, 2 * k), scalar(w, 2 * k + 1), sum))
+                total!(minus_zero, n, |sum, k| V::scalar_mul_add(scalar(w, 2 * k), scalar(w, 2 * k + 1), sum))
             };
 
             match *shape {
@@ -177,12 +177,14 @@ pub unsafe fn execute<V: Vector + Maths>(
                 Shape::Pad => each!(w of 4 => {
                     store(w, 3, V::select(zero.first(*w as usize), vector(w, 1), zero.splat(scalar(w, 2))))
                 }),
-                Shape::Machine { segment } => machine(segment as usize, std::slice::from_raw_parts_mut(base, n_slots)),
+                Shape::Segment { segment } => {
+                    run_segment(segment as usize, std::slice::from_raw_parts_mut(base, n_slots))
+                }
                 Shape::Products { terms: n } => unrolled!(n in 1 2 3 4 => each!(w of 2 * n + 1 => {
                     *slot(w, 2 * n) = products(w, n)
                 })),
                 Shape::Sums { terms: n } => unrolled!(n in 2 3 4 => each!(w of n + 1 => {
-                    *slot(w, n) = total!(nothing, n, |sum, k| sum + scalar(w, k))
+                    *slot(w, n) = total!(minus_zero, n, |sum, k| sum + scalar(w, k))
                 })),
                 Shape::Gather { n: 1 } => each!(w of 2 => store(w, 1, zero.splat(scalar(w, 0)))),
                 Shape::Gather { n } if n as usize == V::LANES => each!(w of V::LANES + 1 => {
@@ -241,10 +243,10 @@ pub unsafe fn execute<V: Vector + Maths>(
 /// Two words in one load, as loads are what these loops run short of.
 ///
 /// # Safety
-/// Both exist.
+/// Both words must exist.
 #[inline(always)]
 unsafe fn two(words: *const u32) -> [usize; 2] {
-    // SAFETY: the caller's.
+    // SAFETY: the caller promises both words, and the read needs no alignment.
     let both = unsafe { words.cast::<u64>().read_unaligned() };
     let (low, high) = (both as u32 as usize, (both >> 32) as usize);
     if cfg!(target_endian = "little") { [low, high] } else { [high, low] }
@@ -259,7 +261,7 @@ unsafe fn tile<V: Vector, const ROWS: usize, const COLUMNS: usize, const WEIGHTE
     mut words: *const u32,
     terms: usize,
 ) {
-    // SAFETY: the caller's.
+    // SAFETY: the caller promises the words and their slots. `two` may read past a term, but more words follow.
     unsafe {
         let (mut sums, mut factors) = ([[zero.constant(-0.0); COLUMNS]; ROWS], [zero; COLUMNS]);
         for _ in 0..terms {

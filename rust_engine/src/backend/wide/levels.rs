@@ -15,7 +15,7 @@ use crate::ir::op::Op;
 use crate::mix;
 use crate::techniques::Techniques;
 
-/// Nodes may wait in a pass of at least so many levels, which hold fewer nodes than the other number on average.
+/// Nodes may wait only in a pass of at least `DEEP` levels, which hold fewer than `THIN` nodes on average.
 const DEEP: usize = 16;
 const THIN: usize = 160;
 
@@ -65,16 +65,16 @@ fn hashed(word: u64) -> u32 {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Label {
     level: u32,
     role: u32,
 }
 
-/// It takes the forward pass, and then the backward one.
+/// `sort` takes the forward pass, and then the backward one.
 pub struct Levels<'a> {
     flow: &'a Flow,
     on: Techniques,
-    places: Vec<Place>,
+    labels: Vec<Label>,
     /// The level below the pass at hand, and its highest.
     floor: u32,
     top: u32,
@@ -91,16 +91,16 @@ pub struct Levels<'a> {
 impl<'a> Levels<'a> {
     pub fn new(flow: &'a Flow, on: Techniques) -> Self {
         assert!(flow.len() <= Key::NODE as usize / 2, "callers limit the size of a graph");
-        let mut places = vec![Place::default(); flow.len()];
-        places[..flow.n_inputs].fill(Place { level: 0, role: hashed(1) });
+        let mut labels = vec![Label::default(); flow.len()];
+        labels[..flow.n_inputs].fill(Label { level: 0, role: hashed(1) });
         let (unsorted, keys, ends, uses) =
             (Vec::with_capacity(flow.len()), Vec::new(), Vec::new(), vec![0; flow.len()]);
-        Levels { flow, on, places, floor: 0, top: 0, unsorted, keys, ends, uses, is_irregular: false }
+        Levels { flow, on, labels, floor: 0, top: 0, unsorted, keys, ends, uses, is_irregular: false }
     }
 
     pub fn sort(&mut self, pass: Range<u32>) {
         self.floor = self.top;
-        self.place(pass.clone(), |_| 0);
+        self.label(pass.clone(), |_| 0);
         if pass.start == 0 {
             self.is_irregular = self.on.choose && self.has_few_repeats();
         }
@@ -108,11 +108,11 @@ impl<'a> Levels<'a> {
         if self.on.defer && !self.is_irregular && depth >= DEEP && self.unsorted.len() < THIN * depth {
             let waits = self.waits(pass.clone());
             if waits.iter().any(|&level| level > 0) {
-                self.place(pass.clone(), |node| waits[(node - pass.start) as usize]);
+                self.label(pass.clone(), |node| waits[(node - pass.start) as usize]);
             }
         }
 
-        let level = |key: &Key| (self.places[key.node() as usize].level - self.floor) as usize;
+        let level = |key: &Key| (self.labels[key.node() as usize].level - self.floor) as usize;
         let (keys, ends) = (&mut self.keys, &mut self.ends);
         ends.clear();
         ends.resize((self.top - self.floor) as usize + 2, 0);
@@ -132,8 +132,8 @@ impl<'a> Levels<'a> {
     }
 
     /// Gives each node its role, and a level above its operands' and the one that it `waits` for.
-    fn place(&mut self, pass: Range<u32>, waits: impl Fn(u32) -> u32) {
-        let (flow, places, uses) = (self.flow, &mut self.places[..], &mut self.uses[..]);
+    fn label(&mut self, pass: Range<u32>, waits: impl Fn(u32) -> u32) {
+        let (flow, labels, uses) = (self.flow, &mut self.labels[..], &mut self.uses[..]);
         self.unsorted.clear();
         uses.fill(0);
         for node in flow.computed_in(pass) {
@@ -141,7 +141,7 @@ impl<'a> Levels<'a> {
             let (mut level, mut role) = (self.floor.max(waits(node)), 0u32);
             let is_late = waits(node) > 0;
             let mut read = |&arg: &u32| {
-                let mut operand = places[arg as usize];
+                let mut operand = labels[arg as usize];
                 // What a recurrence leaves behind is gathered anyway. Its past would only split the work that waited.
                 if is_late && operand.level > self.floor && waits(arg) == 0 {
                     count(Event::PastForgotten);
@@ -159,15 +159,15 @@ impl<'a> Levels<'a> {
             // Low bits never depend on higher ones, so the shift forgets what lies over 16 ops back. The steps of a
             // recurrence then have the same roles.
             let role = role << 2 ^ hashed((kind.code() + args.len() * Kind::CODES) as u64);
-            let place = Place { level: level + 1, role: if self.on.layout { role } else { 0 } };
-            places[node as usize] = place;
+            let label = Label { level: level + 1, role: if self.on.layout { role } else { 0 } };
+            labels[node as usize] = label;
             if kind != Kind::Dot {
                 // The results of a softmax are one array, but a value and its slope are not.
-                let role = if kind == Kind::Apply(Op::Softmax) { place.role } else { place.role ^ hashed(2) };
-                places[node as usize..][1..kind.n_results(args.len())].fill(Place { role, ..place });
+                let role = if kind == Kind::Apply(Op::Softmax) { label.role } else { label.role ^ hashed(2) };
+                labels[node as usize..][1..kind.n_results(args.len())].fill(Label { role, ..label });
             }
-            self.unsorted.push(Key::new(flow, node, place.role));
-            self.top = self.top.max(place.level);
+            self.unsorted.push(Key::new(flow, node, label.role));
+            self.top = self.top.max(label.level);
         }
     }
 
@@ -187,7 +187,7 @@ impl<'a> Levels<'a> {
         all > 500 && 5 * new > 3 * all
     }
 
-    /// For each node of a pass that is placed as early as can be, the level that it is to wait for, or 0.
+    /// For each node of a pass that is labelled as early as can be, the level that it is to wait for, or 0.
     fn waits(&self, pass: Range<u32>) -> Vec<u32> {
         let (flow, start) = (self.flow, pass.start as usize);
         // A node's height is the longest path from it to the end of the pass. The links of a running total, as `+=`
@@ -197,7 +197,7 @@ impl<'a> Levels<'a> {
             let results = flow.results_of(node);
             let height = heights[results.start - start..results.end - start].iter().fold(0, |a, &b| a.max(b));
             heights[node as usize - start] = height;
-            top = top.max(self.places[node as usize].level + height);
+            top = top.max(self.labels[node as usize].level + height);
             let (is_dot, args) = (flow.kind(node) == Kind::Dot, flow.args(node));
             for (k, &arg) in args.iter().enumerate() {
                 if let Some(own) = heights.get_mut((arg as usize).wrapping_sub(start)) {
@@ -207,7 +207,7 @@ impl<'a> Levels<'a> {
             }
         }
         let levels = |node: u32, heights: &[u32]| {
-            [self.places[node as usize].level, top - heights[node as usize - start]]
+            [self.labels[node as usize].level, top - heights[node as usize - start]]
                 .map(|level| (level - self.floor) as usize)
         };
         let mut company = vec![[0u32; 2]; (top - self.floor) as usize + 1];

@@ -16,7 +16,8 @@ use crate::mix;
 /// Room for a node in each lane of a vector.
 pub type Nodes = [u32; MOST_LANES];
 
-/// These stand for the slot of a value that is put wherever it is wanted. The first has a segment added to it.
+/// These stand in for the slot of a value that is put wherever it is wanted: a result of machine code, for which the
+/// number of its segment is added, and a constant.
 const IN_SEGMENT: u32 = 2 * READ;
 const CONSTANT: u32 = u32::MAX;
 
@@ -87,7 +88,7 @@ impl<'a> Operands<'a> {
 
     fn end_segment(&mut self) {
         if let Some(segment) = self.scalars.end_segment() {
-            self.begin(Shape::Machine { segment }, 1);
+            self.begin(Shape::Segment { segment }, 1);
         }
     }
 
@@ -103,9 +104,9 @@ impl<'a> Operands<'a> {
         (self.first + self.constants.len()) as u32
     }
 
-    /// A value's slot. All those that can be put anywhere have the same place.
+    /// A value's slot, or `IN_SEGMENT` for any that can be put wherever it is wanted.
     #[inline(always)]
-    pub fn place(&self, node: u32) -> u32 {
+    pub fn slot(&self, node: u32) -> u32 {
         self.slots[node as usize].min(IN_SEGMENT)
     }
 
@@ -136,10 +137,10 @@ impl<'a> Operands<'a> {
 
     /// What a scalar or a vector of the nodes would cost. A matrix's column is likely to be wanted by all its `readers`.
     pub fn price(&self, nodes: &[u32], readers: u8) -> f32 {
-        if are_one(nodes) || self.in_a_row(nodes).is_some() || self.find(nodes, hash(nodes)).is_some() {
+        if are_same(nodes) || self.in_a_row(nodes).is_some() || self.find(nodes, hash(nodes)).is_some() {
             return 0.0;
         }
-        let step = |pair: &[u32]| self.place(pair[1]).wrapping_sub(self.place(pair[0]));
+        let step = |pair: &[u32]| self.slot(pair[1]).wrapping_sub(self.slot(pair[0]));
         let readers = if nodes.windows(2).all(|pair| step(pair) == step(nodes)) { readers.max(1) } else { 1 };
         let whole = if self.all(nodes, CONSTANT..=CONSTANT) {
             self.price_of_constants
@@ -181,7 +182,7 @@ impl<'a> Operands<'a> {
     #[inline(always)]
     pub fn vector(&mut self, nodes: &[u32]) -> u32 {
         let Some(first) = self.in_a_row(nodes) else {
-            let nodes = if are_one(nodes) { &nodes[..1] } else { nodes };
+            let nodes = if are_same(nodes) { &nodes[..1] } else { nodes };
             return self.built(nodes, |this| this.build(nodes));
         };
         if first as usize & (self.width - 1) > self.width - nodes.len() {
@@ -224,19 +225,19 @@ impl<'a> Operands<'a> {
             self.constants.extend((0..self.width).map(|k| self.flow.constant(repeated(k)).unwrap_or_default()));
             return self.constants_end() - self.width as u32;
         }
-        if !are_one(nodes) && self.all(nodes, IN_SEGMENT..=CONSTANT - 1) {
+        if !are_same(nodes) && self.all(nodes, IN_SEGMENT..=CONSTANT - 1) {
             count(Event::Exported);
             let first = self.stream.row(1);
             nodes.iter().zip(first..).for_each(|(&node, slot)| self.export(node, slot));
             return first;
         }
-        let n = if are_one(nodes) { 1 } else { self.width / if 2 * nodes.len() <= self.width { 2 } else { 1 } };
+        let n = if are_same(nodes) { 1 } else { self.width / if 2 * nodes.len() <= self.width { 2 } else { 1 } };
         let mut words: Nodes = [0; MOST_LANES];
         (0..n).for_each(|k| words[k] = self.scalar(repeated(k)));
         self.instruction(Shape::Gather { n: n as u32 }, &words[..n])
     }
 
-    /// One that makes a new vector, and runs before those that are being written.
+    /// Writes an instruction that makes a new vector. It runs before those that the `Assembler` still holds.
     fn instruction(&mut self, shape: Shape, words: &[u32]) -> u32 {
         self.begin(shape, 1);
         let slot = self.stream.registers(1);
@@ -283,7 +284,7 @@ impl<'a> Operands<'a> {
 }
 
 #[inline(always)]
-pub fn are_one(nodes: &[u32]) -> bool {
+pub fn are_same(nodes: &[u32]) -> bool {
     nodes[0] == nodes[nodes.len() - 1] && nodes.iter().all(|&node| node == nodes[0])
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::assemble::{Assembler, Table};
 use super::cost;
-use super::layout::{Layout, Lies, SAMPLES, samples};
+use super::layout::{Layout, SAMPLES, Strides, samples};
 use super::levels::{Key, Levels};
 use super::operands::Operands;
 use crate::backend::flow::{Flow, Instruction, Kind};
@@ -118,18 +118,18 @@ impl Scheduler<'_, '_> {
         let (dots, alone) = (self.flow.kind(nodes[0]) == Kind::Dot, self.cost_alone(nodes[0]));
         let by_role = self.on.layout && nodes.len() > 1;
         let is_dense = by_role && self.layout.arrange(nodes, &self.asm.operands);
-        let (mut start, mut saving, mut verdict, before) = (0, 0.0, None, self.rest.len());
+        let (mut start, mut saving, mut last_choice, before) = (0, 0.0, None, self.rest.len());
         // A scalar among many vectors is a stray, which later ops have to fetch.
         let (along, stray) = (self.cost_along(nodes[0]), if nodes.len() >= 4 * self.width { cost::STRAY } else { 0.0 });
         self.groups.clear();
         while start < nodes.len() {
             let streak = match (is_dense, by_role) {
-                (true, _) => (self.width.min(nodes.len() - start), Lies::default()),
+                (true, _) => (self.width.min(nodes.len() - start), Strides::default()),
                 (_, true) => self.layout.streak(start, 1, self.width),
-                _ => (1, Lies::default()),
+                _ => (1, Strides::default()),
             };
             let (group, lanes) = (start..start + streak.0, streak.0 as f32);
-            let across = match verdict {
+            let across = match last_choice {
                 // One that is left over costs about as much in a vector, where it stays with the others.
                 _ if streak.0 == 1 => {
                     let follows = self.groups.last().is_some_and(|last| last.end == start && last.len() == self.width);
@@ -141,7 +141,7 @@ impl Scheduler<'_, '_> {
                     // An op with few beside it may find more in `rest`.
                     let is_full = 2 * streak.0 >= self.width || streak.1.n_apart() == 0 && group.end == nodes.len();
                     let is_best = if dots { cost < lanes * along.min(alone + stray) } else { is_full };
-                    verdict.insert((streak, is_best.then_some(cost))).1
+                    last_choice.insert((streak, is_best.then_some(cost))).1
                 }
             };
             start = group.end;

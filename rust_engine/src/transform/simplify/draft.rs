@@ -13,7 +13,7 @@ use crate::techniques::Techniques;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Value {
-    /// An input, or a later result of a softmax.
+    /// A value with no op of its own: an input, a later result of a softmax, or the result of an op that was pruned.
     Given,
     Constant,
     Result(Op),
@@ -72,7 +72,7 @@ impl<'a, T: Real> Draft<'a, T> {
         &self.operands[self.span(number)]
     }
 
-    /// As a `T` has it.
+    /// What a value is, rounded to a `T`, if it is a constant.
     #[inline(always)]
     pub fn constant(&self, number: u32) -> Option<f64> {
         let new = || self.constants[self.span(number).start].1;

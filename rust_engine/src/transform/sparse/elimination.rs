@@ -33,7 +33,7 @@ pub struct Paths {
     vertices: Vec<Vertex>,
     edges: Vec<Edge>,
     by_ends: FxHashMap<(u32, u32), u32>,
-    /// Each with the next of its edge.
+    /// Each path's slope, and the next path of the same edge.
     paths: Vec<(Slope, u32)>,
     /// The inner vertices that are left.
     inner: Vec<u32>,
@@ -116,12 +116,12 @@ impl Paths {
         Slope::total(builder, slopes, terms)
     }
 
-    /// That of an edge which exists.
+    /// The slope of an edge, which must exist.
     pub fn slope(&mut self, builder: &mut Builder, source: u32, target: u32) -> Slope {
         self.total(builder, self.by_ends[&(source, target)])
     }
 
-    /// Whether all the inner vertices went within so many products.
+    /// Removes inner vertices while a `budget` of products lasts. Returns whether all are gone.
     ///
     /// A vertex costs its edges in times its edges out. Sweeps back and forth take those under a limit, which doubles.
     /// That is close to Markowitz's order, needs no queue, and treats like parts of the graph alike, as vectors want.

@@ -62,7 +62,7 @@ impl Pattern {
         Ok(Pattern { starts, columns })
     }
 
-    /// The row and the column of each.
+    /// The row and the column of each entry.
     pub fn entries(&self) -> impl Iterator<Item = (u32, u32)> {
         let own = |(row, span): (u32, &[u32])| {
             self.columns[span[0] as usize..span[1] as usize].iter().map(move |&column| (row, column))

@@ -55,7 +55,7 @@ impl Slope {
         alike
     }
 
-    /// That of a path, which is this edge after an `earlier` one. Both are what `total` gave.
+    /// The slope of a path that takes an `earlier` edge and then this one. Both must come from `total`.
     pub fn after(self, builder: &mut Builder, mut earlier: Slope) -> Slope {
         if self.is_zero() || earlier.is_zero() {
             return Slope::ZERO;
@@ -96,7 +96,7 @@ impl Slope {
     }
 }
 
-/// A term whose second factor is the one that selects, if either does. Else their order is fixed, so that repeats show.
+/// A term whose second factor is the one that selects, if either does. Otherwise the order is fixed, to show repeats.
 fn either_way(builder: &mut Builder, a: u32, b: u32) -> Option<[u32; 2]> {
     let rank = |factor| (factor == ONE, builder.made_by(Op::Where, factor).is_some(), factor);
     let swapped = rank(a) > rank(b);

@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
-use super::{Builder, Flow, Gate, Kind, OPEN, Style};
+use super::{Flow, FlowBuilder, Gate, Kind, OPEN, Style};
 use crate::backend::memory::with_room;
 use crate::census::{Event, count};
 use crate::ir::tape::Tape;
 
-/// A node with this bit stands for its negative. It is then no constant.
+/// A node with this bit stands for its negative. A constant never has it, but is negated instead.
 pub const NEGATIVE: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Default)]
@@ -18,7 +18,7 @@ struct Adjoint {
     /// Its terms so far are the `n_terms` that precede `end`. Till the backward pass, `end` counts readers.
     end: u32,
     n_terms: u32,
-    /// It is 0 unless this is open.
+    /// The adjoint is 0 wherever this gate is shut.
     gate: Gate,
 }
 
@@ -67,7 +67,7 @@ impl Adjoints {
     }
 }
 
-impl Builder {
+impl FlowBuilder {
     /// Gives each adjoint the room that it needs, now that all readers are counted.
     pub(super) fn make_room(&mut self) {
         let most = if self.style == Style::Early { 2 } else { u32::MAX };
@@ -137,7 +137,7 @@ impl Builder {
         [node & !NEGATIVE, if node < NEGATIVE { self.flow.one } else { self.flow.minus_one }]
     }
 
-    /// Takes no node but a constant.
+    /// The negative of a node. Only a constant needs a new node for it, as any other carries the sign in a bit.
     #[inline(always)]
     pub(super) fn negated(&mut self, node: u32) -> u32 {
         match self.flow.constant(node & !NEGATIVE) {

@@ -1,10 +1,10 @@
 //! The sine and the cosine of one angle, as in any rotation. Each is the other's slope, so the second costs no call.
 
-use super::{Builder, Kind};
+use super::{FlowBuilder, Kind};
 use crate::census::{Event, count};
 use crate::ir::op::Op;
 
-impl Builder {
+impl FlowBuilder {
     /// The node of `op`, which is one of the two. Its slope is the next node, as that of any unary op is.
     pub(super) fn of_angle(&mut self, op: Op, angle: u32) -> u32 {
         let flow = &mut self.flow;

@@ -1,6 +1,6 @@
 //! The largest or the least of many terms, where nothing needs its slopes, as under `stop_gradient`.
 
-use super::{Builder, Kind, Value};
+use super::{FlowBuilder, Kind, Value};
 use crate::census::{Event, count};
 use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};
@@ -26,7 +26,7 @@ pub fn reached(tape: &Tape, goal: Goal) -> Vec<bool> {
     reached
 }
 
-impl Builder {
+impl FlowBuilder {
     /// Maxima of two: running ones side by side, and then a tree.
     pub(super) fn extreme_alone(&mut self, Step { op, args, .. }: Step) {
         count(Event::ExtremeAlone);

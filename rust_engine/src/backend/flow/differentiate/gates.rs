@@ -12,12 +12,12 @@ use crate::ir::op::Op;
 /// A test, within the gate that is its parent. A derivative is 0 unless its gate is open.
 pub type Gate = u32;
 
-/// The gate that is always open. It is right for any value, and only drops less.
+/// The gate that is always open. It is safe to give to any value, as it only guards less.
 pub const OPEN: Gate = 0;
-/// A gate forgets the ones round it past this depth, so that the work stays linear.
+/// A gate nested deeper than this forgets the outer ones, so that the work stays linear.
 const DEEPEST: u8 = 8;
 
-/// Its fields are nodes.
+/// When a gate is open. The operands are nodes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Test {
     Nonzero(u32),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::adjoints::NEGATIVE;
-use super::{Builder, EXPOSED, FEW, Gate, Guards, OPEN, Step, Style};
+use super::{EXPOSED, FEW, FlowBuilder, Gate, Guards, OPEN, Step, Style};
 use crate::census::{Event, count};
 use crate::ir::op::Op;
 use crate::transform::simplify::are_squares;
@@ -13,7 +13,7 @@ const LEAST_DOUBLED: usize = 3;
 /// A product of constants in this range has all its digits in either dtype.
 const MODERATE: Range<f64> = 1e-30..1e30;
 
-impl Builder {
+impl FlowBuilder {
     #[inline(always)]
     pub(super) fn polynomial_backward(&mut self, step @ Step { op, args, result }: Step) {
         let gate = self.adjoints.gate(result);
@@ -33,19 +33,19 @@ impl Builder {
         }
         let (left, right) = args.split_at(args.len() / 2);
         let is_constant = || g < NEGATIVE && self.flow.constant(g).is_some();
-        let wary = gate != OPEN && self.is_wary(args, result);
+        let guarded = gate != OPEN && self.needs_guards(args, result);
         if left[0] == right[0] && are_squares(args) && (left.len() >= LEAST_DOUBLED || is_constant()) {
             count(Event::SquareDoubled);
             let two = self.constant(if g < NEGATIVE { 2.0 } else { -2.0 });
             let twice = self.scaled(g & !NEGATIVE, two);
-            return left.iter().for_each(|&a| self.gain_product(a, twice, a, gate, wary));
+            return left.iter().for_each(|&a| self.gain_product(a, twice, a, gate, guarded));
         }
         if args.len() > FEW && gate == OPEN && !self.flow.is_unit(g) && self.style == Style::Late {
             return self.gain_products(left, right, g);
         }
         for (&a, &b) in left.iter().zip(right) {
-            self.gain_product(a, g, b, gate, wary);
-            self.gain_product(b, g, a, gate, wary);
+            self.gain_product(a, g, b, gate, guarded);
+            self.gain_product(b, g, a, gate, guarded);
         }
     }
 
@@ -73,9 +73,9 @@ impl Builder {
 
     /// Gives a factor `g` times the other factor, which may be NaN in a branch not taken.
     #[inline(always)]
-    fn gain_product(&mut self, factor: u32, g: u32, other: u32, gate: Gate, wary: bool) {
+    fn gain_product(&mut self, factor: u32, g: u32, other: u32, gate: Gate, guarded: bool) {
         if self.value(factor).active {
-            let slope = if wary { self.guarded_factor(other, gate) } else { self.node(other) };
+            let slope = if guarded { self.guarded_factor(other, gate) } else { self.node(other) };
             self.gain(factor, [g, slope], gate);
         }
     }

@@ -1,11 +1,11 @@
 //! The backward pass of a division. All that divide by one value share its reciprocal, which a logarithm has as its slope.
 
 use super::adjoints::NEGATIVE;
-use super::{Builder, Gate, Kind, Step};
+use super::{FlowBuilder, Gate, Kind, Step};
 use crate::census::{Event, count};
 use crate::ir::op::Op;
 
-impl Builder {
+impl FlowBuilder {
     pub(super) fn note_reciprocal(&mut self, number: u32, node: u32) {
         if self.reciprocals.is_empty() {
             self.reciprocals = vec![0; self.n_values];

@@ -2,7 +2,7 @@
 //!
 //! For a few operands that is one instruction. For more it is dot products, which can fill vectors.
 
-use super::{Builder, Flow, Guards, Kind, Step};
+use super::{Flow, FlowBuilder, Guards, Kind, Step};
 use crate::ir::op::Op;
 use crate::maths::rules::MOST_SHARES;
 
@@ -29,7 +29,7 @@ fn centre(flow: &mut Flow, shares: &mut [Share]) {
     }
 }
 
-impl Builder {
+impl FlowBuilder {
     pub(super) fn softmax_backward(&mut self, Step { args, result, .. }: Step) {
         let (first, mut shares, mut gate) = (self.node(result), std::mem::take(&mut self.shares), None);
         shares.clear();

@@ -4,17 +4,18 @@ use std::borrow::Cow;
 
 use super::Assembler;
 use crate::backend::stream::first_write;
-use crate::backend::wide::operands::{Nodes, are_one};
+use crate::backend::wide::operands::{Nodes, are_same};
 use crate::backend::wide::{MOST_LANES, Shape, cost};
 use crate::census::{Event, count};
 
 /// Dot products are taken so many vectors of results at a time, so that their sums stay in the first-level cache.
-const BATCH: usize = 8;
+const AT_A_TIME: usize = 8;
 /// How many vectors of a dot product are looked at, to judge what all of them cost.
 const SAMPLES: usize = 3;
 
 type Term = [u32; 2];
 
+/// Copies one factor of each term to `nodes`, and returns the lanes that they fill.
 fn side(terms: &[Term], side: usize, nodes: &mut Nodes) -> std::ops::RangeTo<usize> {
     nodes.iter_mut().zip(terms).for_each(|(node, term)| *node = term[side]);
     ..terms.len()
@@ -27,7 +28,7 @@ impl<'a> Assembler<'a> {
         let (terms, least) = (&terms[..terms.len().min(self.operands.width)], self.operands.width.min(3));
         let run = |side: usize| {
             let step =
-                |pair: &[Term]| self.operands.place(pair[1][side]).wrapping_sub(self.operands.place(pair[0][side]));
+                |pair: &[Term]| self.operands.slot(pair[1][side]).wrapping_sub(self.operands.slot(pair[0][side]));
             match terms.get(..2).map(step) {
                 Some(first @ 0..2) => 1 + terms.windows(2).take_while(|pair| step(pair) == first).count(),
                 _ => 0,
@@ -44,7 +45,7 @@ impl<'a> Assembler<'a> {
         }
         count(Event::TermsSorted);
         let mut terms = terms.to_vec();
-        terms.sort_by_cached_key(|term| term.map(|factor| self.operands.place(factor)));
+        terms.sort_by_cached_key(|term| term.map(|factor| self.operands.slot(factor)));
         terms.into()
     }
 
@@ -72,7 +73,7 @@ impl<'a> Assembler<'a> {
         let (flow, width) = (self.operands.flow, self.operands.width);
         let first = self.operands.stream.registers(nodes.len().div_ceil(width));
         let (mut results, mut sums, mut strays) = ((first..).step_by(width), Vec::new(), Vec::new());
-        for nodes in nodes.chunks(BATCH * width) {
+        for nodes in nodes.chunks(AT_A_TIME * width) {
             sums.clear();
             for nodes in nodes.chunks(width) {
                 let terms = |&node: &u32| flow.args(node).as_chunks().0;
@@ -116,14 +117,15 @@ impl<'a> Assembler<'a> {
     fn vector_term(&mut self, terms: &[Term], lanes: usize) {
         let (flow, [left, right]) = (self.operands.flow, &mut [[0; MOST_LANES]; 2]);
         let n = (side(terms, 0, left), side(terms, 1, right)).0;
-        let (left, right) = if are_one(&left[n]) { (&right[n], &left[n]) } else { (&left[n], &right[n]) };
+        let (left, right) = if are_same(&left[n]) { (&right[n], &left[n]) } else { (&left[n], &right[n]) };
         let mut vector = |nodes: &[u32], filler: u32| match terms.len() < lanes {
             true => self.operands.padded(nodes, filler),
             false => self.operands.vector(nodes),
         };
         // A spare lane's product must be nothing, even where a scalar is infinite.
-        let is_scalar = are_one(right) && (terms.len() == lanes || flow.constant(right[0]).is_some_and(f64::is_finite));
-        let a = vector(left, flow.nothing);
+        let is_scalar =
+            are_same(right) && (terms.len() == lanes || flow.constant(right[0]).is_some_and(f64::is_finite));
+        let a = vector(left, flow.minus_zero);
         if is_scalar {
             self.dots.weighted.push([a, self.operands.scalar(right[0])]);
         } else {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Assembler, Table};
 use crate::backend::stream::first_write;
-use crate::backend::wide::operands::are_one;
+use crate::backend::wide::operands::are_same;
 use crate::backend::wide::{Shape, TILE};
 use crate::census::{Event, count};
 
@@ -105,7 +105,7 @@ impl Assembler<'_> {
             let mut table = Table::new(&self.operands, nodes);
             for (k, side) in sides.iter_mut().enumerate() {
                 let factors = table.columns(2 * k);
-                *side = match factors.map(are_one) {
+                *side = match factors.map(are_same) {
                     [false, false] => None,
                     [true, false] => Some(0),
                     [false, true] => Some(1),
