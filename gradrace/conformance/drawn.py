@@ -72,9 +72,8 @@ def lone(rng: Random, op: str, n_points: int) -> list[Drawn]:
     def fn(inputs: Any) -> Any:
         while len(points) < n_points:
             x = [_number(rng) for _ in range(count)]
-            if len(points) % 2 and all(
-                low <= 0 for low, _ in TABLE[op].domain[:1]
-            ):  # so that each side of a kink is met
+            # Every other point has its first operand's sign changed, so that each side of a kink is met.
+            if len(points) % 2 and all(low <= 0 for low, _ in TABLE[op].domain[:1]):
                 x[0] = 0.0 if op == "where" else -x[0] / 4
             if _smooth(op, range(count), x):
                 points.append(tuple(x))

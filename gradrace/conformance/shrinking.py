@@ -15,7 +15,7 @@ from gradrace.graph.ops import ARITY, OPCODE
 T = TypeVar("T")
 
 #: An op, its operands and its results, by value number.
-Step = tuple[str, tuple[int, ...], range]
+Node = tuple[str, tuple[int, ...], range]
 
 
 def smallest(start: T, simpler: Callable[[T], Iterable[T]], fails: Callable[[T], object], seconds: float) -> T:
@@ -32,7 +32,7 @@ def shrink(drawn: Drawn, fails: Callable[[Drawn], bool], seconds: float) -> Draw
 
 def up_to(drawn: Drawn, output: int) -> Drawn:
     """The part of the graph that computes one of its values."""
-    return _rebuilt(drawn, all_values(drawn), _steps(drawn.graph), output)
+    return _rebuilt(drawn, all_values(drawn), _nodes(drawn.graph), output)
 
 
 def _size(drawn: Drawn) -> tuple[int, int, int]:
@@ -41,44 +41,44 @@ def _size(drawn: Drawn) -> tuple[int, int, int]:
 
 def _candidates(drawn: Drawn) -> Iterator[Drawn]:
     """A point that is far from any kink remains so: what stays keeps its value, or else is checked again."""
-    steps, values, output = _steps(drawn.graph), all_values(drawn), drawn.graph.outputs[0]
+    nodes, values, output = _nodes(drawn.graph), all_values(drawn), drawn.graph.outputs[0]
     rebuilt = partial(_rebuilt, drawn, values)
-    for step in steps:  # an op alone
-        yield from (rebuilt([step], result) for result in step[2])
-    for _, _, results in steps:  # an earlier output
-        yield from (rebuilt(steps, result) for result in results)
-    yield rebuilt(steps, output)
-    read = {arg for _, args, _ in steps[:-1] for arg in args}
-    if unread := tuple(v for _, _, results in steps[:-1] for v in results if v not in read):  # dead code, made live
-        yield rebuilt([*steps[:-1], ("sum", unread, steps[-1][2][:1])], steps[-1][2][0])
-    for k in reversed(range(len(steps))):  # an input in place of an op
-        yield rebuilt(steps[:k] + steps[k + 1 :], output)
-    for k, (_, args, results) in enumerate(steps):  # an operand in place of its op
+    for node in nodes:  # an op alone
+        yield from (rebuilt([node], result) for result in node[2])
+    for _, _, results in nodes:  # an earlier output
+        yield from (rebuilt(nodes, result) for result in results)
+    yield rebuilt(nodes, output)
+    read = {arg for _, args, _ in nodes[:-1] for arg in args}
+    if unread := tuple(v for _, _, results in nodes[:-1] for v in results if v not in read):  # dead code, made live
+        yield rebuilt([*nodes[:-1], ("sum", unread, nodes[-1][2][:1])], nodes[-1][2][0])
+    for k in reversed(range(len(nodes))):  # an input in place of an op
+        yield rebuilt(nodes[:k] + nodes[k + 1 :], output)
+    for k, (_, args, results) in enumerate(nodes):  # an operand in place of its op
         for operand in dict.fromkeys(args):
-            later = [(op, tuple(operand if v in results else v for v in old), made) for op, old, made in steps[k + 1 :]]
-            if is_smooth(bypassed := rebuilt(steps[:k] + later, operand if output in results else output)):
+            later = [(op, tuple(operand if v in results else v for v in old), made) for op, old, made in nodes[k + 1 :]]
+            if is_smooth(bypassed := rebuilt(nodes[:k] + later, operand if output in results else output)):
                 yield bypassed
-    for k, (op, args, results) in enumerate(steps):  # fewer operands for the last op
+    for k, (op, args, results) in enumerate(nodes):  # fewer operands for the last op
         if output in results and not ARITY[op]:
             terms = len(args) // 2 if op in PAIRED else len(args)
             for dropped in range(terms if terms > 1 else 0):
                 kept = tuple(arg for i, arg in enumerate(args) if i % terms != dropped)
                 fewer = results[: len(kept)]
-                yield rebuilt([*steps[:k], (op, kept, fewer)], min(output, fewer[-1]))
+                yield rebuilt([*nodes[:k], (op, kept, fewer)], min(output, fewer[-1]))
 
 
-def _steps(graph: gr.Graph) -> list[Step]:
+def _nodes(graph: gr.Graph) -> list[Node]:
     results = graph.results.tolist()
     return [(op, args, range(results[i], results[i + 1])) for i, (op, args) in enumerate(graph)]
 
 
-def _rebuilt(drawn: Drawn, values: Sequence[float], steps: Sequence[Step], output: int) -> Drawn:
-    """The steps that the output needs. What they read and none computes is an input, unless it was a constant."""
-    needed, live = {output}, list[Step]()
-    for step in reversed(steps):
-        if needed.intersection(step[2]):
-            needed.update(step[1])
-            live.insert(0, step)
+def _rebuilt(drawn: Drawn, values: Sequence[float], nodes: Sequence[Node], output: int) -> Drawn:
+    """The nodes that the output needs. What they read and none computes is an input, unless it was a constant."""
+    needed, live = {output}, list[Node]()
+    for node in reversed(nodes):
+        if needed.intersection(node[2]):
+            needed.update(node[1])
+            live.insert(0, node)
     computed = [result for _, _, results in live for result in results]
     constants = [v for v in range(len(drawn.x), int(drawn.graph.results[0])) if v in needed]
     inputs = sorted(needed.difference(computed, constants)) or [0]

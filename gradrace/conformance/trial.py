@@ -128,7 +128,7 @@ class Trial:
                 return
             one = drawn.large(n_ops)
             try:
-                fault = self._fault([one], sound=True)
+                fault = self._fault([one], uncancelled=True)
             except gr.Unsupported as error:
                 return self._declined(one, "large graphs", error)
             finally:
@@ -199,16 +199,16 @@ class Trial:
         self.found.failure = f"{how}\n{one}"
         shrinking.shrink(one, fails, SHRINKING_S)
 
-    def _fault(self, many: Sequence[Drawn], doing: str = "", sound: bool = False) -> tuple[Drawn, str] | None:
+    def _fault(self, many: Sequence[Drawn], doing: str = "", uncancelled: bool = False) -> tuple[Drawn, str] | None:
         """The first of these points of one graph at which the engine is wrong, and how.
 
-        In a `sound` graph nothing cancels, which spares the oracle most of its work.
+        In a `uncancelled` graph nothing cancels, which spares the oracle most of its work.
         """
         graph = many[0].graph
         if len(many) == 1:  # a second point shows up an engine that keeps anything from the call before
             near = Drawn(graph, tuple(float(np.float32(v * NEAR)) for v in many[0].x))
-            many = [*many, near] if sound or drawn.well_conditioned(near) else many
-        judges = [_Judge(one, self.dtype, sound) for one in many]
+            many = [*many, near] if uncancelled or drawn.well_conditioned(near) else many
+        judges = [_Judge(one, self.dtype, uncancelled) for one in many]
         self._begin(doing or str(many[0]))
         start = perf_counter()
         turns = [judges[k % len(judges)] for k in range(max(CALLS, len(judges)))]
@@ -279,10 +279,10 @@ class Trial:
 class _Judge:
     """The oracle at one point. Terms cancel in drawn graphs, so an error is relative to the size of the terms."""
 
-    def __init__(self, one: Drawn, dtype: str, sound: bool) -> None:
+    def __init__(self, one: Drawn, dtype: str, uncancelled: bool) -> None:
         self.drawn, self.tolerance = one, TOLERANCE[dtype]
         self.exact = oracle.evaluate(one.graph, one.x)
-        self.scale = [FLOOR, *(self.exact.grad if sound else oracle.magnitudes(one.graph, one.x))]
+        self.scale = [FLOOR, *(self.exact.grad if uncancelled else oracle.magnitudes(one.graph, one.x))]
 
     def __call__(self, value: float, grad: Any) -> str | None:
         if relative_error(value, self.exact.value, [FLOOR, self.exact.value]) > self.tolerance:

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 import scipy.special
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradrace.scipy._operands import floats, is_traced, select
 from gradrace.tracing import functions
 from gradrace.tracing.advice import absent
-from gradrace.tracing.array import Axis, rows
+from gradrace.tracing.array import Axis, axes_of, rows
 
 __all__ = [
     "beta",
@@ -86,7 +85,7 @@ def logsumexp(a: Any, axis: Axis = None, b: Any = None, keepdims: bool = False, 
         total, shift = _shifted_sum(rows(a, axis), rows(b, axis))
         results = [np.log(abs(total)) + shift, np.sign(total)] if return_sign else [np.log(total) + shift]
     if keepdims:
-        results = [np.expand_dims(result, _axes(a, axis)) for result in results]
+        results = [np.expand_dims(result, axes_of(axis, a.ndim)) for result in results]
     return tuple(results) if return_sign else results[0]
 
 
@@ -126,14 +125,10 @@ def log_softmax(x: Any, axis: Axis = None) -> Any:
     return _over(rule, x, axis)
 
 
-def _axes(a: Any, axis: Axis) -> tuple[int, ...]:
-    return normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
-
-
 def _over(rule: Callable[[Any], Any], x: Any, axis: Axis) -> Any:
     """Change any axes with a rule that changes the last one."""
     a = np.atleast_1d(x := floats(x))
-    axes = _axes(a, axis)
+    axes = axes_of(axis, a.ndim)
     last = range(-len(axes), 0)
     result = np.moveaxis(rule(rows(a, axes)).reshape(np.moveaxis(a, axes, last).shape), last, axes)
     return result if np.ndim(x) else result[0]

@@ -35,7 +35,7 @@ def read_numbers(path: str, width: int | None = None) -> Numbers:
         if is_npz(path):
             raise Fault("only a function's --data takes a .npz file; save one array with numpy.save")
         content = content_of(path)
-        if content.startswith(b"\x93NUMPY") or path.lower().endswith(".npy"):
+        if content.startswith(np.lib.format.MAGIC_PREFIX) or path.lower().endswith(".npy"):
             values, notes = npy.read(content, width), []
         else:
             sheet = Sheet(_ODD_SPACE.sub(" ", text_of(content).replace("\N{MINUS SIGN}", "-")))

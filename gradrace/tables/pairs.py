@@ -99,9 +99,9 @@ class _Reader:
     def refuse_totals(self) -> None:
         assert self.last
         row = [row for row in self.last.rows() if row.fields][-1]
-        for ids, k in ((self.users, self.chosen.user), (self.items, self.chosen.item)):
-            if k == 0 and is_total(row.at(k)) and ids.column.count(ids.column[-1]) == 1:
-                raise Fault(f"line {row.line} has {shown(row.at(k))}; remove the row if it sums others, or rename it")
+        ids = {self.chosen.user: self.users, self.chosen.item: self.items}.get(0)
+        if ids and is_total(row.at(0)) and ids.column.count(ids.column[-1]) == 1:
+            raise Fault(f"line {row.line} has {shown(row.at(0))}; remove the row if it sums others, or rename it")
 
     def _regular(self, block: Block) -> tuple[list[str], list[str]] | None:
         chosen, rows = self.chosen, list(filter(None, block.raw))

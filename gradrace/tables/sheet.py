@@ -133,9 +133,8 @@ class Sheet:
                 if len(piece) > 2 * MAX_WIDTH and self._is_too_wide(piece):
                     raise Fault(f"line {fed} is over the limit of {MAX_WIDTH:,} values in a row")
                 piece = self.delimiter.tidy(piece)
-                yield (
-                    re.findall(".*\n", piece) if len(piece) > 2 * _BLOCK else io.StringIO(piece)
-                )  # 4 bytes a character
+                # A StringIO takes 4 bytes for each character, which is too much for a very long line.
+                yield re.findall(".*\n", piece) if len(piece) > 2 * _BLOCK else io.StringIO(piece)
             fed += 1
             yield ["\n"]  # an open quote swallows this, and so shows itself
 

@@ -117,16 +117,16 @@ def reduced(rule: Callable[[np.ndarray], Any], a: Any, axis: Axis = None, keepdi
     a = array(a)
     result = rule(rows(a, axis))
     if axis is not None and type(result) is TracedArray and result.ndim > 1 and a.size and not a.flags.c_contiguous:
-        gone = _axes(axis, a.ndim)
+        gone = axes_of(axis, a.ndim)
         result = _in_order_of(a[tuple(0 if i in gone else slice(None) for i in range(a.ndim))], result)
     if keepdims and (shape := [*a.shape]):
-        for i in _axes(axis, len(shape)):
+        for i in axes_of(axis, len(shape)):
             shape[i] = 1
         return array(result).reshape(shape)
     return result
 
 
-def _axes(axis: Axis, ndim: int) -> tuple[int, ...]:
+def axes_of(axis: Axis, ndim: int) -> tuple[int, ...]:
     if type(axis) is int:
         return (normalize_axis_index(axis, ndim),)
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
@@ -161,6 +161,18 @@ def contents(a: Any) -> _rust.Contents:
     return _rust.contents(a if type(a) in _NATIVE else _objects(a))
 
 
+def noted_contents(a: Any) -> _rust.Contents:
+    """`contents`, for a rule that goes by the sorts. If those come from data, the trace notes that they matter."""
+    found = contents(a)
+    notes().sorts_matter |= found.data
+    return found
+
+
+def is_single(found: _rust.Contents) -> bool:
+    """Whether these are float32 data, or are computed from such data alone."""
+    return found.traced is not None and found.traced._single
+
+
 def plain(a: Any) -> np.ndarray | None:
     """Its numbers as an ordinary array, if none of them is traced."""
     if type(a := array(a)) is np.ndarray:
@@ -183,17 +195,11 @@ def chosen(condition: Any, then: Any, otherwise: Any) -> Any:
 
 
 def are_floats(a: Any) -> bool:
-    found = contents(a)
-    notes().sorts_matter |= found.data
-    return "f" in found.sorts
+    return "f" in noted_contents(a).sorts
 
 
 def are_conditions(a: np.ndarray) -> bool:
-    if first(a)[0] != "b":
-        return False
-    found = contents(a)
-    notes().sorts_matter |= found.data
-    return found.sorts == "b"
+    return first(a)[0] == "b" and noted_contents(a).sorts == "b"
 
 
 def are_bits(a: Any) -> bool:

@@ -17,6 +17,7 @@ from gradrace.tracing.array import (
     are_conditions,
     are_floats,
     array,
+    axes_of,
     cast,
     copied,
     prefixed,
@@ -151,7 +152,7 @@ def squares_for_a_root(a: np.ndarray) -> Any:
 @traces(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
     x = array(x)
-    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    axes = axes_of(axis, x.ndim)
     if ord is None or (len(axes), ord) in ((1, 2), (2, "fro"), (2, "f")):
         return apply("sqrt", reduced(squares_for_a_root, x, axis, keepdims))
     if len(axes) == 2 and ord in (2, -2, "nuc"):

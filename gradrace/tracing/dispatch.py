@@ -46,9 +46,7 @@ _USUAL = {TracedArray, Var, np.ndarray, float, int, np.float64}
 
 
 def _numpy(*lines: str, home: Any = np) -> set[Any]:
-    """Those of these functions that the installed numpy has."""
-    names = " ".join(lines).split()
-    return {function for name, function in vars(home).items() if name in names}
+    return {getattr(home, name) for name in " ".join(lines).split()}
 
 
 #: numpy writes these with ufuncs, which come back to us.

@@ -8,7 +8,20 @@ from typing import Any
 import numpy as np
 
 from gradrace.tracing.advice import BITS_ADVICE, refusal
-from gradrace.tracing.array import apply, are_bits, are_floats, array, cast, contents, copied, moved, store, wrap
+from gradrace.tracing.array import (
+    apply,
+    are_bits,
+    are_floats,
+    array,
+    cast,
+    contents,
+    copied,
+    is_single,
+    moved,
+    noted_contents,
+    store,
+    wrap,
+)
 from gradrace.tracing.notes import notes, refused
 from gradrace.tracing.registry import traces
 
@@ -51,7 +64,7 @@ def not_equal(a: Any, b: Any) -> Any:
 
 @traces("reciprocal")
 def reciprocal(a: Any) -> Any:
-    notes().sorts_matter |= contents(a).data  # that of an integer is an integer
+    noted_contents(a)  # numpy's reciprocal of an integer is an integer
     return apply("div", 1.0, a)
 
 
@@ -76,8 +89,7 @@ just_one = traces("bitwise_xor")(partial(_logic, _just_one, np.bitwise_xor))
 @traces("invert")
 def inverted(a: Any) -> Any:
     """`~a`. A float counts as a condition."""
-    found = contents(a)
-    notes().sorts_matter |= found.data
+    found = noted_contents(a)
     if (sort := found.sorts[-1:] or "f") != "i":
         return cast(sort, 1.0 - a)
     least, most = found.range or (-1, 0)
@@ -110,18 +122,16 @@ def _note_rounding(dtype: Any) -> None:
 
 @traces(np.astype)
 def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
-    found = contents(x)
-    if not copy:
-        notes().sorts_matter |= found.data
-        if np.dtype(dtype) == _own_dtype(found):
-            return x
+    found = contents(x) if copy else noted_contents(x)
+    if not copy and np.dtype(dtype) == _own_dtype(found):
+        return x
     if np.dtype(dtype) == bool:
         return truth(x)
     if np.dtype(dtype) == np.int64 and "f" not in found.sorts:
         notes().sorts_matter = True
         return cast("i", x)
     check_dtype("astype", dtype)
-    widens = np.dtype(dtype) == np.float64 and getattr(found.traced, "_single", False)
+    widens = np.dtype(dtype) == np.float64 and is_single(found)
     if (widens or found.sorts != "f") and np.dtype(dtype).kind == "f":
         return cast("f", x)
     return copied(x) if copy or np.dtype(dtype).kind == "f" else x
@@ -136,8 +146,7 @@ def _own_dtype(found: Any) -> np.dtype:
     """The dtype that an array has untraced, given its contents, if it is one that `astype` takes."""
     if found.sorts == "i":
         return np.dtype(object if is_narrow(found.range) else np.int64)
-    is_single = getattr(found.traced, "_single", False)
-    return np.dtype({"b": bool, "f": np.float32 if is_single else float}.get(found.sorts, object))
+    return np.dtype({"b": bool, "f": np.float32 if is_single(found) else float}.get(found.sorts, object))
 
 
 @traces(np.full_like)
@@ -146,9 +155,7 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *args: Any, **options:
     if dtype is not None and np.dtype(dtype).kind not in "fO":
         return moved(np.full_like, a, fill_value, dtype, *args, **options)
     _note_rounding(dtype)
-    like = contents(a if dtype is None else 0.0)
-    notes().sorts_matter |= like.data
-    sort = like.sorts[-1:] or "f"
+    sort = noted_contents(a if dtype is None else 0.0).sorts[-1:] or "f"
     result = array(moved(np.full_like, a, cast(sort, 0), object, *args, **options))
     return wrap(store(truth(fill_value) if sort == "b" else array(fill_value), result))
 

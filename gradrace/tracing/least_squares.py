@@ -5,8 +5,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gradrace.tracing.array import across, apply, array, copied, holder, promote, running
-from gradrace.tracing.composites import matmul
+from gradrace.tracing.array import apply, array, copied, holder, promote, running
+from gradrace.tracing.composites import matmul, squares
 from gradrace.tracing.elimination import Matrix, is_noticed, reals, substitute
 from gradrace.tracing.linalg import stacked, typed_like
 from gradrace.tracing.notes import refused
@@ -17,8 +17,7 @@ _EPSILON = float(np.finfo(float).eps)
 
 def _squares(a: np.ndarray) -> Any:
     """Of each matrix, with two last axes of length 1."""
-    flat = a.reshape(*a.shape[:-2], 1, 1, -1)
-    return across("dot", flat, flat)
+    return squares(a.reshape(*a.shape[:-2], 1, 1, -1))
 
 
 class _Reflections:
@@ -158,7 +157,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> Any:
         )
     residuals = np.empty(0)
     if m > n and (a.dtype == object or rank == n):
-        residuals = across("dot", gaps := apply("sub", b, matmul(a, x)).T, gaps)
+        residuals = squares(apply("sub", b, matmul(a, x)).T)
     return typed_like(given, x[:, 0] if is_vector else x), typed_like(given, residuals), rank, singular_values
 
 

@@ -47,10 +47,10 @@ def _solve_plain(a: np.ndarray, x: Matrix) -> None:
     """LAPACK factors the matrix, so the graph holds only the substitutions."""
     from scipy.linalg import lu
 
-    places, lower, upper = lu(a, p_indices=True, check_finite=False)
+    permutation, lower, upper = lu(a, p_indices=True, check_finite=False)
     if not upper.diagonal(0, -2, -1).all():
         raise LinAlgError("Singular matrix")
-    order = np.broadcast_to(places.argsort()[..., None], x.values.shape)
+    order = np.broadcast_to(permutation.argsort()[..., None], x.values.shape)
     permuted = Matrix.of(np.take_along_axis(x.values, order, -2))
     x.values, x.pattern = permuted.values, permuted.pattern
     solve_lu(Matrix.of(np.tril(lower, -1) + upper), [], x)

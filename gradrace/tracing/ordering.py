@@ -1,7 +1,7 @@
 """Sorting and quantiles.
 
-A sorting network compares the same places whatever they hold, so one graph is right at every point. Its comparisons are
-`minimum` and `maximum`, so elements that tie share the slopes of their places.
+A sorting network compares the same positions whatever they hold, so one graph is right at every point. Its comparisons
+are `minimum` and `maximum`, so elements that tie share the slopes of their positions.
 """
 
 import math
@@ -32,7 +32,7 @@ from gradrace.tracing.selection import is_number
 
 
 def _network(n: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Batcher's merge exchange: for each round, the lower and the upper places of its pairs. No two pairs overlap."""
+    """The rounds of Batcher's merge exchange, each as the lower and the upper positions of its disjoint pairs."""
     powers = [1 << k for k in reversed(range(max(n - 1, 0).bit_length()))]
     for p in powers:
         for gap, bit in [(p, 0), *((q - p, p) for q in powers if q > p)]:
@@ -43,10 +43,10 @@ def _network(n: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 def _in_order(a: np.ndarray) -> np.ndarray:
     """Sorted along the last axis. One NaN makes its whole row NaN."""
     result = copied(a)
-    places = np.asarray(result)
+    objects = np.asarray(result)
     for i, j in _network(a.shape[-1]):
         first, second = result[..., i], result[..., j]
-        places[..., i], places[..., j] = apply("minimum", first, second), apply("maximum", first, second)
+        objects[..., i], objects[..., j] = apply("minimum", first, second), apply("maximum", first, second)
     return result
 
 
@@ -110,24 +110,24 @@ traces(np.median)(partial(_medians, False))
 traces(np.nanmedian)(partial(_medians, True))
 
 
-def _at_plain_places(a: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Places that are integers come of a method that does not interpolate."""
-    ordered, below = _in_order(a), places.astype(int)
-    if places.dtype.kind != "f":
+def _at_plain_ranks(a: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """A rank is a position in the sorted row. The ranks are integers if the method does not interpolate."""
+    ordered, below = _in_order(a), ranks.astype(int)
+    if ranks.dtype.kind != "f":
         return ordered[..., below]
-    result, between = cast("f", ordered[..., below]), places > below
+    result, between = cast("f", ordered[..., below]), ranks > below
     gaps = ordered[..., below[between] + 1] - result[..., between]
-    result[..., between] += gaps * (places - below)[between]
+    result[..., between] += gaps * (ranks - below)[between]
     return result
 
 
-def _at_traced_places(skips_nans: bool, a: np.ndarray, q: np.ndarray) -> np.ndarray:
+def _at_traced_ranks(skips_nans: bool, a: np.ndarray, q: np.ndarray) -> np.ndarray:
     """Where numpy would raise an error for `q`, this gives NaN."""
     ordered, _, count = _numbers_in_order(a) if skips_nans else (_in_order(a), None, np.array([a.shape[-1]]))
-    places = apply("mul", q, count - 1)
-    below = np.minimum(np.floor(places), np.maximum(count - 2, 0))
+    ranks = apply("mul", q, count - 1)
+    below = np.minimum(np.floor(ranks), np.maximum(count - 2, 0))
     low, high = _picked(ordered, below), _picked(ordered, np.minimum(below + 1, count - 1))
-    return chosen((q >= 0) & (q <= 1) & (count > 0), low + (high - low) * (places - below), math.nan)
+    return chosen((q >= 0) & (q <= 1) & (count > 0), low + (high - low) * (ranks - below), math.nan)
 
 
 def _quantiles(
@@ -146,11 +146,11 @@ def _quantiles(
     if skips_nans and not lines.shape[-1]:
         lines = copied(np.full((*lines.shape[:-1], 1), math.nan))
     # The quantiles of 0, 1, 2, ... say where those of any row lie, by any method.
-    places = np.quantile(np.arange(lines.shape[-1]), [0] if shares is None else shares.ravel(), method=method)
+    ranks = np.quantile(np.arange(lines.shape[-1]), [0] if shares is None else shares.ravel(), method=method)
     if shares is not None and not skips_nans:
-        result = _at_plain_places(lines, places)
+        result = _at_plain_ranks(lines, ranks)
     elif method == "linear":
-        result = _at_traced_places(skips_nans, lines, q.ravel())
+        result = _at_traced_ranks(skips_nans, lines, q.ravel())
     else:
         raise refused(f"cannot trace a quantile with method={method!r} if it skips NaNs or q is traced: use 'linear'")
     shape = np.broadcast_to(False, a.shape).any(axis, keepdims=keepdims).shape

@@ -6,7 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from gradrace.tracing.array import apply, array, cast, chosen, contents, copied, wrap
+from gradrace.tracing.array import (
+    apply,
+    are_floats,
+    array,
+    cast,
+    chosen,
+    contents,
+    copied,
+    is_single,
+    noted_contents,
+    wrap,
+)
 from gradrace.tracing.elementwise import is_narrow
 from gradrace.tracing.notes import notes, refused
 from gradrace.tracing.registry import traces
@@ -17,9 +28,7 @@ def _of_floats(rule: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(rule)
     def rounded(a: Any) -> Any:
-        found = contents(a)
-        notes().sorts_matter |= found.data
-        return rule(a) if "f" in found.sorts else copied(a)
+        return rule(a) if are_floats(a) else copied(a)
 
     return rounded
 
@@ -54,8 +63,7 @@ def rint(a: Any) -> Any:
 
 @traces(np.round, np.around)
 def around(a: Any, decimals: int = 0) -> Any:
-    found, scale = contents(a), 10.0 ** abs(decimals)
-    notes().sorts_matter |= found.data
+    found, scale = noted_contents(a), 10.0 ** abs(decimals)
     if decimals < 0:
         return cast("f" if "f" in found.sorts else "i", rint(apply("div", a, scale)) * scale)
     if found.sorts == "i":
@@ -72,9 +80,7 @@ def _dividing(rule: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         traced = [one for one in found if one.traced is not None]
         are_data, are_whole = all(one.data for one in traced), all("f" not in one.sorts for one in found)
         notes().sorts_matter |= are_data
-        if are_data and any(
-            getattr(one.traced, "_single", False) or (are_whole and is_narrow(one.range)) for one in traced
-        ):
+        if are_data and any(is_single(one) or (are_whole and is_narrow(one.range)) for one in traced):
             raise refused(
                 "cannot trace a remainder or // of data that are float32, unsigned or narrow integers, as a trace does "
                 "not round or wrap as they do: compute it before the call, or convert with .astype(float) or (int)"

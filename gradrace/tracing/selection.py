@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradrace.tracing.array import apply, array, cast, contents, copied, promote, store
+from gradrace.tracing.array import apply, array, cast, copied, is_single, noted_contents, promote, store
 from gradrace.tracing.elementwise import equal, truth
-from gradrace.tracing.notes import notes
 from gradrace.tracing.registry import traces
 
 
@@ -32,8 +31,7 @@ def heaviside(a: Any, at_zero: Any) -> Any:
 
 @traces("sign")
 def sign(a: Any) -> Any:
-    found = contents(a)
-    notes().sorts_matter |= found.data
+    found = noted_contents(a)
     return _by_sign(a, -1.0, 0.0, 1.0) if "f" in found.sorts else np.clip(a, -1 if (found.range or [-1])[0] else 0, 1)
 
 
@@ -62,11 +60,10 @@ traces("fmin")(lambda a, b: _skipping_nan("minimum", a, b))
 
 @traces(np.nan_to_num)
 def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    found = contents(x)
-    notes().sorts_matter |= found.data
+    found = noted_contents(x)
     if "f" not in found.sorts:
         return copied(x) if copy else x
-    most = float(np.finfo(np.float32 if getattr(found.traced, "_single", False) else float).max)
+    most = float(np.finfo(np.float32 if is_single(found) else float).max)
     result = apply("where", apply("lt", -inf, x), x, -most if neginf is None else neginf)
     result = apply("where", apply("lt", x, inf), result, most if posinf is None else posinf)
     result = apply("where", is_number(x), result, nan)

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gradrace.tracing.array import (
@@ -15,6 +14,7 @@ from gradrace.tracing.array import (
     apply,
     are_conditions,
     array,
+    axes_of,
     cast,
     chosen,
     plain,
@@ -92,7 +92,7 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 @traces(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Axis = None, edge_order: Any = 1) -> Any:
     f = array(cast("f", f))
-    axes = normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
+    axes = axes_of(axis, f.ndim)
     if not varargs or (len(varargs) == 1 and not np.ndim(varargs[0])):
         varargs = (varargs or (1.0,)) * len(axes)
     if len(varargs) != len(axes):
@@ -112,9 +112,9 @@ def _gradient(f: np.ndarray, spacing: Any, axis: int, edge_order: Any) -> Any:
 
 def _slopes(x: np.ndarray, edge_order: int, f: np.ndarray) -> np.ndarray:
     """At traced coordinates: the slope of the parabola through each point and its neighbours."""
-    places = np.arange(1, len(x) - 1) if edge_order == 1 else np.arange(len(x))
-    three = np.clip(places, 1, len(x) - 2)[:, None] + np.arange(-1, 2)
-    here, (own, one, other) = x[places, None], (x[np.roll(three, k, -1)] for k in range(3))
+    indices = np.arange(1, len(x) - 1) if edge_order == 1 else np.arange(len(x))
+    three = np.clip(indices, 1, len(x) - 2)[:, None] + np.arange(-1, 2)
+    here, (own, one, other) = x[indices, None], (x[np.roll(three, k, -1)] for k in range(3))
     weights, values = ((here - one) + (here - other)) / ((own - one) * (own - other)), f[..., three]
     # On an even grid numpy does not read the point itself, which shows only if that is not finite.
     steps, inner = np.diff(x), slice(None) if edge_order == 1 else slice(1, -1)

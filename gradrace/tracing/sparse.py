@@ -42,12 +42,12 @@ def _is_sparse(value: Any) -> bool:
 def _by_key(
     keys: np.ndarray, size: int, reduce: Callable[[np.ndarray], Any], tail: tuple[int, ...], zero: float
 ) -> Any:
-    """For each key, what `reduce` makes of the places where it occurs. Keys that occur as often go in one call."""
+    """For each key, what `reduce` makes of the indices where it occurs. Keys that occur as often go in one call."""
     result, counts = np.full((size, *tail), zero, object), np.bincount(keys, minlength=size)
-    places, starts = np.argsort(keys, kind="stable"), np.cumsum(counts) - counts
+    indices, starts = np.argsort(keys, kind="stable"), np.cumsum(counts) - counts
     for count in np.unique(counts[counts > 0]):
         group = np.flatnonzero(counts == count)
-        result[group] = reduce(places[starts[group, None] + np.arange(count)])
+        result[group] = reduce(indices[starts[group, None] + np.arange(count)])
     return array(result)
 
 
@@ -82,8 +82,8 @@ class TracedSparse:
             raise ValueError(f"cannot multiply a sparse matrix of shape {self.shape} by shape {x.shape}")
         rows, size = (self._coords[0], self.shape[0]) if self.ndim == 2 else (np.zeros_like(self._coords[0]), 1)
 
-        def products(places: np.ndarray) -> Any:
-            values, factors = self._values[places], x[self._coords[-1][places]]
+        def products(indices: np.ndarray) -> Any:
+            values, factors = self._values[indices], x[self._coords[-1][indices]]
             return across("dot", values, factors) if x.ndim == 1 else across("dot", values[:, None], factors.mT)
 
         result = _by_key(rows, size, products, x.shape[1:], 0.0)
@@ -146,8 +146,8 @@ class TracedSparse:
         values = self._values[among]
         values = cast("i", values) if are_conditions(values) else values
 
-        def sums(places: np.ndarray) -> Any:
-            return across("sum", values[places]) if places.shape[1] > 1 else values[places[:, 0]]
+        def sums(indices: np.ndarray) -> Any:
+            return across("sum", values[indices]) if indices.shape[1] > 1 else values[indices[:, 0]]
 
         return _by_key(keys[among], size, sums, (), 0 if values.size and not are_floats(values) else 0.0)
 
