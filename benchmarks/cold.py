@@ -13,16 +13,14 @@ from cases import Case
 
 import gradrace as gr
 from gradrace.conformance.oracle import Answer
-from gradrace.race.gradient_check import Result, record_accuracy
 from gradrace.race.kinds.graph import GraphKind
 from gradrace.race.kinds.kind import Kind
-from gradrace.race.kinds.stream import CALLS, StreamKind, StreamTask
+from gradrace.race.kinds.stream import StreamKind, StreamTask
 from gradrace.race.launch import Limits, default_memory, launch
 from gradrace.race.options import Options
 from gradrace.race.problem import Problem
 from gradrace.race.protocol import Job, Outcome, Task
 from gradrace.runs.results import Cell, Key
-from gradrace.scenarios import STREAMS
 
 TIMEOUT = 170
 #: A process of a stream runs this share of its graphs.
@@ -51,18 +49,12 @@ class CaseKind(GraphKind):
 
 
 class ShortStreamKind(StreamKind):
+    problem_class = ProblemOfC
+
     def task(self, cell: Cell, whole_under: float = 0.0) -> Task:
         task = super().task(cell)
         assert isinstance(task, StreamTask)
         return replace(task, stream=replace(task.stream, graphs=math.ceil(STREAM_SHARE * task.stream.graphs)))
-
-    def check(self, cell: Cell, outcomes: Sequence[Outcome]) -> None:
-        results = []
-        for number, value, grad in outcomes[0].checks:
-            index, call = divmod(number, len(CALLS))
-            answers = ProblemOfC(STREAMS[cell.scenario].build(cell.size, cell.seed, index), cell.seed).answers
-            results.append(Result(f"in graph {index + 1}", value, grad, answers[call]))
-        record_accuracy(cell, results)
 
     def is_short(self, sample: dict[str, object]) -> bool:
         return True

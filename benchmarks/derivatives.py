@@ -1,6 +1,5 @@
 """What second and sparse derivatives cost beside a gradient, and how that grows with the graph. Prints Markdown."""
 
-import resource
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -18,6 +17,7 @@ import warm
 import gradrace as gr
 from gradrace.compiled import sparse
 from gradrace.graph.transforms import nonzeros
+from gradrace.runs.process import peak_rss_bytes
 from gradrace.scenarios import HESSIANS, Workload
 from gradrace.scenarios.optimisation import valley
 
@@ -102,13 +102,10 @@ def grown(name: str, size: int) -> str:
     small, workload = build(100, 0), build(size, 0)
     derivative(gr.compile(small.trace()), small.centre, is_hessian)()
     f = gr.compile(graph := workload.trace())
-    call, before, start = (
-        derivative(f, workload.centre, is_hessian),
-        psutil.Process().memory_info().rss,
-        time.perf_counter(),
-    )
+    call = derivative(f, workload.centre, is_hessian)
+    before, start = psutil.Process().memory_info().rss, time.perf_counter()
     stored = call().nnz
-    build_s, peak = time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    build_s, peak = time.perf_counter() - start, peak_rss_bytes()
     eval_s, units = each_call({"": call})[""], graph.size + stored
     figures = f"{1e9 * build_s / units:,.0f} | {1e9 * eval_s / units:.2f} | {(peak - before) / units:,.0f}"
     return f"| {name} | {graph.size:,} | {stored:,} | {figures} |"
@@ -118,7 +115,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = cases.parser(__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000, 1_000_000], help="in ops")
     args = parser.parse_args(argv)
-    # This comes first, as a process starts with its parent's peak.
     print("| For each op and nonzero | Ops | Nonzeros | Building, ns | A call, ns | Peak memory, bytes |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:

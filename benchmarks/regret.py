@@ -10,17 +10,10 @@ from itertools import product
 from cases import Case, chosen, figure, mean, parser, print_table
 from warm import MODES, Variants
 
-from gradrace._rust import TECHNIQUES
-
 #: For each mode, the settings of GRADRACE_OFF that leave the chooser one way to run a graph.
-SETTINGS = {
+FORCED = {
     "loop": {"wide": "choose", "wide without jit": "choose,jit", "narrow": "wide"},
     "batch": {"packed": "choose", "interpreted": "choose,packed", "by rows": "lanes"},
-}
-#: Those that this build has, so that an earlier one can be measured too.
-FORCED = {
-    mode: {way: off for way, off in ways.items() if set(off.split(",")) <= set(TECHNIQUES)}
-    for mode, ways in SETTINGS.items()
 }
 
 

@@ -22,7 +22,7 @@ from test_revisions import contents
 
 from gradrace.cli import action, main
 from gradrace.gate import sides
-from gradrace.gate.plan import Plan
+from gradrace.gate.contests import Plan
 from gradrace.gate.repository import Repository
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())

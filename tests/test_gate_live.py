@@ -16,7 +16,7 @@ import pytest
 from racing import COMMAND, assert_refused, engine_file, gradrace, mutant, refusal
 
 import gradrace as gr
-from gradrace.gate import plan, player
+from gradrace.gate import contests, player
 
 QUICK = ["regress", "--scenarios", "random", "--sizes", "100", "--modes", "loop", "--budget", "0.1"]
 
@@ -186,9 +186,8 @@ def test_a_users_function_is_gated_with_its_data(tmp_path):
 
 
 def test_each_compile_gets_the_same_function_as_another_graph(tmp_path):
-    (cell,) = plan.contests(
-        plan.Plan(base_python="", head_python="", engines=(("c", "c"),), scenarios=("ode",), modes=("loop",)), tmp_path
-    )
+    plan = contests.Plan(base_python="", head_python="", engines=(("c", "c"),), scenarios=("ode",), modes=("loop",))
+    (cell,) = contests.contests(plan, tmp_path)
     side = player.Player(str(cell.work), "rust", "loop", "float64", 1)
     graphs = []
     for _ in range(3):

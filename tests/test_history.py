@@ -54,7 +54,7 @@ def test_a_cell_is_calibrated_before_and_after(tmp_path, monkeypatch):
             return cell()
 
     monkeypatch.setattr(calibration, "seconds", iter([1.0, 2.0]).__next__)
-    assert run_missing(OneCell(), Results(), tmp_path)
+    assert run_missing([OneCell()], Results(), tmp_path)
     assert results.load(tmp_path).cells[0].calibration_s == 1.5
 
 

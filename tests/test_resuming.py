@@ -14,8 +14,7 @@ import pytest
 from racing import QUICK, engine_file, refusal
 
 from gradrace.cli import bench, main
-from gradrace.race import folder as run_folder
-from gradrace.race import sources
+from gradrace.race import run_folder, sources
 from gradrace.race.launch import Limits, launch
 from gradrace.race.protocol import Job
 from gradrace.race.runner import Race, identify

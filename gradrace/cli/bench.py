@@ -15,8 +15,7 @@ from gradrace.cli.report import publish
 from gradrace.cli.values import absolute, one_of, positive, several, whole
 from gradrace.errors import InputError
 from gradrace.files import locked
-from gradrace.race import folder as run_folder
-from gradrace.race import kinds, machine_faults, resuming, suites
+from gradrace.race import kinds, machine_faults, resuming, run_folder, suites
 from gradrace.race.options import Options
 from gradrace.race.resuming import Agenda
 from gradrace.race.runner import Race
@@ -77,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
         run_folder.mark_pending(folder, agenda.requests)
         results.save(record, folder)
         saving.clear(folder)  # the report would show other results than the file's
-        if not run_missing(races[-1], record, folder, owed=races[:-1]):
+        if not run_missing(races, record, folder):
             return 130
         publish(record, folder, advice.with_folders(races[-1], record))
         if not resuming.is_unfinished(record):

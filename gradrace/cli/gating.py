@@ -10,8 +10,8 @@ from gradrace.cli.printing import say
 from gradrace.cli.values import positive
 from gradrace.errors import InputError
 from gradrace.gate import folder, output
+from gradrace.gate.contests import Plan
 from gradrace.gate.evidence import Evidence
-from gradrace.gate.plan import Plan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

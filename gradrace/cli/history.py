@@ -16,9 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "runs", metavar="DIR", type=Path, nargs="*", help="a run's folder, or its results.json; with none, only plot"
     )
-    parser.add_argument(
-        "--file", metavar="FILE", type=Path, default=Path(history.FILE_NAME), help="default: %(default)s"
-    )
+    parser.add_argument("--file", metavar="FILE", type=Path, default=history.FILE_NAME, help="default: %(default)s")
     parser.add_argument("--plot", metavar="FILE", type=Path, help=f"{', '.join(PICTURES)} (default: beside it, .svg)")
     parser.add_argument("--commit", metavar="NAME", help="what the run measured (default: gradrace's own commit)")
 

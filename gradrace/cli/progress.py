@@ -20,9 +20,9 @@ def resume_command(folder: Path) -> str:
     return f"gradrace bench --resume --out {shlex.quote(name)}"
 
 
-def run_missing(latest: Race, record: Results, folder: Path, owed: Sequence[Race] = ()) -> bool:
+def run_missing(races: Sequence[Race], record: Results, folder: Path) -> bool:
     """Run the cells, then the edge cases, that the record lacks. Returns False if it was interrupted."""
-    races = [*owed, latest]
+    latest = races[-1]
     done = {cell.key for cell in record.cells}
     conformed = [entry.get("engine") for entry in record.conformance]
     keys = {key: race for race in races for key in race.keys if key not in done}

@@ -19,8 +19,8 @@ from gradrace.cli.values import positive, several
 from gradrace.compiled import loader
 from gradrace.errors import InputError
 from gradrace.gate import live, sides
+from gradrace.gate.contests import Plan
 from gradrace.gate.evidence import Evidence
-from gradrace.gate.plan import Plan
 from gradrace.race import kinds, own
 from gradrace.user_text import as_name
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gradrace.files import locked, refuse_foreign, write_atomically
 from gradrace.gate import output
-from gradrace.race import folder as run_folder
+from gradrace.race import run_folder
 
 FILES = ("gate.json", "gate.md")
 

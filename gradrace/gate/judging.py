@@ -15,7 +15,7 @@ from gradrace.runs.results import FAULTS, TIMED
 RISK = 0.05
 #: A live cell is judged when it has this many pairs, and once more at the end. Each look takes a share of the risk.
 LOOKS = (5, 8, 12, 18, 27, 40, 60)
-FEWEST_PROCESSES = 3
+FEWEST_PAIRS = 3
 #: Each with its share of the risk.
 MEASURES = {"run": 1 / 3, "compile": 1 / 3, "total": 1 / 6, "memory": 1 / 6}
 #: A change of time is negligible under this share of the threshold, taken of the cell's total.
@@ -154,7 +154,7 @@ def _log_ratio(base: Sequence[float], head: Sequence[float]) -> float:
 
 def _paired(logs: Sequence[float], risk: float) -> tuple[float, float]:
     """The mean and the half-width of its interval, by Student's t."""
-    return float(np.mean(logs)), _half_width(risk, logs) if len(logs) >= FEWEST_PROCESSES else math.inf
+    return float(np.mean(logs)), _half_width(risk, logs) if len(logs) >= FEWEST_PAIRS else math.inf
 
 
 def _unpaired(base: np.ndarray, head: np.ndarray, risk: float) -> tuple[float, float]:

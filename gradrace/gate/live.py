@@ -9,10 +9,10 @@ from typing import Any
 
 from gradrace.errors import InputError
 from gradrace.gate import judging
+from gradrace.gate.contests import Contest, Plan, contests
 from gradrace.gate.evidence import Evidence, Side
 from gradrace.gate.handle import Failure, Handle
 from gradrace.gate.pair import Pair
-from gradrace.gate.plan import Contest, Plan, contests
 from gradrace.race.launch import Limits, default_memory
 from gradrace.race.protocol import Outcome
 from gradrace.runs.privacy import anonymous
@@ -35,33 +35,33 @@ def measure(plan: Plan, started: float, tell: Callable[[str], None]) -> list[Evi
         for line in dict.fromkeys(line for cell in cells for line in cell.kind.files_read):
             tell(line)
         turns = dict.fromkeys(range(len(cells)), 0.0)  # of each open cell: the lowest plays next
-        total_s = min(max(TOTAL_SHARE * plan.budget / len(cells), TOTAL_S[0]), TOTAL_S[1])
+        allowed_s = min(max(TOTAL_SHARE * plan.budget / len(cells), TOTAL_S[0]), TOTAL_S[1])
         while turns:
             cell = cells[k := min(turns, key=turns.__getitem__)]
             n = len(cell.evidence.head.samples)
             if n == 0 or monotonic() + cell.pair_s < deadline:
-                _play(plan, cell, total_s if judging.needs_total(cell.evidence, plan.threshold) else None)
+                _play(plan, cell, allowed_s if judging.needs_total(cell.evidence, plan.threshold) else None)
             verdict = judging.judge(cell.evidence, plan.threshold, len(cells))
             stopped = len(cell.evidence.head.samples) == n or n + 1 == judging.LOOKS[-1]
-            turns[k] += 1 / SUSPECT_TURNS if n + 1 >= judging.FEWEST_PROCESSES and verdict.suspect else 1
+            turns[k] += 1 / SUSPECT_TURNS if n + 1 >= judging.FEWEST_PAIRS and verdict.suspect else 1
             if stopped or (n + 1 in judging.LOOKS and verdict.settled):
                 del turns[k]
                 tell(f"{monotonic() - started:.0f} s: {len(cells) - len(turns)} of {len(cells)} cells done")
     return [cell.evidence for cell in cells]
 
 
-def _play(plan: Plan, cell: Contest, total_s: float | None) -> None:
+def _play(plan: Plan, cell: Contest, allowed_s: float | None) -> None:
     """One more pair. It adds a sample to each side, or else sets the status of one that is at fault."""
     evidence, start = cell.evidence, monotonic()
     try:
         with _pair(plan, cell) as pair:
             pair.compile()
             cell.n = cell.n or pair.points_in_a_slice(evidence.key.mode == "batch", MOST_POINTS)
-            samples = pair.measure(cell.n, evidence.evals, total_s)
+            samples = pair.measure(cell.n, evidence.evals, allowed_s)
     except Failure as failure:
         _record_failure(cell, failure)
         if not evidence.head.samples:
-            _check_alone(plan, cell, SIDES[failure.side == "base"])
+            _check_alone(plan, cell, "head" if failure.side == "base" else "base")
         if evidence.base.status == evidence.head.status == "missing":
             raise InputError(failure.reason) from None
         return

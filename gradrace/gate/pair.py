@@ -73,15 +73,15 @@ class Pair:
             n = min(most, n * min(8, math.ceil(SLICE_S / seconds)))
         return n
 
-    def measure(self, n: int, evals: int, total_s: float | None) -> list[Sample]:
-        """Each side's sample, after the first compile. With `total_s`, that goes on to its evals for up to so long."""
+    def measure(self, n: int, evals: int, allowed_s: float | None) -> list[Sample]:
+        """Each side's sample, from slices of `n` points. With `allowed_s`, the total is measured for up to so long."""
         n_compiles = COMPILES if sum(self._compiles[0]) < QUICK_COMPILE_S else 1
         timed = max(1, min(n_compiles, 2 * ROUNDS * n // LEAST_POINTS))
         self._run(n)
         end = monotonic() + ROUNDS_S
         slices = self._rounds(ROUNDS // timed, end, n)
         paused = monotonic()
-        totals = self._totals(n, evals, paused + total_s) if total_s else [(None, None)] * 2
+        totals = self._totals(n, evals, paused + allowed_s) if allowed_s else [(None, None)] * 2
         end += monotonic() - paused
         self.both("check", n)
         peaks = self.both("peak")

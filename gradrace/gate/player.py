@@ -137,13 +137,11 @@ def _exists(engine: str) -> bool:
     """As a file, as a module of `gradrace.engines` or as an entry point."""
     from importlib import metadata  # slow to import
 
+    if os.path.isabs(engine):
+        return os.path.isfile(engine)
     names = [module.name for module in pkgutil.iter_modules(gradrace.engines.__path__)]
     names += metadata.entry_points(group="gradrace.engines").names
-    return (
-        os.path.isfile(engine)
-        if os.path.isabs(engine)
-        else engine in (name.lower().replace("_", "-") for name in names)
-    )
+    return engine in (name.lower().replace("_", "-") for name in names)
 
 
 def failure(error: BaseException) -> dict[str, str]:

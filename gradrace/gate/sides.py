@@ -9,8 +9,8 @@ from pathlib import Path
 
 from gradrace.compiled import loader
 from gradrace.errors import InputError
+from gradrace.gate.contests import Plan
 from gradrace.gate.environments import Environment
-from gradrace.gate.plan import Plan
 from gradrace.gate.repository import Refusal, Repository
 from gradrace.user_text import as_name
 
@@ -73,14 +73,14 @@ class _Sides:
     def environments(self) -> tuple[Environment, Environment]:
         arguments: tuple[list[str], list[str]] = [], []
         here = self._inside(".")
-        places = [self.base / here, self.head / here]
-        for place in places:
-            place.mkdir(parents=True, exist_ok=True)
+        cwds = [self.base / here, self.head / here]
+        for cwd in cwds:
+            cwd.mkdir(parents=True, exist_ok=True)
         if given := self.wanted.requirements:
             files = self._in_base(name := self._inside(given)), self.head / name
             self._require(given, "requirements file", *(file.is_file() for file in files))
-            for words, file, place in zip(arguments, files, places, strict=True):
-                words += [f"--requirements={os.path.relpath(file, place)}"] * file.is_file()
+            for words, file, cwd in zip(arguments, files, cwds, strict=True):
+                words += [f"--requirements={os.path.relpath(file, cwd)}"] * file.is_file()
         if given := self.wanted.package:
             extras = found[0] if (found := re.search(r"\[[\w\s,.-]*\]$", given)) else ""
             name = self._inside(given.removesuffix(extras))
@@ -91,14 +91,14 @@ class _Sides:
                 words += [folder.as_uri() + extras] * _is_package(folder)
         self.repository.lend_history(self.commit, self.base)
         self.repository.lend_history(self.repository.commit_of("HEAD"), self.head)
-        return self._environment("base", arguments[0], places[0]), self._environment("head", arguments[1], places[1])
+        return self._environment("base", arguments[0], cwds[0]), self._environment("head", arguments[1], cwds[1])
 
-    def _environment(self, side: str, arguments: Sequence[str], place: Path) -> Environment:
+    def _environment(self, side: str, arguments: Sequence[str], cwd: Path) -> Environment:
         environment = Environment(self.folder / f"{side}-environment")
         name = f"the base ({self.commit[:10]})" if side == "base" else "the head (the working tree)"
         if arguments:
             self.tell(f"installing {name}")
-            if not environment.install(arguments, place):
+            if not environment.install(arguments, cwd):
                 raise InputError(f"{name} does not install: uv's output says why")
         return environment
 

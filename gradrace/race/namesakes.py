@@ -20,7 +20,7 @@ def arrange(engine: str, function: str | None) -> None:
     """
     first = [engine] if function is None else [function, engine]
     if function and os.path.isabs(engine) and (names := _clashing(Path(engine), file := Path(function))):
-        at_load = not names & top_names(file, late=True) and all(_place(name, [str(file.parent)]) for name in names)
+        at_load = not names & top_names(file, late=True) and all(_where(name, [str(file.parent)]) for name in names)
         first = [engine if at_load else function]
     for path in first:
         neighbours.put_first(path)
@@ -29,7 +29,7 @@ def arrange(engine: str, function: str | None) -> None:
 def are_hidden(function: Path) -> bool:
     """Whether a script in the current folder would find another module for one of the file's neighbours."""
     for name in top_names(function):
-        own, other = _place(name, [str(function.parent)]), _place(name, [os.getcwd(), *sys.path])
+        own, other = _where(name, [str(function.parent)]), _where(name, [os.getcwd(), *sys.path])
         if own and other and own != other and not neighbours.is_library(name):
             return True
     return False
@@ -40,13 +40,13 @@ def _clashing(engine: Path, function: Path) -> set[str]:
     imported = top_names(engine)
 
     def clashes(name: str) -> bool:
-        engines, functions = (_place(name, [str(file.parent)]) for file in (engine, function))
+        engines, functions = (_where(name, [str(file.parent)]) for file in (engine, function))
         if engines or (name in imported and functions):
-            return engines != (functions or _place(name, sys.path)) and not neighbours.is_library(name)
+            return engines != (functions or _where(name, sys.path)) and not neighbours.is_library(name)
         return name in imported and name not in sys.modules and not find_spec(name)  # each may add a folder for it
 
     return set(filter(clashes, top_names(function)))
 
 
-def _place(name: str, folders: Sequence[str]) -> str | None:
+def _where(name: str, folders: Sequence[str]) -> str | None:
     return location(PathFinder.find_spec(name, folders))

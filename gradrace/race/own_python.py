@@ -22,10 +22,10 @@ def from_here(path: str) -> str:
 
 
 class Script:
-    """`engine` is a name or a path, and `place` says how the text names a file."""
+    """`engine` is a name or a path, and `spell` gives the path that the text has for a file."""
 
-    def __init__(self, own: Own, cell: Cell, engine: str, place: Callable[[str], str] = from_here) -> None:
-        self.own, self._cell, self._place = replace(own, untraced=None), cell, place  # so that it pickles
+    def __init__(self, own: Own, cell: Cell, engine: str, spell: Callable[[str], str] = from_here) -> None:
+        self.own, self._cell, self._spell = replace(own, untraced=None), cell, spell  # so that it pickles
         self._taken = {"np", "gr", "read_numbers", own.function.root if own.function else ""}
         batched, arguments = cell.mode == "batch", own.arguments
         settings = f"engine={self._file(engine)}" + f', dtype="{cell.dtype}"' * (cell.dtype != "float64")
@@ -68,7 +68,7 @@ class Script:
     def _import(self) -> list[str]:
         if (function := self.own.function) is None:
             return []
-        path, folder = Path(function.path), os.path.dirname(self._place(function.path))
+        path, folder = Path(function.path), os.path.dirname(self._spell(function.path))
         how = "insert(0, " if folder and namesakes.are_hidden(path) else "append("
         lines = [f"import sys; sys.path.{how}{_literal(folder)})"] * bool(folder)
         if _is_importable(path):
@@ -113,7 +113,7 @@ class Script:
         return f"np.resize({table}, ({chunk}, {width}))" if chunk and by_rows else f"{table}[0]"
 
     def _file(self, path: str) -> str:
-        return _literal(self._place(path))
+        return _literal(self._spell(path))
 
     def _fresh(self, name: str) -> str:
         while name in self._taken:

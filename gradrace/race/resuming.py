@@ -89,8 +89,8 @@ def _missing_engines(options: Options) -> list[str]:
 
 def _relocated(request: Options, latest: Options) -> Options:
     """A file that has gone is replaced by one of the same name among the new flags, with the most folders alike."""
-    own = {text for value in asdict(request).values() for text in _texts(value)}
-    new = [text for value in asdict(latest).values() for text in _texts(value) if text not in own]
+    old = {text for value in asdict(request).values() for text in _texts(value)}
+    new = [text for value in asdict(latest).values() for text in _texts(value) if text not in old]
 
     def moved(path: str) -> str:
         def alike(text: str) -> list[bool]:

@@ -49,10 +49,10 @@ class SparseProblem(Problem):
         cell.tolerance = tolerance = TOLERANCE[cell.dtype]
         errors, faults = [], []
         for outcome in outcomes:
-            for place, (k, _, product) in enumerate(outcome.checks):
+            for position, (k, _, product) in enumerate(outcome.checks):
                 errors.append(error := relative_error(product, self.products[k]))
                 if error > tolerance:
-                    form = outcome.forms[place // N_CHECKS]
+                    form = outcome.forms[position // N_CHECKS]
                     what = ("Hessian" if self.model.hessian else "Jacobian") + (f" from {form}" if form else "")
                     faults.append(fault(what, error, WHEN[k], tolerance))
         cell.error = worst(errors)

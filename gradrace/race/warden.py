@@ -74,12 +74,7 @@ def watch(child: subprocess.Popen[bytes], folder: str, seconds: float, most_byte
             "timeout": time.monotonic() > deadline,
         }
         if ending := next((name for name, happened in endings.items() if happened), None):
-            return {
-                "ending": ending,
-                "code": child.returncode,
-                "peak": peak,
-                "output": tail.decode(errors="replace"),
-            }
+            return {"ending": ending, "code": child.returncode, "peak": peak, "output": tail.decode(errors="replace")}
 
 
 def adopt_orphans(adopt: bool) -> None:

@@ -111,13 +111,14 @@ def _resident_bytes() -> int:
 
 class StreamKind(Kind):
     scenarios: ClassVar = {name: stream.about for name, stream in STREAMS.items()}
+    problem_class: ClassVar = Problem  # which gives the true answers
 
     def settled(self, key: Key) -> Key:
         return key._replace(mode="loop")
 
     def task(self, cell: Cell, whole_under: float = 0.0) -> Task:
         stream, seed, limit = STREAMS[cell.scenario], self.options.seed, self.options.timeout
-        first = _problem(stream, cell.size, seed, 0)
+        first = _problem(self.problem_class, stream, cell.size, seed, 0)
         cell.evals_per_graph = evals = max(len(CALLS), min(stream.evals, self.options.evals))
         cell.evals = stream.graphs * evals
         note_graph(cell, first.graph)
@@ -130,8 +131,8 @@ class StreamKind(Kind):
         results = []
         for number, value, grad in (check for outcome in outcomes for check in outcome.checks):
             index, call = divmod(number, len(CALLS))
-            answer = _problem(STREAMS[cell.scenario], cell.size, self.options.seed, index).answers[call]
-            results.append(Result(f"on the {CALLS[call]} call of graph {index + 1}", value, grad, answer))
+            posed = _problem(self.problem_class, STREAMS[cell.scenario], cell.size, self.options.seed, index)
+            results.append(Result(f"on the {CALLS[call]} call of graph {index + 1}", value, grad, posed.answers[call]))
         record_accuracy(cell, results)
 
     def measure(self, cell: Cell) -> None:
@@ -148,6 +149,6 @@ class StreamKind(Kind):
 
 
 @lru_cache(maxsize=3)
-def _problem(stream: Stream, size: int, seed: int, index: int) -> Problem:
+def _problem(cls: type[Problem], stream: Stream, size: int, seed: int, index: int) -> Problem:
     """All graphs of a stream have the same inputs, and so the same check points."""
-    return Problem(stream.build(size, seed, index), seed)
+    return cls(stream.build(size, seed, index), seed)
