@@ -343,6 +343,33 @@ def test_a_static_object_that_changes(source, boxed):
         assert f(1.0, {"s": [s]} if boxed else s)[1] == s.k
 
 
+EQUAL = "__eq__ = lambda a, b: True; __hash__ = lambda a: 0"
+HOLDS_K = "def make(k): s = S(); s.{0} = k; return s ;; read = lambda s: s.{0}".format
+IS_K = "make, read = S, float"
+STATIC_VALUES = {
+    "a slot named by a string": f"class S: __slots__ = 'rate'; {EQUAL} ;; {HOLDS_K('rate')}",
+    "a private slot": f"class S: __slots__ = ['__k']; {EQUAL} ;; {HOLDS_K('_S__k')}",
+    "a slot of a list": f"class S(list): __slots__ = ['k'] ;; {HOLDS_K('k')}",
+    "an attribute of a float": f"class S(float): pass ;; {HOLDS_K('k')}",
+    "a float with its own repr": f"class S(float): __repr__ = lambda s: 'S' ;; {IS_K}",
+    "a numpy float with its own repr": f"class S(np.float64): __repr__ = lambda s: 'S' ;; {IS_K}",
+    "a Fraction": f"import fractions ;; class S(fractions.Fraction): pass ;; {IS_K}",
+    "a Decimal": f"import decimal ;; class S(decimal.Decimal): pass ;; {IS_K}",
+    "a date": "from datetime import date ;; class S(date): pass ;; make, read = S.fromordinal, S.toordinal",
+    "a factory": "make = lambda k: collections.defaultdict([0, 0, int, float][k]) ;; "
+    "read = lambda s: 2 + (s.default_factory is float)",
+}
+
+
+@pytest.mark.parametrize("source", STATIC_VALUES.values(), ids=STATIC_VALUES)
+def test_static_values_share_a_trace_only_if_all_that_they_hold_is_equal(source):
+    names = script(f"{source} ;; loss = lambda x, s: read(s) * x")
+    f, make = gr.value_and_grad(names["loss"], static=1), names["make"]
+    assert [f(1.0, make(k))[1] for k in (2, 3)] == [2, 3]
+    with traces() as made:
+        assert [f(1.0, make(k))[1] for k in (2, 3)] == [2, 3] and not made
+
+
 def test_equal_static_values_share_a_trace_and_a_static_log_causes_none():
     Options = script("@dataclasses.dataclass(frozen=True) ;; class Options: k: float")["Options"]
     f, log = gr.value_and_grad(lambda x, options, log: log.append(1) or options.k * x, static=[1, 2]), []

@@ -1,17 +1,20 @@
 """Keys for static arguments, which are equal only for values that trace alike."""
 
 from collections.abc import Hashable
+from functools import lru_cache
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
 
 from gradrace._rust import digest
-from gradrace.function.classes import Class, namespace
+from gradrace.function.classes import Class, Role, namespace
 from gradrace.function.names import Param, Path
 
 #: Deeper values, which may hold themselves, count by identity.
 _DEPTH = 100
 _ATOMS = {type(None), bool, int, str, bytes, range}
+_FLOATS = {float, complex, *(np.dtype(code).type for code in np.typecodes["AllFloat"])}
 
 
 class Identity:
@@ -44,7 +47,7 @@ def _key(value: Any, objects: list[Any], depth: int, outer: set[int]) -> Any:
     kind = type(value)
     if kind in _ATOMS:
         return kind, value
-    if isinstance(value, float | complex | np.inexact):
+    if kind in _FLOATS:
         return kind, repr(value)
     if depth and id(value) not in outer:
         if kind is np.ndarray and not value.dtype.hasobject:
@@ -64,13 +67,24 @@ def _key(value: Any, objects: list[Any], depth: int, outer: set[int]) -> Any:
 
 def _parts(value: Any) -> list[Any] | None:
     """All that a value holds, if a copy of it would do as well."""
-    kind, own = type(value), namespace(value)
+    kind: type = type(value)
+    held = []
     if isinstance(value, dict):
-        return [*value, *value.values(), *own.items()]
-    if isinstance(value, list | tuple | set | frozenset):
-        return [*value, *own.items()]
-    if kind.__hash__ is None or kind.__eq__ is object.__eq__ or not (of_class := Class(kind)).is_users:
+        held = [*value, *value.values()]
+    elif isinstance(value, list | tuple | set | frozenset):
+        held = [*value]
+    elif kind.__hash__ is None or kind.__eq__ is object.__eq__ or not (of_class := Class(kind)).is_users:
         return None
-    slots = [name for names in of_class.namespaces for name in names.get("__slots__", ()) if name[:2] != "__"]
-    hidden = [value.__getnewargs__()] if isinstance(value, int | str | bytes) else []
-    return [*own.items(), *(getattr(value, name, None) for name in slots), *hidden]
+    elif of_class.role is Role.MIXED or isinstance(value, int | float | complex | str | bytes):
+        try:  # what a native base class holds shows only in the arguments from which a copy is made
+            held = [part for part in value.__reduce_ex__(2)[1] if part is not kind]
+        except Exception:
+            return None
+    return [*held, *namespace(value).items(), *[getattr(value, name, None) for name in _slots(kind)]]
+
+
+@lru_cache(maxsize=1024)
+def _slots(kind: type) -> list[str]:
+    """The attributes that are stored outside `__dict__`, among them a defaultdict's factory."""
+    members = (item for base in kind.__mro__ for item in vars(base).items())
+    return [name for name, member in members if type(member) is MemberDescriptorType and name[:2] != "__"]
