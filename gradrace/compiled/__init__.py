@@ -371,7 +371,7 @@ def of_kernel(kernel: Any, n_inputs: int, dtype: str) -> Compiled:
 def checked_settings(dtype: Any, threads: Any) -> tuple[str, int]:
     try:
         name = dtype if type(dtype) is str and dtype in DTYPES else np.dtype(dtype).name  # `name` is slow
-    except TypeError:
+    except (SyntaxError, TypeError, ValueError):  # numpy parses text with commas as Python
         name = ""
     if name not in DTYPES:
         raise ValueError(f"dtype must be {' or '.join(DTYPES)}, not {dtype!r}")
