@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use gradrace::fit::objective::{Bound, Form};
+use gradrace::fit::objective::{Form, Native};
 use gradrace::fit::{Bounds, Setting, Solver, lbfgs::Lbfgs, marquardt::Marquardt, starts};
 use gradrace::ir::builder::Builder;
 use gradrace::ir::op::Op;
@@ -14,7 +14,7 @@ use gradrace::runtime::tuned::Tuned;
 use gradrace::techniques::Techniques;
 
 /// Of the residual `exp(a) * t + b - y`, or of its square. The exponential is hoisted.
-fn objective(isa: Isa, squared: bool) -> Bound<f64> {
+fn objective(isa: Isa, squared: bool) -> Native<f64> {
     let (mut builder, [a, b, t, y]) = (Builder::new(4, 2), [0, 1, 2, 3]);
     let slope = builder.push(Op::Exp, [a]);
     let rise = builder.push(Op::Mul, [slope, t]);
@@ -31,7 +31,7 @@ fn objective(isa: Isa, squared: bool) -> Bound<f64> {
         data.parts.push(Rows::one(&[1.0]));
         data.varies.push(false);
     }
-    Bound::new(if squared { Form::Sum(program) } else { Form::EachRow(program) }, 2, &data).unwrap()
+    Native::new(if squared { Form::Sum(program) } else { Form::EachRow(program) }, 2, &data).unwrap()
 }
 
 fn assert_finds_the_line<'a, S: Solver<'a>>(setting: &'a Setting, squared: bool) {

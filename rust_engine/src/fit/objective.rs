@@ -41,7 +41,7 @@ pub enum Form<T> {
 /// Fills the values and the slopes at one point.
 type AtPoint<'a, T> = dyn Fn(&[T], &mut [f64], &mut [f64]) + 'a;
 
-pub struct Bound<T> {
+pub struct Native<T> {
     form: Form<T>,
     n_inputs: usize,
     n_rows: usize,
@@ -51,7 +51,7 @@ pub struct Bound<T> {
     workspaces: Pool<[Vec<T>; 3]>,
 }
 
-impl<T: Real> Bound<T> {
+impl<T: Real> Native<T> {
     /// `None` unless the programs have the form's goals, and take such inputs and these data.
     pub fn new(form: Form<T>, n_inputs: usize, data: &Table<T>) -> Option<Self> {
         let given = n_inputs + data.parts.iter().map(|part| part.width).sum::<usize>();
@@ -75,7 +75,7 @@ impl<T: Real> Bound<T> {
         };
         let parts =
             data.parts.iter().zip(&data.varies).map(|(part, &varies)| (part.numbers.to_vec(), part.width, varies));
-        fits.then(|| Bound { form, n_inputs, n_rows: data.n, data: parts.collect(), workspaces: Pool::default() })
+        fits.then(|| Native { form, n_inputs, n_rows: data.n, data: parts.collect(), workspaces: Pool::default() })
     }
 
     /// The inputs, the data, and the seeds if any.
@@ -135,7 +135,7 @@ impl<T: Real> Bound<T> {
     }
 }
 
-impl<T: Real> Objective for Bound<T> {
+impl<T: Real> Objective for Native<T> {
     fn n_values(&self) -> usize {
         match &self.form {
             Form::Alone(_) | Form::InLanes(_) | Form::Sum(_) => 1,

@@ -1,20 +1,36 @@
 //! Arrays for one call's results, and the numbers of its arguments.
 
-use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PY_ARRAY_API};
+use numpy::npyffi::{_PyArray_GET_ITEM_DATA, NPY_ARRAY_WRITEABLE, PY_ARRAY_API};
 use numpy::{Element, PyArrayDescrMethods, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::PyTypeInfo;
 use pyo3::prelude::*;
 
 pub type Array<'py, T> = Bound<'py, PyArrayDyn<T>>;
 
-/// An array in C order that is yet to be filled. `np.zeros` would let go of the GIL for any over 1 kB.
-#[inline]
-pub fn empty<'py, T: Element + Copy>(py: Python<'py>, shape: &[usize]) -> PyResult<Array<'py, T>> {
-    // SAFETY: numpy allocates the numbers.
-    unsafe { array(py, shape, std::ptr::null_mut()) }
+/// An array of results in C order. No other code refers to it yet, so it can lend its numbers with no borrow check.
+pub struct Fresh<'py, T>(Array<'py, T>);
+
+impl<'py, T: Element + Copy> Fresh<'py, T> {
+    /// Its numbers are yet to be filled, as `np.zeros` would let go of the GIL for any over 1 kB. It raises a
+    /// MemoryError where the numpy crate's constructors would panic.
+    #[inline]
+    pub fn new(py: Python<'py>, shape: &[usize]) -> PyResult<Self> {
+        // SAFETY: the pointer is null, so numpy allocates the numbers.
+        unsafe { array(py, shape, std::ptr::null_mut()) }.map(Fresh)
+    }
+
+    #[inline]
+    pub fn numbers(&mut self) -> PyResult<&mut [T]> {
+        // SAFETY: this holds the only reference to the array, and is borrowed for as long as the slice lives.
+        Ok(unsafe { self.0.as_slice_mut()? })
+    }
+
+    pub fn finish(self) -> Array<'py, T> {
+        self.0
+    }
 }
 
-/// `flat[start:start + size].reshape(shape)`, for an array that `empty` made.
+/// `flat[start:start + size].reshape(shape)`, for an array that was `Fresh`.
 pub fn view<'py, T: Element + Copy>(flat: &Array<'py, T>, start: usize, shape: &[usize]) -> PyResult<Array<'py, T>> {
     let py = flat.py();
     assert!(flat.is_c_contiguous() && start + shape.iter().product::<usize>() <= flat.len());
@@ -57,15 +73,16 @@ unsafe fn array<'py, T: Element>(py: Python<'py>, shape: &[usize], numbers: *mut
 #[inline]
 pub fn numbers<'a, T: Element>(array: &'a Bound<'_, PyUntypedArray>) -> Option<&'a [T]> {
     let fits = array.is_c_contiguous() && array.dtype().is_equiv_to(&T::get_dtype(array.py()));
-    // SAFETY: it has that dtype, and no Rust code writes to a caller's array. Having numpy's crate check that takes
-    // longer than a small graph.
+    // SAFETY: it has that dtype, and no Rust code writes to a caller's array. As with numpy's own functions, the caller
+    // must not do so from another thread. The numpy crate's borrow check would take longer than a small graph.
     fits.then(|| unsafe { array.cast_unchecked::<PyArrayDyn<T>>().as_slice().ok() })?
 }
 
 /// The address of an array's first element.
-pub fn start(array: &Bound<'_, PyUntypedArray>) -> *const u8 {
+#[inline]
+pub fn start(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {
     // SAFETY: an array's header is there as long as the array is.
-    unsafe { (*array.as_array_ptr()).fields.data }.cast()
+    unsafe { (*_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data }.cast()
 }
 
 pub fn is_writeable(array: &Bound<'_, PyUntypedArray>) -> bool {

@@ -2,17 +2,17 @@
 //!
 //! They only recognise a call. Any other goes to the subclass's `_call_in_full`, which has every check and message.
 
-use numpy::{Element, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{Element, PyUntypedArray, PyUntypedArrayMethods};
 use once_cell::race::OnceBox;
 use pyo3::gc::{PyTraverseError, PyVisit};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use super::arrays::{self, Array};
+use super::arrays::{self, Array, Fresh};
 use super::guards::Guards;
 use super::pattern::{Pattern, Point, has_keys};
-use super::program::{Program, Typed};
+use super::program::{Program, Typed, typed};
 use crate::maths::lanes::{Real, all_finite};
 use crate::runtime::program::{self, Rows};
 
@@ -96,10 +96,7 @@ impl Direct {
 impl Wiring {
     fn call<'py>(&self, args: &Args<'py>) -> Answer<'py> {
         match &self.kernel {
-            Kernel::Native(native) => match native.get().typed() {
-                Typed::Double(program) => self.run(native.get(), &**program, args),
-                Typed::Single(program) => self.run(native.get(), &**program, args),
-            },
+            Kernel::Native(native) => typed!(native.get().typed(), |program| self.run(native.get(), &**program, args)),
             Kernel::Python(function) => {
                 let ready = |(arg, &width): (Borrowed<'_, '_, PyAny>, _)| {
                     let fits =
@@ -138,11 +135,11 @@ impl Wiring {
     }
 }
 
-/// A native program's value and slopes. Those that are not finite may be left to Python, which can try more.
+/// A native program's value and slopes. With `finite_only`, slopes that are not finite give `None`, which leaves the
+/// call to Python, where more can be tried.
 #[inline]
-fn answer<T: Real + Element>(found: (f64, Array<'_, T>), finite_only: bool) -> PyResult<Option<(f64, Array<'_, T>)>> {
-    // SAFETY: the array is new, so nothing else refers to it.
-    Ok((!finite_only || all_finite(unsafe { found.1.as_slice()? })).then_some(found))
+fn answer<T: Real + Element>(mut found: (f64, Fresh<T>), finite_only: bool) -> PyResult<Option<(f64, Array<T>)>> {
+    Ok((!finite_only || all_finite(found.1.numbers()?)).then(|| (found.0, found.1.finish())))
 }
 
 /// Its numbers, if it is a plain array of that shape which needs no conversion.
@@ -237,14 +234,9 @@ impl Repeat {
             return Ok(Outcome::Unlike);
         }
         match &self.kernel {
-            Kernel::Native(native) => match native.get().typed() {
-                Typed::Double(program) => {
-                    self.serve(args, named, |parts| self.run(args.py(), native.get(), &**program, parts))
-                }
-                Typed::Single(program) => {
-                    self.serve(args, named, |parts| self.run(args.py(), native.get(), &**program, parts))
-                }
-            },
+            Kernel::Native(native) => typed!(native.get().typed(), |program| {
+                self.serve(args, named, |parts| self.run(args.py(), native.get(), &**program, parts))
+            }),
             Kernel::Python(function) if self.single => {
                 self.serve::<f32>(args, named, |parts| hand_over(function.bind(args.py()), parts))
             }
@@ -306,10 +298,9 @@ impl Repeat {
 }
 
 fn hand_over<'py, T: Element + Copy>(function: &Bound<'py, PyAny>, parts: &[Rows<T>]) -> Answer<'py> {
-    let point = arrays::empty::<T>(function.py(), &[parts.iter().map(|part| part.width).sum()])?;
-    // SAFETY: the array is new, so nothing else refers to it.
-    program::deposit(parts, 0, unsafe { point.as_slice_mut()? });
-    Ok(Some(function.call1((point,))?).filter(|results| !results.is_none()))
+    let mut point = Fresh::new(function.py(), &[parts.iter().map(|part| part.width).sum()])?;
+    program::deposit(parts, 0, point.numbers()?);
+    Ok(Some(function.call1((point.finish(),))?).filter(|results| !results.is_none()))
 }
 
 pub(super) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

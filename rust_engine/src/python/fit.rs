@@ -2,16 +2,17 @@
 
 use std::sync::{Arc, Mutex};
 
-use numpy::{Element, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
+use numpy::{Element, PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
-use super::program::{Program, Typed, table, unfilled};
+use super::arrays::{Array, Fresh};
+use super::program::{Program, Typed, table, typed};
 use super::{interruptibly, isa_named};
 use crate::fit::lbfgs::Lbfgs;
 use crate::fit::marquardt::Marquardt;
-use crate::fit::objective::{self, Form};
+use crate::fit::objective::{self, Form, Native};
 use crate::fit::{Bounds, Fit, Reason, Setting, starts};
 use crate::maths::lanes::Real;
 use crate::maths::simd::Isa;
@@ -60,11 +61,9 @@ impl objective::Objective for Callback {
     }
 }
 
-type Table<'py> = Bound<'py, PyArray2<f64>>;
-
 #[pymethods]
 impl Objective {
-    /// `form` is that of `objective::Form`, in lower case. The data are parts, as `Program.many` takes them.
+    /// `form` names a `Form`, as in "each row". The data are parts, as `Program.many` takes them.
     #[staticmethod]
     #[pyo3(signature = (form, programs, isa, n_inputs, n, *data))]
     fn of_programs(
@@ -76,10 +75,7 @@ impl Objective {
         data: &Bound<PyTuple>,
     ) -> PyResult<Self> {
         let first = programs.first().ok_or_else(|| PyValueError::new_err("expected a program"))?;
-        let function = match first.typed() {
-            Typed::Double(_) => bound::<f64>(form, &programs, n_inputs, n, data)?,
-            Typed::Single(_) => bound::<f32>(form, &programs, n_inputs, n, data)?,
-        };
+        let function = typed!(first.typed(), T => native::<T>(form, &programs, n_inputs, n, data))?;
         Ok(Objective { function, n_inputs, threads: first.threads(), isa: isa_named(isa)?, raised: Arc::default() })
     }
 
@@ -91,19 +87,18 @@ impl Objective {
     }
 
     /// A row of values and one of slopes for each point.
-    fn evaluate<'py>(&self, points: PyReadonlyArray2<'py, f64>) -> PyResult<(Table<'py>, Table<'py>)> {
+    fn evaluate<'py>(&self, points: PyReadonlyArray2<'py, f64>) -> PyResult<(Array<'py, f64>, Array<'py, f64>)> {
         let (py, points, m) = (points.py(), self.rows(&points)?, self.function.n_values());
         let widths = Widths { point: self.n_inputs, values: m, slopes: m * self.n_inputs };
-        let tables = (unfilled::<f64>(py, points.len(), m)?, unfilled::<f64>(py, points.len(), widths.slopes)?);
-        // SAFETY: the arrays are new, so nothing else refers to them.
-        let rows = unsafe { (tables.0.as_slice_mut()?, tables.1.as_slice_mut()?) };
+        let mut tables = (Fresh::new(py, &[points.len(), m])?, Fresh::new(py, &[points.len(), widths.slopes])?);
+        let rows = (tables.0.numbers()?, tables.1.numbers()?);
         self.run(py, |crew| {
             let (outer, inner) = if points.len() < crew.threads { (crew.alone(), crew) } else { (crew, crew.alone()) };
             outer.run(points.len(), (Pace::ONE_BY_ONE, widths), rows, |span, values, slopes| {
                 self.function.evaluate(inner, Care::Full, points[span.start], values, slopes)
             })
         })?;
-        Ok(tables)
+        Ok((tables.0.finish(), tables.1.finish()))
     }
 
     /// The fit from each start: a table each of the points, values and slopes, and lists of the iterations, evaluations
@@ -137,9 +132,9 @@ impl Objective {
             isa: self.isa,
         };
         let n = starts.len();
-        let tables = [unfilled::<f64>(py, n, p)?, unfilled(py, n, m)?, unfilled(py, n, m * p)?];
-        // SAFETY: the arrays are new, so nothing else refers to them.
-        let rows = unsafe { [tables[0].as_slice_mut()?, tables[1].as_slice_mut()?, tables[2].as_slice_mut()?] };
+        let table = |width| Fresh::new(py, &[n, width]);
+        let (mut x, mut values, mut slopes) = (table(p)?, table(m)?, table(m * p)?);
+        let rows = [x.numbers()?, values.numbers()?, slopes.numbers()?];
         let found = Mutex::new((rows, vec![0; n], vec![0; n], vec![String::new(); n]));
         let done = |k: usize, fit: Fit, reason: Reason| {
             let (rows, iterations, evaluations, reasons) = &mut *found.lock().expect("no thread panics with it");
@@ -153,8 +148,7 @@ impl Objective {
             false => starts::fit::<Lbfgs>(function, setting, crew, &starts, done),
         })?;
         let (_, iterations, evaluations, reasons) = found.into_inner().expect("no thread panics with it");
-        let [x, values, slopes] = tables;
-        (x, values, slopes, iterations, evaluations, reasons).into_pyobject(py)
+        (x.finish(), values.finish(), slopes.finish(), iterations, evaluations, reasons).into_pyobject(py)
     }
 }
 
@@ -174,7 +168,7 @@ impl Objective {
     }
 }
 
-fn bound<T: Real + Element>(
+fn native<T: Real + Element>(
     form: &str,
     programs: &[PyRef<Program>],
     n_inputs: usize,
@@ -192,7 +186,7 @@ fn bound<T: Real + Element>(
         ("forward", [values, tangents]) => Form::Forward(values.clone(), tangents.clone()),
         _ => return Err(misfit()),
     };
-    Ok(Arc::new(objective::Bound::new(form, n_inputs, &table(data, n, None)?).ok_or_else(misfit)?))
+    Ok(Arc::new(Native::new(form, n_inputs, &table(data, n, None)?).ok_or_else(misfit)?))
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use numpy::{Element, PyArray1, PyArray2, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 
-use super::arrays::{self, Array};
+use super::arrays::{self, Fresh};
 use super::graph::{any_tape, bad_graph, native_rules, tape};
 use super::{MAX_THREADS, interruptibly, settings};
 use crate::baselines::plain::Plain;
@@ -20,7 +19,7 @@ use crate::runtime::careful::Original;
 use crate::runtime::program::{self, Goal, Rows, Table, Widths};
 use crate::runtime::tuned::{Care, Tuned};
 
-/// A point with less work keeps the GIL, as it takes a few microseconds at most, and so does handing the GIL over.
+/// A point with less `Tape::work` keeps the GIL. It takes a few microseconds at most, as does handing the GIL over.
 pub const BRIEF: usize = 2048;
 
 pub enum Typed {
@@ -39,15 +38,28 @@ macro_rules! of_dtype {
     };
 }
 
-/// Calls the method that is generic over the dtype.
+/// Evaluates an expression in the dtype of a `Typed`. It names either the program in that dtype, or the dtype itself.
 macro_rules! typed {
-    ($self:ident.$method:ident($($argument:expr),*)) => {
-        match &$self.typed {
-            Typed::Double(program) => $self.$method(&**program, $($argument),*),
-            Typed::Single(program) => $self.$method(&**program, $($argument),*),
+    ($typed:expr, |$program:ident| $body:expr) => {
+        match $typed {
+            Typed::Double($program) => $body,
+            Typed::Single($program) => $body,
+        }
+    };
+    ($typed:expr, $dtype:ident => $body:expr) => {
+        match $typed {
+            Typed::Double(_) => {
+                type $dtype = f64;
+                $body
+            }
+            Typed::Single(_) => {
+                type $dtype = f32;
+                $body
+            }
         }
     };
 }
+pub(super) use typed;
 
 /// A call and `batch` are the engine contract. The other methods take the parts of a point as arrays in C order: one
 /// row for all, or a row for each of `n` points. Those that take an `n` are for `rust-tuned` alone.
@@ -70,42 +82,39 @@ impl Program {
 
     #[pyo3(signature = (*parts))]
     fn __call__<'py>(&self, parts: &Bound<'py, PyTuple>) -> Answer<'py> {
-        typed!(self.typed_call(parts))
+        typed!(&self.typed, |program| self.typed_call(&**program, parts))
     }
 
     fn batch<'py>(&self, x: &Bound<'py, PyAny>) -> Answer<'py> {
-        typed!(self.typed_batch(x.cast()?))
+        typed!(&self.typed, |program| self.typed_batch(&**program, x.cast()?))
     }
 
     /// Compiles now what `many` and `total` would at their first such call, and lets go of the GIL for it.
     #[pyo3(signature = (n, *parts))]
     fn prepare(&self, n: usize, parts: &Bound<'_, PyTuple>) -> PyResult<()> {
-        typed!(self.typed_prepare(n, parts))
+        typed!(&self.typed, T => self.typed_prepare::<T>(n, parts))
     }
 
     fn stages(&self) -> Vec<(&'static str, String)> {
-        match &self.typed {
-            Typed::Double(program) => program.stages(),
-            Typed::Single(program) => program.stages(),
-        }
+        typed!(&self.typed, |program| program.stages())
     }
 
     /// The values and the slopes at one point.
     #[pyo3(signature = (*parts))]
     fn one<'py>(&self, parts: &Bound<'py, PyTuple>) -> Answer<'py> {
-        typed!(self.typed_one(parts))
+        typed!(&self.typed, |program| self.typed_one(&**program, parts))
     }
 
     /// The same with a row for each point.
     #[pyo3(signature = (n, *parts))]
     fn many<'py>(&self, n: usize, parts: &Bound<'py, PyTuple>) -> Answer<'py> {
-        typed!(self.typed_many(n, parts))
+        typed!(&self.typed, T => self.typed_many::<T>(n, parts))
     }
 
     /// Their sums over the points, as one array of float64.
     #[pyo3(signature = (n, *parts))]
     fn total<'py>(&self, n: usize, parts: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyArray1<f64>>> {
-        Ok(PyArray1::from_vec(parts.py(), typed!(self.typed_total(n, parts))?))
+        Ok(PyArray1::from_vec(parts.py(), typed!(&self.typed, T => self.typed_total::<T>(n, parts))?))
     }
 }
 
@@ -113,10 +122,7 @@ impl Program {
     pub fn new(tape: Tape, threads: usize, compile: impl FnOnce(Tape) -> PyResult<Typed>) -> PyResult<Program> {
         let work = tape.work();
         let typed = compile(tape)?;
-        let widths = match &typed {
-            Typed::Double(program) => program.widths(),
-            Typed::Single(program) => program.widths(),
-        };
+        let widths = typed!(&typed, |program| program.widths());
         Ok(Program { typed, threads: threads.clamp(1, MAX_THREADS), work, widths })
     }
 
@@ -125,10 +131,7 @@ impl Program {
     }
 
     pub fn as_tuned<T: Real>(&self) -> PyResult<Arc<Tuned<T>>> {
-        let program: Arc<dyn Any + Send + Sync> = match &self.typed {
-            Typed::Double(program) => program.clone(),
-            Typed::Single(program) => program.clone(),
-        };
+        let program: Arc<dyn Any + Send + Sync> = typed!(&self.typed, |program| program.clone());
         program.downcast().map_err(|_| PyValueError::new_err("expected a program of rust-tuned, in this dtype"))
     }
 
@@ -148,7 +151,7 @@ impl Program {
         program: &dyn program::Program<T>,
         parts: &[Rows<T>],
         shape: &[usize],
-    ) -> PyResult<(f64, Array<'py, T>)> {
+    ) -> PyResult<(f64, Fresh<'py, T>)> {
         let point = parts.iter().map(|part| part.width).sum();
         if self.widths != (Widths { point, values: 1, slopes: shape.iter().product() }) {
             return Err(PyValueError::new_err(format!(
@@ -170,10 +173,9 @@ impl Program {
         parts: &[Rows<T>],
         values: &mut [T],
         shape: &[usize],
-    ) -> PyResult<Array<'py, T>> {
-        let array = arrays::empty(py, shape)?;
-        // SAFETY: the array is new, so nothing else refers to it.
-        let slopes = unsafe { array.as_slice_mut()? };
+    ) -> PyResult<Fresh<'py, T>> {
+        let mut array = Fresh::new(py, shape)?;
+        let slopes = array.numbers()?;
         if self.work < BRIEF {
             program.run_one(parts, values, slopes)
         } else {
@@ -188,7 +190,8 @@ impl Program {
         parts: &Bound<'py, PyTuple>,
     ) -> Answer<'py> {
         let (py, widths) = (parts.py(), self.widths);
-        self.gradient(py, program, &rows(parts, 1, Some(widths.point))?, &[widths.slopes])?.into_pyobject(py)
+        let (value, grad) = self.gradient(py, program, &rows(parts, 1, Some(widths.point))?, &[widths.slopes])?;
+        (value, grad.finish()).into_pyobject(py)
     }
 
     fn typed_batch<'py, T: Real + Element>(
@@ -197,15 +200,14 @@ impl Program {
         x: &Bound<'py, PyArray2<T>>,
     ) -> Answer<'py> {
         let (py, n, widths) = (x.py(), x.shape()[0], program.widths());
-        if (x.shape()[1], 1) != (widths.point, widths.values) || !x.is_c_contiguous() {
+        let fits = (x.shape()[1], 1) == (widths.point, widths.values);
+        let Some(numbers) = arrays::numbers(x.as_untyped()).filter(|_| fits) else {
             return Err(PyValueError::new_err(format!("X must have shape (n, {}), in C order", widths.point)));
-        }
-        let (values, grads) = (PyArray1::<T>::zeros(py, n, false), unfilled::<T>(py, n, widths.slopes)?);
-        // SAFETY: no Rust code writes to a caller's array, and the others are new, so nothing else refers to them.
-        let (numbers, rows) = unsafe { (x.as_slice()?, (values.as_slice_mut()?, grads.as_slice_mut()?)) };
-        let parts = [Rows { numbers, width: widths.point }];
+        };
+        let (mut values, mut grads) = (Fresh::new(py, &[n])?, Fresh::new(py, &[n, widths.slopes])?);
+        let (parts, rows) = ([Rows { numbers, width: widths.point }], (values.numbers()?, grads.numbers()?));
         interruptibly(py, self.threads, |crew| crew.run_program(program, self.work, n, &parts, rows))?;
-        (values, grads).into_pyobject(py)
+        (values.finish(), grads.finish()).into_pyobject(py)
     }
 
     fn typed_one<'py, T: Real + Element>(
@@ -214,44 +216,27 @@ impl Program {
         parts: &Bound<'py, PyTuple>,
     ) -> Answer<'py> {
         let (py, widths) = (parts.py(), self.widths);
-        let (parts, array) = (rows(parts, 1, Some(widths.point))?, arrays::empty::<T>(py, &[widths.values])?);
-        // SAFETY: the array is new, so nothing else refers to it.
-        let slopes = self.run_one(py, program, &parts, unsafe { array.as_slice_mut()? }, &[widths.slopes])?;
-        (array, slopes).into_pyobject(py)
+        let (parts, mut values) = (rows(parts, 1, Some(widths.point))?, Fresh::new(py, &[widths.values])?);
+        let slopes = self.run_one(py, program, &parts, values.numbers()?, &[widths.slopes])?;
+        (values.finish(), slopes.finish()).into_pyobject(py)
     }
 
-    fn typed_prepare<T: Real + Element>(
-        &self,
-        _: &dyn program::Program<T>,
-        n: usize,
-        parts: &Bound<'_, PyTuple>,
-    ) -> PyResult<()> {
+    fn typed_prepare<T: Real + Element>(&self, n: usize, parts: &Bound<'_, PyTuple>) -> PyResult<()> {
         let (tuned, table) = (self.as_tuned::<T>()?, table(parts, n, Some(self.widths.point))?);
         parts.py().detach(|| tuned.prepare(&table));
         Ok(())
     }
 
-    fn typed_many<'py, T: Real + Element>(
-        &self,
-        _: &dyn program::Program<T>,
-        n: usize,
-        parts: &Bound<'py, PyTuple>,
-    ) -> Answer<'py> {
+    fn typed_many<'py, T: Real + Element>(&self, n: usize, parts: &Bound<'py, PyTuple>) -> Answer<'py> {
         let (py, widths) = (parts.py(), self.widths);
         let (tuned, table) = (self.as_tuned::<T>()?, table(parts, n, Some(widths.point))?);
-        let (values, slopes) = (unfilled::<T>(py, n, widths.values)?, unfilled::<T>(py, n, widths.slopes)?);
-        // SAFETY: the arrays are new, so nothing else refers to them.
-        let (ys, gs) = unsafe { (values.as_slice_mut()?, slopes.as_slice_mut()?) };
+        let (mut values, mut slopes) = (Fresh::new(py, &[n, widths.values])?, Fresh::new(py, &[n, widths.slopes])?);
+        let (ys, gs) = (values.numbers()?, slopes.numbers()?);
         interruptibly(py, self.threads, |crew| tuned.run_table(crew, Care::Full, &table, ys, gs))?;
-        (values, slopes).into_pyobject(py)
+        (values.finish(), slopes.finish()).into_pyobject(py)
     }
 
-    fn typed_total<T: Real + Element>(
-        &self,
-        _: &dyn program::Program<T>,
-        n: usize,
-        parts: &Bound<'_, PyTuple>,
-    ) -> PyResult<Vec<f64>> {
+    fn typed_total<T: Real + Element>(&self, n: usize, parts: &Bound<'_, PyTuple>) -> PyResult<Vec<f64>> {
         let (tuned, table) = (self.as_tuned::<T>()?, table(parts, n, Some(self.widths.point))?);
         if tuned.goal() != Goal::Weighted {
             return Err(PyValueError::new_err("a total needs the goal \"weighted\""));
@@ -260,7 +245,7 @@ impl Program {
     }
 }
 
-/// The parts must add up to the `width`, if there is one.
+/// The `n` points that these arrays make. Their widths must add up to `width`, if that is given.
 pub fn table<'a, T: Element>(parts: &'a Bound<'_, PyTuple>, n: usize, width: Option<usize>) -> PyResult<Table<'a, T>> {
     let varies = parts.iter().map(|part| Ok(part.cast::<PyArrayDyn<T>>()?.ndim() == 2)).collect::<PyResult<_>>()?;
     Ok(Table { n, parts: rows(parts, n, width)?, varies })
@@ -275,7 +260,7 @@ fn rows<'a, T: Element>(parts: &'a Bound<'_, PyTuple>, n: usize, width: Option<u
         if !array.is_c_contiguous() || (array.ndim() == 2 && array.shape()[0] != n) {
             return Err(misfit());
         }
-        // SAFETY: the tuple keeps the array alive, and no Rust code writes to a caller's array.
+        // SAFETY: the tuple keeps the array alive for `'a`, and nothing writes to it, as in `arrays::numbers`.
         rows.push(Rows { numbers: unsafe { &*std::ptr::from_ref(array.as_slice()?) }, width });
     }
     if width.is_none_or(|width| rows.iter().map(|part| part.width).sum::<usize>() == width) {
@@ -283,12 +268,6 @@ fn rows<'a, T: Element>(parts: &'a Bound<'_, PyTuple>, n: usize, width: Option<u
     } else {
         Err(misfit())
     }
-}
-
-/// A table for results, from `np.empty`, which raises a MemoryError where the numpy crate would panic.
-pub fn unfilled<T: Element>(py: Python<'_>, n: usize, width: usize) -> PyResult<Bound<'_, PyArray2<T>>> {
-    static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    Ok(EMPTY.import(py, "numpy", "empty")?.call1(((n, width), T::get_dtype(py)))?.cast_into()?)
 }
 
 #[pyfunction]

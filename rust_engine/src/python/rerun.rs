@@ -74,7 +74,7 @@ impl Ranges {
 
 impl Ranges {
     fn among<T: numpy::Element + Copy + Into<f64>>(&self, data: &Bound<'_, PyArrayDyn<T>>) -> PyResult<Option<Breach>> {
-        // SAFETY: no Rust code writes to a caller's array.
+        // SAFETY: the GIL is held throughout, and no Rust code writes to a caller's array.
         let numbers = unsafe { data.as_slice()? };
         Ok(match self.n_data {
             0 => self.ranges.breach([numbers].into_iter()),

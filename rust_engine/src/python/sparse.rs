@@ -1,15 +1,15 @@
 //! For `gradrace.compiled.sparse`: the usual call, which goes from a point to scipy's array at once, and the colouring.
 
-use numpy::{Element, PyArray1, PyArrayMethods, PyReadonlyArray1};
+use numpy::{Element, PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use smallvec::SmallVec;
 
-use super::arrays;
+use super::arrays::{self, Fresh};
 use super::calls::row;
-use super::program::{BRIEF, Program, Typed};
+use super::program::{BRIEF, Program, Typed, typed};
 use crate::maths::lanes::Real;
 use crate::runtime::program::{Goal, Program as _, Rows};
 use crate::runtime::tuned::Care;
@@ -26,10 +26,9 @@ pub fn sparse_like<'py>(like: &Object<'py>, stored: &Object<'py>) -> PyResult<Ob
     for name in [intern!(py, "indices"), intern!(py, "indptr")] {
         let shared = fields.as_any().get_item(name)?;
         let numbers = arrays::numbers::<i32>(shared.cast()?).ok_or_else(|| PyValueError::new_err("expected int32"))?;
-        let own = arrays::empty(py, &[numbers.len()])?;
-        // SAFETY: the array is new, so nothing else refers to it.
-        unsafe { own.as_slice_mut()? }.copy_from_slice(numbers);
-        fields.set_item(name, own)?;
+        let mut own = Fresh::new(py, &[numbers.len()])?;
+        own.numbers()?.copy_from_slice(numbers);
+        fields.set_item(name, own.finish())?;
     }
     let new = py.get_type::<PyAny>().call_method1(intern!(py, "__new__"), (like.get_type(),))?;
     new.setattr(name, fields)?;
@@ -55,10 +54,7 @@ impl SparseCall {
     /// A part that is empty may be `None`. It gives `None` if one needs converting, or if an entry is in doubt.
     #[pyo3(signature = (*parts))]
     fn __call__<'py>(&self, parts: &Bound<'py, PyTuple>) -> PyResult<Option<Object<'py>>> {
-        match self.program.get().typed() {
-            Typed::Double(_) => self.run::<f64>(parts),
-            Typed::Single(_) => self.run::<f32>(parts),
-        }
+        typed!(self.program.get().typed(), T => self.run::<T>(parts))
     }
 }
 
@@ -73,15 +69,14 @@ impl SparseCall {
         let read = |(part, &n)| if n == 0 && Object::is_none(part) { Some(Rows::one(&[])) } else { row(part, n) };
         let rows: Option<SmallVec<[Rows<T>; 3]>> = given.iter().zip(&self.widths).map(read).collect();
         let Some(rows) = rows.filter(|_| given.len() == self.widths.len()) else { return Ok(None) };
-        let array = arrays::empty::<T>(py, &[widths.values])?;
-        // SAFETY: the array is new, so nothing else refers to it.
-        let values = unsafe { array.as_slice_mut()? };
+        let mut array = Fresh::new(py, &[widths.values])?;
+        let values = array.numbers()?;
         let mut run =
             || tuned.run_one_with(Care::Guards, &rows, values, &mut []) && values[widths.values - 1].is_zero();
         if !(if tuned.work() < BRIEF { run() } else { py.detach(run) }) {
             return Ok(None);
         }
-        sparse_like(self.like.bind(py), arrays::view(&array, 0, &[widths.values - 1])?.as_any()).map(Some)
+        sparse_like(self.like.bind(py), arrays::view(&array.finish(), 0, &[widths.values - 1])?.as_any()).map(Some)
     }
 }
 

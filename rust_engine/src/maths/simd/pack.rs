@@ -254,12 +254,12 @@ impl<S: Simd, T: Element, const K: usize> Vector for Pack<S, T, K> {
         }
 
         fn flatten(vectors: &mut [Self]) -> &mut [T] {
-            // SAFETY: as in `lanes_of`.
+            // SAFETY: as in `lanes_of`, and any elements make a valid register.
             unsafe { std::slice::from_raw_parts_mut(vectors.as_mut_ptr().cast(), vectors.len() * Self::LANES) }
         }
 
         fn lanes_of(vectors: &[Self]) -> &[T] {
-            // SAFETY: a register is an array of elements, with no padding.
+            // SAFETY: a pack is an array of registers, and a register one of elements, with no padding.
             unsafe { std::slice::from_raw_parts(vectors.as_ptr().cast(), vectors.len() * Self::LANES) }
         }
 
@@ -268,8 +268,7 @@ impl<S: Simd, T: Element, const K: usize> Vector for Pack<S, T, K> {
         }
 
         fn lanes_mut(&mut self) -> &mut [T] {
-            // SAFETY: as in `lanes_of`.
-            unsafe { std::slice::from_raw_parts_mut((&raw mut *self).cast(), Self::LANES) }
+            Self::flatten(std::slice::from_mut(self))
         }
     }
 }

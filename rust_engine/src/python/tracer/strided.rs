@@ -2,7 +2,7 @@
 
 use std::ptr::null_mut;
 
-use numpy::npyffi::{_PyArray_GET_ITEM_DATA, PY_ARRAY_API};
+use numpy::npyffi::PY_ARRAY_API;
 use numpy::{Element, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::ffi::PyObject;
 use pyo3::intern;
@@ -11,6 +11,7 @@ use pyo3::types::PyType;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Object, PATIENCE};
+use crate::python::arrays::start;
 
 /// Something for each axis of an array.
 pub type Axes<T> = SmallVec<[T; 4]>;
@@ -84,13 +85,7 @@ fn addresses<'py, T: Element>(
     let (shape, strides, ndim) = (array.shape(), array.strides(), array.ndim());
     let axes = (0..ndim).map(|axis| if transposed && axis + 2 >= ndim { 2 * ndim - 3 - axis } else { axis });
     let mut walk = Walk::new(0, axes.map(|axis| (shape[axis], strides[axis])));
-    Ok((0..array.len()).map(move |_| data(&array).wrapping_offset(walk.step()).cast_const().cast()))
-}
-
-#[inline]
-fn data(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {
-    // SAFETY: it is a live array.
-    unsafe { (*_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast() }
+    Ok((0..array.len()).map(move |_| start(&array).wrapping_offset(walk.step()).cast_const().cast()))
 }
 
 /// # Safety
@@ -157,7 +152,7 @@ pub fn filled<'py>(
         let array = PY_ARRAY_API.PyArray_NewFromDescr(py, class, dtype, ndim, dims, strides, null_mut(), 0, null_mut());
         let array = Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked::<PyUntypedArray>();
         for k in 0..array.len() {
-            data(&array).cast::<*mut PyObject>().add(k).write(element(k)?.into_ptr());
+            start(&array).cast::<*mut PyObject>().add(k).write(element(k)?.into_ptr());
             if (k + 1) % PATIENCE == 0 {
                 py.check_signals()?;
             }
