@@ -16,10 +16,13 @@ _HEAD = """\
 
 <!-- Written by `python -m gradrace.tracing.catalogue > docs/what-traces.md`. -->
 
-These functions take traced values, as do their other names, such as `np.mod` and `np.asin`. [Tracing](tracing.md) has
-the rules, and what to write in place of the rest.
+gradrace *traces* your function: it calls it on stand-ins for its numbers, called *traced values*, and records each
+operation in a graph. This page lists the numpy and scipy functions that accept traced values. [Tracing](tracing.md)
+explains how they behave, and what to write in place of a function that is not listed.
 
 ## numpy
+
+Each name is relative to `np`. Aliases work too, such as `np.mod` for `np.remainder` and `np.asin` for `np.arcsin`.
 
 | Kind | Functions |
 | --- | --- |"""
@@ -27,7 +30,8 @@ the rules, and what to write in place of the rest.
 _SCIPY = """
 ## scipy
 
-[`gradrace.scipy`](scipy.md) has what scipy does not hand over.
+The functions in the first row accept traced values as scipy provides them. For those in the other rows, import the
+version in [`gradrace.scipy`](scipy.md), which has scipy's names and arguments.
 
 | Module | Functions |
 | --- | --- |"""
@@ -35,13 +39,15 @@ _SCIPY = """
 _DOMAINS = """
 ## Domains
 
-Each of these is one op of the graph. On gradrace's own engines, its value and its slopes are within 1e-12 relative in
-float64 over the range below, or 1e-12 absolute near a root, as long as they and the operands are normal numbers.
+Each function below is recorded as one operation of the graph. In float64 on gradrace's own engines, its value and its
+first derivatives have a relative error of at most 1e-12 over the range shown. Near a root, the bound is an absolute
+error of 1e-12. Both bounds assume that the operands and the results are normal floating-point numbers, which means that
+they neither overflow nor underflow. Where two ranges are shown, they belong to the first and the second operand.
 
 | Function | Range of each operand |
 | --- | --- |"""
 
-#: By the module that registers them.
+#: The row of the page in which each module's rules are listed.
 _KINDS = {
     "registry": "Elementwise",
     "elementwise": "Elementwise",
@@ -77,7 +83,8 @@ def page() -> str:
         else:
             kinds[_KINDS[HOMES.get(key, "registry")]].append(_name(key))
     rows = [_row(kind, kinds[kind]) for kind in dict.fromkeys(_KINDS.values())]
-    rows += [_row("Built on those", map(_name, THROUGH_UFUNCS)), _row("Arranging", map(_name, REARRANGING))]
+    rows.append(_row("Built by numpy from those above", map(_name, THROUGH_UFUNCS)))
+    rows.append(_row("Reshaping, joining and rearranging", map(_name, REARRANGING)))
     ours = [_row(f"`gradrace.scipy.{name}`", getattr(gradrace.scipy, name).__all__) for name in gradrace.scipy.__all__]
     domains: dict[str, list[str]] = defaultdict(list)
     for op in FURTHER:
