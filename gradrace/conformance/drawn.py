@@ -16,10 +16,10 @@ from gradrace.graph.ops import ARITY, CORE_OPS, TABLE
 from gradrace.tracing.array import apply
 from gradrace.tracing.untraced import evaluate
 
-_KINK = 1e-2  # about the least distance from a point where an op or its derivative jumps
+_KINK = 1e-2  # about how far operands stay from a kink, which is a point where an op or its derivative jumps
 _BEND = 0.2  # the most that a slope may change over that distance, relative to its size
-_LARGEST = 30.0
-MOST_SHOWN = 500  # the ops of a graph that is printed whole
+_LARGEST = 30.0  # the largest size of an op's result
+MOST_SHOWN = 500  # a graph of more ops is not printed whole
 #: The ops whose operands come in pairs.
 PAIRED = {op.name for op in TABLE.values() if op.partials is other_factors}
 
@@ -45,7 +45,7 @@ def draw(rng: Random, max_ops: int, ops: Sequence[str] = gr.OPS) -> Drawn:
 
     def fn(inputs: Any) -> Any:
         nodes = list(zip(inputs, x, strict=True))  # each traced value, with what it is at x
-        further_left = 2 + max_ops // 75  # they are kept few, as one may decompose into a hundred
+        further_left = 2 + max_ops // 75  # ops outside the core are kept few, as one may decompose into a hundred
         for _ in range(rng.randint(1, max_ops)):
             op = rng.choice(ops if further_left else core)
             further_left -= op not in core
@@ -106,7 +106,7 @@ def _number(rng: Random) -> float:
 def _smooth(op: str, names: Sequence[int | None], at_x: Sequence[float]) -> bool:
     """Whether the result is moderate, and no kink, jump or pole is near: the slope is about the same on each side.
 
-    Operands of one name are one value, and a constant has no name.
+    `names` identifies the operands: those with equal names are the same value, and None marks a constant.
     """
     y = np.asarray(evaluate(op, *at_x))
     inside = all(low < v < high for v, (low, high) in zip(at_x, TABLE[op].domain, strict=False))

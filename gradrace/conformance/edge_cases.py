@@ -177,8 +177,8 @@ CASES = [Case(formula, _FORMULAS[formula], x, value, grad) for formula, x, value
 def check(compile: Callable[[gr.Graph], gr.Compiled], dtype: str, mode: str) -> dict[str, str | None]:
     """For each case's name, what the engine gave instead, or None if it is right.
 
-    The cases that need `later_ops` are left out if the engine fails on their graph. The others go in two packs, as the
-    time for one grows with the square of its size.
+    The cases are compiled together, as a `Pack`. Those that need `later_ops` are left out if the engine fails on their
+    pack. The others go in two packs, as the time for one grows with the square of its size.
     """
     late = [case for case in CASES if later_ops(case.graph, dtype)]
     early = [case for case in CASES if case not in late]

@@ -181,7 +181,7 @@ def pullback(graph: Graph, x: Sequence[float], weights: Sequence[float]) -> list
 
 
 def curvature(graph: Graph, x: Sequence[float], weights: Sequence[float], v: Sequence[float]) -> list[float]:
-    """The Hessian of that sum times `v`, by a difference of gradients. Twice the digits leave `DIGITS` of them."""
+    """The Hessian of that weighted sum times `v`. It is a difference of gradients, taken with twice the digits."""
     with mp.workdps(2 * DIGITS):
         step = mp.mpf(10) ** -DIGITS
         moved = [mp.mpf(a) + step * b for a, b in zip(x, v, strict=True)]

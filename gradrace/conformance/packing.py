@@ -16,7 +16,7 @@ from gradrace.tracing.array import apply
 from gradrace.tracing.tracer import trace
 
 _REPLAY = {op: partial(apply, op) for op in OPS}
-#: Engine files were written for these before there were more, and may do anything with a later core op.
+#: A user's engine may have been written for opcodes 0 to 27 alone, and may then do anything with a later core op.
 _FIRST_OPS = set(OPS[:28])
 
 

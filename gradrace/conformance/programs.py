@@ -19,7 +19,7 @@ import gradrace as gr
 from gradrace.conformance.steps import EDGY, KINKED, SMOOTH
 from gradrace.tracing.array import apply
 
-#: Lengths on each side of the widths of vectors, of tiles, and of the strands of a long sum.
+#: Lengths on each side of those at which `rust-tuned` changes its code: a vector, a tile of a product, a long sum.
 SIZES = [1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 6, 7, 8, 8, 9, 10, 12, 15, 16, 17, 31, 32, 33, 63, 64, 65]
 AXES = "nmk"
 
@@ -42,6 +42,8 @@ _EXTREME = ["exponents", "huge", "tiny"]
 
 @dataclass(frozen=True)
 class Leaf:
+    """An argument of a program. Its numbers are drawn from `seed` in one of the `STYLES`."""
+
     name: str
     axes: str
     kind: str  # input, data or constant
@@ -136,7 +138,7 @@ class Program:
                 yield replace(self, leaves=tuple(plain if other == leaf else other for other in self.leaves))
 
     def pruned(self) -> "Program":
-        """Without what no result needs."""
+        """The program without the lines and leaves that no result needs."""
         needed = set(self.results)
         for line in reversed(self.lines):
             if line.name in needed:

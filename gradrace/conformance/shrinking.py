@@ -40,7 +40,7 @@ def _size(drawn: Drawn) -> tuple[int, int, int]:
 
 
 def _candidates(drawn: Drawn) -> Iterator[Drawn]:
-    """A point that is far from any kink remains so: what stays keeps its value, or else is checked again."""
+    """Simpler graphs, whose points stay far from any kink: each op keeps its operands' values, or is checked again."""
     nodes, values, output = _nodes(drawn.graph), all_values(drawn), drawn.graph.outputs[0]
     rebuilt = partial(_rebuilt, drawn, values)
     for node in nodes:  # an op alone

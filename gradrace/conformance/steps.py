@@ -1,6 +1,7 @@
 """The steps of drawn programs. Each is the axes of its operands and result, as in `np.einsum`, and its source.
 
-An optimisation needs a step that reaches it, and one that nearly does.
+Each optimisation of `rust-tuned` needs a step that triggers it, and one that nearly does. A step that is listed
+several times is drawn more often.
 """
 
 from gradrace.graph.ops import CORE_OPS, TABLE
@@ -13,7 +14,7 @@ def _steps(signature: str, *templates: str) -> list[Step]:
 
 
 def _elementwise(*templates: str) -> list[Step]:
-    """Each on vectors and on matrices, and with a scalar for the last of several operands."""
+    """Steps that apply each template to vectors, to matrices, and with a scalar as the last of several operands."""
     steps = []
     for template in templates:
         n = sum(f"{{{k}}}" in template for k in range(3))
@@ -121,7 +122,7 @@ SMOOTH = [
     *_steps("i->i", "np.sin({0}) + gr.stop_gradient({0} * {0} - np.sin({0}))"),
 ]
 
-#: With selections.
+#: These select or round, and so have kinks or jumps.
 KINKED = [
     *_elementwise("np.maximum({0}, {1})", "np.minimum({0}, {1})", "np.where({0} < {1}, {0}, {1} * {1})", "abs({0})"),
     *_elementwise("np.maximum({0}, 0)", "np.clip({0}, -0.5, 0.5)", "({0} >= {1}) * {0}", "np.where({0}, {1}, {2})"),

@@ -26,9 +26,9 @@ DRAWN_OPS = [4] * 30 + [30] * 60 + [300] * 3  # the most ops in each drawn graph
 PACKED_OPS = [8] * 4
 PROGRAMS, PROGRAM_TERMS = 150, 100  # drawn numpy programs, and the most terms in a line of one
 LARGE_OPS = [250, 1_000, 8_000, 64_000]  # the last has about 88,000 values, which 16 bits cannot count
-NEAR = 1 + 2**-10  # takes a point to a second one
+NEAR = 1 + 2**-10  # a point times this is a second point nearby
 CALLS, BATCH_ROWS = 5, 19  # at the least; an odd batch ends in a vector that is part full
-MOST_SLOPES = 12  # of a gradient that is printed whole
+MOST_SLOPES = 12  # a longer gradient is not printed whole
 #: The least scale of an error. Accuracy far out in a tail is a matter for the edge cases.
 FLOOR = 0.1
 
@@ -43,8 +43,8 @@ SMOOTH = {
 class Findings:
     doing: str = ""  # the graph at hand, which is all that is known if the process dies
     passed: int = 0  # graphs that are right at smooth points
-    packed: bool = False
-    largest: int = 0  # the most values in one of them
+    packed: bool = False  # whether the engine is so slow to compile that it gets many graphs as one `Pack`
+    largest: int = 0  # the most values in a graph that passed
     too_slow: bool = False  # whether a large graph was left out for its time, or is the one at hand
     failure: str | None = None  # what went wrong, and the smallest graph on which it does
     unsupported: dict[str, str] = field(default_factory=dict)  # what the engine declines, and its reason
@@ -58,7 +58,7 @@ class Trial:
         """`tell` is called before each graph, and `patience` is how many seconds one graph may take."""
         self._compile, self.dtype, self.tell, self.patience = compile, dtype, tell, patience
         self.found, self.rng = Findings(), Random(0)
-        self._seconds = 0.0  # that the engine took over the last graph
+        self._seconds = 0.0  # how long the engine took over the last graph
         self._right: set[str] = set()  # the ops of the graphs that it got right
 
     def run(self) -> Findings:
@@ -202,7 +202,7 @@ class Trial:
     def _fault(self, many: Sequence[Drawn], doing: str = "", uncancelled: bool = False) -> tuple[Drawn, str] | None:
         """The first of these points of one graph at which the engine is wrong, and how.
 
-        In a `uncancelled` graph nothing cancels, which spares the oracle most of its work.
+        `uncancelled` promises that no terms cancel in the graph, which spares the oracle most of its work.
         """
         graph = many[0].graph
         if len(many) == 1:  # a second point shows up an engine that keeps anything from the call before
@@ -296,7 +296,7 @@ class _Judge:
 
 
 def _raised(error: Exception) -> str:
-    """With the last line outside gradrace that ran, which is the engine's or its library's."""
+    """Describe an error, with the last line outside gradrace that ran, which is the engine's or its library's."""
     frames = traceback.extract_tb(error.__traceback__)
     outside = [frame for frame in frames if not Path(frame.filename).is_relative_to(Path(gr.__file__).parent)]
     where = "".join(f" ({Path(frame.filename).name}, line {frame.lineno})" for frame in outside[-1:])

@@ -1,4 +1,4 @@
-"""What scipy does not hand over to the tracer, with scipy's names and arguments. It all runs untraced too."""
+"""Versions of the scipy functions that do not trace, with scipy's names and arguments. They run untraced too."""
 
 from importlib import import_module
 from types import ModuleType

@@ -16,7 +16,7 @@ Methods = dict[str, Function]
 
 
 class Distribution:
-    """Decorates a function from parameters to methods. What it computes outside those is done once for all points."""
+    """Decorates a function from parameters to methods. Work that it does outside the methods serves all points."""
 
     def __init__(self, define: Callable[..., Methods], *methods: str) -> None:
         update_wrapper(self, define, updated=())
@@ -92,6 +92,7 @@ def with_exp(name: str, logarithm: Function) -> Methods:
 
 
 def standard(x: Any, loc: Any, scale: Any = 1) -> Any:
+    """`(x - loc) / scale`, with no ops for a plain `loc` of 0 or a plain `scale` of 1."""
     shifted = x if is_just(loc, 0) else x - loc
     return shifted if is_just(scale, 1) else shifted / scale
 
@@ -103,7 +104,7 @@ def on_the_line(cost: Function, constant: Any, loc: Any, scale: Any) -> Methods:
 
 
 def bounded(cost: Function, constant: Any, outside: Function, loc: Any, scale: Any, *positive: Any) -> Methods:
-    """Likewise, but 0 `outside` its support. The last arguments are its shapes."""
+    """As `on_the_line`, but 0 where `outside(z)` holds. The last arguments are parameters that must be positive."""
     logpdf = _guarded(standard(constant, np.log(scale)), [parameter > 0 for parameter in (scale, *positive)])
     return with_exp("pdf", lambda x: logpdf(outside(z := standard(x, loc, scale)), cost(z)))
 

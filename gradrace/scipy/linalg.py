@@ -46,6 +46,7 @@ def _holds_objects(value: Any) -> bool:
 
 
 def _or_scipys(traced: Callable[P, Any]) -> Callable[P, Any]:
+    """Use the decorated function only in a trace, on arguments that may be traced. Otherwise call scipy's own."""
     own = getattr(scipy.linalg, traced.__name__)
 
     @wraps(traced)
@@ -218,7 +219,7 @@ def toeplitz(c: Any, r: Any = None) -> Any:
     return line[..., np.subtract.outer(np.arange(c.shape[-1]), np.arange(r.shape[-1])) + r.shape[-1] - 1]
 
 
-#: `expm` halves a matrix so often, sums a series whose degree is enough for a norm of 1, and squares that as often.
+#: `expm` halves a matrix 30 times, sums a Taylor series that is accurate up to a norm of 1, and squares that 30 times.
 _HALVINGS, _DEGREE = 30, 20
 
 

@@ -102,7 +102,7 @@ def _shifted_sum(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def _largest(a: Any) -> Any:
-    """That of each row, as a column, or 0 if it is not finite. Unlike `np.max`, it follows one entry at a tie."""
+    """The largest of each row as a column, or 0 if it is not finite. Unlike `np.max`, it picks one entry at a tie."""
     while (n := a.shape[-1]) > 1:
         left, right = a[..., : n // 2], a[..., n - n // 2 :]
         a = np.concatenate([select(left < right, right, left), a[..., n // 2 : n - n // 2]], -1)
@@ -126,7 +126,7 @@ def log_softmax(x: Any, axis: Axis = None) -> Any:
 
 
 def _over(rule: Callable[[Any], Any], x: Any, axis: Axis) -> Any:
-    """Change any axes with a rule that changes the last one."""
+    """Apply a rule that works along the last axis to any axes, which are merged into one for it."""
     a = np.atleast_1d(x := floats(x))
     axes = axes_of(axis, a.ndim)
     last = range(-len(axes), 0)

@@ -55,7 +55,7 @@ __all__ = [
 
 #: The logarithm of the standard normal density at 0.
 _PEAK = -log(2 * pi) / 2
-#: What Student's t has more than that, as a series in odd powers of 1 / df. The highest comes first.
+#: The log-density of Student's t at 0, less `_PEAK`, as a series in odd powers of 1 / df. The highest comes first.
 _T_SERIES = (691 / 88, -31 / 36, 17 / 112, -1 / 20, 1 / 24, -1 / 4)
 
 
@@ -315,7 +315,7 @@ def multivariate_normal(mean: Any = None, cov: Any = 1, allow_singular: bool = F
 
 
 def _cholesky(cov: Any) -> Any:
-    """NaN where there is none, untraced as traced."""
+    """The Cholesky factor. If there is none, it is NaN for plain numbers, just as it is in a graph."""
     try:
         return np.linalg.cholesky(cov)
     except np.linalg.LinAlgError:

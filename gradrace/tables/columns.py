@@ -11,24 +11,25 @@ from gradrace.tables.sheet import Fault, Row, Sheet
 
 INDEX, LABELS, BLANK = "an index", "text", "empty"
 
-_MOST_GROUPS = 8  # of digits in one number
-_SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1")  # what pandas and readr call one that they have read back
+_MOST_GROUPS = 8  # the most groups of digits that one number with thousands separators is taken to have
+_SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|\.\.\.1")  # pandas' and readr's names for an index that was read back
 _ONE_NUMBER = re.compile(r"[-+]?(\d+,\d+(e[-+]?\d+)?|\d{1,3}([ .,]\d{3})+([.,]\d+)?)", re.IGNORECASE)
 
 
 @dataclass
 class Columns:
-    first: Row  # of the data
+    first: Row  # the first row of data
     width: int
     header: Row | None = None
-    names: list[str] = field(default_factory=list)  # of every column, or of none
-    skipped: dict[int, str] = field(default_factory=dict)  # with the reason
+    names: list[str] = field(default_factory=list)  # a name for every column, or else empty
+    skipped: dict[int, str] = field(default_factory=dict)  # the reason for each column that is not read
 
     def called(self, k: int) -> str:
         return f"column {k + 1}" + (f" ({shown(self.names[k])})" if self.names and self.names[k] else "")
 
 
 def choose(sheet: Sheet, heading: Heading, wanted: int | None) -> Columns:
+    """`wanted` is how many numbers a row should have, if the caller knows."""
     data = [row for row in heading.data if row.fields]
     alike = [row for row in data if row.width == data[0].width]
     columns = Columns(data[0], max(len(row.fields) for row in alike))

@@ -1,4 +1,4 @@
-"""Finding what parts the fields of a file."""
+"""Finding the delimiter that separates the fields of a file."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from gradrace.tables.fields import EMPTY, NUMBER, has_letter, kind
 
 HEAD = 1000  # the first rows of a file, which settle how all of it is read
 
-_ENDS, _SAMPLE_WIDTH = 100, 500  # of those, the rows at each end that settle the delimiter, and the characters of each
+_ENDS, _SAMPLE_WIDTH = 100, 500  # the delimiter is judged by so many rows at each end of those, cut to this length
 _QUOTED = r'(?<![^\s,;|:])"(?:[^"]|""){0,5000}+"(?![^\s,;|:])'
 _SEVERAL = re.compile(r"[-+\d.eE]*+([\s,;|]++[-+\d.eE]*+)+")
 _GROUPED = re.compile(r"[-+]?\d{1,3}([\s.,]\d{3})+([.,]\d+)?")
@@ -23,11 +23,11 @@ class Delimiter:
 
     @property
     def char(self) -> str:
-        """The csv module takes one character, and no text that gets this far holds a NUL."""
+        """The delimiter as the one character that the csv module takes. A NUL, which no text has, stands for `::`."""
         return self.mark if len(self.mark) == 1 else "\0"
 
     def tidy(self, text: str) -> str:
-        """Lines for the csv module. One of nothing but spaces becomes blank."""
+        """The text as the csv module needs it, with runs merged and margins stripped."""
         if self == SPACES:
             text = text.replace("\t", " ")
         elif self.runs:
@@ -38,7 +38,7 @@ class Delimiter:
         return text.replace(self.mark, self.char)
 
     def split(self, line: str) -> list[str]:
-        """One without quotes."""
+        """The fields of a line that has no quotes."""
         return line.split() if self == SPACES else [field.strip() for field in self.tidy(line).split(self.char)]
 
 
@@ -50,7 +50,7 @@ _ALL = [Delimiter("::"), TAB, Delimiter("\t", runs=True), SEMICOLON, BAR, COMMA,
 
 
 def find(text: str, is_header: Callable[[list[str]], object]) -> Delimiter:
-    """The one that cuts the most of the first lines into the same number of fields.
+    """The delimiter that cuts the most of the first lines into the same number of fields.
 
     Titles may hold anything, so lines without letters count first, and then the lower half.
     """
@@ -72,7 +72,7 @@ def find(text: str, is_header: Callable[[list[str]], object]) -> Delimiter:
 
 
 def _sample(text: str, first: str) -> list[str]:
-    """The starts of the first rows that open with such a character. What is in quotes gives way to a stand-in."""
+    """The starts of the first rows whose first character matches `first`. Quoted fields are replaced by stand-ins."""
     rows = re.finditer(rf"^(?=[^\S\n]*+{first})(?:{_QUOTED}|.){{1,{_SAMPLE_WIDTH}}}", text, re.MULTILINE)
     found = [row[0] for row in islice(rows, HEAD)]
     del found[_ENDS:-_ENDS]

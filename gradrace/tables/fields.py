@@ -28,7 +28,7 @@ _PATTERNS = {
     REMARK: rf"{_REMARKS}|\D+ \d+[.,]\d+",
 }
 _KIND = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()), re.IGNORECASE)
-_LONGEST = 400  # of anything but a word; 1e308 written out fits
+_LONGEST = 400  # a longer field counts as a word; 1e308 written out in full is shorter
 
 
 @lru_cache(maxsize=4096)
@@ -44,12 +44,12 @@ def count(kinds: str, among: str) -> int:
 
 
 def has_letter(text: str) -> bool:
-    """Other than in an exponent."""
+    """Whether the text has a letter, other than the `e` of an exponent."""
     return bool(re.search(r"(?!(?<=[\d.,])[eE][-+]?\d)[^\W\d_]", text))
 
 
 def is_total(label: str) -> bool:
-    """Whether a spreadsheet's last row might have it."""
+    """Whether it is a label that a spreadsheet's row of totals might have."""
     return bool(re.fullmatch(r"((grand )?totals?|sum|summe|gesamt|average):?", label, re.IGNORECASE))
 
 

@@ -64,13 +64,13 @@ class _Model:
         return len(row.fields) == self.width or row.width == self.row.width
 
     def fits(self, row: Row) -> bool:
-        """As a header might, which may lack a name for the index."""
+        """Whether the row has a width that a header might have. A header may lack a name for the index."""
         return (
             self.is_as_wide(row) or len(row.fields) == self.width - 1 or self.row.width > len(row.fields) > self.width
         )
 
     def over_numbers(self, row: Row) -> str:
-        """The kinds of what it has in the columns of numbers, or anywhere if it has other columns."""
+        """The kinds of the row's fields in the columns of numbers, or of all its fields if its width differs."""
         kinds = compress(row.kinds, map(NUMBER.__eq__, self.row.kinds)) if self.is_as_wide(row) else row.kinds
         return "".join(kinds).replace(EMPTY, "")
 
@@ -95,7 +95,7 @@ class _Model:
         return kinds[0] == WORD and 2 * values < len(kinds)
 
     def may_be_prose(self, row: Row) -> bool:
-        """Of a row that is no heading. It is skipped if a heading without numbers follows."""
+        """Whether a row that is no heading may be free text. It is skipped if a heading without numbers follows."""
         if self.is_as_wide(row) and count(self.over_numbers(row), NUMBER) == self.numbers:
             return False
         if not self.is_as_wide(row) and NUMBER not in row.kinds:
@@ -129,7 +129,7 @@ def _start(rows: list[Row], model: _Model) -> int:
 
 
 def _is_rule(row: Row) -> bool:
-    """The line under a header in Markdown, and in what databases print."""
+    """Whether it is the line of dashes under a header, as in Markdown and in what databases print."""
     rule = r"[-=:+]{3,}" if row.at(0) else r"[-:]+"
     return bool(row.fields) and all(re.fullmatch(rule, field) for field in row.fields if field)
 

@@ -9,8 +9,8 @@ from gradrace.tables.delimiters import SPACES
 from gradrace.tables.fields import NUMBER, counts_up, kind, shown
 from gradrace.tables.sheet import Fault, Row, Sheet, head
 
-_CELL_ERRORS = {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"}  # of a spreadsheet
-#: Fewer than stand for a missing number, since Nan and Inf are somebody's names.
+_CELL_ERRORS = {"#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"}  # as spreadsheets write them
+#: What stands for a missing id. It is stricter than for a missing number, since Nan and Inf may be somebody's names.
 NO_ID = {"", "-", "?", "NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "\\N", *_CELL_ERRORS}
 
 _USER = re.compile(r"(user|customer|reviewer|member|visitor)(id|name|idx)?|uid")
@@ -21,15 +21,15 @@ _ITEM = re.compile(r"(item|movie|product|book|song|track|artist|game)(id|idx)?|i
 class IdColumns:
     titles: list[Row]
     header: Row | None
-    first: Row  # rating
+    first: Row  # the first rating
     user: int
     item: int
-    least: int  # fields in a row
-    width: int  # the most
+    least: int  # the fewest fields that a row may have
+    width: int  # the most fields that a row may have
     usual: list[Row]  # the first ratings that do not start with #
 
     def is_rating_after_all(self, row: Row) -> bool:
-        """Of a row that starts with #. It is a comment unless it has a rating's fields, with numbers where they are."""
+        """Whether a row that starts with # is a rating. It must have a rating's fields, with numbers in place."""
         usual = self.usual[:20]
         least = max(self.least, min((other.width for other in usual), default=0))
         if row.fields[0] == "#" or row.width < least or not max(self.user, self.item) < len(row.fields) <= self.width:

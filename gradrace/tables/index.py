@@ -1,4 +1,4 @@
-"""Telling the names of the rows, which pandas and R write first, from a column of data."""
+"""Telling an index from a column of data. An index holds the names of the rows, which pandas and R write first."""
 
 import re
 
@@ -54,5 +54,5 @@ def is_there(sheet: Sheet, header: Row, data: list[Row], wanted: int | None) -> 
 
 
 def stands_apart(title: Row, data: list[Row]) -> bool:
-    """Whether more lines lie between it and the data than between two rows."""
+    """Whether more lines lie between the title and the data than between two rows of data."""
     return data[0].line - title.line > (data[1].line - data[0].line if len(data) > 1 else 1)

@@ -10,7 +10,7 @@ from gradrace.tables.sheet import Fault, Row, Sheet
 
 
 def is_header(sheet: Sheet, data: list[Row], named: Row | None) -> bool:
-    """Of the first of the rows. `named` is a header above it."""
+    """Whether the first row of `data` is such a header. `named` is a header that was found above it, if any."""
     first, rest = data[0], [row for row in data[1:] if row.fields]
     if not rest or NUMBER not in first.kinds or (named and named.fields[0]):
         return False
@@ -48,7 +48,7 @@ def _is_written_by_pandas(first: Row, rest: list[Row]) -> bool:
 
 
 def _has_names_in_a_comment(sheet: Sheet, first: Row) -> bool:
-    """As numpy.savetxt writes its header."""
+    """Whether the line above is a comment with a name for each column, as numpy.savetxt writes its header."""
     above = next((row for row in sheet.rows() if row.line >= first.line - 1), first)
     return above.is_comment and len(above.fields) - (above.fields[0] == "#") == len(first.fields)
 

@@ -18,7 +18,7 @@ from gradrace.tables.npz import is_npz
 from gradrace.tables.sheet import Block, Fault, Row, Sheet, blamed, content_of, text_of
 
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-#: As in text that is copied from a page. A no-break space between thousands stays, to be refused.
+#: Unusual spaces, as in text copied from a web page. One between thousands is not matched, so that it is refused.
 _ODD_SPACE = re.compile(r"[^\S \t\n](?!(?<=\d.)\d{3}(?!\d))")
 
 
@@ -29,7 +29,7 @@ class Numbers:
 
 
 def read_numbers(path: str, width: int | None = None) -> Numbers:
-    """`width` is the number of values that a row needs, if that is known. A lone column of as many is turned."""
+    """`width` is how many values a row needs, if that is known. A single column of as many becomes a row."""
     name = os.path.basename(path)
     with blamed(path, name):
         if is_npz(path):
@@ -66,7 +66,7 @@ class _Reader:
         self.without_numbers = [k for k, why in chosen.skipped.items() if why != columns.INDEX]
         self.first_is_text = 0 in chosen.skipped and chosen.first.kinds[0] != NUMBER
         self.bare: int | None = None  # a line of bare delimiters, which only others may follow
-        self.comma: tuple[int, str] | None = None  # the first number that has one, with its line
+        self.comma: tuple[int, str] | None = None  # the line and the text of the first number with a comma
         self.has_points, self.commas_are_decimal = False, sheet.delimiter == SEMICOLON
 
     def read(self) -> NDArray[np.float64]:

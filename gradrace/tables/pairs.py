@@ -21,7 +21,7 @@ MAX_RATINGS = 2_000_000
 
 @dataclass(frozen=True)
 class Pairs:
-    users: NDArray[np.int64]  # of each row, numbered from 0 in the order of the ids
+    users: NDArray[np.int64]  # the user of each rating, numbered from 0 in the order of the ids
     items: NDArray[np.int64]
     about: str  # a line for the user, on how the file was read
 
@@ -63,7 +63,7 @@ class _Ids:
         return np.array([ranks[name] for name in plain], np.int64)[self.column]
 
     def first_is_like_others(self) -> bool:
-        """Whether it comes again, or another differs from it only in digits, or it is a hash."""
+        """Whether the first id is no header: it recurs, or differs from another only in digits, or is a hash."""
         first, *others = self.codes
         if self.column.count(0) > 1:
             return True
@@ -72,7 +72,7 @@ class _Ids:
 
 
 def _plain(name: str) -> str:
-    """One spelling of an id. Folding more would merge ids in a code page that is read as another."""
+    """The normal form of an id. Folding more would merge distinct ids in a file that is read in the wrong encoding."""
     folded = unicodedata.normalize("NFKC", name).strip()
     return folded if name.strip().isascii() or name.strip().isdecimal() else unicodedata.normalize("NFC", name)
 
@@ -82,7 +82,7 @@ class _Reader:
 
     def __init__(self, chosen: IdColumns) -> None:
         self.chosen, self.users, self.items = chosen, _Ids(), _Ids()
-        self.last: Block | None = None  # that had ratings
+        self.last: Block | None = None  # the last block that had ratings
         self.hashed = 0  # ratings that start with #
 
     def take(self, block: Block) -> None:

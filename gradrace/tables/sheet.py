@@ -19,7 +19,7 @@ MAX_BYTES = 100_000_000
 MAX_WIDTH = 1_000_000
 
 _BLOCK = 1 << 12  # characters
-_HEAD_FIELDS = 200_000  # a head of wide rows stops at so many
+_HEAD_FIELDS = 200_000  # `head` takes fewer rows if they have more fields than this in all
 _STATED = re.compile(r'"?sep=([,;|\t])"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)  # Excel's first line
 
 
@@ -54,8 +54,8 @@ def text_of(content: bytes) -> str:
 class Row:
     line: int
     fields: list[str]  # without the empty ones at the end, so a row of bare delimiters has none
-    width: int  # with them
-    runs_on: bool = False  # over several lines, inside quotes
+    width: int  # the number of fields, counting those empty ones
+    runs_on: bool = False  # whether a quoted field carries it over several lines
 
     @cached_property
     def kinds(self) -> str:
@@ -66,7 +66,7 @@ class Row:
         return bool(self.fields) and self.fields[0].startswith("#") and kind(self.fields[0]) != MISSING
 
     def skip(self) -> None:
-        """A comment, which must not take other lines with it."""
+        """Check that this comment can be skipped: a quote in it must not have swallowed other lines."""
         if self.runs_on:
             raise _open_quote(self.line)
 
@@ -76,14 +76,14 @@ class Row:
 
 @dataclass(frozen=True)
 class Block:
-    line: int  # the first
-    end: int  # the one after the last
+    line: int  # the number of its first line
+    end: int  # the number of the line after its last
     raw: list[list[str]]  # as the csv module gives them: a blank line is a row without fields
     delimiter: str
 
     @property
     def has_line_breaks(self) -> bool:
-        """Inside a field."""
+        """Whether a quoted field has a line break in it."""
         return self.end - self.line != len(self.raw)
 
     def rows(self) -> Iterator[Row]:
@@ -111,7 +111,7 @@ class Sheet:
         self.delimiter = delimiters.Delimiter(stated[1]) if stated else delimiters.find(text, is_header)
 
     def _pieces(self) -> Iterator[str]:
-        """Each is whole lines."""
+        """The text in pieces of about `_BLOCK` characters, each made of whole lines."""
         start = self._start
         while start < len(self.text):
             end = self.text.find("\n", start + _BLOCK) + 1 or len(self.text)
@@ -119,7 +119,7 @@ class Sheet:
             start = end
 
     def written(self, row: Row) -> str:
-        """Its first line, with the spaces and quotes that the csv module takes away."""
+        """The row's first line as it is in the file, with the spaces and quotes that the csv module takes away."""
         lines = chain.from_iterable(piece.split("\n")[:-1] for piece in self._pieces())
         return next(islice(lines, row.line - 1, None))
 
@@ -155,7 +155,7 @@ class Sheet:
             line = reader.line_num + 1
 
     def _is_too_wide(self, piece: str) -> bool:
-        """Of its last line. There is room for an index and labels; the exact limit is the caller's."""
+        """Whether the piece's last line has too many fields. It leaves room for an index and labels."""
         most, line = MAX_WIDTH + 100, piece[piece.rfind("\n", 0, -1) + 1 :]
         return len(line.split(None if self.delimiter.runs else self.delimiter.mark, most)) > most
 
@@ -164,7 +164,7 @@ class Sheet:
 
 
 def head(rows: Iterable[Row]) -> list[Row]:
-    """The first of them."""
+    """The first rows, which settle how the whole file is read."""
     found, size = [], 0
     for row in islice(rows, delimiters.HEAD):
         found.append(row)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gradrace.tables.fields import shown
 from gradrace.tables.sheet import Row
 
-_MOST = 6  # items of a list
+_MOST = 6  # a longer list is cut short
 
 
 def line(name: str, shape: str, notes: Sequence[str]) -> str:

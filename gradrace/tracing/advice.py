@@ -48,7 +48,7 @@ _FOURIER_ADVICE = (
     "its two parts are F.real @ x and F.imag @ x. For a convolution, use np.convolve"
 )
 
-#: By a function's name, or the last part of it. These never trace, but for np.where and np.take with plain positions.
+#: Keyed by a function's name, or its last part. These fail to trace always, or whenever their positions are traced.
 _REMEDIES = {
     name: remedy
     for names, remedy in {
@@ -87,7 +87,7 @@ _REMEDIES = {
     for name in names.split()
 }
 
-#: For any other function of a module. Some of those do trace.
+#: The remedy for any other function of a module. Some of those do trace, so this is used only after a failure.
 _BY_MODULE = {
     "np.fft": _FOURIER_ADVICE,
     "scipy.fft": _FOURIER_ADVICE,
@@ -129,7 +129,7 @@ _BY_WORDS = {
     "> to numeric": "pandas cannot do this on traced values: convert its objects first, with .to_numpy()",
 }
 
-#: The author of an expression cannot change the code that sympy writes for it. These go by the words of the error.
+#: Users cannot change the code that sympy.lambdify writes, so they need other remedies. A key is matched in the error.
 _FOR_SYMPY = {
     "special.polygamma": (
         "For order 0, give sympy.lambdify modules=[{'polygamma': lambda n, x: {0: scipy.special.digamma}[n](x)}, "
@@ -152,7 +152,7 @@ _LIBRARIES = {"numpy", "scipy", "pandas", "sklearn"}
 
 
 def untraceable(name: str) -> TypeError:
-    """The error for a function, given its dotted name. That of a ufunc has no dots."""
+    """The error for a function that does not trace, given its dotted name, or its bare name if it is a ufunc."""
     name = _library_call(_callers()) or _in_full(name)
     return refused(f"cannot trace this call of {name}: {_remedy(name) or _module_remedy(name) or _GENERAL_ADVICE}")
 
@@ -167,7 +167,7 @@ def absent(module: str, name: str) -> AttributeError:
 
 
 def refusal(message: str) -> TypeError:
-    """The error for a use of a traced value. Inside a library's function, that is what the user can change."""
+    """The error for a use of a traced value. If a library made that use, it names the call that the user wrote."""
     if name := _library_call(_callers()):
         message = f"cannot trace this call of {name}: {_remedy(name) or _module_remedy(name) or message}"
     return refused(message)
@@ -240,7 +240,7 @@ def _in_full(ufunc: str) -> str:
 
 
 def _holds_traced(value: Any, depth: int = 3) -> bool:
-    """A library's call on plain numbers alone fails for reasons of its own."""
+    """Whether a Var is in it. A library call that got only plain numbers has failed for reasons of its own."""
     if isinstance(value, np.ndarray):
         return value.dtype == object and Var in map(type, np.asarray(value).flat)
     if isinstance(value, list | tuple | dict) and depth:
@@ -253,7 +253,7 @@ def _callers() -> list[FrameType]:
 
 
 def _library_frames(stack: Iterable[tuple[FrameType, int]]) -> list[FrameType]:
-    """Those of libraries, from the innermost frame out to the user's code."""
+    """The frames that belong to libraries, from the innermost one out to the user's code."""
     frames = []
     for frame, _ in stack:
         module = frame.f_globals.get("__name__", "").split(".")

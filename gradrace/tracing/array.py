@@ -1,10 +1,11 @@
 """The traced array, and the primitives in which every function on it is written.
 
-Only this module knows that the array holds an object for each element, a Var or a number. The rest of the package
-takes views of `array(a)`, and records with `apply`, `across` and `running`, each of which is one native call. An op in
-which nothing is traced is computed instead.
+The array holds an object for each element: a Var, which is *traced*, or an ordinary number, which is *plain*. The rest
+of the package takes views of `array(a)`, and records with `apply` (an op for each element), `across` (an op for each
+row) and `running` (a scan along each row). Each is one native call. An op of plain operands is computed instead.
 
-A graph holds only floats, so each element knows its sort: the kind of dtype, "b", "i" or "f", that it has untraced.
+A graph holds only floats, so each element knows its *sort*: the kind of dtype, "b", "i" or "f", that it has when the
+function runs untraced. An element of sort "b" is called a *condition*.
 """
 
 import math
@@ -46,6 +47,7 @@ class TracedArray(np.ndarray):
 
 
 def _unboxed(element: Any) -> Any:
+    """The scalar inside an array that has no axes. Anything that is not a real number is refused."""
     while isinstance(element, np.ndarray) and not element.ndim:
         element = np.ndarray.item(element)
     if not isinstance(element, SCALARS):
@@ -133,7 +135,7 @@ def axes_of(axis: Axis, ndim: int) -> tuple[int, ...]:
 
 
 def _in_order_of(a: np.ndarray, result: Any) -> Any:
-    """A result, laid out in memory like `a`. As in numpy, that decides whether `ravel` gives a view."""
+    """The result, laid out in memory like `a`. As in numpy, the layout decides whether `ravel` gives a view."""
     laid_out = np.empty_like(np.asarray(a), result.dtype)
     laid_out[...] = result
     return wrap(laid_out)
@@ -158,6 +160,7 @@ def copied(a: Any) -> Any:
 
 
 def contents(a: Any) -> _rust.Contents:
+    """What an array holds: its sorts, its first traced element, whether it has data, and its integers' range."""
     return _rust.contents(a if type(a) in _NATIVE else _objects(a))
 
 
@@ -203,7 +206,7 @@ def are_conditions(a: np.ndarray) -> bool:
 
 
 def are_bits(a: Any) -> bool:
-    """Whether its integers can be taken for conditions. Each call then checks that those of the data are 0 or 1."""
+    """Whether its integers can be taken for conditions. Each call then checks that the data's integers are 0 or 1."""
     return _rust.expect_bits(a if type(a) in _NATIVE else _objects(a))
 
 
@@ -220,6 +223,7 @@ def store(value: Any, out: Any) -> Any:
 
 
 def holder(out: Any) -> np.ndarray:
+    """A plain view of the object array `out`, so that writing to it converts nothing."""
     if not isinstance(out, np.ndarray) or out.dtype.kind != "O":
         raise refused(
             "an array of floats cannot hold traced values: write `a = a + x` for `a += x`, "
@@ -229,7 +233,7 @@ def holder(out: Any) -> np.ndarray:
 
 
 def _stored(value: Any, out: np.ndarray) -> Any:
-    """A value as an array of traced values takes it in: as the array's own sort."""
+    """The value converted to the sort of `out`, as numpy converts what is assigned to an array."""
     if not out.size:
         return value
     sort, is_data = first(out)
@@ -251,7 +255,7 @@ def _stored(value: Any, out: np.ndarray) -> Any:
 
 
 def moved(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    """A function of numpy's that only moves elements about, which numpy does on plain object arrays."""
+    """Call a numpy function that only moves elements about. numpy can do that itself, on plain object arrays."""
     if options:
         options = {key: _unwrapped(arg) for key, arg in options.items()}
     return wrap(function(*map(_unwrapped, args), **options))

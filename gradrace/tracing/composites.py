@@ -1,7 +1,4 @@
-"""Sums, products and norms.
-
-Each sum or dot product is one op.
-"""
+"""Sums, products and norms. Each sum or dot product is one op."""
 
 import math
 from functools import partial
@@ -62,7 +59,7 @@ def _fold(op: str, a: np.ndarray, empty: Any = None) -> Any:
 
 
 def _extreme(of_two: str, of_many: str, a: np.ndarray) -> Any:
-    """One op shares the slope equally among ties, which a chain of ops does not. Conditions have no slope."""
+    """A maximum or a minimum. One op shares the slope equally among ties, which a chain of binary ops does not."""
     return across(of_many, a) if a.shape[-1] > 2 and not are_conditions(a) else _fold(of_two, a)
 
 
@@ -145,7 +142,7 @@ def squares(a: np.ndarray) -> Any:
 
 
 def squares_for_a_root(a: np.ndarray) -> Any:
-    """They pass no slope at 0, so their root takes the middle of its kink there, as `abs` does."""
+    """A sum of squares that passes no slope when it is 0, so that its root has the slope 0 there, as `abs` has."""
     return apply("where", result := squares(a), result, 0.0)
 
 

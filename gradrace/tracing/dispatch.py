@@ -41,7 +41,7 @@ from gradrace.tracing.notes import refused
 from gradrace.tracing.registry import NUMPY_OPS, OP_OF, RULES, name_of
 from gradrace.tracing.var import Var, adopt
 
-#: Operands of these types need no look at what they are.
+#: The common types of operand. None of them is another library's array, so they skip the checks of `foreign.py`.
 _USUAL = {TracedArray, Var, np.ndarray, float, int, np.float64}
 
 
@@ -70,12 +70,13 @@ REARRANGING = _numpy(
     "triu_indices_from unstack vsplit vstack",
 ) | {sliding_window_view}
 
-#: The commonest of them that copy nothing, and so must not take time for each element.
+#: The commonest of those that return a view. They skip `promote`, which would take time for each element.
 _VIEWS = _numpy("atleast_1d atleast_2d broadcast_to expand_dims moveaxis ravel reshape squeeze swapaxes transpose")
 
-#: These ask each element of an array that is given for their sequence, and so would ask a Var again.
+#: Given an array in place of a list, these dispatch on each of its elements, and so would hand the call back to us.
 _STACKING = _numpy("column_stack dstack hstack stack vstack")
 
+#: Given a list of scalars, these make a vector of it.
 _LINING_UP = _numpy("hstack stack")
 
 #: These put the integer 0 in an object array, whatever else it holds.
@@ -102,7 +103,7 @@ def _trace_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options:
     rule, axis = RULES.get(f"{name}.{method}"), options.get("axis", 0)
     elementwise = None if ufunc.signature else RULES.get(name)
     if method == "__call__" and name in RULES:
-        if where is not True:  # what is left out is often a pole, and a NaN there would cost a second run
+        if where is not True:  # a masked element is often at a pole, and its NaN would make the engine run twice
             inputs = tuple(one if isinstance(one, int | float) else chosen(where, one, True) for one in inputs)
         result = RULES[name](*inputs, **options)
     elif method == "reduce" and rule:
@@ -131,6 +132,7 @@ def _trace_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options:
 
 
 def _delivered(name: str, result: Any, out: Any, where: Any) -> Any:
+    """Apply the `out=` and `where=` of a call to its result."""
     if where is True:
         return result if out is None else store(result, out)
     if out is None:
@@ -161,7 +163,7 @@ def _stepwise(rule: Callable[[Any, Any], Any], a: np.ndarray) -> Any:
 
 
 def _as_compared(*operands: Any) -> tuple[Any, ...]:
-    """A float of Python's is rounded to be compared with data of float32, so that `y == 0.1` finds its 0.1."""
+    """As numpy does, round a Python float that is compared with float32 data, so that `y == 0.1` can be true."""
     if float not in map(type, operands):
         return operands
     traced = [contents(one).traced for one in operands if type(one) is not float]
@@ -271,7 +273,7 @@ class _Shared:
 
 
 def _operators(name: str, rule: Callable[[Any, Any], Any]) -> tuple[Callable[[Any, Any], Any], ...]:
-    """An operator, its reflection and its form in place. numpy takes longer to hand them over than they take."""
+    """An operator, its reflection and its in-place form. They skip numpy's dispatch, which costs more than they do."""
     of_numpy = [getattr(np.ndarray, f"__{prefix}{name}__") for prefix in ("", "r", "i")]
 
     def forward(self: Any, other: Any, modulus: None = None) -> Any:
@@ -308,7 +310,7 @@ def _extreme(ufunc: np.ufunc, of_numpy: Callable[..., Any]) -> Callable[..., Any
 
 
 class _OfArrays:
-    """ndarray's own versions would add term by term, or fail without naming themselves."""
+    """The methods of TracedArray. ndarray's own would add term by term, or fail without naming themselves."""
 
     dot, put, take, trace = map(_method, (np.dot, np.put, np.take, np.trace))
     argmax, argmin, argpartition, argsort = map(_refused, ("argmax", "argmin", "argpartition", "argsort"))

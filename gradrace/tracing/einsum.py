@@ -1,7 +1,4 @@
-"""Einstein summation.
-
-Operands are contracted two at a time, and each element of a contraction is one dot op.
-"""
+"""Einstein summation. Operands are contracted two at a time, and each element of a contraction is one dot op."""
 
 import operator
 import sys
@@ -18,7 +15,7 @@ from gradrace.tracing.composites import as_dtype, total
 from gradrace.tracing.elementwise import truth
 from gradrace.tracing.registry import traces
 
-#: A label is a place in this, as it is in numpy's sublists.
+#: An axis is labelled by an index into these letters, as in the form of `np.einsum` that takes lists of integers.
 _LETTERS = ascii_uppercase + ascii_lowercase
 
 
@@ -63,14 +60,14 @@ def _parsed(operands: tuple[Any, ...]) -> tuple[list[_Term], list[int]]:
 
 
 def _viewed(term: _Term, labels: list[int]) -> _Term:
-    """With its axes in this order, and the diagonal of those that share a label."""
+    """A view of the term with its axes in this order. Axes that share a label give their diagonal."""
     if len(labels) < len(term.labels):
         return _Term(array(moved(np.einsum, *term, labels)), labels)
     return _Term(term.values.transpose([*map(term.labels.index, labels)]), labels)
 
 
 def _summed(term: _Term, needed: set[int]) -> _Term:
-    """Over the labels that are not needed."""
+    """The term, summed over the labels that are not needed."""
     if not (axes := tuple(axis for axis, label in enumerate(term.labels) if label not in needed)):
         return term
     return _Term(array(reduced(total, term.values, axes)), [label for label in term.labels if label in needed])
@@ -110,7 +107,7 @@ _named_path = lru_cache(maxsize=256)(_path)
 
 @traces(np.einsum)
 def einsum(*operands: Any, optimize: Any = False, dtype: Any = None, order: Any = "K", casting: Any = "safe") -> Any:
-    """The order of the contractions is always chosen, as the graph would otherwise grow with each label."""
+    """The contractions are ordered even without `optimize`, as the graph would otherwise grow with each label."""
     terms, output = _parsed(operands)
     terms = [_Term(array(as_dtype("np.einsum", term.values, dtype)), term.labels) for term in terms]
     shapes = tuple((term.values.shape, tuple(term.labels)) for term in terms)
@@ -127,4 +124,4 @@ def einsum(*operands: Any, optimize: Any = False, dtype: Any = None, order: Any 
     result = _viewed(_summed(terms[0], {*output}), output).values
     if conditions and not are_conditions(result):
         result = array(truth(result))
-    return wrap(np.asarray(result, order=order if len(shapes) > 1 else "K"))  # that of one operand may be a view
+    return wrap(np.asarray(result, order=order if len(shapes) > 1 else "K"))  # one operand may give a view

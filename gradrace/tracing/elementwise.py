@@ -44,7 +44,7 @@ traces("logical_not")(lambda a: apply("where", a, False, True))
 
 
 def _counted(a: Any) -> Any:
-    """Conditions as integers, for a function that numpy has no loop of booleans for."""
+    """Conditions as integers, for a function that numpy does not define on booleans."""
     return cast("i", a) if contents(a).sorts == "b" else a
 
 
@@ -69,7 +69,7 @@ def reciprocal(a: Any) -> Any:
 
 
 def _logic(rule: Callable[[Any, Any], Any], bitwise: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-    """On 0 and 1, logic is arithmetic."""
+    """A bitwise operator. It traces only on 0 and 1, where it can be written as arithmetic."""
     if are_bits(a) and are_bits(b):
         return rule(a, b)
     if contents(a).traced is None and contents(b).traced is None:
@@ -106,7 +106,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 
 def check_dtype(name: str, dtype: Any) -> None:
-    """The precision is chosen when compiling, so a request for floats changes nothing. Any other would."""
+    """Refuse a dtype that is not a float. A float changes nothing, as the precision is chosen when compiling."""
     if dtype is not None and np.dtype(dtype).char not in "fdgO":
         raise refused(
             f"cannot trace {name} with dtype {np.dtype(dtype)}, as traced values are floats: leave it out, or round "
@@ -151,7 +151,7 @@ def _own_dtype(found: Any) -> np.dtype:
 
 @traces(np.full_like)
 def full_like(a: Any, fill_value: Any, dtype: Any = None, *args: Any, **options: Any) -> Any:
-    """An array that is asked to hold floats must hold traced ones too."""
+    """Even with a dtype of floats, the result is an object array, so that traced values can be stored in it."""
     if dtype is not None and np.dtype(dtype).kind not in "fO":
         return moved(np.full_like, a, fill_value, dtype, *args, **options)
     _note_rounding(dtype)

@@ -16,7 +16,7 @@ from gradrace.tracing.notes import refused
 
 
 def reals(a: Any) -> np.ndarray:
-    """As LAPACK takes it, with booleans and integers as floats. If nothing in it is traced, it is a plain array."""
+    """An array as LAPACK takes it, with booleans and integers as floats. If nothing is traced, it is a plain array."""
     if (numbers := plain(a := array(a))) is None:
         return a if contents(a).sorts == "f" else array(cast("f", a))
     if numbers.dtype.kind == "c":
@@ -25,7 +25,7 @@ def reals(a: Any) -> np.ndarray:
 
 
 def one_or_nan(sizes: np.ndarray) -> np.ndarray:
-    """For each row, 1 if all its elements are positive. As a factor of a matrix, the NaN spoils slopes too."""
+    """For each row, 1 if all its elements are positive, or else NaN. Multiplying by it makes the slopes NaN too."""
     return apply("where", apply("lt", 0.0, running("minimum", sizes)[..., -1:, None]), 1.0, nan)
 
 
@@ -82,7 +82,7 @@ class Matrix:
 
 
 class Swap(NamedTuple):
-    """Row `k` changes places with one of `rows`, which the conditions in `chosen` tell if there are several."""
+    """Row `k` is exchanged with one of `rows`. If there are several, `chosen` has a condition for each, one true."""
 
     k: int
     rows: np.ndarray
@@ -111,7 +111,7 @@ class Swap(NamedTuple):
         m.pattern[rows[others]] |= leaving
 
     def sign(self) -> Any:
-        """What it does to the determinant, with a last axis of length 1."""
+        """The factor, 1 or -1, by which the swap changes the determinant. An array of them has a last axis of 1."""
         if self.rows[0] != self.k or len(self.rows) == 1:
             return 1.0 if self.rows[0] == self.k else -1.0
         return apply("where", self.chosen[..., :1], 1.0, -1.0)
@@ -128,7 +128,7 @@ def _pivot(m: Matrix, k: int) -> Swap:
 
 
 def _put_off_zeros(column: Matrix, last: Matrix) -> Any:
-    """Exchange a column with the last if it is all 0, and give the sign of that."""
+    """Exchange a column with the last one if it is all 0. Returns the factor by which the determinant changes."""
     stays = across("sum", apply("abs", column.values[..., column.pattern]))
     stays, used = array(stays)[..., None], column.pattern | last.pattern
     a, b = column.values[..., used], last.values[..., used]
@@ -138,11 +138,12 @@ def _put_off_zeros(column: Matrix, last: Matrix) -> Any:
 
 
 def factor_lu(m: Matrix, *, for_cofactors: bool = False) -> tuple[list[Swap], list[Any]]:
-    """Turn a square `m` into L and U. Gives the swaps of its rows, and the signs of those of its columns.
+    """Turn a square `m` into L and U. Returns the swaps of its rows, and the signs of the swaps of its columns.
 
     Under a pivot of 0 the multipliers are 0, which is right in value but has no slope. `for_cofactors` moves such a
-    column to the end, where nothing is divided, so that the product of the pivots has the determinant's slopes. If
-    another pivot is 0 too, all of those are 0. For that, the last column is kept up to date at each step.
+    column to the end, where nothing is divided, so that the product of the pivots has the determinant's slopes, which
+    are the cofactors. If a second pivot is 0, every cofactor is 0. The last column may be swapped in at any step, so it
+    is kept up to date.
     """
     n, swaps, signs = len(m.pattern), [], []
     end = n - for_cofactors

@@ -12,7 +12,7 @@ from gradrace.tracing.array import TracedArray
 from gradrace.tracing.notes import notes
 from gradrace.tracing.var import Var
 
-#: They could not compute with traced values, so the tracer takes their numbers.
+#: These libraries cannot compute with traced values, so the tracer takes their numbers and does not defer to them.
 _TABLES = {"pandas", "polars", "xarray"}
 
 _MATRIX_ADVICE = (
@@ -45,7 +45,7 @@ def _like_pandas(name: str, **defaults: Any) -> Callable[..., Any]:
 
 
 class TracedPandas(TracedArray):
-    """What would be a Series or a DataFrame untraced. It has no labels, so `value_and_grad` checks that none matter."""
+    """Stands for a Series or a DataFrame. It has no labels, so `value_and_grad` checks that none matter."""
 
     sum, mean, prod, min, max = map(_like_pandas, ("sum", "mean", "prod", "min", "max"))
     var, std = _like_pandas("var", ddof=1), _like_pandas("std", ddof=1)
@@ -77,7 +77,7 @@ def _as_from_dot(product: Any) -> Any:
 
 
 class TracedMatrix(TracedArray):
-    """What would be an np.matrix untraced."""
+    """Stands for an np.matrix."""
 
     def __mul__(self, other: Any, /) -> Any:
         return _as_from_dot(super().__mul__(other))
@@ -101,7 +101,7 @@ def check_product(left: Any, right: Any) -> None:
 
 
 def dressed(result: Any, sources: Iterable[Any]) -> Any:
-    """A traced array as the foreign type that it has from these operands or arguments, if any."""
+    """View a traced array as a TracedMatrix or a TracedPandas, if one of its `sources` is of such a type."""
     if isinstance(result, TracedArray):
         for source in sources:
             if isinstance(source, np.matrix | TracedMatrix):

@@ -112,7 +112,7 @@ def _terms(terms: Any) -> np.ndarray:
 
 
 def _across(op: str, *arrays: np.ndarray) -> Any:
-    """With nothing traced, it gives floats."""
+    """Like `across`, but if nothing is traced the result has the dtype float, and not object."""
     if arrays[0].size and TracedArray not in map(type, arrays):
         return evaluate_rows(op, np.ascontiguousarray(np.concatenate(arrays, -1), float))
     result = across(op, *arrays)

@@ -1,4 +1,4 @@
-"""Wrappers for the calls that numpy does not hand over, which stand in its place for the length of a trace.
+"""Hooks: wrappers that replace numpy's functions during a trace, for the calls that numpy does not pass to the tracer.
 
 numpy makes a plain object array of `np.asarray(x)` or `np.array([a, b])`, and can do no more than arithmetic on it. It
 also asks each element of `np.logical_and.reduce((a, b))` for its truth, which is how sympy writes `a & b`. Some
@@ -35,7 +35,7 @@ def _traced(a: np.ndarray) -> TracedArray | None:
 
 
 def _constructor(position: int, original: Callable[..., Any]) -> Callable[..., Any]:
-    """`position` is that of its dtype. Only the user's calls change, as a library's expect what they ask for."""
+    """Wrap np.array or its like, whose dtype is at `position`. A library's calls are left alone."""
 
     @wraps(original)
     def construct(*args: Any, **options: Any) -> Any:
@@ -94,7 +94,7 @@ def _holds_traced(obj: Any) -> bool:
 
 
 def always() -> list[Hook]:
-    """These would not fail on an array of objects, but overlook its NaNs."""
+    """The hooks of every trace. These functions do not fail on an object array, but overlook its NaNs."""
     hooks: list[Hook] = [(np, "nan_to_num", _of_arrays)]
     if missing := sys.modules.get("pandas.core.dtypes.missing"):
         hooks.append((missing, "_isna", _finding_nans))
@@ -118,7 +118,7 @@ _REPLACED: dict[Hook, Any] = {}
 
 @contextmanager
 def hooking(hooks: list[Hook]) -> Iterator[None]:
-    """Other threads meet the wrappers meanwhile, which for them only call numpy's own."""
+    """Install the hooks for a while. Threads that are not tracing see them too, and get numpy's own behaviour."""
     with _LOCK:
         for hook in hooks:
             owner, name, wrapped = hook

@@ -1,4 +1,4 @@
-"""Interpolation."""
+"""`np.interp`, in which the points, the knots and the values may each be traced."""
 
 import math
 from typing import Any

@@ -16,7 +16,7 @@ _EPSILON = float(np.finfo(float).eps)
 
 
 def _squares(a: np.ndarray) -> Any:
-    """Of each matrix, with two last axes of length 1."""
+    """The sum of the squares of each matrix, with two last axes of length 1."""
     return squares(a.reshape(*a.shape[:-2], 1, 1, -1))
 
 
@@ -119,7 +119,7 @@ def pinv(a: Any, rcond: Any = None, *, rtol: Any = ...) -> Any:
 
 
 class _SingularValues:
-    """What stands for them in the result of `lstsq`."""
+    """Stands for the singular values in the result of `lstsq`, and refuses any use of them."""
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise refused("cannot trace the singular values that np.linalg.lstsq gives: use only its first three results")

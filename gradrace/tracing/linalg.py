@@ -28,7 +28,7 @@ def square(a: np.ndarray) -> np.ndarray:
 
 
 def typed_like(given: Any, result: Any) -> Any:
-    """numpy gives an np.matrix for one."""
+    """The result as a TracedMatrix if the argument is a matrix, since numpy then returns an np.matrix."""
     return result.view(TracedMatrix) if isinstance(given, np.matrix | TracedMatrix) else result
 
 
@@ -113,8 +113,8 @@ def det(a: Any) -> Any:
     result = apply("mul", _product(apply("div", pivots, sizes), signs), size)
     if not signs:
         return result
-    # With a 0 before the last pivot, the elimination has the determinant's slopes but not their own. A term that is 0,
-    # and has a kink in every entry, makes those NaN.
+    # If a pivot before the last is 0, the elimination has the right first derivatives but wrong second ones. Adding a
+    # term that is 0, and has a kink in every entry, makes the second ones NaN.
     regular, total = running("minimum", abs(pivots[..., :-1]))[..., -1], across("sum", a.reshape(*a.shape[:-2], -1))
     gap = apply("where", regular, 1.0, total - apply("stop_gradient", total))
     return apply("where", regular, result, result + gap * abs(gap))

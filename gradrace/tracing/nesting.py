@@ -38,13 +38,13 @@ def never_nests(refusal: str) -> Callable[[_Method], _Method]:
 
 
 def with_traced(given: Any) -> np.ndarray | None:
-    """It as a plain array of objects, if some of its numbers are traced."""
+    """The argument as a plain object array if some of its numbers are traced, or else None."""
     array = np.asarray(given)
     return array if array.dtype == TRACED and contents(array).traced is not None else None
 
 
 def inline(graph: Graph, *parts: Any, n: int = 1) -> TracedArray:
-    """Records the graph for each of `n` rows, and returns a row of outputs for each. A flat part serves all."""
+    """Records the graph for each of `n` rows, and returns a row of outputs for each. A 1-D part serves every row."""
     rows = np.hstack([np.broadcast_to(np.asarray(part, TRACED), (n, np.shape(part)[-1])) for part in parts])
     return _tape().inline(TracedArray, SIGNATURES, graph, n, rows.ravel()).reshape(n, len(graph.outputs))
 
@@ -52,7 +52,7 @@ def inline(graph: Graph, *parts: Any, n: int = 1) -> TracedArray:
 class Within:
     """Traces an inner function on the running trace's tape, at these values of its flat arguments."""
 
-    #: The outer values that it has read by itself. They are the first data of its graph.
+    #: The outer trace's values that the function reads other than through its arguments. They are its first data.
     closure: TracedArray
 
     def __init__(self, values: Sequence[np.ndarray]) -> None:

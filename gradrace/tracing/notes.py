@@ -11,9 +11,9 @@ from gradrace.libraries import is_library
 
 @dataclass
 class Notes:
-    #: Whether the graph could be another if an argument were an integer, a boolean or a float in place of what it is.
+    #: Whether the graph could differ if an argument changed between integer, boolean and float.
     sorts_matter: bool = False
-    #: Whether it could with other labels on a pandas argument.
+    #: Whether the graph could differ if a pandas argument had other labels.
     labels_matter: bool = False
     #: Whether a traced value was a key. It then equals only itself, whatever its number.
     hashed: bool = False
@@ -23,12 +23,12 @@ class Notes:
     hooked: bool = False
     #: The coarsest rounding that the function asks for.
     epsilon: float = sys.float_info.epsilon
-    #: That of the plain arrays which it uses. Only a number of Python's comes down to it.
+    #: The coarsest rounding of the plain arrays that it uses. numpy rounds a Python number that meets one to this.
     plain_epsilon: float = 0.0
-    #: Values of the graph that stand for integers, each with the least and the most for which it does so rightly.
+    #: The index of each graph value that stands for an integer, and the range in which it behaves as that integer.
     limits: list[tuple[int, float, float]] = field(default_factory=list)
     refusals: list[TypeError] = field(default_factory=list)
-    #: While the function runs.
+    #: The tape that is being recorded. It is set only while the function runs.
     tape: Tape | None = None
 
     def caught(self) -> TypeError | None:
@@ -43,7 +43,7 @@ ACTIVE: ContextVar[Notes | None] = ContextVar("notes", default=None)
 
 
 def notes() -> Notes:
-    """Those of the trace that is running."""
+    """The notes of the trace that is running. Outside a trace they are new ones, which nobody reads."""
     return ACTIVE.get() or Notes()
 
 

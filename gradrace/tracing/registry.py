@@ -1,4 +1,7 @@
-"""What each function of numpy's or scipy's traces as. Those that stand for one op come from the op table."""
+"""The rules: a rule is what the tracer runs in place of a function of numpy's or scipy's.
+
+The rules of functions that stand for one op come from the op table. Other modules add theirs with `traces`.
+"""
 
 import sys
 from collections.abc import Callable
@@ -13,23 +16,23 @@ from gradrace.tracing.array import apply
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
-#: The elementwise ops, by the names of their functions. A name lets scipy's in without importing scipy.
+#: The elementwise ops, keyed by the names of their functions, so that scipy need not be imported.
 OP_OF = {op.function.rpartition(".")[2]: op.name for op in TABLE.values() if op.function and op.arity}
 
-#: Those of numpy's, by the functions themselves.
+#: Those that stand for a function of numpy's, keyed by the function itself.
 NUMPY_OPS = {resolve_name(op.function): op for op in TABLE.values() if op.function.startswith("numpy.") and op.arity}
 
 #: A key is a function that numpy hands over, the name of a ufunc, or that of its method, such as "add.reduce".
 RULES: dict[Any, Callable[..., Any]] = {name: partial(apply, op) for name, op in OP_OF.items()}
 
-#: The module that registered each of the others, by which the manual groups them.
+#: The module that registered each key with `traces`. `catalogue.py` groups the functions by it.
 HOMES: dict[Any, str] = {}
 
 _LIBRARIES = ("numpy", "numpy._core.umath", "scipy.special", "scipy.special._ufuncs")
 
 
 def traces(*keys: Any) -> Callable[[Rule], Rule]:
-    """Register a rule, which has the function's own parameters. That of a `reduce` reduces the last axis."""
+    """Register a rule, which takes the function's own parameters. A rule for `reduce` reduces the last axis."""
     HOMES.update(dict.fromkeys(keys, sys._getframe(1).f_globals["__name__"].rpartition(".")[2]))
 
     def register(rule: Rule) -> Rule:

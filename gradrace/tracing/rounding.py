@@ -24,7 +24,7 @@ from gradrace.tracing.registry import traces
 
 
 def _of_floats(rule: Callable[..., Any]) -> Callable[..., Any]:
-    """Integers are whole already."""
+    """Apply a rounding rule only to floats, as integers are whole already."""
 
     @wraps(rule)
     def rounded(a: Any) -> Any:
@@ -34,7 +34,7 @@ def _of_floats(rule: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _up_if(condition: Any, whole: Any) -> Any:
-    """Up from -1 is -0.0."""
+    """`whole + 1` where the condition holds. It is written so that -1 goes up to -0.0, as in numpy."""
     return apply("where", condition, -(-1 - whole), whole)
 
 
@@ -72,7 +72,7 @@ def around(a: Any, decimals: int = 0) -> Any:
 
 
 def _dividing(rule: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Integers give integers, and 0 for a divisor of 0. A narrow type is refused where it would show."""
+    """Make a rule of division give integers for integers, with 0 for a divisor of 0, and refuse narrow data."""
 
     @wraps(rule)
     def divided(a: Any, b: Any) -> Any:

@@ -12,7 +12,7 @@ from gradrace.tracing.registry import traces
 
 
 def is_number(a: Any) -> Any:
-    """Not `a <= a`, which CasADi takes for 1."""
+    """Whether it is not NaN. The usual `a <= a` will not do, as CasADi simplifies that to 1."""
     return apply("le", a, inf)
 
 

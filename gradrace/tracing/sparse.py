@@ -42,7 +42,7 @@ def _is_sparse(value: Any) -> bool:
 def _by_key(
     keys: np.ndarray, size: int, reduce: Callable[[np.ndarray], Any], tail: tuple[int, ...], zero: float
 ) -> Any:
-    """For each key, what `reduce` makes of the indices where it occurs. Keys that occur as often go in one call."""
+    """For each key, `reduce` of the indices at which it occurs. Keys that occur equally often share one call."""
     result, counts = np.full((size, *tail), zero, object), np.bincount(keys, minlength=size)
     indices, starts = np.argsort(keys, kind="stable"), np.cumsum(counts) - counts
     for count in np.unique(counts[counts > 0]):
@@ -52,7 +52,7 @@ def _by_key(
 
 
 class TracedSparse:
-    """What stands for a sparse matrix or array. As in the COO format, entries in one place add up."""
+    """Stands for a sparse matrix or array. As in the COO format, entries with the same coordinates add up."""
 
     __array_ufunc__ = None  # numpy's operators then leave it to ours
 

@@ -15,12 +15,12 @@ traces("erfcinv")(lambda a: -sqrt(0.5) * apply("ndtri", apply("mul", 0.5, a)))
 traces("beta")(lambda a, b: apply("exp", apply("betaln", a, b)))
 traces("loggamma")(lambda a: apply("gammaln", apply("where", apply("lt", a, 0), nan, a)))
 
-#: At 0 this power has an infinite slope, and none if its base has none, just as `x * log(x)`.
+#: At 0, `x ** _NEARLY_ONE` is 0 and has an infinite slope, which is how `x * log(y)` behaves in `x` where `y` is 0.
 _NEARLY_ONE = 1 - 2.0**-20
 
 
 def _times_a_logarithm(op: str, pole: float, x: Any, y: Any) -> Any:
-    """It is 0 where `x` is, unless `y` is NaN. The slope in `x` is the logarithm there too."""
+    """`x * op(y)`, which is 0 where `x` is 0, unless `y` is NaN. The slope in `x` is `op(y)` there too."""
     if contents(x).traced is None and np.all(np.asarray(x, float)):
         return apply("mul", x, apply(op, y))
     is_idle = apply("where", x, False, apply("where", apply("le", y, pole), True, apply("le", inf, y)))

@@ -1,7 +1,4 @@
-"""Statistics.
-
-The functions that skip NaNs select the rest, so that a NaN reaches neither the value nor a slope.
-"""
+"""Statistics. The functions that skip NaNs select the rest, so that a NaN reaches neither the value nor a slope."""
 
 import math
 from collections.abc import Callable
@@ -90,12 +87,12 @@ traces(np.nanstd)(partial(_spread, True, True))
 
 
 def _numbers(a: np.ndarray, where: Any) -> Any:
-    """`where`, less the NaNs."""
+    """The mask `where`, made false at each NaN of `a`."""
     return is_number(a) if where is True else chosen(mask_of(where, a.shape), is_number(a), False)
 
 
 def _filled(a: Any, neutral: float) -> np.ndarray:
-    """With `neutral` for each NaN."""
+    """A copy with `neutral` in place of each NaN."""
     return array(copied(chosen(is_number(a), a, neutral) if are_floats(a) else a))
 
 

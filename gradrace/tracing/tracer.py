@@ -37,7 +37,10 @@ def trace(fn: Callable[..., Any], n_inputs: int, n_data: int = 0) -> Graph:
 
 
 def trace_with_notes(fn: Callable[..., Any], parts: Sequence[tuple[int, Sort]]) -> tuple[Graph, Notes]:
-    """`fn` gets a flat array for each part, of its size and sort. The first is the inputs, and the rest are data."""
+    """`fn` gets a flat array for each part, of its size and sort. The first is the inputs, and the rest are data.
+
+    If `fn` fails, it is tried once more with the hooks of `hooks.py` in place.
+    """
     had_sparse = hook_scipy()
     try:
         with hooking(always()):

@@ -44,7 +44,7 @@ _RULES: dict[str, Callable[..., Any]] = {
 
 
 class PlainOps:
-    """What a decomposition is written in."""
+    """The ops as methods on plain numbers, so that an op's decomposition can run untraced."""
 
     dtype = "float64"
 
@@ -54,7 +54,10 @@ class PlainOps:
 
 @cache
 def _rule(name: str) -> Callable[..., Any]:
-    """Its own, or its function in the table, or its decomposition. Any number of operands come along a last axis."""
+    """The op's entry in `_RULES`, or else its function in the op table, or else its decomposition.
+
+    An op of any number of operands gets them along the last axis of one array.
+    """
     op = TABLE[name]
     if name in _RULES:
         return _RULES[name]

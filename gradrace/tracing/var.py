@@ -20,6 +20,7 @@ __all__ = ["Var", "adopt"]
 
 
 def _method(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that calls the rule. Unlike a `partial` or a builtin, it binds `self` when it is put in a class."""
     return lambda *operands: rule(*operands)
 
 
@@ -28,7 +29,7 @@ def _binary(rule: Callable[[Any, Any], Any]) -> Callable[[Var, Any], Any]:
 
 
 def _equality(rule: Callable[[Any, Any], Any], ufunc: np.ufunc) -> Callable[[Var, Any], Any]:
-    """A number of numpy's compares itself with each element of a sequence. Left to Python, they would just differ."""
+    """`==` or `!=`. Like a numpy scalar, a Var compares itself with each element of a sequence."""
 
     def method(self: Any, other: Any) -> Any:
         if isinstance(other, SCALARS):
@@ -40,7 +41,7 @@ def _equality(rule: Callable[[Any, Any], Any], ufunc: np.ufunc) -> Callable[[Var
 
 
 def _operator(rule: Callable[[Any, Any], Any]) -> tuple[Callable[[Var, Any], Any], Callable[[Var, Any], Any]]:
-    """The method and its reflection. Two numbers of Python's give another."""
+    """The method and its reflection. If both operands stand for Python numbers, so does the result."""
 
     def of(a: Any, b: Any) -> Any:
         result = rule(a, b)
@@ -75,14 +76,14 @@ class _Methods:
         return (1.0 - self)._cast("b") if self._sort == "b" and not self._fixed else inverted(self)
 
     def __hash__(self: Any) -> int:
-        """By identity, which is enough for a memo. Data and conditions are used as keys for their numbers."""
+        """By identity, which is enough for a memo. Data and conditions are refused, as their numbers matter."""
         if self._fixed or self._sort != "f":
             raise refusal(KEY_ADVICE)
         notes().hashed = True
         return object.__hash__(self)
 
     def _meets_a_plus_sign(self) -> bool:
-        """Two conditions are being added. If no `+` asks for it, then a sum over a plain object array does."""
+        """Whether a `+` is adding two conditions. If not, a sum over a plain object array is, which counts them."""
         frame = sys._getframe(1)
         return frame.f_code.co_code[frame.f_lasti] == opmap["BINARY_OP"]
 
