@@ -33,8 +33,9 @@ GROUPS = PROJECT["dependency-groups"]
 
 #: The newest Python, 3.x, for which every pin has a wheel.
 LAST_MINOR = 14
-#: Python has loaded the system's C++ library before these two need it, so a newer build of either may not load.
+#: Pinned, as Python has already loaded the system's C++ library, which may be too old for a newer build of either.
 LLVM = ["libllvm19=19.1.7", "icu=78.3"]
+#: Exits with 0 if Dr.Jit is installed and finds no LLVM.
 LACKS_LLVM = """
 import importlib.util, sys
 from gradrace.engines._llvm import library

@@ -98,7 +98,7 @@ class Workshop:
         self.home, self.engines = home, engines
         self.source, self.tools, self.pins = home / "source", home / "tools", home / "scratch" / "constraints.txt"
         self.pins.write_text(pins)
-        #: All but the source that decides what a build gives.
+        #: All that decides what a build gives, apart from the source.
         self.conditions = [pins, sys.version, sys.base_prefix, _rust_version(home)]
         self.conditions += sorted(item for item in os.environ.items() if _steers_rustc(item[0]))
 

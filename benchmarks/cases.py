@@ -55,7 +55,7 @@ def chosen(args: argparse.Namespace) -> Sets:
 
 
 def mean(ratios: Iterable[float]) -> float:
-    """Geometric, as is every mean of ratios here. A NaN or an infinity among them shows in it."""
+    """The geometric mean, as is every mean of ratios here. A NaN or an infinity among them shows in it."""
     return float(np.exp(np.mean(np.log(list(ratios)))))
 
 

@@ -18,7 +18,7 @@ FORCED = {
 
 
 def regret(case: Case, size: int, mode: str) -> tuple[float, list[str]]:
-    """With the microseconds of the default and of each forced choice."""
+    """The regret, and the microseconds of the default and of each forced choice."""
     settings = ["", *FORCED[mode].values()]
     eval_s = Variants(case.name, case.build(size, 0), mode, settings).eval_s()
     default, *forced = (eval_s[off] for off in settings)

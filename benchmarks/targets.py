@@ -50,7 +50,7 @@ class Row(NamedTuple):
 
 
 def least(ratios: dict[str, float]) -> tuple[float, str]:
-    """With its name. A NaN comes before any number."""
+    """The least ratio and its name. A NaN comes before any number."""
     name = list(ratios)[np.argmin(list(ratios.values()))]
     return ratios[name], name
 

@@ -35,7 +35,7 @@ def draw(workload: Workload, n: int) -> NDArray[np.float64]:
 
 
 def check(what: str, got: tuple[Any, Any], wanted: tuple[Any, Any]) -> None:
-    """Of two pairs of a value and a gradient, with the race's tolerance."""
+    """Exits unless the two pairs of a value and a gradient agree within the race's tolerance."""
     if (error := max(map(relative_error, got, wanted))) > TOLERANCE["float64"]:
         raise SystemExit(f"{what} is wrong, by {error:.2g} relative")
 

@@ -58,5 +58,5 @@ def main(argv: Sequence[str] | None = None, fail: Callable[[str], int] = _fail) 
 
 
 def _drop_output() -> None:
-    """Or Python complains again on exit."""
+    """Discards what could not be written, or Python would try again on exit and print the error."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -18,7 +18,7 @@ from gradrace.race.protocol import Job, Outcome
 if TYPE_CHECKING:
     from gradrace.conformance.trial import Findings
 
-GRAPHS = 2000  # more than a check compiles, so that the limit for a graph is met before that for the process
+GRAPHS = 2000  # more than a check compiles, so that one graph's time limit comes before the whole process's
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _given(text: str) -> str:
-    """An empty one, as from a variable that is not set, must not pass for a flag that was left out."""
+    """An empty value, as from a variable that is not set, must not pass for a flag that was left out."""
     if not text.strip():
         raise InputError("it is empty")
     return text
@@ -87,7 +87,7 @@ def _home(python: str) -> str:
 
 
 def _engines(text: str) -> tuple[str, str]:
-    """Base's and head's."""
+    """Base's engine and head's, from `name` or `old:new`."""
     parts = [text] if os.path.isfile(text) else [part.strip() for part in text.split(":")]
     if len(parts) > 2 or not all(parts):
         raise InputError(f"{text!r} is neither one engine nor two, as in old.py:new.py")

@@ -15,7 +15,7 @@ from gradrace.race.kinds.own_graph import OwnKind
 from gradrace.race.options import Options
 from gradrace.runs.results import Cell, Key
 
-#: The points that a cell deals in turn take at most this, so that they are a small part of a player's memory.
+#: The most bytes for the points that a cell's calls go through, so that they are a small part of a player's memory.
 ROWS_BYTES = 1 << 20
 
 

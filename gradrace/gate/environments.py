@@ -18,13 +18,13 @@ from gradrace.user_text import as_name
 
 
 class Environment:
-    """It sees none of this one's other packages, among which may be a version of the very engine."""
+    """It sees none of the running environment's other packages, which may include a version of the gated engine."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.python = folder, str(folder / "bin" / "python")
         self._site = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
         venv.create(folder, symlinks=True)
-        # Behind site-packages, so that the side may install another numpy, and the installer cannot remove ours.
+        # Ours come after site-packages, so that the side may install another numpy, and uv cannot remove ours.
         (lent := folder / "lent").mkdir()
         for name, path in _gradrace_and_its_libraries().items():
             (lent / name).symlink_to(path)
@@ -36,7 +36,7 @@ class Environment:
             from uv import find_uv_bin
         except ImportError:
             raise InputError("--package and --requirements need uv: install it with: pip install -U uv") from None
-        # gradrace is on no index, so a package there by that name is a stranger's. No version is below 0.
+        # gradrace is on no index, so a package there by that name is a stranger's. `gradrace<0` matches none.
         lists = {"excludes": ["gradrace"], "build-constraints": ["gradrace<0"]}
         lists["constraints"] = [*map(str, _needs("gradrace"))]
         command = [find_uv_bin(), "pip", "install", "--python", self.python, "--compile-bytecode"]
@@ -65,7 +65,7 @@ class Environment:
 
 
 def _needs(project: str) -> list[Requirement]:
-    """Without any extra."""
+    """The project's requirements, less those of its extras."""
     needs = map(Requirement, metadata.requires(project) or [])
     return [need for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
 
@@ -73,7 +73,7 @@ def _needs(project: str) -> list[Requirement]:
 def _gradrace_and_its_libraries() -> dict[str, str]:
     """Each file and folder that they have on `sys.path`, by its name."""
     paths, projects = {"gradrace": gradrace.__path__[0]}, ["gradrace"]
-    for project in projects:  # which grows
+    for project in projects:  # the list grows as their requirements are found
         try:
             found = metadata.distribution(project)
         except metadata.PackageNotFoundError:

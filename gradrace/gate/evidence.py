@@ -12,7 +12,7 @@ class Sample:
     compile_s: list[float]
     eval_s: list[float]  # for one point
     peak_rss_bytes: int | None
-    #: Of one compile and the cell's evals, with every stall, where the process went on to measure that.
+    #: The seconds for one compile and the cell's evals, with every stall, if the process went on to measure that.
     total_s: float | None = None
     #: How many evals were behind it. If they are fewer than the cell's, it is an estimate.
     evals: int | None = None

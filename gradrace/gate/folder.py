@@ -24,7 +24,7 @@ def held(folder: Path, overwrite: bool) -> Iterator[None]:
 
 
 def write(gate: output.Judged, folder: Path) -> None:
-    _refuse_foreign(folder)  # a gate takes minutes
+    _refuse_foreign(folder)  # again, as a file may have appeared in the minutes that a gate takes
     for name, content in zip(FILES, (output.document(gate), output.markdown(gate)), strict=True):
         write_atomically(folder / name, content)
 

@@ -13,12 +13,12 @@ from gradrace.runs.results import FAULTS, TIMED
 
 #: The most chance that any interval of a whole gate misses its true ratio.
 RISK = 0.05
-#: A live cell is judged when it has this many pairs, and once more at the end. Each look takes a share of the risk.
+#: A live cell is judged at each of these numbers of pairs, and at the end. Each such *look* takes a share of the risk.
 LOOKS = (5, 8, 12, 18, 27, 40, 60)
 FEWEST_PAIRS = 3
 #: Each with its share of the risk.
 MEASURES = {"run": 1 / 3, "compile": 1 / 3, "total": 1 / 6, "memory": 1 / 6}
-#: A change of time is negligible under this share of the threshold, taken of the cell's total.
+#: A change of time is negligible if it moves the cell's total by less than this share of the threshold.
 NEGLIGIBLE_SHARE = 0.2
 #: Two huge pages, which come and go with where the allocator's blocks happen to lie.
 NEGLIGIBLE_BYTES = 4 << 20
@@ -43,7 +43,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Verdict:
-    """One of a Change's, or `broken`, `missing`, `fixed`, `new`, `correct` or `skipped`."""
+    """`verdict` is the gravest of its changes', or else `broken`, `missing`, `fixed`, `new`, `correct` or `skipped`."""
 
     verdict: str
     changes: dict[str, Change] = field(default_factory=dict)
@@ -98,7 +98,7 @@ def needs_total(cell: Evidence, threshold: float) -> bool:
 
 
 def _total(cell: Evidence, threshold: float, risk: float) -> Change | None:
-    """Over the processes that measured it. Pairs stop doing so once it is not in doubt, so that must settle it."""
+    """The change in the total. Pairs stop measuring it once it is not in doubt, so it must then count as the same."""
     base, head = (np.array([s.total_s for s in side.samples if s.total_s]) for side in (cell.base, cell.head))
     if not (len(base) and len(head)):
         return None
@@ -144,7 +144,7 @@ def _medians(samples: Sequence[Sample], name: str) -> list[float]:
 
 
 def _log_ratio(base: Sequence[float], head: Sequence[float]) -> float:
-    """Of one pair's steady pace. Trimming drops the rounds that were interrupted. Stalls are the total's to find."""
+    """The log of head's time over base's in one pair. Interrupted rounds are trimmed, as the total counts stalls."""
     turns = range(len(base) % 2, len(base), 2)
     rounds = [[0]] * (len(base) % 2) + [[k, k + 1] for k in turns]
     logs = sorted(math.log(sum(head[k] for k in ks) / sum(base[k] for k in ks)) for ks in rounds)

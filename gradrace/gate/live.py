@@ -24,7 +24,7 @@ MOST_POINTS = 4096  # in a slice
 SUSPECT_TURNS = 4  # pairs of a cell that looks worse, for each pair of another
 #: A pair that measures the total may take this part of its cell's share of the budget, within these seconds.
 TOTAL_SHARE, TOTAL_S = 1 / 6, (1.5, 20.0)
-CLOSING_S = 1.5  # of the budget, kept for judging and printing
+CLOSING_S = 1.5  # seconds of the budget that are kept for judging and printing
 
 
 def measure(plan: Plan, started: float, tell: Callable[[str], None]) -> list[Evidence]:
@@ -34,7 +34,7 @@ def measure(plan: Plan, started: float, tell: Callable[[str], None]) -> list[Evi
         cells = list(contests(plan, Path(folder)))
         for line in dict.fromkeys(line for cell in cells for line in cell.kind.files_read):
             tell(line)
-        turns = dict.fromkeys(range(len(cells)), 0.0)  # of each open cell: the lowest plays next
+        turns = dict.fromkeys(range(len(cells)), 0.0)  # each unsettled cell's turns so far: the fewest plays next
         allowed_s = min(max(TOTAL_SHARE * plan.budget / len(cells), TOTAL_S[0]), TOTAL_S[1])
         while turns:
             cell = cells[k := min(turns, key=turns.__getitem__)]
@@ -75,7 +75,7 @@ def _play(plan: Plan, cell: Contest, allowed_s: float | None) -> None:
 
 
 def _check_alone(plan: Plan, cell: Contest, side: str) -> None:
-    """The status of a side whose partner failed before it could be learnt."""
+    """Finds a side's status on its own, since the other side failed before the pair could check it."""
     try:
         with _player(plan, cell, side) as player:
             player.ask("warm_up", *_arguments(cell, side))

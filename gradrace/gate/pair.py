@@ -1,4 +1,7 @@
-"""Two fresh players that take turns on the same cores, so that whatever slows the machine slows both alike."""
+"""Two fresh players that take turns on the same cores, so that whatever slows the machine slows both alike.
+
+A *slice* is one side's turn at a few milliseconds of calls. A *round* is two slices a side, with each side first once.
+"""
 
 import math
 import os
@@ -21,7 +24,7 @@ ROUNDS, ROUNDS_S = 21, 1.5
 COMPILES, QUICK_COMPILE_S = 7, 0.2
 #: A compile that gets rounds gets about this many points, or a cost that comes every so many calls would not show.
 LEAST_POINTS = 300
-#: Head's steps may take this many times base's longest, whatever the limit, lest it time out by a hair.
+#: Head's steps may take this many times base's longest, whatever the limit, so that it does not time out by a hair.
 PATIENCE = 3
 
 
@@ -64,7 +67,7 @@ class Pair:
         self._compiles.append(tuple(call + max(0.0, first - second) for call, first in compiled))
 
     def points_in_a_slice(self, batched: bool, most: int) -> int:
-        """As many as take the slower side a few milliseconds."""
+        """The number of points that take the slower side a few milliseconds."""
         n = FULL_BATCH if batched else 1
         while n < most:
             # Either try may stall, and a compiler may do its work again for each size of batch.
@@ -101,7 +104,7 @@ class Pair:
         return turn
 
     def _rounds(self, most: int, end: float, n: int) -> list[tuple[float, float]]:
-        """At least one. A round is two slices for each side."""
+        """Both sides' seconds in each slice of up to `most` rounds. The first round runs even after `end`."""
         turns: list[tuple[float, float]] = []
         while not turns or (len(turns) < 2 * most and monotonic() < end):
             turns += [self._run(n), self._run(n)]

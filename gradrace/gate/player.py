@@ -89,7 +89,7 @@ class Player:
                 os.sched_setaffinity(int(thread), cores)
 
     def compile(self) -> tuple[float, float]:
-        """Seconds to compile, and for the first call. After the first compile, that is at a check point."""
+        """Seconds to compile, and for the first call. The very first call is at a check point."""
         if self.compiles:
             del self.f
             self._renumber()
@@ -125,7 +125,7 @@ class Player:
         return self.rows[: FIRST_ROWS if self.timer.batched and self.f.native_batch else 1]
 
     def _renumber(self) -> None:
-        """The same function with its inputs in another order, so that no cache has seen its graph."""
+        """Rotates the graph's inputs and the points alike, so that the work is the same and no cache has seen it."""
         graph, n = self.graph, self.graph.n_inputs
         self.rows[:, :n] = np.roll(self.rows[:, :n], 1, axis=1)
         kept = {name: getattr(graph, name) for name in ("n_data", "constants", "opcodes", "offsets", "outputs")}
@@ -134,7 +134,7 @@ class Player:
 
 
 def _exists(engine: str) -> bool:
-    """As a file, as a module of `gradrace.engines` or as an entry point."""
+    """Whether this side has the engine: as a file, as a module of `gradrace.engines` or as an entry point."""
     from importlib import metadata  # slow to import
 
     if os.path.isabs(engine):

@@ -24,7 +24,7 @@ class Refusal(Exception):
 @dataclass(frozen=True)
 class Repository:
     root: Path
-    may_fetch: bool = False  # a commit that it lacks
+    may_fetch: bool = False  # whether a commit that the clone lacks is fetched
 
     @classmethod
     def around(cls, folder: Path, may_fetch: bool) -> "Repository":
@@ -58,7 +58,7 @@ class Repository:
         raise Refusal(f"unknown revision {revision!r}: {advice}")
 
     def copy_commit(self, commit: str, folder: Path) -> None:
-        """As a checkout would be, which `git archive` is not. It has the submodules that the working tree has."""
+        """The files as a checkout has them, which `git archive` may alter, with the working tree's submodules."""
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="gradrace-") as scratch:
             index = os.path.join(scratch, "index")
@@ -118,7 +118,7 @@ class Repository:
         return self._commit(f"FETCH_HEAD{suffix}")
 
     def _commit(self, revision: str) -> str | None:
-        """In two steps, as a suffix would become part of the pattern in `:/text`."""
+        """The commit's hash, or None. It takes two steps, as a suffix would become part of the pattern in `:/text`."""
         return (named := self._object(revision)) and self._object(f"{named}^{{commit}}")
 
     def _object(self, revision: str) -> str | None:

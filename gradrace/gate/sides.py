@@ -19,7 +19,7 @@ Engines = tuple[str, str]  # base's and head's
 
 @dataclass(frozen=True)
 class Wanted:
-    """As the user wrote it. Paths are those of the working tree."""
+    """The flags of `--base`, as the user wrote them. Paths are those of the working tree."""
 
     base: str
     fetch: bool
@@ -103,7 +103,7 @@ class _Sides:
         return environment
 
     def _inside(self, given: str) -> Path:
-        """From the repository's root. A link is followed, as one that is absolute would lead out of a copy."""
+        """The path from the repository's root. A link is followed, as an absolute one would lead out of a copy."""
         path, root = Path(os.path.realpath(os.path.expanduser(given))), self.repository.root.resolve()
         if not path.is_relative_to(root):
             raise InputError(f"{given!r} is outside the repository, so it has no version in {self.wanted.base}")

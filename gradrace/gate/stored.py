@@ -70,7 +70,7 @@ def _side(cell: Cell | None) -> Side:
 
 
 def _score(cell: Cell, process: _Process) -> score.Score | None:
-    """From the process's samples, so that runs whose figures were medians are judged by their real time too."""
+    """It comes from the samples and not from the cell's figures, which in a file of release 0.1.0 are medians."""
     if not (times := process.epoch_s if cell.epochs else process.eval_s):
         return None
     if cell.epochs:
@@ -81,7 +81,7 @@ def _score(cell: Cell, process: _Process) -> score.Score | None:
         eval_s = statistics.fmean(times)
         return score.Score(max(0.0, cell.evals * (1 / (rate * cell.evals_per_graph) - eval_s)), eval_s)
     made, points = process.evals or 0, process.points
-    if len(points) != len(times):  # the first sample is one call or batch, and the others are of about equal size
+    if len(points) != len(times):  # such a file lacks them: its first sample is one call, and the rest are about equal
         first = cell.chunk or 1
         points = [first] + [max(first, (made - first) // max(1, len(times) - 1))] * (len(times) - 1)
     evals = sum(points) if process.first_s is None else max(made, sum(points))

@@ -1,4 +1,4 @@
-"""Running the edge cases on an engine, for the conformance table. They are no cell, and decide no exit code."""
+"""Running the edge cases on an engine, for the conformance table. This is not a cell, and decides no exit code."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class ConformanceTask(Task):
 
 
 def task(engine: str, cells: Sequence[Cell]) -> ConformanceTask | None:
-    """In a dtype and mode in which the engine got a graph right, float64 and loop if possible. None if it got none."""
+    """A task in a dtype and mode in which the engine got a graph right, if any. float64 and loop are preferred."""
     right = [cell for cell in cells if (cell.kind, cell.engine, cell.status) == ("graph", engine, "ok")]
     best = min(right, key=lambda cell: (cell.dtype != "float64", cell.mode != "loop"), default=None)
     return ConformanceTask(1, best.dtype, best.mode) if best else None

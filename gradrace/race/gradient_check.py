@@ -1,4 +1,4 @@
-"""Judging an engine's results at the check points against the oracle's."""
+"""Judging an engine's results against the oracle's, at the *check points*: a few points hidden among the timed ones."""
 
 import math
 from collections.abc import Sequence

@@ -80,7 +80,7 @@ def launch(job: Job, limits: Limits) -> Outcome:
 
 
 def environment(folder: str, threads: int) -> dict[str, str]:
-    """A worker's. A new TMPDIR leaves every compiler's temporary cache cold."""
+    """A worker's variables. A new TMPDIR leaves every compiler's temporary cache cold."""
     return os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {"TMPDIR": folder}
 
 
@@ -105,7 +105,7 @@ def _supervise(folder: str, limits: Limits, threads: int) -> dict[str, Any]:
         finally:
             process.stdin.close()  # on Ctrl-C, this has the warden end the worker
             process.wait()
-            if process.returncode:  # it was killed, so its last duty is ours
+            if process.returncode:  # the warden was killed, so we end the worker's processes
                 warden.end_all(int(group) if group else None, spared=others)
             warden.adopt_orphans(False)
     return {"ending": "unwatched", "code": process.returncode, "peak": 0} if process.returncode else json.loads(report)

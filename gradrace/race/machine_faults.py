@@ -8,7 +8,7 @@ STATUS = "aborted"
 
 _FULL = "|".join(os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT))
 _KILLED = "a process was killed from outside, as the kernel does when memory runs out"
-#: By what the system, a compiler or `launch.death` says. A program's own faults raise other signals than these.
+#: From a pattern in what the system, a compiler or `launch.death` says. An engine's own faults raise other signals.
 _CAUSES = {
     f"{_FULL}|No usable temporary directory": "a disk is full, such as that of TMPDIR or the cache",
     "File too large|File size limit exceeded|CPU time limit exceeded": "a limit that `ulimit` sets was reached",
@@ -28,5 +28,5 @@ def reason(cause: str, detail: str) -> str:
 
 
 def is_to_retry(status: object, reason: object) -> bool:
-    """A results file may also hold such a fault as `crashed`, since release 0.1.0 stored it so."""
+    """Whether the machine was at fault. A file of release 0.1.0 has the status `crashed` for that."""
     return status == STATUS or (status == "crashed" and isinstance(reason, str) and bool(cause(reason)))

@@ -1,4 +1,4 @@
-"""Modules of one name beside a user's function and elsewhere, such as beside an engine's file."""
+"""Keeping apart two modules of one name, such as a helper.py beside a user's function and another beside an engine."""
 
 import os
 import sys
@@ -15,8 +15,9 @@ from gradrace.runs import neighbours
 def arrange(engine: str, function: str | None) -> None:
     """In a worker, before either is loaded: have the engine and the function's file each import their own neighbours.
 
-    A folder that is not put first takes turns. That is the function's if it needs only one, as it loads. Otherwise it
-    is the engine's, which then pays for a turn in each call, as it does in the user's program.
+    If names clash, only one folder is put first on the path. The other takes *turns*: its modules are swapped in while
+    its code runs. That is the function's folder if it imports them only as it loads. Otherwise it is the engine's,
+    which then pays for a turn in each call, as it does in the user's program.
     """
     first = [engine] if function is None else [function, engine]
     if function and os.path.isabs(engine) and (names := _clashing(Path(engine), file := Path(function))):

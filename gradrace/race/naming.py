@@ -1,7 +1,8 @@
 """Names for engines that call themselves the same, as two versions of one file do.
 
-Results hold no folder's name, so files that differ only in that get a short hash of it. It does not change with their
-contents, with their order in the flags, or when the folders move together.
+An engine's *spec* is what loads it: a built-in name, an entry point, or a file's absolute path. Results hold no
+folder's name, so files that differ only in that get a short hash of it. The hash does not change with their contents,
+with their order in the flags, or when the folders move together.
 """
 
 import hashlib
@@ -32,7 +33,7 @@ def distinct(specs: Iterable[str]) -> dict[str, str]:
 
 
 def choices(told: str, spec: str) -> list[str]:
-    """What an engine may be called, from the plainest: `mine`, `mine.py`, and `mine@3fa2` for ever more folders."""
+    """The names open to an engine whose NAME is `told`, plainest first: `mine`, `mine.py`, then such as `mine@3fa2`."""
     if not os.path.isabs(spec):
         return [told] if told == spec else [told, f"{told}@{spec}"]
     file, folders = os.path.basename(spec), PurePath(_folder(spec)).parts
@@ -42,7 +43,7 @@ def choices(told: str, spec: str) -> list[str]:
 
 
 def names(found: Mapping[str, tuple[str, Sources]], earlier: Entries) -> dict[str, str]:
-    """By spec, from what each engine told. In a resumed run, an engine keeps the name that it has there."""
+    """A name for each spec, given its engine's NAME and files. In a resumed run an engine keeps the name it has."""
     options = {spec: choices(told, spec) for spec, (told, _) in found.items()}
     settled = {spec: spec for spec in found if is_built_in(spec)}
 

@@ -34,7 +34,7 @@ class Own:
     data: NDArray[np.float64] | None
     points_file: str | None
     data_file: str | None
-    files_read: tuple[str, ...]  # a line for the user on each of those two
+    files_read: tuple[str, ...]  # a line for the user on each of those two files
     # Of a function, and not of a saved graph:
     function: Function | None = None
     trace_s: float | None = None
@@ -54,16 +54,16 @@ class Own:
 
     @property
     def digest(self) -> str:
-        """Of all that a cell's figures depend on."""
+        """A hash of all that a cell's figures depend on."""
         parts = [b"" if table is None else table.tobytes() for table in (self.points, self.data)]
         for name, array in sorted(self.arguments.arrays.items() if self.arguments else []):
             parts += [ascii((name, array.dtype.str, array.shape)).encode(), array.tobytes()]
-        # The first part sets these figures apart from those of runs that timed no trace.
+        # The first part keeps stored runs whose times leave out the trace from being resumed or compared with these.
         return hashlib.sha256(b"|".join([b"python", self.graph.digest.encode(), *parts])).hexdigest()
 
 
 def is_own(scenario: str) -> bool:
-    """Of a scenario as `resolve` gives it."""
+    """Whether a resolved scenario is the user's. Those are absolute paths, and built-in ones are names."""
     return os.path.isabs(scenario)
 
 

@@ -23,7 +23,7 @@ _DEEPEST = 20  # further dots are part of a key
 
 
 def leaves(tree: Tree) -> Iterator[Any]:
-    """In the order in which a graph has them."""
+    """The leaves, in the order of a graph's inputs."""
     if isinstance(tree, dict):
         for part in tree.values():
             yield from leaves(part)
@@ -36,7 +36,7 @@ def mapped(function: Callable[[Any], Any], tree: Tree) -> Tree:
 
 
 def flat(tree: Tree, rows: tuple[int, ...] = ()) -> NDArray[np.float64]:
-    """`rows` is the shape of the axes that all leaves start with, and that stay."""
+    """The leaves joined into one vector, or into one for each row if all start with axes of the shape `rows`."""
     return np.concatenate([np.reshape(leaf, (*rows, -1)) for leaf in leaves(tree)], axis=-1, dtype=float)
 
 
@@ -122,7 +122,7 @@ def bound(fn: Callable[..., Any], called: str, archive: Archive) -> tuple[Argume
 
 
 def _tree(names: Sequence[str], file: str, depth: int = 1) -> Tree:
-    """Of names that share their first `depth` parts."""
+    """The tree of dotted names that share their first `depth` parts."""
     keys: dict[str, list[str]] = {}
     for name in names:
         if len(parts := name.split(".", _DEEPEST)) == depth:

@@ -102,7 +102,7 @@ class Found:
             return Traced(graph, time.perf_counter() - start)
 
     def traced_named(self, arguments: Arguments, point: NDArray[np.float64]) -> Traced:
-        """Only those arrays are static that were declared so, or that cannot be data, as labels that index."""
+        """An array is static only if it was declared so, or if tracing fails otherwise, as for labels that index."""
 
         def attempt(more: list[str]) -> Traced:
             x, (args, named), static = arguments.shaped(point), arguments.split(), (*self._declared, *more)

@@ -41,11 +41,11 @@ _RULES = {op: partial(evaluate, op) for op in gr.OPS}
 
 @dataclass(frozen=True)
 class Rows(Inputs):
-    """Deals the user's rows in turn. A row holds a point, then its data if each point has its own."""
+    """Hands out the user's rows in turn. A row holds a point, then its data if each point has its own."""
 
     points: NDArray[np.float64] | None  # None draws them
     data: NDArray[np.float64] | None
-    dealt: list[int] = field(default_factory=lambda: [0])
+    dealt: list[int] = field(default_factory=lambda: [0])  # how many so far, in a list as the class is frozen
 
     @property
     def width(self) -> int:
@@ -122,7 +122,7 @@ class OwnProblem:
         return rows if self.shared is None else np.hstack([rows, np.tile(self.shared, (len(rows), 1))])
 
     def _screen(self, rng: np.random.Generator) -> None:
-        """The library finds a suspect among many points, and the oracle judges it."""
+        """Refuses a point where the function is not finite. A fast engine looks for one, and the oracle confirms it."""
         most = max(1, SCREENED_OPS // (self.own.size + 8 * self.plain.n_inputs))
         points = self.inputs.at(rng, np.arange(min(self.inputs.count, most)))
         values, grads = gr.compile(self.plain).batch(self._whole(points))
@@ -131,7 +131,7 @@ class OwnProblem:
             self._require_finite(points[finite.argmin()], int(finite.argmin()))
 
     def _not_finite(self, point: NDArray[np.float64]) -> str | None:
-        """Floats go first: the oracle has no largest number, so it misses an overflow, and may take long on one."""
+        """What is not finite there, if anything. Floats go first, as the oracle misses an overflow or is slow on it."""
         whole = self._whole(point[None])
         with np.errstate(all="ignore"):
             value = float(self.plain.interpret(_RULES, whole[0].tolist()))

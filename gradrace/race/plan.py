@@ -22,7 +22,7 @@ Given = dict[str, tuple[Any, ...]]
 def cells(suite: Suite, options: Options) -> list[Key]:
     """The cells in the order in which they run: graph by graph, small before large, rivals side by side.
 
-    `engine` in these keys is as the options have it, which may be a file's path, and no kind has settled them.
+    An engine in these keys is still as the options have it, perhaps a path, and `Kind.settled` is yet to be applied.
     """
     given: Given = {axis: tuple(getattr(options, axis)) for axis in AXES if getattr(options, axis)}
     asked = options.kinds or [name for one in options.scenarios or [] for name in usual_kinds(one)] or [Group.kind]
@@ -56,7 +56,7 @@ def own_scenarios(suite: Suite, options: Options) -> dict[str, own.Own]:
 
 
 def own_settings(suite: Suite, options: Options, spec: str) -> dict[str, Any]:
-    """Of one of the user's own scenarios. The flags come before what the suite's groups say."""
+    """The inputs, points and data of one of the user's own scenarios. The flags override the suite's groups."""
     settings = {}
     for key in own.SETTINGS:
         stated = {getattr(group, key) for group in suite.groups if spec in group.scenarios} - {None}
@@ -79,7 +79,7 @@ def cells_with_own(suite: Suite, options: Options, mine: dict[str, own.Own]) -> 
 
 
 def whole_under(suite: Suite) -> dict[Key, int]:
-    """For the cells whose groups state it. The keys are as `cells` gives them."""
+    """`Group.whole_under` for each cell whose groups state one, by the keys that `cells` gives. The largest counts."""
     groups = sorted((group for group in suite.groups if group.whole_under), key=lambda group: group.whole_under)
     return {key: group.whole_under for group in groups for key in _product(group)}
 

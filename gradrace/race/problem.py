@@ -56,7 +56,7 @@ def answers(graph: Graph, checks: NDArray[np.float64]) -> list["Answer"]:
 def remembered(
     oracle: ModuleType, ask: Callable[[list[float]], Any], graph: Graph, checks: NDArray[np.float64], *more: bytes | str
 ) -> list[Any]:
-    """`ask` at each check point. The oracle is slow, so its answers are cached on disk, under all that is given."""
+    """`ask` at each check point, cached on disk as the oracle is slow. `more` is whatever else `ask` depends on."""
     key = cache.key(graph.digest, checks.tobytes(), inspect.getsource(oracle), *more)
     try:
         stored = json.loads((cache.folder("oracle") / f"{key}.json").read_text())

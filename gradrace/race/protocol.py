@@ -54,7 +54,7 @@ class Task(ABC):
 
     @abstractmethod
     def perform(self, engine: Any, tell: Tell, deadline: float) -> dict[str, Any]:
-        """Return the process's sample. The engine is set up, and `deadline` is on the clock of `perf_counter`."""
+        """Return the process's entry for `Cell.samples`. The engine is set up, and `deadline` is by `perf_counter`."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Outcome:
     #: As in `Cell.samples`.
     sample: dict[str, Any] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
-    #: Of a sparse derivative: the settings of each form so far. Each has `N_CHECKS` of the checks, in this order.
+    #: The settings of each form of a sparse derivative so far. Each owns `N_CHECKS` of `checks`, in this order.
     forms: list[str | None] = field(default_factory=list)
     #: The fields of the graph that it traced from a user's function, if that is not the runner's.
     graph: dict[str, Any] | None = None

@@ -77,7 +77,7 @@ def _race(options: Options, earlier: Results) -> Race:
 
 
 def _missing_engines(options: Options) -> list[str]:
-    """The plan leaves them out."""
+    """An error's text for each engine that is gone. The plan would leave those out in silence."""
     missing = []
     for spec in options.engines or []:
         try:
@@ -181,7 +181,7 @@ def _changed_engines(earlier: Results, races: Sequence[Race]) -> Iterator[str]:
 
 
 def _is_newer(sources: Sources, earlier: Results) -> bool:
-    """All that tells of a change, where the results have no hashes. The start is rounded down to a second."""
+    """The only sign of a change where the results have no hashes. The run's start is rounded down to a second."""
     try:
         return sources.modified > datetime.fromisoformat(earlier.settings["started"]).timestamp() + 1
     except (KeyError, TypeError, ValueError):

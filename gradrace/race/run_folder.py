@@ -57,7 +57,7 @@ def check(folder: Path) -> None:
 
 
 def _is_results(path: Path) -> bool:
-    """Even one that is cut short, or of a later format."""
+    """Whether gradrace wrote the file, even if it is cut short or of a later format."""
     if re.match(rb'\{"format": \d+,\s*"machine":', contents(path)):
         return True
     try:
@@ -82,7 +82,7 @@ def mark_complete(folder: Path) -> None:
 
 
 def pending(folder: Path) -> list[Options]:
-    """The latest comes last."""
+    """The run's unfinished requests, with the latest last. A missing or damaged file gives none."""
     try:
         latest = dict(json.loads(contents(folder / PENDING)))
         return msgspec.convert([*latest.pop("earlier", []), latest], list[Options])

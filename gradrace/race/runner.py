@@ -100,7 +100,7 @@ class Race:
         return self._own_kinds.get(key.scenario) or self._kinds[key.kind]
 
     def run(self, key: Key, finished: Sequence[Cell]) -> Cell:
-        """One cell. `finished` tells whether it is worth starting."""
+        """Run one cell, unless `finished` shows that its compile timed out at a smaller size."""
         options, kind = self.options, self._kind(key)
         cell = Cell(**key._asdict(), status="skipped", evals=options.evals, seed=options.seed)
         cell.timeout_s = self.limits.seconds
@@ -124,7 +124,7 @@ class Race:
         return cell
 
     def _processes(self, engine: str, kind: Kind, task: Task) -> Iterator[Outcome]:
-        """Stops at the first that fails. Only a new process is sure to compile with every cache cold."""
+        """The cell's processes, up to the first that fails. Only a new one is sure to compile with every cache cold."""
         job, repeats = Job(self.specs[engine], task), self.options.repeats
         yield (outcome := launch(job, self.limits))
         if outcome.status or not (repeats or kind.is_short(outcome.sample)):

@@ -17,7 +17,7 @@ from gradrace.runs.timing import Timer
 
 SAMPLES = 30  # about how many a process takes, where calls are short enough
 FEWEST_SAMPLES = 3
-CHUNK_OPS = 2**24  # the work in a batch whose engine has no wish: about a tenth of a second for an interpreter
+CHUNK_OPS = 2**24  # the work in one batch, unless the engine states a size: about 0.1 s for an interpreter
 LEAST_CHUNK = 128
 MOST_BYTES = 2**26  # of points drawn at once
 
@@ -80,7 +80,7 @@ class Sampler:
         return self.n_first + sum(self.points)
 
     def run(self, call_s: float, tell: Tell, deadline: float) -> dict[str, Any]:
-        """The process's sample. `call_s` is how long `f` took to make."""
+        """The process's entry for `Cell.samples`. `call_s` is how long `f` took to make."""
         first_s = self.time(self.n_first, check=0)  # a lazy compiler does its work here
 
         # Each result is told before the next call, so that a wrong one is known even if that call never ends.
@@ -123,7 +123,7 @@ class Sampler:
         wanted, second_s = timing.evals - chunk, chunk * self.eval_s[0]
         while self.evals < wanted or len(self.eval_s) < FEWEST_SAMPLES:
             elapsed, few = perf_counter() - start, len(self.eval_s) < FEWEST_SAMPLES
-            # While samples are few, the first call is one more witness to the pace, in case they have stalled.
+            # The pace is the time of one eval. While samples are few they may all have stalled, so the quickest counts.
             pace = min(first_s / self.n_first, *self.eval_s) if few else score.steady(self.eval_s)
             # A lone stall uses up none of the seconds: only by going on can one tell whether it comes again.
             spent = second_s + elapsed - (second_s - chunk * pace if few else score.stall(self.points, self.eval_s))

@@ -39,7 +39,7 @@ def loaded(engine: Any) -> dict[str, list[str]]:
 
 
 def of_outside(spec: str, files: Sequence[str], import_path: Sequence[str]) -> Sources:
-    """From what `loaded` found, which is nothing if the import failed. The digest then starts with UNIMPORTED."""
+    """The sources that `loaded` found. If the import failed it found none, and the digest starts with UNIMPORTED."""
     own = [spec] if os.path.isabs(spec) else []
     folders = [*map(Path, import_path), *(Path(file).parent for file in own)]
     found = _summary(with_imports(map(Path, [*own, *files]), folders))
@@ -47,7 +47,7 @@ def of_outside(spec: str, files: Sequence[str], import_path: Sequence[str]) -> S
 
 
 def of_built_in(name: str) -> Sources:
-    """Its file, its driver's and the shared parts that they import. The core goes by gradrace's version."""
+    """The engine's file, its driver's, and the shared parts that they import. gradrace's version covers the rest."""
     folders = (PACKAGE / "engines", PACKAGE / "drivers")
     start = [folder / f"{name.replace('-', '_')}.py" for folder in folders]
     files = with_imports(start, [PACKAGE.parent], (*map(str, folders), str(PACKAGE / "_rust")))

@@ -60,7 +60,7 @@ class SparseProblem(Problem):
 
 
 def _drawn(rng: np.random.RandomState, n: int) -> NDArray[np.float64]:
-    """Of either sign, and exact in float32."""
+    """Numbers of either sign that are far from 0, and exact in float32."""
     return (rng.uniform(0.5, 1.5, n) * rng.choice([-1, 1], n)).astype(np.float32).astype(float)
 
 

@@ -26,18 +26,18 @@ import psutil
 POLL_S = 0.025
 TAIL_BYTES = 4000
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
-#: The peak counts once this is in FOLDER. A build for all graphs comes before it, and happens only on an empty cache.
+#: The peak counts once the worker puts this in FOLDER, after `setup()`, whose builds run only on an empty cache.
 SET_UP_FILE = "set-up"
 
 
 @functools.lru_cache(maxsize=1)
 def descendants(_pids: tuple[int, ...]) -> list[psutil.Process]:
-    """Sought again only when the machine's processes change. It takes milliseconds, from a core that is being timed."""
+    """Cached until the machine's list of processes changes, as the search takes milliseconds from a timed core."""
     return psutil.Process().children(recursive=True)
 
 
 def resident(family: list[psutil.Process]) -> int:
-    """Bytes in all, of processes listed after their parents. Pages shared after a fork count for each process.
+    """The resident bytes of processes that are listed after their parents. Pages shared after a fork count for each.
 
     Until it starts its program, a spawned child runs in its parent's memory and reports that as its own.
     """
@@ -78,7 +78,7 @@ def watch(child: subprocess.Popen[bytes], folder: str, seconds: float, most_byte
 
 
 def adopt_orphans(adopt: bool) -> None:
-    """They then become this process's children, where `end_all` finds them."""
+    """On Linux, have descendants whose parent dies become this process's children, where `end_all` finds them."""
     _prctl(PR_SET_CHILD_SUBREAPER, adopt)
 
 

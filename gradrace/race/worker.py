@@ -73,7 +73,7 @@ def failure(error: BaseException) -> dict[str, str]:
 
 
 def _messages(error: BaseException) -> str:
-    """With those of the errors that led to it, and what a failed command printed."""
+    """The messages of the error and of those that led to it, with what any failed command printed."""
     chain: list[BaseException] = []
     link: BaseException | None = error
     while link is not None and link not in chain:

@@ -57,7 +57,7 @@ def add(runs: list[Results], new: Results, commit: str | None = None) -> bool:
 
 
 def _same_run(one: Results, other: Results) -> bool:
-    """Like machines may start in the same second, but will not also measure a cell to the same nanosecond."""
+    """Two machines of one kind may start in the same second, but will not also time a cell to the same nanosecond."""
     if one.machine != other.machine or one.settings.get("started") != other.settings.get("started"):
         return False
     cells = {cell.key: cell for cell in one.cells}

@@ -1,4 +1,4 @@
-"""Having an engine's file import the modules beside it, and not those of another version that is on the path.
+"""Having an engine's file import its *neighbours*, the modules beside it, and not another version's from the path.
 
 It is for a process that runs one engine. It imports nothing of gradrace, since the gate runs it beside any release.
 """
@@ -29,7 +29,7 @@ class _Libraries:
 
 
 def is_library(name: str) -> bool:
-    """Python's own, or installed from an index. What came from a folder or a file may be the engine's other version."""
+    """Whether a module is Python's own or from an index. One installed from a folder may be the engine's own code."""
     from importlib import metadata  # slow to import
 
     if name in sys.stdlib_module_names:

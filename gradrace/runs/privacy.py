@@ -17,14 +17,14 @@ _WORD = re.compile(rf"[^{_STOPS}]*")
 _WORD_BEFORE = re.compile(rf"(?:[^{_STOPS}]|(?<=\w\w)'(?=s\b)| ?\([\w ]*\)$)*$")
 _STOP = re.compile(rf"[{_STOPS}]|\.(?!\w)|$")
 
-_FILE = re.compile(r".\.[A-Za-z]\w{0,7}(\.\d+)*(?![\w.-]*\w)")
-_FLAG = re.compile(r"-(?:isystem|iquote|idirafter|isysroot|include|[A-Za-z])|@")
+_FILE = re.compile(r".\.[A-Za-z]\w{0,7}(\.\d+)*(?![\w.-]*\w)")  # the ending of a file's name, such as .py or .so.6
+_FLAG = re.compile(r"-(?:isystem|iquote|idirafter|isysroot|include|[A-Za-z])|@")  # a compiler's, joined to its path
 _FLAG_AND_FOLDER = re.compile(
     rf"(?<![\w-])(-(?!Inf)[IL] ?|-(?:isystem|iquote|idirafter|isysroot) ?|--sysroot[= ]|-rpath[=,])\w[^{_STOPS}]*+(?!/)"
 )
 _QUOTE = r"""['"`‘“]"""  # noqa: RUF001
 _QUOTED = re.compile(rf"""(?<!\w)({_QUOTE})((?:(?! [-/]|: ).)+?)(\1|[’”])(?!\w)""")  # noqa: RUF001
-_KEPT = re.compile(r"\bhttps?://[^\s?]+|</\w+>")
+_KEPT = re.compile(r"\bhttps?://[^\s?]+|</\w+>")  # addresses and closing tags, whose slashes make no path
 #: The rest of a folder's name, up to a slash: more words, but no flag and no other path.
 _MORE_OF_A_FOLDER = re.compile(r"""(?:(?! [/~]| -[-\w]| \.+/| ['"`(]/|=/)[^/:;"]){1,80}(?<!\s)(?=/)""")
 #: What may be the rest of a last folder's name: words, up to one with which a sentence would go on.
@@ -71,7 +71,7 @@ def _without_folders(line: str) -> str:
 
 
 def _has_a_quote_on_disk(path: str) -> bool:
-    """Such a quote is part of a name, and quotes nothing."""
+    """Whether a quotation mark in the path is part of a real file's name, so that it opens no quotation."""
     return any(
         re.search(_QUOTE, part) and os.path.lexists(part) for part in accumulate(path.split("/"), "{}/{}".format)
     )

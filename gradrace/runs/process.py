@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def peak_rss_bytes(children: bool = False) -> int:
-    """Of this process, or with `children` of its largest child if that is more."""
+    """This process's peak resident memory, or with `children` that of its largest child if that is more."""
     own, child = (resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     if sys.platform == "linux" and (mark := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())):
         own, child = 1024 * int(mark[1]), 1024 * child  # there, `ru_maxrss` starts at the parent's peak

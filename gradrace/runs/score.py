@@ -1,4 +1,7 @@
-"""From the times of a process's calls to its score. No time is left out: it is either paid once, or by every eval."""
+"""From the times of a process's calls to its score. No time is left out: it is either paid once, or by every eval.
+
+An *eval* is one value and gradient. Each timed sample has so many `points`, and took `eval_s` seconds for each.
+"""
 
 import statistics
 from collections.abc import Sequence
@@ -7,8 +10,7 @@ from typing import Any, NamedTuple
 #: A stall of fewer seconds, or of a smaller share of all the calls' time, may be the system's. It stays in the mean,
 #: where it cannot swamp a compile time of a millisecond.
 LEAST_STALL_S, LEAST_STALL_SHARE = 0.02, 0.1
-#: A compile of fewer seconds is short: one sample of it may be out by a half. That matters from this share of the
-#: total, and so does any one sample of a total under `LEAST_STALL_S`.
+#: One timing of a compile of fewer seconds may be out by a half. That matters if it is at least this share of a total.
 SHORT_COMPILE_S, TELLING_SHARE = 0.25, 0.2
 
 
@@ -43,17 +45,17 @@ def stall(points: Sequence[int], eval_s: Sequence[float]) -> float:
 
 
 def of_calls(compile_s: float, points: Sequence[int], eval_s: Sequence[float], once_s: float) -> Score:
-    """`once_s` of the samples' time goes to compiling."""
+    """The score, with `once_s` seconds of the samples' time counted as compiling."""
     return Score(compile_s + once_s, (_seconds(points, eval_s) - once_s) / sum(points))
 
 
 def of_process(sample: dict[str, Any]) -> Score:
-    """Of one entry in the `samples` of a cell that went through the timing loop."""
+    """The score of one entry in `Cell.samples`, for a cell that went through the timing loop."""
     points, eval_s = sample["points"], sample["eval_s"]
     once_s = stall(points, eval_s)
     if once_s < max(LEAST_STALL_S, LEAST_STALL_SHARE * _seconds(points, eval_s)):
         once_s = 0.0
-    if first := sample["evals"] - sum(points):  # what they took over the steady pace is in `compile_s` already
+    if first := sample["evals"] - sum(points):  # the first call's points, whose excess time is in `compile_s` already
         points, eval_s = [first, *points], [min(sample["first_s"] / first, steady(eval_s)), *eval_s]
     return of_calls(sample["compile_s"], points, eval_s, once_s)
 

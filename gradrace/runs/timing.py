@@ -30,7 +30,7 @@ class Stopwatch:
 def time_calls(
     f: Any, X: NDArray[Any], data: NDArray[Any] | None = None, batched: bool = False, watch: type[Stopwatch] = Stopwatch
 ) -> tuple[float, Any, Any]:
-    """The seconds for the rows of X, and the values and gradients: of a batch all, and of a loop the last.
+    """The seconds for the rows of X, and the values and gradients: all of a batch's, but only the last of a loop's.
 
     `data` has a row for each point, or is one flat row for all.
     """
@@ -64,7 +64,7 @@ class Timer:
     checks: list[Check] = field(default_factory=list)
 
     def time(self, f: Any, rows: NDArray[Any], check: int | None = None) -> float:
-        """The check point of that number is written over the last row, and in a full batch over other lanes too."""
+        """The seconds for the rows. Check point `check` replaces the last, and in a full batch two in other lanes."""
         n = len(rows)
         checked = [0, n // 2 | 1, -1] if self.batched and n >= FULL_BATCH else [-1]
         if check is not None:

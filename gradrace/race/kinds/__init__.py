@@ -24,7 +24,7 @@ KINDS: dict[str, type[Kind]] = {
 
 #: Every scenario of every kind, with a line about it.
 SCENARIOS = {name: about for kind in KINDS.values() for name, about in kind.scenarios.items()}
-#: What `--engines` takes besides engines.
+#: What `--engines` takes besides engines: tensor references, trainers and sparse drivers.
 ENTRANTS = list(dict.fromkeys(name for kind in KINDS.values() for name in kind.entrants))
 
 

@@ -31,7 +31,7 @@ class GraphKind(Kind):
 
     @classmethod
     def has(cls, scenario: str) -> bool:
-        return super().has(scenario) or (own.is_own(scenario) and not cls.entrants)
+        return super().has(scenario) or (own.is_own(scenario) and not cls.entrants)  # only engines run a user's own
 
     def describe(self, scenario: str) -> dict[str, Any]:
         return super().describe(scenario) | {"ranked": SCENARIOS[scenario].ranked}

@@ -71,12 +71,12 @@ def note_graph(cell: Cell, graph: Graph, trace_s: float | None = None) -> None:
 
 
 def mean(cell: Cell, name: str) -> float:
-    """Of a figure that each of the cell's processes has."""
+    """The mean of a figure over the cell's processes."""
     return statistics.fmean(sample[name] for sample in cell.samples)
 
 
 def spread(cell: Cell, name: str) -> float | None:
-    """Of a list of times that each of the cell's processes has: the interquartile range over the median."""
+    """The interquartile range over the median, of the times that the cell's processes list under `name`."""
     times = [time for sample in cell.samples for time in sample[name]]
     low, median, high = np.percentile(times, [25, 50, 75]).tolist()
     return (high - low) / median if len(times) > 1 else None

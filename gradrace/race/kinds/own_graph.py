@@ -1,4 +1,4 @@
-"""`graph` cells on a user's own function or saved graph."""
+"""`graph` cells that time only the graph of a user's function or file, as the gate does. `own_line` builds on them."""
 
 from typing import Any
 

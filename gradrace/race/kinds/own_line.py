@@ -42,7 +42,7 @@ class LineTask(Task):
         if arguments := own.arguments:
             names |= {script.later[name]: value for name, value in arguments.values().items()}
             like, later = arguments.shaped(timing.checks[0]), arguments.split()
-            if timing.mode == "batch":  # whose scalars are numpy's, which a trace may tell from Python's
+            if timing.mode == "batch":  # a row's scalars are numpy's, which a trace may tell from Python's
                 like = mapped(lambda rows: rows[0], arguments.shaped(timing.checks))
         make = compile(script.make, "<advice>", "exec")
 

@@ -1,4 +1,7 @@
-"""`jacobian` and `hessian`: a library builds a sparse derivative once, and evaluates it at point after point."""
+"""`jacobian` and `hessian`: a library builds a sparse derivative once, and evaluates it at point after point.
+
+A *form* is one way in which a library can build it. Each form is timed and checked, and the fastest counts.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -87,7 +90,7 @@ class JacobianKind(GraphKind):
         self.problem(cell).judge(cell, outcomes)
 
     def measure(self, cell: Cell) -> None:
-        """Of one form in all the processes, which need not be the best in each."""
+        """The figures are those of the form that is best over all the processes, though it may not be in each."""
 
         def total(form: str) -> float:
             scores = [score.of_process(sample["forms"][form]) for sample in cell.samples]

@@ -24,7 +24,7 @@ from gradrace.scenarios import STREAMS, Stream
 
 EARLY = 100  # graphs, by when caches and allocators have had time to fill
 BUDGET = 0.8  # of the time limit: no graph starts that would end after it
-CALLS = ("first", "last")  # of each graph, which are at check points
+CALLS = ("first", "last")  # the calls of each graph that are at check points
 
 
 @dataclass(frozen=True)
