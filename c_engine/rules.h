@@ -2,8 +2,8 @@
  *
  * The build defines `real` as float or double, and <tgmath.h> picks the libm function to match.
  * A unary rule returns its value and slope. A binary op has a value and a pullback, which takes the operands,
- * the value `y` and its adjoint `g`, and returns what to add to each operand's adjoint. A flat op has a value
- * alone, and the backward pass skips it: a slope of 0 would make NaN of an infinite adjoint. */
+ * the value `y` and its adjoint `g`, and returns what to add to each operand's adjoint. A flat op, such as
+ * floor, has a value alone. The backward pass skips it, as a slope of 0 would make NaN of an infinite adjoint. */
 #include <tgmath.h>
 
 typedef struct {

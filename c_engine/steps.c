@@ -22,7 +22,8 @@ UNARY_OPS(STEP_UNARY)
 FLAT_OPS(STEP_FLAT)
 BINARY_OPS(STEP_BINARY)
 
-/* Each of these takes a row of the generated table: its length, the result, the first slope, the operands. */
+/* Each of these takes an op's row of the generated table, which has the number of operands, and then the indices
+ * of the result, of the first slope and of each operand. */
 
 void sum_step(real *values, const int *row) { values[row[1]] = sum_rule(values, row + 3, row[0]); }
 void dot_step(real *values, const int *row) { values[row[1]] = dot_rule(values, row + 3, row[0]); }
@@ -54,14 +55,14 @@ typedef void chunk(real *values, real *adjoints);
 /* `shape` is the number of inputs, the number of values, and the output. `chunks` ends with a null pointer. */
 void run_chunks(chunk *const *chunks, const int *shape, real *work, long long n_points, const real *x, real *ys,
                 real *grads) {
-    size_t row = (size_t)shape[0], n_values = (size_t)shape[1];
+    size_t n_inputs = (size_t)shape[0], n_values = (size_t)shape[1];
     real *values = work, *adjoints = work + n_values;
-    for (long long i = 0; i < n_points; i++, x += row, grads += row) {
-        memcpy(values, x, row * sizeof(real));
+    for (long long i = 0; i < n_points; i++, x += n_inputs, grads += n_inputs) {
+        memcpy(values, x, n_inputs * sizeof(real));
         memset(adjoints, 0, n_values * sizeof(real));
         adjoints[shape[2]] = 1;
         for (chunk *const *next = chunks; *next; next++) (*next)(values, adjoints);
         ys[i] = values[shape[2]];
-        memcpy(grads, adjoints, row * sizeof(real));
+        memcpy(grads, adjoints, n_inputs * sizeof(real));
     }
 }

@@ -1,5 +1,6 @@
-/* The indexed tape as a C interpreter: one switch per op on the way forward, and one on the way back.
+/* The engine `c`: the indexed tape, with one switch per op on the way forward, and one on the way back.
  *
+ * engines/c.py says how it differs from `rust`, and engines/python_naive.py defines the terms.
  * The build defines `real`, the opcodes OP_add and so on, and the lists UNARY_OPS, BINARY_OPS and FLAT_OPS. */
 #include <string.h>
 
@@ -54,6 +55,7 @@ __attribute__((noinline)) static real rare_rule(int op, const real *values, cons
     }
 }
 
+/* Of amax and amin: the operands that tie with the result have equal shares. */
 __attribute__((noinline)) static void ties_pullback(const real *values, real *adjoints, const int *args, int n, real y,
                                                     real g) {
     int ties = 0;
@@ -62,7 +64,7 @@ __attribute__((noinline)) static void ties_pullback(const real *values, real *ad
         if (values[args[k]] == y) adjoints[args[k]] += g / (real)ties;
 }
 
-/* Fills `values` after the leaves, and pushes slopes. Returns the top of that stack. */
+/* Fills `values` after the leaves, which are the inputs and constants, and pushes slopes. Returns that stack's end. */
 static real *forward(const tape *t, real *values, real *slopes) {
     const int *args = t->operands, *offset = t->offsets;
     real *y = values + t->n_leaves;
@@ -132,14 +134,14 @@ static void backward(const tape *t, const real *values, const real *slopes, real
 /* `work` holds the values (with the constants in place), then the adjoints, then the slopes. */
 void tape_run(const tape *t, real *work, long long n_points, const real *x, real *ys, real *grads) {
     real *values = work, *adjoints = values + t->n_values, *slopes = adjoints + t->n_values;
-    size_t row = (size_t)t->n_inputs;
-    for (long long i = 0; i < n_points; i++, x += row, grads += row) {
-        memcpy(values, x, row * sizeof(real));
-        real *top = forward(t, values, slopes);
+    size_t n_inputs = (size_t)t->n_inputs;
+    for (long long i = 0; i < n_points; i++, x += n_inputs, grads += n_inputs) {
+        memcpy(values, x, n_inputs * sizeof(real));
+        real *slopes_end = forward(t, values, slopes);
         memset(adjoints, 0, (size_t)t->n_values * sizeof(real));
         adjoints[t->output] = 1;
-        backward(t, values, top, adjoints);
+        backward(t, values, slopes_end, adjoints);
         ys[i] = values[t->output];
-        memcpy(grads, adjoints, row * sizeof(real));
+        memcpy(grads, adjoints, n_inputs * sizeof(real));
     }
 }

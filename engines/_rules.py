@@ -5,8 +5,8 @@ unary and binary ones keep to floats, conditionals and calls. `math` is called d
 
 A unary rule returns its value and slope. A binary op has a value and a pullback, which takes the operands,
 the value `y` and its adjoint `g`, and returns what to add to each operand's adjoint. Engines skip an op whose
-adjoint is 0, so a NaN or infinite slope in a branch not taken does no harm. A flat op has a value alone, and
-the backward pass skips it: a slope of 0 would make NaN of an infinite adjoint.
+adjoint is 0, so a NaN or infinite slope in a branch not taken does no harm. A flat op, such as `floor`, has a
+value alone. The backward pass skips it, as a slope of 0 would make NaN of an infinite adjoint.
 """
 
 import builtins

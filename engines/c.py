@@ -18,7 +18,7 @@ from gradrace.engines import _cc, _native
 from gradrace.graph.ops import DTYPES
 
 VERSION = _cc.version(_cc.FLAGS)
-#: Decomposed they would take four ops a term, which would flatter whatever is measured against this engine.
+#: Decomposed, these would take four ops a term, which would flatter whatever is measured against this engine.
 EXTRA_OPS = ("amax", "amin")
 
 ffi: Any = cffi.FFI()

@@ -33,7 +33,7 @@ EXTRA_OPS = ("amax", "amin")
 IEEE = {"error_model": "numpy"}  # division by zero gives infinity and does not raise
 WHERE, SUM, DOT, LOGSUMEXP, SOFTMAX = (OPCODE[op] for op in ("where", "sum", "dot", "logsumexp", "softmax"))
 AMAX, AMIN = (OPCODE[op] for op in EXTRA_OPS)
-ONE = np.uint64(1)
+ONE = np.uint64(1)  # a plain 1 would make a sum with an unsigned index signed
 
 
 def _use_natively(function: Callable[..., float], native: Callable[..., float]) -> None:
@@ -74,7 +74,7 @@ pullback = _switch({op: rule for op, (_, rule) in rules.BINARY.items()}, "a, b, 
 
 
 def _among(table: dict[str, Any]) -> Any:
-    """A function that says whether an opcode is in the table. LLVM makes a test of a range or a bit of it."""
+    """A function that says whether an opcode is in the table. LLVM reduces it to a test of a range or a bit."""
     test = eval("lambda op: " + " or ".join(f"op == {OPCODE[op]}" for op in table), {"__name__": __name__})
     return register_jitable(test)
 
@@ -84,7 +84,10 @@ is_unary, is_binary, is_flat = _among(rules.UNARY), _among(rules.BINARY), _among
 
 @numba.njit(inline="always", **IEEE)
 def forward(opcodes: Any, offsets: Any, operands: Any, results: Any, values: Any, slopes: Any) -> None:
-    """Fill `values` after the leaves. An op saves a slope where `operands` has the operand."""
+    """Fill `values` after the leaves. Op `i` reads the values at `operands[offsets[i] : offsets[i + 1]]`.
+
+    `slopes` is no stack here: a slope has the index that its operand has in `operands`.
+    """
     for i in range(np.uint64(len(opcodes))):
         op, start, end, result = opcodes[i], offsets[i], offsets[i + ONE], np.uint64(results[i])
         a = values[operands[start]]
@@ -93,15 +96,16 @@ def forward(opcodes: Any, offsets: Any, operands: Any, results: Any, values: Any
         elif is_unary(op):
             values[result], slopes[start] = unary(op, a)
         elif op == SUM:
+            y = a
             for k in range(start + ONE, end):
-                a += values[operands[k]]
-            values[result] = a
+                y += values[operands[k]]
+            values[result] = y
         elif op == DOT:
             half = (end - start) >> ONE
-            a *= values[operands[start + half]]
+            y = a * values[operands[start + half]]
             for k in range(start + ONE, start + half):
-                a += values[operands[k]] * values[operands[k + half]]
-            values[result] = a
+                y += values[operands[k]] * values[operands[k + half]]
+            values[result] = y
         elif op == WHERE:
             values[result] = values[operands[start + ONE if a != 0 else end - ONE]]
         elif is_flat(op):
@@ -111,7 +115,7 @@ def forward(opcodes: Any, offsets: Any, operands: Any, results: Any, values: Any
                 b = values[operands[k]]
                 a = a if (a > b if op == AMAX else a < b) or a != a else b
             values[result] = a
-        else:
+        else:  # softmax and logsumexp, which both start from their largest term
             top, total, ties = a, 0.0, -1
             for k in range(start + ONE, end):
                 top = values[operands[k]] if values[operands[k]] > top else top
@@ -122,7 +126,7 @@ def forward(opcodes: Any, offsets: Any, operands: Any, results: Any, values: Any
                 scale = 1.0 / total
                 for k in range(np.uint64(end - start)):
                     values[result + k] *= scale
-            else:
+            else:  # that term stays out of the sum, so that log1p keeps the tail
                 for k in range(start, end):
                     if values[operands[k]] == top:
                         slopes[k] = 1.0
@@ -138,6 +142,7 @@ def forward(opcodes: Any, offsets: Any, operands: Any, results: Any, values: Any
 
 @numba.njit(inline="always", **IEEE)
 def backward(opcodes: Any, offsets: Any, operands: Any, results: Any, values: Any, slopes: Any, adjoints: Any) -> None:
+    """An op whose adjoint is 0 is skipped, so a NaN or infinite slope in a branch not taken does no harm."""
     i = np.uint64(len(opcodes))
     while i:
         i -= ONE
@@ -184,6 +189,7 @@ def backward(opcodes: Any, offsets: Any, operands: Any, results: Any, values: An
 
 
 def run(tape: Any, n_inputs: int, output: int, work: Any, n_points: int, x: Any, ys: Any, grads: Any) -> None:
+    """`work` holds the values (with the constants in place), then the adjoints, then the slopes."""
     opcodes, offsets, operands, results = tape
     n_values = np.int64(results[-1])
     values, adjoints, slopes = work[:n_values], work[n_values : 2 * n_values], work[2 * n_values :]

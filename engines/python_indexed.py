@@ -16,10 +16,13 @@ VERSION = platform.python_version()
 
 
 class Tape:
+    """Values are numbered: the inputs, then the constants, then each op's results. The first two are the leaves."""
+
     def __init__(self, graph: Graph) -> None:
         self.n_inputs = graph.n_inputs
         self.constants = graph.constants.tolist()
         self.output = graph.outputs[0]
+        #: An op's kind, its rule, its operands' indices and its first result's. A binary rule is (value, pullback).
         self.steps: list[tuple[str, Any, tuple[int, ...], int]] = []
         for (op, args), result in zip(graph, graph.results.tolist(), strict=False):
             kind = "unary" if op in rules.UNARY else "binary" if op in rules.BINARY else op
@@ -33,14 +36,14 @@ class Tape:
             if kind == "binary":
                 values.append(rule[0](values[args[0]], values[args[1]]))
             elif kind == "unary":
-                value, slope = rule(values[args[0]])
-                values.append(value)
+                y, slope = rule(values[args[0]])
+                values.append(y)
                 slopes.append(slope)
             elif kind == "sum":
-                value = 0.0
+                y = 0.0
                 for arg in args:
-                    value += values[arg]
-                values.append(value)
+                    y += values[arg]
+                values.append(y)
             elif kind == "softmax":
                 values += rules.softmax([values[arg] for arg in args])
             elif kind == "dot":
@@ -49,14 +52,15 @@ class Tape:
             elif kind == "where":
                 values.append(values[args[1] if values[args[0]] else args[2]])
             elif kind == "logsumexp":
-                value, weights = rules.logsumexp([values[arg] for arg in args])
-                values.append(value)
-                slopes.append(weights)
+                y, slope_of_each = rules.logsumexp([values[arg] for arg in args])
+                values.append(y)
+                slopes.append(slope_of_each)
             else:
                 values.append(rules.FLAT[kind](values[args[0]]))
         return values, slopes
 
     def backward(self, values: list[float], slopes: list[Any]) -> list[float]:
+        """An op whose adjoint is 0 is skipped, so a NaN or infinite slope in a branch not taken does no harm."""
         adjoints = [0.0] * len(values)
         adjoints[self.output] = 1.0
         for kind, rule, args, result in reversed(self.steps):

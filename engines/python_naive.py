@@ -10,7 +10,7 @@ Nothing is kept between calls. So compiling is free, and every call pays for an 
 """
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -28,78 +28,84 @@ class Node:
         self.adjoint = 0.0
 
 
-#: These leave nothing on the tape.
+#: A flat op, such as `floor`, passes no gradient, and so leaves nothing on the tape.
 _FLAT = {op: lambda a, rule=rule: Node(rule(a.value)) for op, rule in rules.FLAT.items()}
 
 
 class Tape:
-    """The ops as methods on Nodes. Each appends the step that undoes it."""
+    """The ops as methods on Nodes. Each appends a step, which hands its result's adjoint back to its operands."""
 
     def __init__(self) -> None:
         self.steps: list[Callable[[], None]] = []
 
-    def weighted(self, value: float, operands: tuple[Node, ...], slopes: Any) -> Node:
-        """A result whose adjoint goes to each operand, times that operand's slope."""
-        result = Node(value)
-
-        def backward() -> None:
-            if g := result.adjoint:
-                for operand, slope in zip(operands, slopes, strict=False):
-                    operand.adjoint += g * slope
-
-        self.steps.append(backward)
-        return result
-
-    def unary(self, rule: Callable[[float], rules.Pair], a: Node) -> Node:
-        value, slope = rule(a.value)
-        return self.weighted(value, (a,), (slope,))
-
-    def binary(self, rule: Callable[..., float], pullback: Callable[..., rules.Pair], a: Node, b: Node) -> Node:
-        result = Node(rule(a.value, b.value))
-
-        def backward() -> None:
-            if g := result.adjoint:
-                to_a, to_b = pullback(a.value, b.value, result.value, g)
-                a.adjoint += to_a
-                b.adjoint += to_b
-
-        self.steps.append(backward)
-        return result
-
-    def where(self, condition: Node, then: Node, otherwise: Node) -> Node:
-        return then if condition.value else otherwise
-
-    def sum(self, *terms: Node) -> Node:
-        return self.weighted(sum([term.value for term in terms]), terms, (1.0,) * len(terms))
-
-    def dot(self, *terms: Node) -> Node:
-        values, n = [term.value for term in terms], len(terms) // 2
-        value = sum([values[k] * values[n + k] for k in range(n)])
-        return self.weighted(value, terms, values[n:] + values[:n])
-
-    def logsumexp(self, *terms: Node) -> Node:
-        value, slopes = rules.logsumexp([term.value for term in terms])
-        return self.weighted(value, terms, slopes)
-
-    def softmax(self, *terms: Node) -> list[Node]:
-        values = rules.softmax([term.value for term in terms])
-        results = [Node(value) for value in values]
-
-        def backward() -> None:
-            if any(gs := [result.adjoint for result in results]):
-                for term, share in zip(terms, rules.softmax_pullback(values, gs), strict=False):
-                    term.adjoint += share
-
-        self.steps.append(backward)
-        return results
-
-    def ops(self) -> dict[str, Callable[..., Any]]:
-        return {
+    def forward(self, graph: Graph, inputs: list[Node], constants: list[float]) -> Node:
+        ops = {
             **{op: partial(self.unary, rule) for op, rule in rules.UNARY.items()},
             **{op: partial(self.binary, *rule) for op, rule in rules.BINARY.items()},
             **_FLAT,
             **{op: getattr(self, op) for op in ("where", "sum", "dot", "logsumexp", "softmax")},
         }
+        return graph.interpret(ops, inputs, map(Node, constants))
+
+    def backward(self, output: Node) -> None:
+        output.adjoint = 1.0
+        for step in reversed(self.steps):
+            step()
+
+    def weighted(self, y: float, args: tuple[Node, ...], slopes: Sequence[float]) -> Node:
+        """A result whose adjoint goes to each operand, times that operand's slope."""
+        result = Node(y)
+
+        def step() -> None:
+            if g := result.adjoint:
+                for arg, slope in zip(args, slopes, strict=False):
+                    arg.adjoint += g * slope
+
+        self.steps.append(step)
+        return result
+
+    def unary(self, rule: Callable[[float], rules.Pair], a: Node) -> Node:
+        y, slope = rule(a.value)
+        return self.weighted(y, (a,), (slope,))
+
+    def binary(self, rule: Callable[..., float], pullback: Callable[..., rules.Pair], a: Node, b: Node) -> Node:
+        result = Node(rule(a.value, b.value))
+
+        def step() -> None:
+            if g := result.adjoint:
+                to_a, to_b = pullback(a.value, b.value, result.value, g)
+                a.adjoint += to_a
+                b.adjoint += to_b
+
+        self.steps.append(step)
+        return result
+
+    def where(self, condition: Node, then: Node, otherwise: Node) -> Node:
+        return then if condition.value else otherwise
+
+    def sum(self, *args: Node) -> Node:
+        return self.weighted(sum([arg.value for arg in args]), args, (1.0,) * len(args))
+
+    def dot(self, *args: Node) -> Node:
+        values, half = [arg.value for arg in args], len(args) // 2
+        y = sum([values[k] * values[half + k] for k in range(half)])
+        return self.weighted(y, args, values[half:] + values[:half])
+
+    def logsumexp(self, *args: Node) -> Node:
+        y, slopes = rules.logsumexp([arg.value for arg in args])
+        return self.weighted(y, args, slopes)
+
+    def softmax(self, *args: Node) -> list[Node]:
+        ys = rules.softmax([arg.value for arg in args])
+        results = [Node(y) for y in ys]
+
+        def step() -> None:
+            if any(gs := [result.adjoint for result in results]):
+                for arg, share in zip(args, rules.softmax_pullback(ys, gs), strict=False):
+                    arg.adjoint += share
+
+        self.steps.append(step)
+        return results
 
 
 def compile(graph: Graph, *, dtype: str, threads: int) -> Callable[[Any], tuple[float, list[float]]]:
@@ -107,12 +113,10 @@ def compile(graph: Graph, *, dtype: str, threads: int) -> Callable[[Any], tuple[
         raise Unsupported("Python's floats are float64")
     constants = graph.constants.tolist()
 
-    def gradient(x: Any) -> tuple[float, list[float]]:
+    def run(x: Any) -> tuple[float, list[float]]:
         tape, inputs = Tape(), [Node(value) for value in x.tolist()]
-        output = graph.interpret(tape.ops(), inputs, map(Node, constants))
-        output.adjoint = 1.0
-        for backward in reversed(tape.steps):
-            backward()
+        output = tape.forward(graph, inputs, constants)
+        tape.backward(output)
         return output.value, [node.adjoint for node in inputs]
 
-    return gradient
+    return run

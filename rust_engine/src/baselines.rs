@@ -1,4 +1,4 @@
-//! What `rust-tuned` is measured against: the plain tape, wyrm's two designs, and the Hogwild loop.
+//! The crate's other entrants: the plain tape, two designs from the library wyrm, and the loop that trains a model.
 
 pub mod counted_nodes;
 pub mod hogwild;

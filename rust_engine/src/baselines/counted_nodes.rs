@@ -33,10 +33,10 @@ impl Program<f64> for Graphs {
     }
 
     fn run(&self, _: usize, parts: &[Rows<f64>], ys: &mut [f64], grads: &mut [f64]) {
-        let row = self.tape.n_inputs();
+        let n_inputs = self.tape.n_inputs();
         let run = |graph: &mut Graph| {
             for (i, y) in ys.iter_mut().enumerate() {
-                *y = graph.run(parts, i, &mut grads[i * row..][..row]);
+                *y = graph.run(parts, i, &mut grads[i * n_inputs..][..n_inputs]);
             }
         };
         self.idle.with(|| Graph::new(&self.tape), run);

@@ -17,12 +17,12 @@ pub use rows::{Sgd, WIDTH};
 const SMALLEST_MINIBATCH: usize = 16;
 /// An example is ranked against an item of its own group, so a group must offer a choice.
 const SMALLEST_GROUP: usize = 32;
-/// With one, a thread that ends its group early would walk into another's. With two, it finds a group between them.
+/// With one group a thread, a thread that ends early would walk into another's. With two, there is one between them.
 const GROUPS_A_THREAD: usize = 2;
 
 #[derive(Clone, Copy)]
 struct Example {
-    /// Counted from the first user of its share.
+    /// Counted from the first user of its `Share`.
     user: u32,
     item: u32,
 }
@@ -36,7 +36,7 @@ pub struct Trainer {
 
 /// What one thread works on: a range of users, and their examples.
 struct Share {
-    /// Not shared, since threads would fight over its idle workspaces.
+    /// Each thread has its own program, since they would contend for the workspaces of one.
     loss: Box<dyn Program<f32>>,
     users: Vec<Row>,
     examples: Vec<Example>,
@@ -45,7 +45,7 @@ struct Share {
 }
 
 impl Trainer {
-    /// `users` and `items` are the first rows, `WIDTH` numbers each, and `pairs` has a user and an item for each
+    /// `users` and `items` are the initial rows, `WIDTH` numbers each, and `pairs` has a user and an item for each
     /// example. `compile` is called once for each thread. The error says what is wrong.
     pub fn new(
         compile: impl Fn() -> Box<dyn Program<f32>>,
@@ -188,7 +188,7 @@ impl Share {
         total
     }
 
-    /// A counting sort, which keeps the shuffled order within a group. Returns where each starts, and the last ends.
+    /// A counting sort, which leaves each group shuffled. Returns where each group starts, and where the last ends.
     fn queue_by_group(&mut self, table: &Table) -> Vec<usize> {
         let groups: Vec<usize> = table.row_of.iter().map(|&row| table.group_of(row)).collect();
         let group = |example: &Example| groups[example.item as usize];

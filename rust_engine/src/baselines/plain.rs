@@ -1,7 +1,8 @@
 //! The engine `rust`: the indexed tape, with an enum for the op and the system's libm.
 //!
-//! The same loop as `numba` and `c`. It needs no compiler where it runs, and its types carry the proof that
-//! lets it index unchecked: a `Tape` exists only once it has been validated.
+//! These are the passes of `numba`, built ahead of time, and engines/python_naive.py defines the terms. They need no
+//! compiler where they run, and a type carries the proof that lets them index unchecked: a `Tape` exists only once it
+//! has been validated. `rust-tuned` also borrows the forward pass, for its careful second run.
 
 use std::hint::assert_unchecked;
 
@@ -54,17 +55,17 @@ impl<T: Real> Plain<T> {
     pub fn with_forward_pass(&self, x: &[T], done: impl FnOnce(&[T], &[T])) {
         let run = |work: &mut Workspace<T>| {
             work.values[..self.tape.n_inputs()].copy_from_slice(x);
-            let top = self.forward::<false>(work);
-            done(&work.values, &work.slopes[..top])
+            let n_slopes = self.forward::<false>(work);
+            done(&work.values, &work.slopes[..n_slopes])
         };
         self.workspaces.with(|| self.workspace(), run)
     }
 
-    /// Fills the values after the leaves, and pushes slopes. Returns how many.
+    /// Fills the values after the leaves, which are the inputs and constants, and pushes slopes. Returns how many.
     #[inline(never)] // so that its pointers stay in registers
     fn forward<const COMMON: bool>(&self, work: &mut Workspace<T>) -> usize {
         let (values, slopes) = (work.values.as_mut_ptr(), work.slopes.as_mut_ptr());
-        let (mut result, mut top) = (self.tape.n_leaves(), 0);
+        let (mut result, mut n_slopes) = (self.tape.n_leaves(), 0);
         for (op, args) in self.tape.ops() {
             let n = args.len();
             // SAFETY: the workspace has the tape's sizes, an op has the operands that it reads, and they
@@ -75,16 +76,16 @@ impl<T: Real> Plain<T> {
                 let y = values.add(result);
                 match_op!(op, OP,
                     unary => {
-                        (*y, *slopes.add(top)) = rules::unary::<OP, _>(arg(0));
-                        top += 1;
+                        (*y, *slopes.add(n_slopes)) = rules::unary::<OP, _>(arg(0));
+                        n_slopes += 1;
                     },
                     binary => *y = rules::binary::<OP, _>(arg(0), arg(1)),
                     Op::Where => *y = if arg(0).is_zero() { arg(2) } else { arg(1) },
                     Op::Sum => *y = (1..n).fold(arg(0), |sum, k| sum + arg(k)),
                     Op::Dot => *y = (0..n / 2).fold(T::default(), |sum, k| sum + arg(k) * arg(n / 2 + k)),
                     Op::Logsumexp => {
-                        *y = rules::logsumexp(arg, std::slice::from_raw_parts_mut(slopes.add(top), n));
-                        top += n;
+                        *y = rules::logsumexp(arg, std::slice::from_raw_parts_mut(slopes.add(n_slopes), n));
+                        n_slopes += n;
                     },
                     Op::Softmax => {
                         rules::softmax(arg, std::slice::from_raw_parts_mut(y, n));
@@ -96,29 +97,29 @@ impl<T: Real> Plain<T> {
             }
             result += 1;
         }
-        top
+        n_slopes
     }
 
     /// An op whose adjoint is 0 is skipped, so a NaN or infinite slope in a branch not taken does no harm.
     #[inline(never)]
-    fn backward<const COMMON: bool>(&self, work: &mut Workspace<T>, mut top: usize) {
+    fn backward<const COMMON: bool>(&self, work: &mut Workspace<T>, mut n_slopes: usize) {
         let (values, slopes, adjoints) = (work.values.as_ptr(), work.slopes.as_ptr(), work.adjoints.as_mut_ptr());
         let mut result = self.tape.n_values();
         for (op, args) in self.tape.ops().rev() {
             let n = args.len();
             result -= 1;
-            // SAFETY: as in `forward`, and this pops exactly the slopes that it pushed.
+            // SAFETY: as in `forward`. `n_slopes` is what that returned, and each op pops the slopes that it pushed.
             unsafe {
                 assert_unchecked(!COMMON || is_common(op));
-                let number = |k: usize| *args.get_unchecked(k) as usize;
-                let arg = |k: usize| *values.add(number(k));
-                let gain = |k: usize, share: T| *adjoints.add(number(k)) = *adjoints.add(number(k)) + share;
+                let index = |k: usize| *args.get_unchecked(k) as usize;
+                let arg = |k: usize| *values.add(index(k));
+                let gain = |k: usize, share: T| *adjoints.add(index(k)) = *adjoints.add(index(k)) + share;
                 let g = *adjoints.add(result);
                 match_op!(op, OP,
                     unary => {
-                        top -= 1;
+                        n_slopes -= 1;
                         if const { rules::has_gradient(Op::of(OP)) } && !g.is_zero() {
-                            gain(0, g * *slopes.add(top));
+                            gain(0, g * *slopes.add(n_slopes));
                         }
                     },
                     binary => if !g.is_zero() {
@@ -135,9 +136,9 @@ impl<T: Real> Plain<T> {
                         }
                     },
                     Op::Logsumexp => {
-                        top -= n;
+                        n_slopes -= n;
                         if !g.is_zero() {
-                            (0..n).for_each(|k| gain(k, g * *slopes.add(top + k)));
+                            (0..n).for_each(|k| gain(k, g * *slopes.add(n_slopes + k)));
                         }
                     },
                     Op::Softmax => {
@@ -167,20 +168,20 @@ impl<T: Real> Program<T> for Plain<T> {
     }
 
     fn run(&self, _: usize, parts: &[Rows<T>], ys: &mut [T], grads: &mut [T]) {
-        let (row, output) = (self.tape.n_inputs(), self.tape.output() as usize);
+        let (n_inputs, output) = (self.tape.n_inputs(), self.tape.output() as usize);
         let run = |work: &mut Workspace<T>| {
             for (i, y) in ys.iter_mut().enumerate() {
                 deposit(parts, i, &mut work.values);
-                let top = if self.common { self.forward::<true>(work) } else { self.forward::<false>(work) };
+                let n_slopes = if self.common { self.forward::<true>(work) } else { self.forward::<false>(work) };
                 work.adjoints.fill(T::default());
                 work.adjoints[output] = T::from_f64(1.0);
                 if self.common {
-                    self.backward::<true>(work, top)
+                    self.backward::<true>(work, n_slopes)
                 } else {
-                    self.backward::<false>(work, top)
+                    self.backward::<false>(work, n_slopes)
                 }
                 *y = work.values[output];
-                grads[i * row..][..row].copy_from_slice(&work.adjoints[..row]);
+                grads[i * n_inputs..][..n_inputs].copy_from_slice(&work.adjoints[..n_inputs]);
             }
         };
         self.workspaces.with(|| self.workspace(), run);

@@ -45,7 +45,7 @@ impl Program<f64> for Dynamic {
     }
 
     fn run(&self, _: usize, parts: &[Rows<f64>], ys: &mut [f64], grads: &mut [f64]) {
-        let (row, output) = (self.tape.n_inputs(), self.tape.output() as usize);
+        let (n_inputs, output) = (self.tape.n_inputs(), self.tape.output() as usize);
         let run = |work: &mut Workspace| {
             for (i, y) in ys.iter_mut().enumerate() {
                 deposit(parts, i, &mut work.values);
@@ -59,20 +59,20 @@ impl Program<f64> for Dynamic {
                     self.nodes.iter().rev().for_each(|node| node.backward(values, slopes, adjoints));
                 }
                 *y = work.values[output];
-                grads[i * row..][..row].copy_from_slice(&work.adjoints[..row]);
+                grads[i * n_inputs..][..n_inputs].copy_from_slice(&work.adjoints[..n_inputs]);
             }
         };
         self.workspaces.with(|| self.workspace(), run);
     }
 }
 
-/// A vector of the workspace. It is a bare pointer, so that it reaches a node in one register.
+/// One array of the workspace. It is a bare pointer, so that it reaches a node in one register.
 #[derive(Clone, Copy)]
 struct Buffer(*mut f64);
 
 impl Buffer {
     /// # Safety
-    /// The buffer must hold number `k`.
+    /// The buffer must hold number `k`, and no `row` that is in use may cover it.
     #[inline(always)]
     unsafe fn at<'a>(self, k: u32) -> &'a Cell<f64> {
         // SAFETY: the caller's promise, and a `Cell` is laid out as its content.
@@ -98,7 +98,7 @@ trait Node: Send + Sync {
     unsafe fn backward(&self, values: Buffer, slopes: Buffer, adjoints: Buffer);
 }
 
-/// The node for a step, which takes the slopes that it needs from `n_slopes` on.
+/// The node for a step, which reserves the slopes that it needs, from index `n_slopes` on.
 fn node(Step { op, args, result: y }: Step, n_slopes: &mut u32) -> Box<dyn Node> {
     let mut reserve = |n: usize| std::mem::replace(n_slopes, *n_slopes + n as u32);
     match_op!(op, OP,
@@ -129,7 +129,7 @@ struct Unary<const OP: u8> {
 
 impl<const OP: u8> Node for Unary<OP> {
     unsafe fn forward(&self, values: Buffer, slopes: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe {
             let (y, slope) = rules::unary::<OP, _>(values.at(self.a).get());
             values.at(self.y).set(y);
@@ -138,7 +138,7 @@ impl<const OP: u8> Node for Unary<OP> {
     }
 
     unsafe fn backward(&self, _: Buffer, slopes: Buffer, adjoints: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe {
             let g = adjoints.at(self.y).get();
             if const { rules::has_gradient(Op::of(OP)) } && g != 0.0 {
@@ -156,12 +156,12 @@ struct Binary<const OP: u8> {
 
 impl<const OP: u8> Node for Binary<OP> {
     unsafe fn forward(&self, values: Buffer, _: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe { values.at(self.y).set(rules::binary::<OP, _>(values.at(self.a).get(), values.at(self.b).get())) }
     }
 
     unsafe fn backward(&self, values: Buffer, _: Buffer, adjoints: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe {
             let (g, value) = (adjoints.at(self.y).get(), |k| values.at(k).get());
             if g != 0.0 {
@@ -188,12 +188,12 @@ impl Where {
 
 impl Node for Where {
     unsafe fn forward(&self, values: Buffer, _: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe { values.at(self.y).set(values.at(self.chosen(values.at(self.condition).get())).get()) }
     }
 
     unsafe fn backward(&self, values: Buffer, _: Buffer, adjoints: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe { gain(adjoints.at(self.chosen(values.at(self.condition).get())), adjoints.at(self.y).get()) }
     }
 }
@@ -205,12 +205,12 @@ struct Sum {
 
 impl Node for Sum {
     unsafe fn forward(&self, values: Buffer, _: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe { values.at(self.y).set(self.terms.iter().map(|&term| values.at(term).get()).sum()) }
     }
 
     unsafe fn backward(&self, _: Buffer, _: Buffer, adjoints: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe {
             let g = adjoints.at(self.y).get();
             self.terms.iter().for_each(|&term| gain(adjoints.at(term), g));
@@ -225,7 +225,7 @@ struct Dot {
 
 impl Node for Dot {
     unsafe fn forward(&self, values: Buffer, _: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe {
             let products = self.pairs.iter().map(|&(a, b)| values.at(a).get() * values.at(b).get());
             values.at(self.y).set(products.sum());
@@ -233,7 +233,7 @@ impl Node for Dot {
     }
 
     unsafe fn backward(&self, values: Buffer, _: Buffer, adjoints: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe {
             let g = adjoints.at(self.y).get();
             if g != 0.0 {
@@ -249,13 +249,13 @@ impl Node for Dot {
 struct Logsumexp {
     terms: Box<[u32]>,
     y: u32,
-    /// The first of one for each term.
+    /// The index of the first slope, of which there is one for each term.
     slopes: u32,
 }
 
 impl Node for Logsumexp {
     unsafe fn forward(&self, values: Buffer, slopes: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe {
             let slopes = slopes.row(self.slopes, self.terms.len());
             values.at(self.y).set(rules::logsumexp(|k| values.at(self.terms[k]).get(), slopes));
@@ -263,7 +263,7 @@ impl Node for Logsumexp {
     }
 
     unsafe fn backward(&self, _: Buffer, slopes: Buffer, adjoints: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe {
             let g = adjoints.at(self.y).get();
             if g != 0.0 {
@@ -277,18 +277,18 @@ impl Node for Logsumexp {
 
 struct Softmax {
     terms: Box<[u32]>,
-    /// The first of one for each term.
+    /// The index of the first result, of which there is one for each term.
     ys: u32,
 }
 
 impl Node for Softmax {
     unsafe fn forward(&self, values: Buffer, _: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe { rules::softmax(|k| values.at(self.terms[k]).get(), values.row(self.ys, self.terms.len())) }
     }
 
     unsafe fn backward(&self, values: Buffer, _: Buffer, adjoints: Buffer) {
-        // SAFETY: the trait's terms.
+        // SAFETY: the caller promises what `Node::forward` asks.
         unsafe {
             let (ys, gs) = (values.row(self.ys, self.terms.len()), adjoints.row(self.ys, self.terms.len()));
             let (mean, unreached) = rules::softmax_mean(ys, |k| gs[k]);
