@@ -74,7 +74,7 @@ def cached_build(source: str, dtype: str, *, shared: bool) -> Path:
 
 
 def load_error(path: Path, message: str, variable: str) -> OSError:
-    """For a library that the system refuses to load. `variable` chooses its folder."""
+    """The error for a library that the system refuses to load. The environment's `variable` chooses its folder."""
     if os.statvfs(path.parent).f_flag & getattr(os, "ST_NOEXEC", 0):
         message = f"it is on a noexec mount; set {variable} to a folder where programs may run"
     return OSError(f"cannot load {path}: {message}")

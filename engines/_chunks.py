@@ -1,4 +1,4 @@
-"""How many points a tensor library should take in one batch."""
+"""How many points a tensor library should take in one batch, which is a kernel's `chunk`."""
 
 import numpy as np
 

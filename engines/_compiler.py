@@ -20,9 +20,9 @@ IEEE = ["-fno-fast-math", "-fno-unsafe-math-optimizations", "-fno-finite-math-on
 
 class Language(NamedTuple):
     name: str
-    variable: str  # that names its compiler, with any flags
+    variable: str  # the environment variable that names its compiler, with any flags
     default: str
-    package: str  # Debian's
+    package: str  # the Debian package that has it
 
 
 C, CPP = Language("C", "CC", "cc", "gcc"), Language("C++", "CXX", "c++", "g++")

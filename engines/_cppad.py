@@ -59,7 +59,7 @@ def _has_vector_maths() -> bool:
 
 
 def arguments(name: str = "library") -> list[str]:
-    """What builds the library of that source, but for the name of the result."""
+    """The compiler's arguments for the library of that source file, all but the name of the result."""
     release, folder = headers()
     return [
         *("-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-isystem", str(folder)),

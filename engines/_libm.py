@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 
-def _ieee(fast: Callable[[float], float], patient: np.ufunc) -> Callable[[float], float]:
+def _ieee(fast: Callable[[float], float], fallback: np.ufunc) -> Callable[[float], float]:
     def function(a: float) -> float:
         try:
             return fast(a)
         except (ArithmeticError, ValueError):
-            return _quietly(patient, a)
+            return _quietly(fallback, a)
 
     return function
 
@@ -43,6 +43,6 @@ def bell(a: float) -> float:
     """The slope of erf. Rounding a * a would cost a * a ulp, so `a` is split and its square kept whole."""
     if abs(a) > 28.0:
         return 0.0
-    scaled = a * 134217729.0
+    scaled = a * 134217729.0  # 2**27 + 1, by which Veltkamp's split keeps the leading 26 bits
     high = scaled - (scaled - a)
     return math.exp(-high * high) * (1.1283791670955126 * math.exp((high - a) * (high + a)))

@@ -1,4 +1,4 @@
-"""A lock for buffers that each call fills afresh, which a forked child finds free."""
+"""A base class with a lock, for kernels whose calls all use the same buffers. A forked child finds the lock free."""
 
 import os
 import threading
@@ -6,7 +6,7 @@ import weakref
 
 
 class Locked:
-    """A thread that held the lock at a fork is not in the child, and would never release it."""
+    """A fork renews `lock`, since a thread that held it is not in the child and would never release it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

@@ -5,7 +5,7 @@ from typing import Any
 
 from gradrace.graph.ops import ARITY, CORE_OPS
 
-#: The further ops that nearly every library has, by numpy's names.
+#: The ops beyond the core ones that nearly every library has, by numpy's names.
 ELEMENTARY = "tan arcsin arccos arctan arctan2 sinh cosh arcsinh arccosh arctanh"
 
 

@@ -1,4 +1,7 @@
-"""Running generated code that keeps its values on the stack, unchecked. A frame is the bytes that it takes there."""
+"""Running generated code that keeps its values on the stack, and does not check that they fit.
+
+A *frame* is the bytes of stack that such code takes.
+"""
 
 import ctypes
 import sys
@@ -8,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from gradrace.engines._locked import Locked
 
-#: Every thread is taken to have room for the first of these frames, and none for more than the second.
+#: Every thread is taken to have room for a SMALL frame, and no caller's thread for more than a LARGE one.
 SMALL, LARGE = 16 << 10, 2 << 20
 
 Job = Callable[[], object]
@@ -40,7 +43,7 @@ _setting = Locked()  # Python has one stack size for all new threads
 
 
 def run(jobs: Sequence[Job], frame: int) -> None:
-    """Run each job on a thread that has room for the frame. A lone job stays on the caller's, if that has."""
+    """Run each job on a thread that has room for the frame. A lone job stays on the caller's if it fits there."""
     if len(jobs) == 1 and frame <= _caller.room:
         jobs[0]()
         return

@@ -1,4 +1,4 @@
-"""A graph as steps that all have three operands and one result, padded so that many graphs have one shape."""
+"""The tape of `jax-scan`: steps of three operands and one result, padded so that many graphs have one shape."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ def lower(graph: Graph, kinds: Sequence[str]) -> Program:
         return result
 
     def powers(op: str, terms: Sequence[int]) -> tuple[int, list[int], int]:
-        shift = fold("shift", terms if len(terms) > 1 else [*terms, *terms], terms[0])  # never the term itself
+        shift = fold("shift", terms if len(terms) > 1 else [*terms, *terms], terms[0])  # a step, even of one term
         each = [step(op, term, shift) for term in terms]
         return shift, each, fold("add3", each, zero)
 

@@ -28,8 +28,8 @@ Step = tuple[Any, ...]
 def derivative(graph: Graph) -> Graph:
     """The graph whose outputs are the gradient and then the value, if its last input and its last datum are 1.
 
-    The other data are the graph's constants. `vjp` must not see those: it drops the guard that the tracer puts in a
-    norm, which it knows by its 0.
+    The other data are the graph's constants. They are hidden from `vjp`, which would otherwise recognise by its
+    constant 0 the guard that the tracer puts round the squares of a norm, and drop it.
     """
     scaled = plain(replace(graph, output_shape=(1,)))
     return decompose(vjp(replace(scaled, n_data=len(graph.constants), constants=graph.constants[:0])), "float64", _KEPT)
@@ -52,7 +52,7 @@ class Steps:
         self._totals: dict[tuple[int, ...], int] = {}  # the logsumexp of these terms
         self.zero, self.one, self.minus_one, self.minus_zero = map(self.constant, (0.0, 1.0, -1.0, -0.0))
         self._trivial = {self.zero, self.one, self.minus_one, self.minus_zero}
-        self._counts = {self.zero: self.zero}  # for a slope, the condition under which it is no constant 0
+        self._counts = {self.zero: self.zero}  # for a slope, the condition under which it is not the constant 0
         both = derivative(graph)
         given = [*range(graph.n_inputs), self.one, *self._constants(graph), self.one]
         self.outputs: list[int] = both.interpret(self._rules(), given, self._constants(both))
@@ -139,7 +139,7 @@ class Steps:
         return self.step("add", *map(self.mul, left, right))
 
     def safe_dot(self, *factors: int) -> int:
-        """Adjoints, then slopes. A constant 0 on either side holds all round the point."""
+        """The factors are adjoints, then slopes. A term with a constant 0 on either side is dropped."""
         half, trivial = len(factors) // 2, self._trivial
         if half == 1 and not self.careful and trivial.isdisjoint(factors):
             return self.mul(*factors)
@@ -177,7 +177,7 @@ class Steps:
         return self._condition("lt", operator.lt, a, b)
 
     def where(self, condition: int, a: int, b: int) -> int:
-        """On the bits. symjit's `join` would compare a mask with 0 again, and store the result."""
+        """It chooses by operations on bits. symjit's `join` would compare a mask with 0 again, and store the result."""
         if condition in self.known:
             return a if self.known[condition] else b
         if a == b:
@@ -216,12 +216,12 @@ class Steps:
         return self.add(self.where(self.lt(self.zero, a), a, self.zero), self.step("log1p", self._decay(a)))
 
     def _powers(self, terms: Sequence[int], top: int) -> list[int]:
-        """They are 0 if all the terms are masked."""
+        """exp(term - top) of each term. All are 0 if all the terms are minus infinity."""
         shift = self._larger(top, self.constant(-sys.float_info.max))
         return [self.step("exp", self.sub(term, shift)) for term in terms]
 
     def _spare_power(self, terms: tuple[int, ...], last: int) -> int | None:
-        """The power of `last`, if that is the spare term in the slope of a logsumexp of `terms`."""
+        """The power of `last`, if that is the `SPARE_TERM` that the slope of a logsumexp of `terms` adds to them."""
         if terms not in self._totals:
             return None
         masked = self.constant(-math.inf)

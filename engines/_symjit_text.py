@@ -14,13 +14,13 @@ MANY_CONSTANTS = 5000
 
 
 class Text(NamedTuple):
-    """Its parameters are the inputs and then these constants."""
+    """A program for symjit. Its parameters are the inputs and then `constants`."""
 
     instructions: str
     n_inputs: int
     constants: list[float]
     n_outputs: int
-    direct: bool
+    direct: bool  # whether it is for symjit's direct mode, which builds no trees
 
 
 def _reads(steps: Steps) -> Counter[int]:

@@ -1,6 +1,8 @@
 """`rust-tuned` for the whole library: data, sums over rows, values alone, and Jacobians.
 
-Each goal is a program of its own, which is compiled when it is first called for.
+A *goal* is what a program computes: "gradient", "weighted", "values", "pullback" or "tangents", which `Goal` in the
+crate's runtime/program.rs defines. Each is compiled when it is first called for. A *seed* is the vector by which a
+Jacobian is multiplied, so one with a single 1 gives a row of it backwards, or a column forwards.
 """
 
 from collections.abc import Callable
@@ -26,6 +28,7 @@ LARGE = 2**21
 
 
 def program(graph: Graph, dtype: str, threads: int, isa: str, off: list[str], goal: str) -> native.Program:
+    """The crate gets the graph that it runs, and what it needs to run a point again with care after a NaN."""
     fast = decompose(jvp(graph) if goal == "tangents" else graph, dtype, native.OPS)
     original = decompose(graph, dtype, native.OPS) if goal == "tangents" else fast
     rules = decompositions(original, dtype, native.CAREFUL_OPS)
@@ -47,7 +50,7 @@ def interruptibly(work: Callable[..., Any], *args: Any) -> Any:
 
 
 class LargeProgram:
-    """A `native.Program` whose compiles, which each kind of call does first, Ctrl-C can cut short."""
+    """A `native.Program` that Ctrl-C can interrupt while it compiles, as it does on the first call of each kind."""
 
     def __init__(self, *args: Any) -> None:
         self.program: native.Program = interruptibly(program, *args)
@@ -68,7 +71,7 @@ class LargeProgram:
 
 
 class Tuned:
-    """A `gradrace.compiled.backend.Native`."""
+    """A `gradrace.compiled.backend.Native`, which describes the methods."""
 
     native_batch, chunk, settings, is_native = True, None, None, True
 
@@ -121,11 +124,11 @@ class Tuned:
         return self.goal("tangents").many(n, x, *data, seeds)[0]
 
     def jacobian(self, x: Floats, data: Floats) -> Floats:
-        """A seed in each lane."""
+        """The seeds run as a batch, one in each lane of a vector."""
         m, n = self.n_outputs, len(x)
         if m == 1 or n == 0:
             return self.pullback(x, data, np.ones(m, x.dtype))[1].reshape(1, n).repeat(m, axis=0)
-        if not self._is_tall() and m * m <= MOST_SEEDS:  # with no copy
+        if not self._is_tall() and m * m <= MOST_SEEDS:  # one batch, whose result is the Jacobian with no copy
             return self.pullbacks(m, x, (data,), np.eye(m, dtype=x.dtype))
         lines, sweeps = self._lines(jacobian := np.empty((m, n), x.dtype))
         step = max(64, MOST_SEEDS // len(lines) // 64 * 64)
@@ -135,7 +138,7 @@ class Tuned:
         return jacobian
 
     def jacobians(self, n: int, x: Floats, data: Parts) -> Floats:
-        """A point in each lane, unless they are too few to fill the lanes and the seeds are more."""
+        """Each lane takes a point, unless the points are too few to fill the lanes and the seeds are more."""
         lines, sweeps = self._lines(jacobians := np.empty((n, self.n_outputs, self.n_inputs), x.dtype))
         if n < min(FEW_SEEDS, lines.shape[1]):
             for i in range(n):
@@ -168,5 +171,5 @@ class Tuned:
         return self.n_outputs > max(self.n_inputs, FEW_SEEDS)
 
     def _lines(self, jacobians: Floats) -> tuple[Floats, Callable[[int, Floats, Parts, Floats], Floats]]:
-        """A view in which each seed has a row, and what computes such rows."""
+        """A view of the Jacobians in which each seed has a row, and the method that computes such rows."""
         return (jacobians.mT, self.columns) if self._is_tall() else (jacobians, self.pullbacks)

@@ -46,7 +46,7 @@ def _softplus(a: Any) -> Any:
 
 
 def _powers(terms: Sequence[Any]) -> tuple[Any, Any, Any]:
-    """The largest term, which terms tie with it, and exp of each less it. That is 1 at a tie, even if infinite."""
+    """The largest term `top`, which terms tie with it, and exp(term - top), which is 1 at a tie even if infinite."""
     stacked = np.array(terms)
     top = stacked.max(0)
     ties = stacked == top

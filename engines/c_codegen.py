@@ -1,7 +1,7 @@
 """A generator that writes each graph as straight-line C, for tcc or the machine's C compiler to build.
 
 That removes the dispatch and the index loads of `c`, and costs a compiler run for every graph. A run of gcc
-outweighs 10,000 gradients, so all here serves a short one. Functions hold few ops, since a compiler's time
+outweighs 10,000 gradients, so every choice here keeps that run short. Functions hold few ops, since a compiler's time
 grows faster than a function's length. Only arithmetic is written out; the longer rules are calls into
 c_engine/steps.c, which the machine's compiler builds once. The source holds nothing of the graph but whole numbers.
 

@@ -91,7 +91,7 @@ def _rules(kind: Any) -> dict[str, Callable[..., Any]]:
         return mul(floor(mul(a, number(2.0**53))), number(2.0**-53))
 
     def erfc(a: Any) -> Any:
-        """In the tail, erf gives only the slope: it is taken from its own value."""
+        """In the tail the value is a fitted fraction, and erf gives only the slope: its own value is taken off."""
         in_tail, rounded, x = lt(number(_erfc.START), a), erf(a), detached(fmin(a, number(_erfc.END)))
         tail = mul(exp(neg(mul(x, x))), div(*_erfc.fraction(x, lambda a, b, c: add(mul(a, b), c), number)))
         return add(sub(where(in_tail, detached(rounded), one), rounded), only_if(in_tail, tail))
@@ -190,7 +190,7 @@ def _mostly_long_dots(graph: gr.Graph) -> bool:
 
 
 def _pays_to_compile(function: Any, graph: gr.Graph) -> bool:
-    """From 800 instructions, below which tcc's start is not won back, to 400,000.
+    """Whether tcc pays: from 800 instructions, below which its start is not won back, to 400,000.
 
     Longer code runs no faster than the virtual machine, as both wait for memory. It still wins where the ops come in
     an order that the processor cannot predict, which shows in how little they compress.
@@ -229,6 +229,8 @@ class Buffered:
 
 
 class Symbolic(Locked):
+    """The kernel, which builds a function for a point or for a batch when it is first called on one."""
+
     def __init__(self, graph: gr.Graph, threads: int) -> None:
         self.graph = graph
         self.threads = threads
@@ -239,7 +241,7 @@ class Symbolic(Locked):
         self.chunk = threads * self.longest
         self.built: dict[int, Buffered] = {}  # by the points in a block
         self.settings: str | None = None
-        super().__init__()  # a call fills the buffers
+        super().__init__()  # the lock, as every call fills the same buffers
 
     @cached_property
     def point(self) -> Buffered:

@@ -32,7 +32,7 @@ from gradrace.engines._names import ELEMENTARY
 
 VERSION = _cppad.version()
 
-#: It has no amax or amin, but a chain of CondExp is several times shorter than their decomposition.
+#: CppAD has no amax or amin, but a chain of CondExp is several times shorter than their decomposition.
 EXTRA_OPS = (*ELEMENTARY.split(), "log10", "amax", "amin")
 
 _NO_MEMORY = 1

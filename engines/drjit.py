@@ -134,7 +134,7 @@ _RULES: dict[str, Callable[..., Any]] = {
 class Frozen:
     def __init__(self, graph: gr.Graph, dtype: str, threads: int) -> None:
         self.graph, self.threads = graph, threads
-        self.packets = graph.n_inputs // PACKET + 1  # in a row, which has room for the value after the gradient
+        self.packets = graph.n_inputs // PACKET + 1  # in each row, with room for the value after the gradient
         self.chunk = chunk(graph, dtype)
         name, vector = ("Float64", "ArrayXf64") if dtype == "float64" else ("Float32", "ArrayXf")
         self.Plain, self.Tracked = getattr(dr.llvm, name), getattr(dr.llvm.ad, name)

@@ -61,7 +61,7 @@ class Code:
 
     def __init__(self, text: Text, vectors: bool) -> None:
         self.n_inputs, self.n_outputs = text.n_inputs, text.n_outputs
-        self.parameters = np.concatenate([np.zeros(text.n_inputs), text.constants or [0.0]])  # it needs one
+        self.parameters = np.concatenate([np.zeros(text.n_inputs), text.constants or [0.0]])  # symjit needs one
         _stack.run([partial(self._compile, text, vectors)], COMPILERS_FRAME)
         live = self.compiler.measure("stack-size")
         self.frame = 8 * LANES * (live + len(self.parameters) + self.n_outputs) if vectors else 8 * live
@@ -124,6 +124,8 @@ class Batch(Code):
 
 
 class Program:
+    """The plain or the careful version of a graph, with the code for each mode compiled on its first call."""
+
     def __init__(self, graph: gr.Graph, threads: int, careful: bool) -> None:
         self.steps, self.threads = Steps(graph, careful), threads
 
@@ -142,7 +144,7 @@ class Gradient(Locked):
     def __init__(self, graph: gr.Graph, threads: int) -> None:
         self.graph, self.threads = graph, threads
         self.plain = Program(graph, threads, careful=False)
-        super().__init__()  # a point's call fills its arrays
+        super().__init__()  # the lock, as every call on a point fills the same arrays
 
     @cached_property
     def careful(self) -> Program:
@@ -154,7 +156,7 @@ class Gradient(Locked):
             point.x[:] = x
             point.run()
             largest = point.results.item(point.results.argmax())
-            if largest != largest:
+            if largest != largest:  # argmax finds a NaN if there is one
                 point = self.careful.point
                 point.x[:] = x
                 point.run()

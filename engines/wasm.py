@@ -32,7 +32,7 @@ class Kernel(Locked):
         self.instances = [self.instantiate()]
         self.point = self.instances[0].points[0]
         self.threads = threads
-        super().__init__()  # a call releases the GIL
+        super().__init__()  # the lock, as a call releases the GIL while it uses an instance's memory
 
     def __call__(self, x: NDArray[Any]) -> tuple[float, NDArray[Any]]:
         instance = self.instances[0]

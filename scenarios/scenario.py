@@ -1,4 +1,8 @@
-"""What a scenario is: from a size and a seed to a function and the points at which to call it."""
+"""What a scenario is: from a size and a seed to a function and the points at which to call it.
+
+The size is the `Graph.size` to aim for. So a scenario divides it by what one example or step adds to its graph, which
+is where numbers such as the 9.25 in `garch` come from.
+"""
 
 import inspect
 import math
@@ -46,7 +50,7 @@ class Scenario:
 class Stream:
     """Graph after graph in one process, each traced, compiled, run and dropped. All have the same box of inputs."""
 
-    build: Callable[[int, int, int], Workload]  # as a Scenario's, and also takes a graph's place in the stream
+    build: Callable[[int, int, int], Workload]  # as a Scenario's, and also takes a graph's index in the stream
     graphs: int
     evals: int  # of each graph
 

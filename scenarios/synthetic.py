@@ -55,8 +55,8 @@ def chain(size: int, seed: int) -> Workload:
 
     def fn(x: Any) -> Any:
         deck = iter(np.asanyarray(x)[dealt])
-        p, m0, m1 = next(deck), next(deck), next(deck)
-        loose: list[Any] = []
+        p, m0, m1 = next(deck), next(deck), next(deck)  # each cycle hands on a product and two results of a softmax
+        loose: list[Any] = []  # the results that the closing sums take
         for _ in range(cycles):
             a = gr.softplus(p)
             s = gr.sum([a, m0, next(deck), next(deck)])

@@ -18,7 +18,7 @@ namespace {
 
 using CppAD::thread_alloc;
 
-// A batch starts its threads within its turn.
+// What CppAD's allocator asks of threads. Only a batch starts any, and it holds `turn` while they run.
 bool parallel = false;
 thread_local size_t thread_number = 0;
 
@@ -45,7 +45,7 @@ class Sweeps {
     size_t n_inputs;
 
 public:
-    // It is a copy of `original`, or else a new recording.
+    // A copy of `original`, or a new recording if that is null.
     Sweeps(const Tape &tape, const Sweeps *original)
         : inputs(std::max(tape.n_inputs, 1)), seed(1), n_inputs(tape.n_inputs) {
         static const Discrete<Base> discrete;

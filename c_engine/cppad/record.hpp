@@ -9,8 +9,8 @@
 #include <vector>
 
 #ifdef CPPAD_2025
-// This halves the time to build. It leaves out the optimiser `val_graph`, and two of the other's three index types.
-// The names are not public, so other releases are built whole.
+// TRIM halves the time to build. It leaves out the optimiser `val_graph`, and builds the usual one for one index type
+// of its three. The names are not public, so other releases are built whole.
 #define OPTIMIZE_WITH_INT(Address, Base)                                                                       \
     template <>                                                                                                \
     bool local::optimize::optimize_run<Address, Base>(const std::string &options, size_t n,                    \
@@ -31,7 +31,7 @@
 
 constexpr const char *OPTIMIZE = "no_conditional_skip no_compare_op no_print_for_op";
 
-// It ends a recording that an exception has cut short.
+// Its destructor ends a recording that an exception has cut short.
 template <class Base>
 struct Recording {
     ~Recording() { CppAD::AD<Base>::abort_recording(); }

@@ -76,11 +76,11 @@ Function by_subgraphs(const Function &f, const double *start, const Sparsity &wa
 
 struct Derivative {
     Function nonzeros;
-    Sparsity places;
+    Sparsity wanted;
     CppAD::vector<double> point;
 };
 
-// Its arrays are a Derivative's.
+// Where the nonzeros are. The arrays belong to a Derivative.
 struct Pattern {
     size_t count;
     const size_t *rows, *columns;
@@ -109,8 +109,8 @@ int cppad_sparse_new(const Tape *tape, int n_outputs, const int *outputs, const 
 
         auto d = std::make_unique<Derivative>();
         const Sparsity whole = sparsity(f);
-        d->places = weights ? lower_triangle(whole) : whole;
-        d->nonzeros = by_colours(f, start, whole, d->places);
+        d->wanted = weights ? lower_triangle(whole) : whole;
+        d->nonzeros = by_colours(f, start, whole, d->wanted);
         const char *driver = "sparse_jac_for";
         if (!weights) {
             Function other = by_subgraphs(f, start, whole);
@@ -120,7 +120,7 @@ int cppad_sparse_new(const Tape *tape, int n_outputs, const int *outputs, const 
             }
         }
         d->point.resize(f.Domain());
-        *pattern = {d->places.nnz(), d->places.row().data(), d->places.col().data(), driver};
+        *pattern = {d->wanted.nnz(), d->wanted.row().data(), d->wanted.col().data(), driver};
         *made = d.release();
     });
 }

@@ -60,7 +60,7 @@ def _to_exponent(g: Any, y: Any, a: Any, b: Any) -> Any:
 
 
 def _unless_less(g: Any, a: Any, b: Any) -> Any:
-    """Nothing if `a` is less than `b`, even of an infinite adjoint, and half at a tie."""
+    """`g`, but half of it at a tie, and 0 if `a` is less than `b`, even where `g` is infinite."""
     return np.where(a < b, 0, np.where(a == b, 0.5 * g, g))
 
 

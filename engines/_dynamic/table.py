@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-#: `(g, y, *operands, **options) -> share`, where `y` is the result and `g` its adjoint.
+#: `(g, y, *operands, **options)` gives a share: what an operand's adjoint gains from `g`, that of the result `y`.
 Pullback = Callable[..., Any]
 
 

@@ -78,6 +78,7 @@ class _Passes:
         self.graph, self.real, self.width = graph, real, WIDTH[real]
         self.rules = templates(real)
         self.end = 8 * len(Table.contents)
+        #: The bytes from a value to its adjoint.
         self.shift = self.width * graph.n_values
         self.values = self.allocate(2 * self.shift)
         self.table = self.allocate(4 * len(graph.operands) + 4 * (len(graph.operands) % 2))
@@ -208,7 +209,7 @@ class _Passes:
         code = rule([self.value(args[0]), self.value(args[1]), self.value(y), _GET_G])
         code += [_PUT[i] for i in reversed(keep)]
         code += [self.accumulate(args[i], _GET[i]) for i in keep]
-        if rule.reads == [3]:  # with constant slopes, an adjoint of 0 adds 0 by itself
+        if rule.reads == [3]:  # only `g`: the slopes are constants, so an adjoint of 0 adds 0 by itself
             return [g + _PUT_G, *code]
         return [g + _PUT_G + _GET_G + self.nonzero + OP["if"] + VOID, *code, OP["end"]]
 

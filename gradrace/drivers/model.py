@@ -45,7 +45,7 @@ class Form(NamedTuple):
     #: From a point to whatever the library gives its users, which need last only until the next call. It is timed.
     call: Callable[[NDArray[Any]], Any]
     entries: Callable[[Any], Entries]  # of the whole matrix, from that result
-    settings: str | None = None  # it tells a driver's forms apart
+    settings: str | None = None  # the words that tell a driver's forms apart
 
 
 def warm_up(forms: Callable[..., Iterable[Form]]) -> None:

@@ -1,4 +1,4 @@
-"""What every trainer shares: the model's settings, its first rows, and how a fit is scored."""
+"""What every trainer shares: the model's settings, its initial embeddings, and how a fit is scored."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from gradrace.training.ratings import Ratings
 
 DTYPE = "float32"
-WIDTH = 32  # of a row; rust_engine/src/baselines/hogwild/rows.rs is built for it
+WIDTH = 32  # of a row, which is one embedding; rust_engine/src/baselines/hogwild/rows.rs is built for it
 EPOCHS = 40
 RATE = 0.05  # the step on one example
 DECAY = 0.01  # the optimiser's weight decay, on the three rows that a step touches
 
-#: `auc` scores a random sample of the users if all would make more pairs than this, but no fewer users than that.
+#: `auc` takes a random sample of the users if all would need over `_MOST_SCORES`, but at least `_FEWEST_USERS`.
 _MOST_SCORES, _FEWEST_USERS = 30_000_000, 100
 
 Table = NDArray[np.float32]

@@ -63,8 +63,8 @@ def _phylogeny_constants(model: Model) -> dict[str, Array]:
     tips: list[int] = []
     pairing, depths = [], []
     for paired, inner, outer in reversed(levels):
-        places = {node: place for place, node in enumerate(inner + outer)}
-        pairing += [places[node] for node in paired]
+        positions = {node: k for k, node in enumerate(inner + outer)}
+        pairing += [positions[node] for node in paired]
         depths.append([len(branches), len(branches) + len(paired), len(tips), len(tips) + len(outer)])
         branches += inner + outer
         tips += outer

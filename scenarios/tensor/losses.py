@@ -1,4 +1,4 @@
-"""Each model as tensor code, stated once over a library's own functions.
+"""Each model as tensor code, stated once over `xp`, which holds a library's own functions.
 
 Each is its scenario's expression, arranged as suits tensors. What that expression computes from the data alone is
 computed once, and counts as compile time. The algebra that goes further is left to `numpy-hand`.

@@ -1,4 +1,4 @@
-"""The gradients of `numpy-hand`. Each function here does what the data alone allow, and returns a Gradient."""
+"""The gradients of `numpy-hand`. Each function precomputes what depends on the data alone, and returns a Gradient."""
 
 from collections.abc import Callable
 from typing import Any
