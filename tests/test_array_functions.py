@@ -151,7 +151,8 @@ def test_the_norm_of_an_empty_array_is_zero_if_numpy_takes_it(code):
     try:
         fn(x)
     except ValueError:  # as older releases of numpy do
-        pytest.raises(ValueError, gr.trace, fn, 12)
+        with pytest.raises(ValueError):
+            gr.trace(fn, 12)
     else:
         assert gr.compile(gr.trace(fn, 12)).value(x) == 1
 
