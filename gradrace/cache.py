@@ -37,7 +37,7 @@ def key(*parts: bytes | str) -> str:
 
 
 def checksum(path: Path) -> str | None:
-    """None for a file that cannot be read."""
+    """A hash of the file's contents, or None if it cannot be read."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:24]
@@ -47,7 +47,7 @@ def checksum(path: Path) -> str | None:
 
 @contextmanager
 def checked(entry: Path) -> Iterator[None]:
-    """Around the code in which another library fills or loads a folder of the cache. A damaged one is emptied first.
+    """Hold a folder of the cache while another library fills or loads it. If it is damaged, it is emptied first.
 
     The folder's name must come from `key`, so that it can hold nothing of the user's.
     """

@@ -52,7 +52,7 @@ def refuse_foreign(paths: Iterable[Path], is_ours: Callable[[Path], bool], remed
 
 
 def contents(path: Path) -> bytes:
-    """For telling whose a file is. It is empty for all that cannot be one of ours, such as a pipe."""
+    """The file's bytes, to tell who wrote it. They are empty for what cannot be one of ours, such as a pipe."""
     with suppress(OSError):
         if path.is_file() and path.stat().st_size <= _LARGEST:
             return path.read_bytes()

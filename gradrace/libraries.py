@@ -31,7 +31,7 @@ def is_installed(names: Mapping[str, Any]) -> bool:
 
 
 def is_library(names: Mapping[str, Any], more: Collection[str] = ()) -> bool:
-    """Whether a module is, given its globals. A user's file may have the name of a standard one."""
+    """Whether the module with these globals is a library's. A user's file may have the name of a standard module."""
     top = package(names.get("__name__"))
     if top in sys.stdlib_module_names:
         return (file := names.get("__file__")) is None or file.startswith(_STANDARD)

@@ -37,7 +37,7 @@ MAX_THREADS = 1024
 
 
 class _Shortcut(Direct):
-    """It gives None for a call that native code does not take."""
+    """The way into native code for `hvp`. It returns None for a call that native code does not recognise."""
 
     def _call_in_full(self, *parts: Any) -> None: ...
 
@@ -49,7 +49,7 @@ class Compiled(Checking):
     `data`, if the graph has any, shape (n_data,). Results are new arrays.
     """
 
-    #: `compiled_by` sets it. What the race times of tensor code has no graph, and so none.
+    #: `compiled_by` sets it. What `of_kernel` makes has no graph, and so lacks it.
     _derivatives: Derivatives
 
     def __init__(
@@ -73,7 +73,7 @@ class Compiled(Checking):
 
     @nests
     def _call_in_full(self, x: ArrayLike, data: ArrayLike | None = None) -> tuple[float, Floats]:
-        """A call that `Direct` has not taken."""
+        """Check, convert and run a call that the native base class, `Direct`, has not recognised."""
         self._need_a_scalar()
         point, row = self._point(x, data)
         if self._backend.direct and not self._n_data:
@@ -178,7 +178,7 @@ class Compiled(Checking):
     def hessian(
         self, x: ArrayLike, data: ArrayLike | None = None, *, weights: ArrayLike | None = None, rows: Any = None
     ) -> Floats:
-        """That of each output, along two last axes. If the data have rows, it is that of `sum`, with its `weights`."""
+        """Each output's Hessian, along two last axes. If the data have rows, it is that of `sum`, with `weights`."""
         point = self._row("x", x, self._shape[0])
         check_room("hessian", shape := self._output_shape + 2 * self._shape, self._dtype, "f.sparse_hessian or f.hvp")
         if not len(point):
@@ -311,15 +311,12 @@ class Compiled(Checking):
         return self._backend.summed(n, parts, np.ones(1, self._dtype))
 
 
-#: `inspect` finds none for a native `__call__`.
+#: The signature of a call, which `inspect` cannot find for a native `__call__`.
 _SIGNATURE = inspect.signature(partial(Compiled._call_in_full, None))  # type: ignore[arg-type]
 
 
 def compile(
-    graph: Graph,
-    engine: loader.EngineSpec = "rust-tuned",
-    dtype: DTypeLike = "float64",
-    threads: int = 1,
+    graph: Graph, engine: loader.EngineSpec = "rust-tuned", dtype: DTypeLike = "float64", threads: int = 1
 ) -> Compiled:
     """Compile a graph. `engine` is a name that `gradrace list` shows, the path of a `.py` file, or a module or
     other object that has `compile(graph, *, dtype, threads)`.
@@ -341,7 +338,7 @@ def compile_with(engine: Any, graph: Graph, dtype: Any, threads: int) -> Compile
 
 
 def compiled_by(build: Callable[[Graph], Backend], graph: Graph, dtype: str, n_hidden: int = 0) -> Compiled:
-    """`build` makes the backend of the graph, and of each derivative. Those supply the first `n_hidden` data."""
+    """`build` makes a backend for the graph, and for each derivative. A backend fills in the first `n_hidden` data."""
     derivatives = Derivatives(graph, build)
     f = Compiled(derivatives.backend, dtype, graph.n_inputs, graph.n_data - n_hidden, graph.output_shape)
     f._derivatives = derivatives
@@ -364,7 +361,7 @@ def _backend(engine: Any, dtype: str, threads: int, graph: Graph) -> Backend:
 
 
 def of_kernel(kernel: Any, n_inputs: int, dtype: str) -> Compiled:
-    """A callable as the engine contract has it, but of no graph."""
+    """Wrap a callable that keeps the engine contract but comes from no graph, as the race's tensor code does."""
     return Compiled(lowering.Lowered(Kernel(kernel, n_inputs, dtype), n_inputs), dtype, n_inputs)
 
 

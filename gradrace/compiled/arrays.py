@@ -13,7 +13,7 @@ _PLAIN = {bool, int, float, np.float64, np.ndarray}
 
 
 class Columns:
-    """Data that have been checked, in parts. Some of those have a row for each point, and the others serve all."""
+    """Checked data, in blocks of columns. A 2-D block has a row for each point, and a 1-D one serves every point."""
 
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
@@ -56,7 +56,7 @@ def numbers(given: ArrayLike) -> NDArray[Any]:
 
 
 def strangers(given: Any) -> Iterator[Any]:
-    """What it is or lists, at any depth, that is neither a number nor a plain array."""
+    """The items of nested lists and tuples that are neither numbers nor plain arrays, such as a pandas Series."""
     if isinstance(given, list | tuple):
         if not _PLAIN.issuperset(map(type, given)):
             for part in given:
@@ -66,7 +66,7 @@ def strangers(given: Any) -> Iterator[Any]:
 
 
 def counted(**named: Parts) -> tuple[int, list[Parts]]:
-    """How many rows the arrays have. One that has a single row of many loses that axis, and serves all."""
+    """The number of rows, and the arrays. If that is not 1, an array of one row becomes 1-D, to serve every point."""
     counts = {name: len(a) for name, parts in named.items() for a in parts if a.ndim == 2 and len(a) != 1}
     if len(set(counts.values())) > 1:
         raise ValueError(" and ".join(f"{name} has {n} rows" for name, n in counts.items()) + ": give as many, or one")

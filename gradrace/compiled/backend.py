@@ -32,7 +32,7 @@ class Backend(Protocol):
 
     @property
     def direct(self) -> Callable[..., tuple[float, Floats]] | None:
-        """`gradient` with nothing in between, if the engine's kernel is `pure`. It takes data only if the graph has."""
+        """The engine's own callable for `gradient`, if it is `pure`. It takes data only if the graph has any."""
 
     @property
     def settings(self) -> str | None:
@@ -55,24 +55,24 @@ class Backend(Protocol):
         """The scalar output as a function of the inputs alone, for one start or for `many`. The data have no rows."""
 
     def summed(self, n: int, data: Parts, weights: Floats, /) -> Objective:
-        """The same of `total`."""
+        """The value of `total` as a function of the inputs alone."""
 
     def residuals(self, n: int | None, data: Parts, /) -> Objective:
-        """The same of all the outputs: of each row in turn, if the data have rows."""
+        """All the outputs as a function of the inputs alone. If the data have rows, it has those of each in turn."""
 
 
 class Native(Backend, Protocol):
-    """One that `is_native`."""
+    """What more a backend offers if it `is_native`."""
 
     def columns(self, n: int, x: Floats, data: Parts, seeds: Floats, /) -> Floats:
         """For each seed with a single 1, that column of the Jacobian, by forward mode."""
 
     def in_float64(self, graph: Graph, /) -> Backend:
-        """That of another graph, with the same settings but for the dtype."""
+        """A backend for another graph, in float64 and otherwise with the same settings."""
 
 
 class Kernel:
-    """The callable that an engine's `compile` returned, with a `batch`, and kept from the caller's arrays."""
+    """Wraps what an engine's `compile` returned. It checks the results, and loops if the engine has no `batch`."""
 
     def __init__(self, kernel: Any, n_inputs: int, dtype: str) -> None:
         if not callable(kernel):

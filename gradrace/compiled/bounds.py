@@ -12,9 +12,10 @@ Shape = tuple[int, ...]
 
 
 def box(bounds: Any, shape: Shape, name: str, *, may_be_sides: bool) -> Box:
-    """Flat, for the array `name` of this shape. If they `may_be_sides`, then (lower, upper) is read too.
+    """The flat bounds of the array `name`, from scipy's `Bounds` or from a *pair* (least, most) for each input.
 
-    That is scipy's way for least squares. For two inputs it can look like two pairs, and is then refused.
+    With `may_be_sides`, the two *sides* (lower, upper) are read too, as scipy's least squares reads them. For two
+    inputs those can look like two pairs, and are then refused.
     """
     n = math.prod(shape)
     if bounds is None:

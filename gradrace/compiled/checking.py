@@ -46,7 +46,7 @@ class Checking(Direct):
         return n, points, parts
 
     def _terms(self, data: Any, weights: ArrayLike | None) -> tuple[int, Parts, Floats]:
-        """Those of a sum: their number, their data, and their weights as a column."""
+        """The terms of a sum: their number, their data, and their weights as a column."""
         n = n_rows(parts := self._parts(data))
         if weights is None:
             return 1 if n is None else n, parts, np.ones(1, self._dtype)

@@ -17,15 +17,15 @@ from gradrace.graph.transforms import Transform, along, along_gradient, gradient
 
 #: A dense result of fewer bytes is not worth a look at the machine's memory.
 _SMALL = 2**26
-#: A tangent that underflows is lost unseen, while one that overflows shows. So seeds are scaled up, by their item size:
-#: as far as those of a tall Jacobian, and then less for what overflows.
+#: A tangent that underflows is lost unseen, while one that overflows shows. So seeds are *lifted*: scaled by the first
+#: factor for their item size, and by the second where that overflows. The first must equal the crate's `high_lift`.
 _LIFTS = {8: (2.0**971, 2.0**768), 4: (2.0**104, 2.0**64)}
 #: How many rows of a Hessian are mirrored at once.
 _BAND = 256
 
 
 class Derivatives:
-    """A graph with its backend. Those of its derivatives are built when first called for, and threads may each do so.
+    """A graph with its backend. A derivative's graph and backend are built on first use, perhaps by several threads.
 
     Arguments are as for a `Backend`.
     """
@@ -41,7 +41,7 @@ class Derivatives:
         return self._derived[transform]
 
     def in_float64(self) -> "Derivatives":
-        """It takes the second derivatives that are NaN in native float32, whose range is too short for limits."""
+        """The same graph in float64, for second derivatives that are NaN in float32, which is too coarse for limits."""
         if self._double is None:
             with np.errstate(over="ignore"):
                 graph = replace(self.graph, constants=self.graph.constants.astype(np.float32))
@@ -62,7 +62,7 @@ class Derivatives:
             found = sweep(v * high) / high
             if np.isfinite(found).all():
                 return found
-            found = np.where(np.isfinite(found), found, sweep(v * low) / low)
+            mended(found, sweep(v * low) / low)
         if not np.isfinite(found).all():
             # Only the slopes that the engine takes itself get their limits at a pole, and its whole range. A value
             # that is NaN may be a limit across the line, and has no slope along it: that runs again, unlifted.
@@ -90,17 +90,17 @@ class Derivatives:
         """The engine's own backward pass, over the graph of the tangent. `first` gives some graph's gradient."""
         of_tangent = partial(first, self.of(jvp).backend, (given, v))
         found = of_tangent(x)[1]
-        if not self.backend.is_native or not (spoilt := ~np.isfinite(found)).any():
+        if not self.backend.is_native or np.isfinite(found).all():
             return found
         if x.dtype == np.float32:
             return mended(found, self.in_float64()._product(first, *widened((x, given, v))))
         # A tangent may be infinite where no adjoint is, as beside data that are.
-        found[spoilt] = first(self.of(along_gradient).backend, (given, v), x)[1][spoilt]
+        mended(found, first(self.of(along_gradient).backend, (given, v), x)[1])
         settle(found, x, partial(first, self.backend, (given,)), lambda near: of_tangent(near)[1], lambda k: [k])
         return found
 
     def hessians(self, x: Floats, data: Floats) -> Floats:
-        """That of each output."""
+        """The Hessian of each output."""
         if (m := len(self.graph.outputs)) == 1:
             return self._hessian(x, data, None)
         return np.stack([self._hessian(x, data, unit(m, k, x.dtype)) for k in range(m)])
@@ -133,21 +133,21 @@ def _total(backend: Backend, given: tuple[Any, ...], x: Floats) -> tuple[float, 
 
 
 def widened(given: Any) -> Any:
-    """With its arrays in float64, through any tuples."""
+    """The same nested tuples, with each array converted to float64."""
     if isinstance(given, tuple):
         return tuple(map(widened, given))
     return given.astype(np.float64) if isinstance(given, np.ndarray) else given
 
 
 def mended(found: Floats, again: Floats) -> Floats:
-    """With its entries that are not finite taken from `again`."""
+    """Overwrite each entry of `found` that is not finite with that of `again`, and return `found`."""
     with np.errstate(over="ignore"):
         np.copyto(found, again, where=~np.isfinite(found))
     return found
 
 
 def mirrored(matrix: Floats) -> Floats:
-    """With its lower triangle above too, since rounding lets the two differ."""
+    """Copy the lower triangle over the upper one, in place, since rounding lets the two differ."""
     numbers, plain = np.arange(len(matrix)), np.asarray(matrix)
     for rows in (slice(start, start + _BAND) for start in range(0, len(matrix), _BAND)):
         np.copyto(plain[rows], plain[:, rows].T, where=numbers > numbers[rows, None])

@@ -32,7 +32,7 @@ LEAST_SQUARES, BATCH_LEAST_SQUARES = Method("least_squares", True, False), Metho
 #: The most numbers in a Jacobian, or in a square of the inputs.
 MOST_ENTRIES = 100_000_000
 _MOST_STEPS = 2**62
-#: The options of each optimiser. Those whose default is an integer are counts.
+#: The options of each optimiser, with their defaults. An option whose default is an integer is a count.
 _LBFGS = {"ftol": 2.220446049250313e-09, "gtol": 1e-5, "maxiter": 15_000, "maxfun": 15_000, "maxcor": 10, "maxls": 20}
 _MARQUARDT = {"ftol": 1e-9, "gtol": 1e-12, "xtol": 1e-15, "maxiter": _MOST_STEPS, "max_nfev": 5_000}
 
@@ -65,7 +65,7 @@ _REASONS = {
 
 
 class Fitting:
-    """`starts` has a row for each, in the function's dtype. `name` gives that of an input, by its number."""
+    """`starts` has a row for each start, in the function's dtype. `name` gives an input's name, from its number."""
 
     def __init__(self, method: Method, starts: Floats, box: Box, options: Options, name: Callable[[int], str]) -> None:
         self.method, self._dtype, self._options = method, starts.dtype, _options(method, options)
@@ -134,7 +134,7 @@ class Fitting:
 
 
 def _options(method: Method, given: Options) -> dict[str, Any]:
-    """All that the native optimisers take."""
+    """The checked options, filled out with every key that the native optimisers read."""
     options: dict[str, Any] = dict(_MARQUARDT if method.of_residuals else _LBFGS)
     if not isinstance(given, Mapping | None):
         raise TypeError(f"options must be a dict, such as {{'maxiter': 100}}, not {type(given).__name__}")
@@ -152,7 +152,7 @@ def _options(method: Method, given: Options) -> dict[str, Any]:
 
 
 def _in_float32(lower: Floats, upper: Floats) -> Box:
-    """Rounded inwards. Where there is no such number between them, both are the nearest."""
+    """The bounds, rounded inwards to float32. Where no float32 lies between them, both become the nearest one."""
     most = np.finfo(np.float32).max
     low, high = (np.where(np.isinf(side), side, side.clip(-most, most)).astype(np.float32) for side in (lower, upper))
     with np.errstate(over="ignore"):

@@ -2,7 +2,7 @@
 
 While an engine's code runs, its neighbours are in `sys.modules` under their plain names and its folder is on
 `sys.path`, so every way to import or to pickle works. Afterwards both are as they were. The exception is a neighbour
-that the user's program would import from the same file: the two share that one.
+that the user's program would import from the same file: the two share that one. A *stamp* is a file's checksum.
 """
 
 import hashlib
@@ -51,10 +51,10 @@ def around(path: Path) -> "Folder":
 
 
 def _execute(path: Path, serial: int, before: Callable[[], None] = lambda: None) -> ModuleType:
-    """Under a name that cannot hide a real module."""
+    """Run the file as a module, under a name that cannot hide a real one."""
     source = path.read_bytes()
-    place = os.fsencode(os.path.join(os.path.realpath(path.parent), path.name))
-    name = f"_gradrace_engine_{hashlib.sha256(place + source).hexdigest()[:16]}_{serial}"
+    where = os.fsencode(os.path.join(os.path.realpath(path.parent), path.name))
+    name = f"_gradrace_engine_{hashlib.sha256(where + source).hexdigest()[:16]}_{serial}"
     if name not in sys.modules:
         module = importlib.util.module_from_spec(ModuleSpec(name, None))
         module.__file__ = str(path)
@@ -69,7 +69,7 @@ def _execute(path: Path, serial: int, before: Callable[[], None] = lambda: None)
 
 
 def _current(path: str) -> "Folder":
-    """What was compiled before an edit keeps the folder as it was then."""
+    """The folder's latest version. An edit starts a new one, and what was compiled before it keeps the old."""
     folder = _latest.get(path) or Folder(path)
     folder.list_names()
     stale = folder.stale_in_program()
@@ -235,8 +235,7 @@ class Folder:
         return spec is not None and location(spec) == location(getattr(sys.modules[name], "__spec__", None))
 
     def _holds(self, spec: ModuleSpec) -> bool:
-        place = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
-        return self._is_inside(place, _top(spec.name))
+        return self._is_inside(_origin(spec), _top(spec.name))
 
     def _is_inside(self, path: str, top: str) -> bool:
         """Whether the path is that of the top module or package of this name in a root, or lies under it."""
@@ -267,8 +266,11 @@ def _family(tops: Iterable[str]) -> dict[str, Any]:
 
 def location(spec: ModuleSpec | None) -> str | None:
     """The real path of a module's file, or of a namespace package's first folder."""
-    place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-    return os.path.realpath(place) if place else None
+    return os.path.realpath(path) if spec and (path := _origin(spec)) else None
+
+
+def _origin(spec: ModuleSpec) -> str:
+    return spec.origin or next(iter(spec.submodule_search_locations or ()), "")
 
 
 def _stamp(file: str) -> str | None:

@@ -59,7 +59,7 @@ class Inlined:
         return self.jacobians(1, x, (data,))[0]
 
     def jacobians(self, n: int, x: Any, data: Parts) -> Any:
-        """By the way that has fewer seeds."""
+        """By forward or by reverse mode, whichever needs fewer seeds."""
         m, width = len(self._graph.outputs), self._graph.n_inputs
         dense = np.empty((n, m, width), object)
         graph, lines = (jvp(self._graph), dense.mT) if width < m else (vjp(self._graph), dense)

@@ -11,11 +11,11 @@ import numpy as np
 
 from gradrace.compiled.backend import Floats
 
-#: At least half of these points must have the slope, as a tie may outlast a step, and a side may be out of the domain.
+#: How many points are tried. Only half must have the slope, as a tie may outlast a step, or the domain end on one side.
 PROBES = 48
-#: An entry that is at none of the first so many is given up.
+#: An entry is given up if it is not finite at any of this many first points.
 PATIENCE = 4
-#: The range of powers of ten by which a 0 moves, and by what share of itself another number does.
+#: An input of 0 moves by a power of ten in this range, and any other input by this share of itself.
 _POWERS, _SHARE = (-45, -30), 2.0**-34
 
 
@@ -26,10 +26,10 @@ def settle(
     second: Callable[[Floats], Floats],
     inputs_of: Callable[[Any], Any],
 ) -> None:
-    """Put its limit, or else NaN, in each entry of `found` that is not finite. That is flat, and is `second(x)`.
+    """Replace each entry of the flat array `found`, which is `second(x)`, by its limit or NaN if it is not finite.
 
-    All is in float64. `first` gives the value and the gradient. `inputs_of` goes from positions to rows of the inputs
-    that they are of.
+    All is in float64. `first` gives the value and the gradient. `inputs_of` maps positions in `found` to the inputs
+    that those entries are derivatives by: one array of them for a product, and two for a Hessian.
     """
     if not len(spoilt := np.flatnonzero(~np.isfinite(found))):
         return

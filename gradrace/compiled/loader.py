@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 EngineSpec = str | os.PathLike[str] | Engine | Given
 Chosen = str | Given
 
-#: By an engine's id: itself, which keeps the id unique, the `setup` that has run, and the import that defined it.
+#: For each engine's id: the engine, so that the id is not reused, the `setup` that has run, and its `__spec__` then.
 _ready: dict[int, tuple[Any, Any, Any]] = {}
 _homes: dict[int, "Folder | None"] = {}  # by the id of an engine that is a file, which stays in sys.modules
 

@@ -31,7 +31,7 @@ class OnceLoader(ExtensionFileLoader):
 
 
 def note(path: str, module: ModuleType) -> None:
-    """Of an extension module that the user's program has imported."""
+    """Remember an extension module that the user's program has imported, so that it is not initialised again."""
     _modules.setdefault(path, module)
     _checksums.setdefault(path, checksum(path))
 
@@ -60,7 +60,7 @@ def refuse_rebuilt(path: str) -> None:
 
 
 def check(folders: Iterable[str]) -> None:
-    """Of the libraries that are loaded from these folders, by any means. Only Linux tells which those are."""
+    """Refuse a library of these folders that was rebuilt once loaded, or lost to a namesake. Only Linux can tell."""
     lines = os.fsdecode(_MAPS.read_bytes()).splitlines() if _MAPS.exists() else []
     mapped = {line.split(maxsplit=5)[-1].removesuffix(" (deleted)") for line in lines if ".so" in line}
     for folder in map(os.path.realpath, folders):

@@ -24,10 +24,10 @@ Sweep = Callable[[Floats], Floats]
 
 
 class Sparse:
-    """That of a graph, or of its `first` derivative. The latter is a Hessian, whose lower triangle is computed."""
+    """A graph's Jacobian, or that of its `first` derivative: a Hessian, of which the lower triangle is computed."""
 
     def __init__(self, of: Derivatives, dtype: np.dtype[Any], first: Transform | None) -> None:
-        #: Those of the function, if this is its Hessian.
+        #: The function's own `Derivatives`, if this is its Hessian.
         self._function, self._first = of if first else None, first
         self._double: Sparse | None = None
         self._of = of = of.of(first) if first else of
@@ -47,10 +47,10 @@ class Sparse:
                 graph = replace(graph, outputs=outputs, output_shape=outputs.shape)
         self._like = csr_array((np.ones(len(rows)), columns, _starts(rows, shape[0])), shape)
         self._like.has_canonical_format = True
-        #: A trace does without it, as it could not turn to the seeds later, at a point that needs them.
+        #: The backend of the nonzeros. A trace has none, as it could not turn to seeds at a point that needs them.
         self._entries = None if graph is None or dtype is TRACED else of.build(graph)
         self._seeds: Seeds | None = None
-        #: From the first call on, it takes a point, data and weights. It gives None if they need more than a run.
+        #: The native shortcut for calls after the first. It returns None for one that needs converting or mending.
         self.direct: SparseCall | None = None
 
     def __call__(self, x: Floats, data: Floats, weights: Floats | None) -> Any:
@@ -131,16 +131,21 @@ class Seeds:
 
 
 class _Sweeps:
-    """Those of one way. A seed has a 1 for each line of its colour: rows going backwards, and columns forwards."""
+    """The sweeps in one direction. A *line* is a column going forwards, and a row going backwards.
 
-    def __init__(self, lines: Numbers, places: Numbers, wanted: Numbers) -> None:
+    Lines that do not disturb each other's wanted entries share a colour, and a seed has a 1 for each line of a colour.
+    `lines` has the line of each entry of the pattern, and `indices` its index along that line.
+    """
+
+    def __init__(self, lines: Numbers, indices: Numbers, wanted: Numbers) -> None:
         self.count = 0
         if wanted.any():
             order = np.argsort(lines, kind="stable")
-            self._colours = colours(_starts(lines, 0).astype(np.uint32), places[order].astype(np.uint32), wanted[order])
+            starts = _starts(lines, 0).astype(np.uint32)
+            self._colours = colours(starts, indices[order].astype(np.uint32), wanted[order])
             self.count, entries = int(self._colours.max()) + 1, np.flatnonzero(wanted)
             self._entries = entries[np.argsort(self._colours[lines[entries]], kind="stable")]
-            self._seeds, self._places = self._colours[lines[self._entries]], places[self._entries]
+            self._seeds, self._indices = self._colours[lines[self._entries]], indices[self._entries]
 
     def fill(self, found: Floats, width: int, step: int, sweep: Sweep) -> None:
         for first in range(0, self.count, step):
@@ -148,7 +153,7 @@ class _Sweeps:
             lines = np.flatnonzero((self._colours >= first) & (self._colours < first + step))
             seeds[self._colours[lines] - first, lines] = 1
             own = slice(*np.searchsorted(self._seeds, [first, first + step]))
-            found[self._entries[own]] = sweep(seeds)[self._seeds[own] - first, self._places[own]]
+            found[self._entries[own]] = sweep(seeds)[self._seeds[own] - first, self._indices[own]]
 
 
 def _starts(lines: Numbers, n_lines: int) -> Numbers:

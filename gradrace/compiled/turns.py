@@ -15,7 +15,7 @@ class Tenant(Protocol):
 
 
 class _Turns:
-    """Any number of threads may share a turn. One that calls from one tenant into another gives up the first."""
+    """A *tenant* is a folder. Threads may share its turn, and one that calls into another tenant gives up the first."""
 
     def __init__(self) -> None:
         self.tenant: Tenant | None = None
@@ -58,9 +58,8 @@ class _Turns:
         self.threads &= {threading.get_ident()}
         self.lock = threading.RLock()
         self.vacated = threading.Condition(self.lock)
-        if self.tenant is not None and not self.threads:
-            leaving, self.tenant = self.tenant, None
-            leaving.move_out()
+        if not self.threads:
+            self.go(None)
 
 
 _turns = _Turns()
@@ -83,7 +82,7 @@ def during(tenant: Tenant, function: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextlib.contextmanager
 def within(tenant: Tenant) -> Iterator[None]:
-    """As `during`, which costs less, for a block."""
+    """Run a block in the tenant's turn. `during` does not use this, as a generator would slow each call."""
     before = _turns.tenant if threading.get_ident() in _turns.threads else None
     try:
         _turns.go(tenant)

@@ -20,7 +20,7 @@ def _pow(m: Any, a: Any, b: Any, y: Any) -> tuple[Any, Any]:
 
 
 def _shares(m: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    """Those of a maximum of the two. A loser's is a constant 0, which passes nothing whatever it meets."""
+    """The partials of `maximum(a, b)`. That of the loser is a constant 0, which passes nothing whatever it meets."""
     lead = 0.5 * m.kink(a - b)
     return m.where(a < b, 0.0, 0.5 + lead), m.where(b < a, 0.0, 0.5 - lead)
 
@@ -39,12 +39,12 @@ def other_factors(m: Any, terms: list[Any], y: Any) -> list[Any]:
     return terms[len(terms) // 2 :] + terms[: len(terms) // 2]
 
 
-#: So low that it drops out of the limit at a pole, where a logsumexp's terms are logarithms of 0.
+#: The extra term of `_logsumexp`. It is so low that it drops out of the limit where the others are logarithms of 0.
 SPARE_TERM = -3e38
 
 
 def _logsumexp(m: Any, terms: list[Any], y: Any) -> list[Any]:
-    """If all the terms are masked, a spare one takes the whole share. That costs far less than a guard on each."""
+    """If all the terms are -inf, a spare one takes the whole share. That costs far less than a guard on each."""
     return [*m.softmax(*terms, m.where(y > -inf, -inf, SPARE_TERM))][:-1]
 
 

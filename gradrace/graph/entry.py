@@ -39,7 +39,7 @@ class Op:
     #: `(m, *operands)` to the result, in other ops, for engines that lack this one. `m.dtype` is the engine's. Engines
     #: differentiate it, so its slopes must be accurate too. A core op has none.
     decomposition: Callable[..., Any] | None = None
-    #: The same as its `function` computes it, if that loses digits. The check of a trace must allow for those.
+    #: A decomposition that loses the digits which `function` loses, so that the check of a trace allows for them.
     roughly: Callable[..., Any] | None = None
 
     @property

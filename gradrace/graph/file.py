@@ -57,12 +57,12 @@ def write(path: str | os.PathLike[str], fields: Mapping[str, Any]) -> None:
             for part in parts:
                 file.write(part)
                 file.write(_WORD.pack(zlib.crc32(part)))
-    except OSError as error:  # it would name the draft
+    except OSError as error:  # it names the real path, and not the one that was given
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
 def read(path: str | os.PathLike[str], build: Callable[..., _Built]) -> _Built:
-    """`build(**fields)`. Its ValueError too is given the file's name."""
+    """Return `build(**fields)`. Any fault, even a ValueError from `build`, is an InputError that names the file."""
     name = os.fspath(path)
     try:
         if not stat.S_ISREG(os.stat(name).st_mode):  # opening a pipe would wait for ever

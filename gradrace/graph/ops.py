@@ -23,6 +23,6 @@ DTYPES = ("float64", "float32")
 
 
 def further_ops(opcodes: NDArray[np.uint8], but: Collection[str] = ()) -> list[str]:
-    """Those among the opcodes that are no core ops."""
+    """The names of the ops among these opcodes that are neither core ops nor in `but`."""
     codes = opcodes.tobytes()
     return [op.name for op in FURTHER if op.name not in but and op.code in codes]

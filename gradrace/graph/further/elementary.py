@@ -9,7 +9,7 @@ from gradrace.graph.further.parts import polynomial, side
 
 
 def _is_huge(m: Any, a: Any) -> Any:
-    """Whether 1 is lost beside it. Its square is in range up to there."""
+    """Whether `a` is so large that adding 1 changes nothing. The square of any smaller number is in range."""
     return abs(a) > (1e17 if m.dtype == "float64" else 1e8)
 
 
@@ -58,7 +58,7 @@ def _arctan_slope(m: Any, x: Any, y: Any) -> Product:
 
 
 def _cosine(m: Any, sine: Any) -> Any:
-    """With one root, the slope at 1 would be an infinite adjoint times 0."""
+    """`sqrt(1 - sine**2)`. Written with a single root, its slope at 1 would be an infinite adjoint times 0."""
     return m.sqrt(1 - sine) * m.sqrt(1 + sine)
 
 

@@ -102,7 +102,7 @@ class _Gap:
 
 
 def _unless_negative(m: Any, a: Any) -> Any:
-    """Else NaN, in slope too."""
+    """`a`, but with NaN for both its value and its slope where it is negative."""
     return a * m.where(a < 0, nan, 1.0)
 
 
