@@ -17,7 +17,7 @@ from gradrace import _rust, compiled
 from gradrace.compiled import loader
 from gradrace.conformance import drawn, edge_cases
 from gradrace.engines._tuned import FEW_SEEDS
-from gradrace.function import cache
+from gradrace.function import trace_cache
 
 both = pytest.mark.parametrize("engine", ["rust-tuned", "c"])
 RNG = np.random.default_rng(0)
@@ -237,7 +237,7 @@ def test_many_shapes_in_turn_are_each_traced_once():
 
 
 def test_the_cache_drops_what_was_used_longest_ago(monkeypatch):
-    monkeypatch.setattr(cache, "CAPACITY", 5 * cache.LEAST)
+    monkeypatch.setattr(trace_cache, "CAPACITY", 5 * trace_cache.LEAST)
     fn = counting(lambda w, scale, *_: np.sum(w) * scale)
     f = gr.value_and_grad(fn)
     for n in range(2, 10):
@@ -246,7 +246,7 @@ def test_the_cache_drops_what_was_used_longest_ago(monkeypatch):
     assert fn.traces == 9
     f(np.ones(5), 1)
     assert fn.traces == 10
-    f(np.ones(3 * cache.LEAST), 1), f(np.ones(3 * cache.LEAST), 1), f(np.ones(5), 1)
+    f(np.ones(3 * trace_cache.LEAST), 1), f(np.ones(3 * trace_cache.LEAST), 1), f(np.ones(5), 1)
     assert fn.traces == 12
 
 

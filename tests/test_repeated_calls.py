@@ -56,7 +56,7 @@ def outcome(f, *args, **named):
 def weighed(*args, **named):
     """It tells apart the places of the numbers, their order in memory, and the keys."""
     leaves = trees.flatten_all((args, named))[0]
-    numbers = np.concatenate([np.ravel(leaf, "K") * 1.0 for leaf in leaves if not isinstance(leaf, trees.WORDS)])
+    numbers = np.concatenate([np.ravel(leaf, "K") * 1.0 for leaf in leaves if not isinstance(leaf, trees.NON_NUMBERS)])
     words = [leaf for leaf in leaves if isinstance(leaf, str)]
     return np.sum(numbers * np.arange(len(numbers))) * numbers[0] * (1 + len("".join(words)))
 

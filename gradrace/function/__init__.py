@@ -40,7 +40,7 @@ class ValueAndGrad(Serving):
     of its shape, or a tree of its structure. With `has_aux`, the pair (value, aux) stands in place of each value.
     """
 
-    #: If it is bound, the attribute of a class that it is from, and the instance.
+    #: For a bound method, the class's attribute from which it was made, and the instance.
     _origin: "tuple[ValueAndGrad, Any] | None" = None
 
     @nests
@@ -143,7 +143,7 @@ class ValueAndGrad(Serving):
     ) -> Any:
         """The Hessian, with the axes of the result and then those of `x` twice. `rows` and `weights` are as in `hvp`.
 
-        That of a tree is a tree of trees, so that `H["w"]["b"]` has the axes of `w` and then those of `b`.
+        A tree's Hessian is a tree of trees, so that `H["w"]["b"]` has the axes of `w` and then those of `b`.
         """
         call, by_row = self._terms("f.hessian", x, args, named, weights, rows)
         flat = self._slopes(call, by_row, partial(Compiled.hessian, weights=weights))
@@ -270,9 +270,8 @@ class ValueAndGrad(Serving):
         starts, call = self._starts(x, args, named) if method.is_batch else (None, self._call(x, args, named))
         by_row = () if rows is None else of_sum(call, rows)
         point, data = call.flat(by_row)
-        fit = Fitting(
-            method, point[None] if starts is None else starts, box_of(call, bounds, method), options, call.name
-        )
+        starts = point[None] if starts is None else starts
+        fit = Fitting(method, starts, box_of(call, bounds, method), options, call.name)
         return like_x(call, method, self._trusted(call, by_row, point, data)[1]._run_fit(fit, data))
 
     def _batch(

@@ -10,7 +10,7 @@ import numpy as np
 
 from gradrace.compiled.arrays import floats, numbers
 from gradrace.compiled.backend import Floats
-from gradrace.function import sparse
+from gradrace.function import sparse_data
 from gradrace.function.applying import applied, arguments, untraced
 from gradrace.function.arguments import Call, Leaf, Rows
 from gradrace.function.auxiliary import Aux, pair
@@ -26,7 +26,10 @@ _RUNS, _JITTER, _SAFETY = 32, 16, 4
 
 
 class Comparison:
-    """A graph and its function at one point of a call. `row` says which, if the call has many."""
+    """A graph and its function at one point of a call. `row` says which, if the call has many.
+
+    With `may_move`, a point such as all zeros, at which different functions agree, is first moved a little.
+    """
 
     def __init__(
         self, graph: Graph, notes: Notes, aux: Aux | None, call: Call, rows: Rows, row: int, may_move: bool = True
@@ -39,9 +42,9 @@ class Comparison:
         self._point = _flat(self._arrays)
         self.traced: Floats = self._rerun(self._point)
         self.untraced: Floats | None = None
-        #: How the untraced aux differs, if not in its numbers.
+        #: How the untraced aux differs in structure, shape or text, if it does.
         self._unlike: str | None = None
-        #: The arguments that were moved off the call's, as they were.
+        #: The original values of the arguments that were moved.
         self.moved: dict[Leaf, Any] = {}
         if may_move and not notes.hashed and np.isfinite(self.value).all():
             self._move([p for p, dtype in zip(self._arrays, dtypes, strict=True) if dtype.kind == "f"])
@@ -54,7 +57,7 @@ class Comparison:
 
     @property
     def value(self) -> Floats:
-        """The traced one, without aux."""
+        """The graph's value, without aux."""
         return self.traced[: self._n_values]
 
     def _move(self, leaves: list[Leaf]) -> None:
@@ -80,7 +83,7 @@ class Comparison:
         return [value, *found]
 
     def run(self, fn: Callable[..., Any]) -> None:
-        """`untraced` stays None for a function that only runs traced. Lists are arrays for one that fails on them."""
+        """Set `untraced`, unless the function only runs traced. If it fails on lists of numbers, it gets arrays."""
         lists = {leaf: _listed(self._arrays[leaf].copy(), self._call.given[leaf]) for leaf in self._lists}
         for arrays in [self._arrays | lists, deepcopy(self._arrays)] if lists else [self._arrays]:
             with suppress(Exception), np.errstate(all="ignore"):
@@ -107,7 +110,7 @@ class Comparison:
         return self.untraced is not None and np.array_equal(self.traced, self.untraced)
 
     def difference(self) -> str | None:
-        """In words, if there is one."""
+        """How the two results differ, in words, or None if they agree."""
         return self._unlike or (None if self.untraced is None else self._difference(self.untraced))
 
     def _difference(self, untraced: Floats) -> str | None:
@@ -136,18 +139,17 @@ class Comparison:
 
 
 def _listed(values: Any, like: Any) -> Any:
-    """In lists and tuples as `like` has them. The numbers are numpy's, which give NaN where Python's raise."""
+    """The values, nested as `like` is. They stay numpy's numbers, which give NaN where Python's raise."""
     return type(like)(map(_listed, values, like)) if type(like) in (list, tuple) else values
 
 
 def _stored(array: Any) -> Any:
-    return sparse.split(array)[0] if sparse.is_sparse(array) else array
+    return sparse_data.split(array)[0] if sparse_data.is_sparse(array) else array
 
 
 def _flat(arrays: dict[Leaf, Any]) -> Floats:
-    return np.concatenate(
-        [np.empty(0), *(floats(_stored(array), np.dtype(float)).ravel() for array in arrays.values())]
-    )
+    parts = (floats(_stored(array), np.dtype(float)).ravel() for array in arrays.values())
+    return np.concatenate([np.empty(0), *parts])
 
 
 def _hides_much(given: Any, *, is_data: bool) -> bool:
@@ -159,7 +161,7 @@ def _hides_much(given: Any, *, is_data: bool) -> bool:
 
 
 def _moved(given: Any, start: int) -> Any:
-    """A little towards 0, or from 0 a little up, as most domains allow. No two elements move alike."""
+    """A copy that is a little nearer to 0, or just above it if 0, as most domains allow. No two elements move alike."""
     x = np.ravel(given)
     shares = 1 + (start + np.arange(1, x.size + 1)) * 0.6180339887498949 % 1
     moved = np.where(x == 0, shares / 16, x * (1 - shares / 32)).astype(x.dtype)

@@ -30,11 +30,7 @@ class Traced(NamedTuple):
 
 
 def traced(
-    call: Call,
-    fn: Callable[..., Any],
-    rows: Rows,
-    aux: Aux | None = None,
-    within: Within | None = None,
+    call: Call, fn: Callable[..., Any], rows: Rows, aux: Aux | None = None, within: Within | None = None
 ) -> Traced:
     """The graph of the value. If the function has aux, then `aux` gets it."""
     sizes, n = [math.prod(call.shape(leaf, rows)) for leaf in call.arrays], len(call.inputs)
@@ -75,7 +71,7 @@ def _as_given(call: Call, leaf: Leaf, rows: Rows, flat: Any) -> Any:
     if not (shape := call.shape(leaf, rows)):
         return flat[0]
     array, steps = flat.reshape(shape), call.steps(leaf, rows)
-    # Each element needs a place of its own, and pandas lays out as it likes. The comparison judges those two.
+    # Traced elements cannot share memory, and pandas picks its own strides. The comparison notices if either matters.
     if not overlap(shape, steps) and not is_pandas(call.given[leaf]):
         array = laid_out(array, steps)
     return dressed(array, [] if leaf in rows else [call.given[leaf]])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gradrace.compiled.arrays import Columns, floats, numbers, strangers
 from gradrace.compiled.backend import Floats
-from gradrace.function import sparse, trees
+from gradrace.function import sparse_data, trees
 from gradrace.function.names import Param, Path, element, name_of
 from gradrace.function.statics import Statics
 from gradrace.function.strides import Steps, steps_of
@@ -20,12 +20,12 @@ from gradrace.tracing.nesting import TRACED, with_traced
 from gradrace.tracing.sparse import TracedSparse
 from gradrace.tracing.tracer import Sort
 
-#: An argument that is no tree, or an argument and the number of one of its leaves.
+#: Names an argument that is no tree, or one leaf of a tree, by its argument and its number.
 Leaf = Param | tuple[Param, int]
 Shape = tuple[int, ...]
-#: The arrays that have a first axis which the function does not see.
+#: The arrays that have a row for each point or term. The function sees one row at a time.
 Rows = Collection[Leaf]
-#: What a trace of any function depends on.
+#: The key of a trace: a call's structures, shapes, strides, keywords and static values.
 Layout = Hashable
 
 _DOUBLE = np.dtype(float)
@@ -40,7 +40,7 @@ class Function(NamedTuple):
     dtype: np.dtype[Any]
     statics: Statics
     has_aux: bool
-    #: The namedtuples that it takes as trees, although they convert to arrays.
+    #: The classes of namedtuple that it takes as trees, although they convert to arrays.
     records: set[type]
 
 
@@ -49,7 +49,7 @@ def param_of(leaf: Leaf) -> Param:
 
 
 class Call:
-    """The arguments of one call."""
+    """The arguments of one call, taken apart into leaves. Each leaf is an input, data, or a static value."""
 
     def __init__(self, function: Function, x: Any, args: tuple[Any, ...], named: dict[str, Any]) -> None:
         self.function, self.dtype = function, function.dtype
@@ -58,11 +58,11 @@ class Call:
         self.trees: dict[trees.Tree, tuple[Param, Any]] = {}
         #: The inputs and then the data, in the dtype.
         self.arrays: dict[Leaf, Floats] = {}
-        #: The keys of the others.
+        #: A key for each static value.
         self.keys: dict[Leaf, Hashable] = {}
         #: The sorts of the arrays that were not given as numpy's float64.
         self.sorts: dict[Leaf, Sort] = {}
-        #: The types in those that have ways of their own. It is empty for a 0-D array, and for a list in a tree.
+        #: The types in each leaf that is no plain array, such as pandas's. A 0-D array and a list in a tree have none.
         self.foreign: dict[Leaf, frozenset[type]] = {}
         #: The arrays that were not given in C order, as they were.
         self.strided: dict[Leaf, NDArray[Any]] = {}
@@ -70,7 +70,7 @@ class Call:
         self.patterns: dict[Leaf, Hashable] = {}
         #: The classes of the namedtuples that were taken as arrays.
         self.namedtuples: tuple[type, ...] = ()
-        #: The keywords in the caller's order, which a function can see. Their data are in that of the alphabet.
+        #: The keywords in the caller's order, which a function can see. Their data are in alphabetical order.
         self.keywords = (*named,)
         self._take([(0, x)], (), is_data=False)
         #: The arrays of the first argument.
@@ -100,7 +100,7 @@ class Call:
                     self.sorts[leaf] = PYTHON[kind if is_data else float]
             elif kind is TracedSparse and is_data:
                 self._keep(leaf)
-            elif kind is not np.ndarray and sparse.is_sparse(value):
+            elif kind is not np.ndarray and sparse_data.is_sparse(value):
                 self._take_sparse(leaf, value, is_data)
             elif type(leaf) is tuple:
                 self._take_leaf(leaf, value, is_data)
@@ -108,11 +108,11 @@ class Call:
                 self._take_argument(leaf, value, is_data)
 
     def _keep(self, leaf: Leaf) -> None:
-        """An inner function is traced at each call, so it needs no keys."""
+        """Take a leaf as static. A function inside a trace is traced at each call, so it needs no real key."""
         self.keys[leaf] = self.dtype is TRACED or self.function.statics.key(leaf, self.given[leaf])
 
     def _take_argument(self, param: Param, value: Any, is_data: bool) -> None:
-        """Whatever converts to an array is one."""
+        """Take it as an array if it converts to one, and otherwise as a tree."""
         if value is None and is_data:
             return self._keep(param)
         inner = value
@@ -154,8 +154,8 @@ class Call:
         self._take(zip(tree.leaves, leaves, strict=True), static, is_data=is_data)
 
     def _take_leaf(self, leaf: Leaf, value: Any, is_data: bool) -> None:
-        """What is no number is static in data. Among parameters it is more likely a mistake, such as "1e-3"."""
-        is_plain = isinstance(value, trees.WORDS) or (type(value) is np.ndarray and value.dtype.kind in "USMm")
+        """A leaf that is no number is static in data. In `x` it is refused, as it is likely a slip such as "1e-3"."""
+        is_plain = isinstance(value, trees.NON_NUMBERS) or (type(value) is np.ndarray and value.dtype.kind in "USMm")
         if value is None or (is_plain and is_data):
             return self._keep(leaf)
         try:
@@ -174,7 +174,7 @@ class Call:
             raise TypeError(f"{self.label(leaf)} cannot be differentiated, as it is sparse: pass its .toarray()")
         if matrix.dtype.kind not in "biuf":
             raise TypeError(f"{self.label(leaf)} cannot be data: it must be real numbers, not {matrix.dtype.name}")
-        values, self.patterns[leaf] = sparse.split(matrix)
+        values, self.patterns[leaf] = sparse_data.split(matrix)
         self._convert(leaf, np.ascontiguousarray(values), is_data)
 
     def _convert(self, leaf: Leaf, value: Any, is_data: bool) -> None:
@@ -205,18 +205,18 @@ class Call:
         return [leaf for leaf in leaves if leaf in self.arrays]
 
     def label(self, leaf: Leaf) -> str:
-        """As the function's own code would name it, such as `params["w"]`."""
+        """A leaf's name as the function's own code would write it, such as `params["w"]`."""
         name = name_of(self.function.fn, param_of(leaf))
         if isinstance(leaf, tuple) and (found := self.tree(leaf[0])):
             return name + trees.codes(found[1])[leaf[1]]
         return name
 
     def name(self, position: int) -> str:
-        """That of an input or a datum, such as `params["w"][2]`, by its number in the graph of a call with no rows."""
+        """The name of an input or a datum, such as `params["w"][2]`, from its number in a graph without rows."""
         for leaf, array in self.arrays.items():
             if position < array.size:
                 if leaf in self.patterns:
-                    return sparse.entry(self.label(leaf), self.given[leaf], position)
+                    return sparse_data.entry(self.label(leaf), self.given[leaf], position)
                 return element(self.label(leaf), array.shape, position)
             position -= array.size
         raise IndexError("the call has no such input or datum")
@@ -282,7 +282,7 @@ class Call:
         return np.concatenate(parts, axis=None) if parts else np.empty(0, self.dtype)
 
     def _by_row(self, parts: list[Floats]) -> Floats | Columns:
-        """Those that serve all stay apart from the others, so that the work on them can be done once."""
+        """Join the parts. Those without rows stay apart from the others, so that the work on them can be done once."""
         runs = [(ndim, [*run]) for ndim, run in groupby(parts, np.ndim)] or [(1, [])]
         kept = tuple(part for ndim, run in runs for part in (run if ndim == 2 else [self._joined(run)]))
         return Columns(kept) if kept[1:] else kept[0]
@@ -313,13 +313,13 @@ class Call:
         return np.concatenate(parts, axis=-1) if parts else np.empty((*outer, 0), self.dtype)
 
     def as_x(self, flat: Floats, rows: Rows = ()) -> Any:
-        """The same with its static parts, so that the function can take it."""
+        """As `like_x`, but with the static leaves put back, so that the function can take it."""
         if found := self.tree(0):
             return self.structure(rows).filled(flat, [self.given[leaf] for leaf in found[0].leaves])
         return self.like_x(flat, rows)
 
     def structure(self, rows: Rows) -> trees.Structure:
-        """That of the first argument."""
+        """The structure of the first argument."""
         if found := self.tree(0):
             shapes = {leaf[1]: self.shape(leaf, rows) for leaf in found[0].leaves if leaf in self.arrays}
             return trees.Structure(found[1], shapes)

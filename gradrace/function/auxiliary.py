@@ -33,7 +33,7 @@ class _Leaf(NamedTuple):
     name: str
     #: None for text and its like.
     shape: tuple[int, ...] | None
-    #: "b", "i" or "f" if it is traced. If not, it is `plain`.
+    #: "b", "i" or "f" for a traced boolean, integer or float. It is empty for a constant, which is kept in `plain`.
     sort: str = ""
     plain: Any = None
 
@@ -43,7 +43,7 @@ class _Leaf(NamedTuple):
 
 
 class Aux:
-    """That of one trace, which calls `joined` and then `split`."""
+    """The aux of one trace. Tracing calls `joined` on what the function returns, and then `split` on the graph."""
 
     #: Its outputs are the value's, and then every number of aux. The comparison runs it.
     whole: Graph
@@ -102,17 +102,16 @@ class Aux:
         if spec != self._spec:
             return "aux has one structure traced, and another untraced"
         for given, leaf in zip(leaves, self._leaves, strict=True):
-            if leaf.shape is None or isinstance(given, trees.WORDS):
+            if leaf.shape is None or isinstance(given, trees.NON_NUMBERS):
                 if type(given) is not type(leaf.plain) or given != leaf.plain:
-                    return (
-                        f"{leaf.name} is {'a number' if leaf.sort else repr(leaf.plain)} traced, and {given!r} untraced"
-                    )
+                    traced = "a number" if leaf.sort else repr(leaf.plain)
+                    return f"{leaf.name} is {traced} traced, and {given!r} untraced"
             elif np.shape(given) != leaf.shape:
                 return f"{leaf.name} has shape {leaf.shape} traced, and {np.shape(given)} untraced"
         return [given for given, leaf in zip(leaves, self._leaves, strict=True) if leaf.size]
 
     def name(self, output: int) -> str:
-        """That of an output of the `whole` graph, after the value's."""
+        """The name of the entry of aux that is this output of the `whole` graph."""
         position = output - self.n_values
         for leaf in self._leaves:
             if position < leaf.size:
@@ -122,7 +121,7 @@ class Aux:
 
 
 def _leaf(name: str, given: Any) -> _Leaf:
-    if isinstance(given, trees.WORDS):
+    if isinstance(given, trees.NON_NUMBERS):
         return _Leaf(name, None, plain=given)
     try:
         held = np.asarray(given)

@@ -19,21 +19,21 @@ from gradrace.graph.ops import ARITY, OPCODE
 from gradrace.graph.transforms import partials_of
 from gradrace.tracing.untraced import evaluate
 
-#: From a graph with gates, and then from which of them are open, to the inputs whose slopes are not finite.
+#: Takes a graph from `_gated`, and then which of its gates are open. It gives the inputs whose slopes are not finite.
 Judge = Callable[[Graph], Callable[[NDArray[np.bool_]], NDArray[np.bool_]]]
 
 _COMPARISONS = ("lt", "le")
 
 
 class Edge(NamedTuple):
-    """An op, by its place in the graph, and one of its operands, by its place among those."""
+    """An op, by its index in the graph, and one of its operands, by its index among those."""
 
     op: int
     operand: int
 
 
 class Run:
-    """A graph with all its values at one point, in the dtype of that."""
+    """A graph with all its values at one point, in that point's dtype. Ops and values go by their numbers."""
 
     def __init__(self, graph: Graph, x: Floats, data: Floats) -> None:
         self.graph, self.dtype = graph, x.dtype
@@ -45,14 +45,14 @@ class Run:
         self._rule: Callable[[str, int], Rerun] = cache(lambda name, n: rerun(partials_of(OPCODE[name], n)))
 
     def maker(self, value: int | None) -> int | None:
-        """The op whose result it is."""
+        """The op that computes a value, or None for an input, a datum or a constant."""
         return None if value is None or value < self.results[0] else bisect_left(self.results, value + 1) - 1
 
     def operands(self, op: int) -> tuple[float, ...]:
         return tuple([self.values[arg] for arg in self.steps[op][1]])
 
     def causes(self, op: int) -> list[int]:
-        """The operands from which an op has its NaN or infinity. There are none if that begins with it."""
+        """The operands from which an op has its NaN or infinity. There are none if the op is where it begins."""
         name, args = self.steps[op]
         if (decider := self._decider(op)) is not None:
             tested = [decider] if (test := self.test(op)) is None else self.steps[test][1]
@@ -69,7 +69,7 @@ class Run:
         return then if self.values[condition] else otherwise
 
     def _is_constant(self, value: int) -> bool:
-        """Whether it is one, or a choice between two."""
+        """Whether a value is a constant, or a choice between two constants."""
         if (op := self.maker(value)) is None:
             return value in self.constants
         return self.steps[op][0] == "where" and all(arg in self.constants for arg in self.steps[op][1][1:])
@@ -97,7 +97,7 @@ class Run:
         return at if at is not None and self.steps[at][0] in _COMPARISONS else None
 
     def tests(self, op: int, paths: dict[int, list[int]]) -> list[int]:
-        """Its `test`. If it has only constants to choose from, also that of the next op on the paths."""
+        """The op's `test`. If it has only constants to choose from, that of the next op on the paths comes first."""
         if (own := self.test(op)) is None:
             return []
         result = self.results[op]
@@ -107,7 +107,7 @@ class Run:
     def origins(self, ends: Sequence[int], reader: int | None) -> tuple[dict[int, int | None], dict[int, list[int]]]:
         """The values with which the NaNs and infinities of the `ends` begin, and the `causes` of each op on the way.
 
-        Each comes with the op that makes it or first hands it on, and in the order of those, but arguments first.
+        Each value comes with the op that makes it or first hands it on. Arguments are first, then others by that op.
         """
         wanted, paths = set(ends), {}
         found = {end: reader for end in ends if end < self.results[0]}
@@ -180,7 +180,7 @@ class Run:
         return float(np.finfo(self.dtype).max)
 
     def pole(self, judge: Judge) -> tuple[Edge, Edge, NDArray[np.bool_]] | None:
-        """The first and the last slope that is not finite on a path that spoils the gradient, and its inputs.
+        """The first and the last slope that is not finite on a path that spoils the gradient, and the inputs spoilt.
 
         Most such slopes do no harm, and which do depends on the engine. So each gets a gate, and the engine is asked.
         """
@@ -224,19 +224,19 @@ class Run:
         return edge, adjoints[self._result(edge)], np.array(own)
 
     def _result(self, edge: Edge) -> int:
-        """A softmax has one for each operand."""
+        """The value that an edge leads to. A softmax has one for each operand."""
         return min(self.results[edge.op] + edge.operand, self.results[edge.op + 1] - 1)
 
 
 def _kind(number: float) -> str:
-    """As text, since NaN does not equal itself."""
+    """A finite number's sign, or else the number. It is text so as to serve as a key, which NaN cannot."""
     return str(copysign(number != 0, number) if isfinite(number) else number)
 
 
 def _carriers(name: str, kinds: tuple[str, ...]) -> list[int]:
-    """Those of an op's operands that are not finite, and either suffice to spoil its result or change how it is spoilt.
+    """The operands that are not finite, and either suffice to spoil the op's result or change how it is spoilt.
 
-    The op itself is asked, with 1 or -1 in their places. One of any number of operands is asked once for each kind.
+    The op is run with 1 or -1 in their stead. If it takes any number of operands, all of a kind are swapped at once.
     """
     operands = np.array(kinds, float)
     tame = np.nan_to_num(operands, nan=1, posinf=1, neginf=-1)
@@ -254,7 +254,7 @@ def _carriers(name: str, kinds: tuple[str, ...]) -> list[int]:
 
 
 def _gated(graph: Graph, edges: Sequence[Edge]) -> Graph:
-    """The graph with one more datum for each edge. Where that is 0, no slope passes along the edge."""
+    """The graph with one more datum for each edge, its *gate*. Where that is 0, no slope passes along the edge."""
     n_given, gates = graph.n_inputs + graph.n_data, {edge: k for k, edge in enumerate(edges)}
     results = graph.results.tolist()
     numbers = [number + len(edges) * (number >= n_given) for number in range(results[0])]

@@ -43,7 +43,7 @@ class Class:
         own = [base for base in kind.__mro__ if _is_users(base, libraries)]
         #: The dicts of the user's classes among its bases, in order. `vars` gives only a view of each.
         self.namespaces: list[dict[str, Any]] = [gc.get_referents(vars(base))[0] for base in own]
-        #: What they define.
+        #: What those classes define, by name.
         self.members = {name: member for names in reversed(self.namespaces) for name, member in names.items()}
         if not _GENERATORS.isdisjoint(bases):
             self.role = Role.GENERATOR

@@ -14,9 +14,9 @@ Coverage = dict[int, set[int]]
 
 @contextmanager
 def covering(wanted: bool) -> Iterator[Coverage]:
-    """It makes Python code several times as slow. It stays empty unless wanted, and under a debugger."""
+    """Record what runs in the block, several times as slowly. Nothing is recorded unless wanted, or in a debugger."""
     coverage: Coverage = {}
-    kept = []
+    kept = []  # so that no other code object takes one of these ids
 
     def enter(frame: FrameType, event: str, arg: Any) -> Any:
         if is_library(frame.f_globals):

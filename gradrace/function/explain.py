@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 #: The largest Jacobian that is looked at whole, by its entries and the operands that its passes read.
 _MOST_WORK = 2**24
-#: A message lists up to `_FURTHER` more causes. They are sought among the first `_SOUGHT`, and the first of each op.
+#: A message lists up to `_FURTHER` more causes, from among the first `_SOUGHT` and the first of each kind of op.
 _FURTHER, _SOUGHT = 3, 100
 
 Mask = NDArray[np.bool_]
@@ -136,9 +136,8 @@ class _Inquiry:
             lines.append(f"Later causes spoil the slope in {listed(others)}.")
         if self.settings[0] != "rust-tuned":
             tuned = compile(self.graph, "rust-tuned", self.x.dtype)
-            lines += [f"The engine rust-tuned has a finite {noun} here."] * (
-                not self.outcome(tuned, self.data)[1].any()
-            )
+            if not self.outcome(tuned, self.data)[1].any():
+                lines.append(f"The engine rust-tuned has a finite {noun} here.")
         return replace(found, message="\n".join(lines), inputs=inputs)
 
     def of_slopes(self, spoilt: Mask) -> tuple[Explanation, Mask]:

@@ -18,7 +18,7 @@ _OPTIONS = {"ftol", "gtol", "xtol", "maxiter", "maxfun", "max_nfev"}
 
 
 def refuse_scipys_keywords(fn: Callable[..., Any], method: Method, keywords: Iterable[str]) -> None:
-    """They would go to the function, which would get the blame."""
+    """Such a keyword would be handed on to the user's function, which would then get the blame for the error."""
     for keyword in keywords:
         if keyword in _OF_SCIPY | _OPTIONS and not takes(fn, keyword):
             raise TypeError(
@@ -42,7 +42,7 @@ def box_of(call: Call, bounds: Any, method: Method) -> Box:
             label = f"the arrays under {'.'.join(map(str, path))!r}" if leaves[1:] else call.label(leaves[0])
             shape = (int(span.stop - span.start),) if leaves[1:] else call.shape(leaves[0], ())
             lower[span], upper[span] = box(own, shape, label, may_be_sides=True)
-        elif not isinstance(own, trees.WORDS) and not np.isscalar(own):  # as a dataclass's static default is
+        elif not isinstance(own, trees.NON_NUMBERS) and not np.isscalar(own):  # as a dataclass's static default is
             raise ValueError(f"bounds= names {'.'.join(map(str, path))!r}, and {name} has no such array to fit")
     return lower, upper
 

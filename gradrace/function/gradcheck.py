@@ -9,7 +9,7 @@ import numpy as np
 
 from gradrace.compiled import Compiled
 from gradrace.compiled.arrays import numbers, unit
-from gradrace.function import ValueAndGrad, examined, sparse, trees
+from gradrace.function import ValueAndGrad, examined, sparse_data, trees
 from gradrace.function.applying import applied, arguments, untraced
 from gradrace.function.arguments import Call
 from gradrace.function.differences import Array, Check
@@ -175,7 +175,7 @@ def _claims(fn: Any, first: _Array, args: tuple[Any, ...], kwargs: dict[str, Any
 
 def _kind(value: Any) -> str:
     try:
-        return (value if sparse.is_sparse(value) else numbers(value)).dtype.kind
+        return (value if sparse_data.is_sparse(value) else numbers(value)).dtype.kind
     except (TypeError, ValueError):
         return "i" if trees.is_container(value) else "O"  # a tree may hold integers that index
 

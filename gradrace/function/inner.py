@@ -27,7 +27,7 @@ def has_traced(arguments: Any) -> bool:
 
 
 class InnerTrace:
-    """It serves one call. The outer trace's guards and comparison cover it, so it has none of its own."""
+    """The trace of one such call. The outer trace's guards and comparison cover it, so it has none of its own."""
 
     foreign = False
     compiled: Compiled
@@ -47,7 +47,7 @@ class InnerTrace:
 
 
 def tried(call: Call, rows: Rows) -> Graph | None:
-    """Its graph, if it has one with these rows. A failure does not count against the outer trace."""
+    """The function's graph, if it traces with these rows. A failure does not count against the outer trace."""
     refusals = notes().refusals
     before = len(refusals)
     try:

@@ -14,7 +14,7 @@ def rerun(graph: Graph) -> Rerun:
 
 
 def ranges(graph: Graph, limits: list[tuple[int, float, float]]) -> Ranges:
-    """Each limit is a value's number, its least and its most. As outputs, the values keep track of their numbers."""
+    """Each limit is a value's number, its least and its most. The values become outputs, which `decompose` tracks."""
     numbers, least, most = zip(*limits, strict=True)
     graph = decompose(replace(graph, outputs=numbers, output_shape=()), "float64", _KNOWN)
     return Ranges(graph, list(zip(graph.outputs, least, most, strict=True)))

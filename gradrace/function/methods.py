@@ -11,7 +11,7 @@ from gradrace.function.statics import Identity
 
 #: A trace's guards refer to the instance. So it keeps its functions itself, under this name, and they go with it.
 KEY = "_gradrace_methods"
-#: For instances with no `__dict__`, those that were used last are kept here.
+#: An instance with no `__dict__` cannot, so this module keeps the functions of this many recently used ones.
 MOST_KEPT = 64
 
 
@@ -80,6 +80,6 @@ def _found(owner: type, name: str, instance: Any) -> Any:
 
 
 def _descriptor(member: Any) -> Any:
-    """That of `gr.grad` has one of `gr.value_and_grad` inside."""
+    """The `ValueAndGrad` behind a class's attribute, which `classmethod` or `gr.grad` may have wrapped."""
     member = member.__func__ if isinstance(member, classmethod) else member
     return namespace(member).get("_of", member)

@@ -12,7 +12,7 @@ from gradrace.function.watch import Watch
 
 
 class Namedtuples:
-    """What one function makes of those that are arguments, or are in a list that is."""
+    """Decides which classes of namedtuple one function takes as trees. Those are its *records*."""
 
     def __init__(self, fn: Callable[..., Any], records: set[type]) -> None:
         self._fn, self._records = fn, records
@@ -23,7 +23,7 @@ class Namedtuples:
         self._as_arrays[_key(call)] = watch
 
     def finds_records(self, call: Call) -> bool:
-        """Whether some that the call has as arrays are to be trees from now on."""
+        """Add to the records any that the call has as arrays and the function reads by field. True if it adds any."""
         if (watch := self._as_arrays.get(_key(call))) and watch.guards.hold():
             return False
         survey = (watch := Watch([self._fn, *call.objects()])).survey

@@ -77,7 +77,7 @@ def places(trace: Callable[[Callable[[Var], None]], Graph], graph: Graph, ops: C
 
 
 class _Finder:
-    """Tells how far the tape has come after each instruction, from the number of one more op that it records."""
+    """After each instruction it records one more op, a *probe*, whose number tells how far the tape has come."""
 
     def __init__(self, graph: Graph, ops: Collection[int]) -> None:
         self.graph, self.ops, self.n_given = graph, sorted(ops, reverse=True), graph.n_inputs + graph.n_data
@@ -86,7 +86,7 @@ class _Finder:
     def start(self, var: Var | None) -> None:
         """The tracer may run the function twice, and then only the second run counts."""
         self.var = None if var is None else var._cast("f")
-        #: The ops still to come, each after the number that its result has on a tape, where constants do not count.
+        #: The ops still to come, the next one last, as (its result's number on a tape, op). A tape counts no constants.
         self.pending = [(int(self.graph.results[op]) - len(self.graph.constants), op) for op in self.ops]
         self.found: dict[int, Place] = {}
         self.probes: list[int] = []
@@ -164,9 +164,8 @@ def _site(entry: _Frame) -> Site:
         for loop in getattr(outer, "generators", [])
     ]
     names = [name.id for target in targets for name in ast.walk(target) if isinstance(name, ast.Name)]
-    columns = [
-        len(text.encode()[:column].decode(errors="ignore")) for column in (start or 0, end if last == line else None)
-    ]
+    in_bytes = start or 0, end if last == line else None
+    columns = [len(text.encode()[:column].decode(errors="ignore")) for column in in_bytes]
     return Site(
         file=code.co_filename,
         line=line,

@@ -13,7 +13,7 @@ from gradrace.function.coverage import Coverage
 Step = tuple[Literal["attribute", "item", "set attribute", "set item"], Any]
 
 
-class Path(NamedTuple):
+class Chain(NamedTuple):
     """A chain such as `settings.weights["decay"]`. Its root is a global, a closure variable, or any other value."""
 
     root: Literal["global", "free", "any"]
@@ -23,7 +23,7 @@ class Path(NamedTuple):
 
 @dataclass
 class Reads:
-    paths: set[Path] = field(default_factory=set)
+    chains: set[Chain] = field(default_factory=set)
     #: What it imports as it runs, each with its number of leading dots.
     modules: set[tuple[str, int]] = field(default_factory=set)
     #: The attributes that it asks `getattr` and `hasattr` for, which need not exist.
@@ -45,17 +45,8 @@ _CELLS = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
 _ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD"}
 _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT"}
 _IDLE = {"EXTENDED_ARG", "NOP", "PRECALL", "PUSH_NULL"}
-_REFLECTIVE = {
-    "__dict__",
-    "__getattribute__",
-    "asdict",
-    "astuple",
-    "attrgetter",
-    "eval",
-    "exec",
-    "methodcaller",
-    "vars",
-}
+#: Code that has one of these names may read attributes that it does not name.
+_REFLECTS = {"__dict__", "__getattribute__", "asdict", "astuple", "attrgetter", "eval", "exec", "methodcaller", "vars"}
 
 #: Longer code, which a program has written, is not worth the time: each of its names counts as read in every way.
 _LONGEST = 20_000
@@ -70,7 +61,7 @@ class _Word(NamedTuple):
 
 
 def reads(code: CodeType, coverage: Coverage) -> Reads:
-    """Those of the code, and of the functions and comprehensions in it, but for blocks that are known not to run."""
+    """What the code and the functions inside it may read, leaving out the blocks that are known not to run."""
     return _reads(code, coverage) if coverage else _all_reads(code)
 
 
@@ -82,7 +73,7 @@ def _all_reads(code: CodeType) -> Reads:
 def _reads(code: CodeType, coverage: Coverage) -> Reads:
     found = Reads()
     _scan(code, set(code.co_freevars), coverage, found)
-    found.reflective |= not _REFLECTIVE.isdisjoint(found.names)
+    found.reflective |= not _REFLECTS.isdisjoint(found.names)
     return found
 
 
@@ -91,12 +82,13 @@ def _scan(code: CodeType, free: set[str], coverage: Coverage, found: Reads) -> N
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             _scan(constant, free.intersection(constant.co_freevars), coverage, found)
-        elif isinstance(constant, str | tuple):
-            found.strings.update(text for text in ([constant] if isinstance(constant, str) else constant) if _is(text))
+        else:
+            items = constant if isinstance(constant, tuple) else [constant]
+            found.strings.update(item for item in items if isinstance(item, str))
     if len(code.co_code) > _LONGEST:
-        found.paths.update(Path("free", name) for name in free)
+        found.chains.update(Chain("free", name) for name in free)
         for name in code.co_names:
-            found.paths |= {Path("global", name), Path("any", "", (("attribute", name),))}
+            found.chains |= {Chain("global", name), Chain("any", "", (("attribute", name),))}
             found.modules.add((name, 0))
         found.reflective |= not {"getattr", "hasattr"}.isdisjoint(code.co_names)
         return
@@ -106,12 +98,8 @@ def _scan(code: CodeType, free: set[str], coverage: Coverage, found: Reads) -> N
         k = _read(words, k, free, found)
 
 
-def _is(text: Any) -> bool:
-    return isinstance(text, str)
-
-
 def _instructions(code: CodeType, reached: set[int] | None) -> list[dis.Instruction]:
-    """Those of each block of which any was reached. Python does not report every one that runs."""
+    """The instructions of each basic block in which any was reached, as Python does not report every one that runs."""
     blocks: list[list[dis.Instruction]] = [[]]
     for instruction in dis.get_instructions(code):
         if instruction.is_jump_target:
@@ -141,15 +129,15 @@ def _read(words: list[_Word], k: int, free: set[str], found: Reads) -> int:
     """Note what starts at word `k`, and return where the next thing does."""
     op, name, _ = words[k]
     if op in _GLOBALS or (op in _CELLS and name in free):
-        path, end = Path("global" if op in _GLOBALS else "free", name), k + 1
+        chain, end = Chain("global" if op in _GLOBALS else "free", name), k + 1
         if _is_counted_up(words[end : end + 3], name):
             return end + 3
         if name in ("getattr", "hasattr"):
             _reflect(words, end, found)
     elif op in ("IMPORT_FROM", "LOAD_SUPER_ATTR"):
-        path, end = Path("any", "", (("attribute", name),)), k + 1
+        chain, end = Chain("any", "", (("attribute", name),)), k + 1
     elif _step(words, k)[0] in [("attribute", name), ("set attribute", name)] or _is_updated(words, k):
-        path, end = Path("any", ""), k
+        chain, end = Chain("any", ""), k
     else:
         if op == "IMPORT_NAME":
             found.modules.add((name, words[k - 2].value))
@@ -157,7 +145,7 @@ def _read(words: list[_Word], k: int, free: set[str], found: Reads) -> int:
         found.tests_identity |= op == "IS_OP" and words[k - 1].op == "constant" and type(words[k - 1].value) is bool
         found.compares_objects |= op == "IS_OP" and words[k - 1].op != "constant"
         return k + 1
-    steps = list(path.steps)
+    steps = list(chain.steps)
     while not (steps and steps[-1][0].startswith("set")):
         step, length = _step(words, end)
         # After `a if condition else b`, a step is not from `b` alone.
@@ -165,7 +153,7 @@ def _read(words: list[_Word], k: int, free: set[str], found: Reads) -> int:
             break
         steps.append(step)
         end += length
-    found.paths.add(path._replace(steps=tuple(steps)))
+    found.chains.add(chain._replace(steps=tuple(steps)))
     if words[end][:2] == ("CALL", 0):
         found.called_bare.add(steps[-1][1] if steps else name)
     return max(end, k + 1)
@@ -206,8 +194,8 @@ def _reflect(words: list[_Word], k: int, found: Reads) -> None:
         end += 1
     name, second, third = words[end : end + 3]
     plain = second[:2] == ("CALL", 2) or (third[:2] == ("CALL", 3) and second.op.startswith(("LOAD", "constant")))
-    if words[k].op.startswith("LOAD") and name.op == "constant" and _is(name.value) and plain:
+    if words[k].op.startswith("LOAD") and name.op == "constant" and isinstance(name.value, str) and plain:
         found.optional.add(name.value)
-        found.paths.add(Path("any", "", (("attribute", name.value),)))
+        found.chains.add(Chain("any", "", (("attribute", name.value),)))
     else:
         found.reflective = True

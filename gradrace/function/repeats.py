@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 #: How many kinds of call a function keeps.
 KINDS = 8
-#: Of the calls that a trace serves in full, the first and then one in this many is made a `Repeat`. To make one costs
-#: more than a call, which is lost if the kinds are too many to keep.
+#: Of the calls that a trace serves in full, the first and then one in this many is made a `Repeat`. Making one costs
+#: more than a call, and is wasted if there are more kinds of call than are kept.
 RARELY = 32
 
 _NUMBERS = {bool, int, float, np.float64, np.float32, np.int64, np.int32}

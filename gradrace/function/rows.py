@@ -8,7 +8,7 @@ from gradrace.graph import Graph
 
 
 def _named(call: Call, rows: Names) -> set[Leaf]:
-    """The scalars in a tree of data serve all, unless they are named themselves."""
+    """The arrays that `rows=` names. Naming a part of the data leaves out its scalars, unless it has nothing else."""
     by_row: set[Leaf] = set()
     for param, paths in parts(call.function.fn, rows, "rows").items():
         for path, name in paths.items():

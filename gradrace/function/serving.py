@@ -11,13 +11,13 @@ from gradrace._rust import AnotherTrace, Repeat, Repeating
 from gradrace.compiled import Compiled, compile, loader
 from gradrace.compiled.backend import Floats
 from gradrace.function.arguments import Call, Function, Layout, Rows
-from gradrace.function.cache import Cache
 from gradrace.function.inner import InnerTrace, has_traced
 from gradrace.function.namedtuples import Namedtuples
 from gradrace.function.names import Names, listed, parts
 from gradrace.function.repeats import KINDS, RARELY, Products, repeat
 from gradrace.function.statics import Statics
 from gradrace.function.trace import Mismatch, Trace
+from gradrace.function.trace_cache import Cache
 from gradrace.graph import Graph
 from gradrace.tracing.nesting import TRACED, nests
 from gradrace.tracing.notes import notes
@@ -33,7 +33,7 @@ class Serving(Repeating):
         engine: loader.Chosen,
         dtype: str,
         threads: int,
-        has_aux: bool = False,
+        has_aux: bool = False,  # a pickle need not have it
     ) -> None:
         self._given, self._static, self._settings = fn, listed(static), (engine, dtype, threads)
         self._fn = fn = fn.__func__ if isinstance(fn, classmethod) else fn
@@ -43,7 +43,7 @@ class Serving(Repeating):
             raise ValueError("the first argument is the one that is differentiated, so it cannot be static")
         self._function = Function(fn, np.dtype(dtype), self._statics, has_aux, set())
         self._cache, self._namedtuples = Cache(), Namedtuples(fn, self._function.records)
-        #: The kinds of call that native code takes, and how many others each trace has served.
+        #: The kinds of call that native code takes. `_served` counts the other calls of each trace and method.
         self._known: tuple[Repeat, ...] = ()
         self._products: Any = Products()
         self._served: dict[tuple[Trace | InnerTrace, str], int] = {}
@@ -52,7 +52,7 @@ class Serving(Repeating):
 
     @nests
     def _call_in_full(self, x: Any, /, *args: Any, **named: Any) -> tuple[float, Any]:
-        """A call that is none of the `_known`."""
+        """Serve a call that the native base class, `Repeating`, has not found among the `_known`."""
         call = self._call(x, args, named)
         value, grad, trace = self._run(call, (), Compiled.__call__)
         if self._is_due(trace, "call") and (new := repeat(call, trace)):
@@ -65,7 +65,7 @@ class Serving(Repeating):
         return (count - 1) % RARELY == 0 and self._compiler is None and isinstance(trace, Trace)
 
     def _forget(self) -> None:
-        """When the cache changes. So nothing here keeps a trace alive, and the cache learns which are still in use."""
+        """Drop the shortcuts when the cache changes, so that they keep no trace alive and it sees which are in use."""
         self._known, self._products, self._served = (), Products(), {}
 
     def _in_a_trace(self, plain: Callable[..., Any], inner: Callable[..., Any], args: Any, named: Any) -> Any:
@@ -102,12 +102,12 @@ class Serving(Repeating):
         return values, slopes, trace
 
     def _slopes(self, call: Call, rows: Rows, method: Callable[[Compiled, Floats, Floats], Any]) -> Any:
-        """For a method that gives no values."""
+        """As `_run`, for a method that gives only derivatives."""
         point, data = call.flat(rows)
         return method(self._trusted(call, rows, point, data)[1], point, data)
 
     def _trusted(self, call: Call, rows: Rows, point: Floats, data: Any) -> tuple[Any, Compiled]:
-        """For what gives no values to check afterwards, such as native code that goes on alone."""
+        """As `_compiled`, but it checks for NaNs now, for a caller that will have no values to check, such as a fit."""
         trace, compiled = self._compiled(call, rows, data)
         if trace.foreign:
             trace.check_nans(call, rows, (compiled.batch_value if rows else compiled.value)(point, data))

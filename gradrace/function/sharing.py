@@ -1,4 +1,4 @@
-"""A trace gives each array and container a place of its own. A function that changes one could tell that they share."""
+"""Arguments that share memory. A trace keeps them apart, which matters if the function changes one in place."""
 
 from collections.abc import Iterable, Mapping
 from operator import is_
@@ -30,10 +30,10 @@ class Snapshot:
 
 
 def shared(call: Call, changed: list[Leaf], outside: Iterable[Any]) -> Leaf | None:
-    """One of the `changed` that is in another place too: among the arguments, or in what the function reads."""
-    places = [part for param, given in call.given.items() if not isinstance(param, tuple) for part in _parts(given)]
-    places += outside
-    ids, arrays = [*map(id, places)], [place for place in places if isinstance(place, np.ndarray)]
+    """One of the `changed` leaves that shares memory with another leaf, or with something that the function reads."""
+    held = [part for param, given in call.given.items() if not isinstance(param, tuple) for part in _parts(given)]
+    held += outside
+    ids, arrays = [*map(id, held)], [part for part in held if isinstance(part, np.ndarray)]
     for leaf in changed:
         for part in _parts(call.given[leaf]):
             if not isinstance(part, np.ndarray):
@@ -45,7 +45,7 @@ def shared(call: Call, changed: list[Leaf], outside: Iterable[Any]) -> Leaf | No
 
 
 def _parts(value: Any) -> list[Any]:
-    """The arrays in it, and the containers that can change, once for each place that they have."""
+    """The arrays in it, and the containers that can change, once for each time that they occur."""
     if isinstance(value, np.ndarray):
         return [value]
     found: list[Any] = []

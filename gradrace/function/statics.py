@@ -34,7 +34,7 @@ class Statics:
     def __init__(self, parts: dict[Param, dict[Path, Param]]) -> None:
         self.params = frozenset(param for param, paths in parts.items() if () in paths)
         self.paths = {param: paths for param, paths in parts.items() if () not in paths}
-        #: Those that the function itself has changed, such as a list that it logs to. They count by identity.
+        #: The ones that the function itself has changed, such as a list that it logs to. They count by identity.
         self.changing: set[Hashable] = set()
 
     def key(self, leaf: Hashable, value: Any, objects: list[Any] | None = None) -> Hashable:

@@ -12,7 +12,7 @@ Steps = tuple[int, ...]
 
 
 def steps_of(array: NDArray[Any], by_row: bool = False) -> Steps:
-    """Those of the array, or of one row. Arrays of one shape that have the same steps behave alike."""
+    """The steps of the array, or of one row. Arrays of one shape that have the same steps behave alike."""
     return _steps(array.shape[by_row:], array.strides[by_row:], array.itemsize)
 
 

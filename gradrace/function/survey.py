@@ -51,11 +51,11 @@ _MOST_FUNCTIONS = 100
 
 
 class _IsLibrary(Exception):
-    """It names such a package."""
+    """Ends a survey that has met such a package, and carries the package's name."""
 
 
 def survey(roots: Sequence[Any], changing: Iterable[Hashable], coverage: Coverage, libraries: set[str]) -> "Survey":
-    """The first root is the function. `libraries` gains the packages that turn out to be such."""
+    """The first root is the function. `libraries` gains each installed package that turns out to be a library."""
     while True:
         try:
             return Survey(roots, changing, coverage, libraries)
@@ -64,7 +64,7 @@ def survey(roots: Sequence[Any], changing: Iterable[Hashable], coverage: Coverag
 
 
 class Survey:
-    """`changing` has the locations that the function is known to change itself. It gains the items of such dicts."""
+    """`changing` has the keys of the locations that the function itself changes. A dict there brings its items."""
 
     def __init__(
         self, roots: Sequence[Any], changing: Iterable[Hashable], coverage: Coverage, libraries: set[str]
@@ -85,7 +85,7 @@ class Survey:
         self._finds_modules = False
         self._pending: list[Any] = []
         self._classes: dict[int, Class] = {}
-        #: The user's loose objects, each with the number of `_chains` that it has had.
+        #: The user's loose objects, each with how many of the `_chains` have been tried on it.
         self._loose: list[tuple[Any, int]] = []
         self._chains: dict[tuple[Step, ...], None] = {}
         self._optional: set[str] = set()
@@ -120,7 +120,7 @@ class Survey:
                 self._pending.append(value)
 
     def _class(self, value: Any) -> Class:
-        """Its class, or itself if it is one."""
+        """The `Class` of a value's type, or of the value itself if it is a class."""
         kind = value if issubclass(type(value), type) else type(value)
         return self._classes.get(id(kind)) or self._classes.setdefault(id(kind), Class(kind, self._libraries))
 
@@ -147,7 +147,7 @@ class Survey:
         self._loosen(fn.__defaults__, fn.__kwdefaults__)
         self._loose.append((fn, 0))
         cells_of = dict(zip(code.co_freevars, fn.__closure__ or (), strict=True))
-        for root, name, steps in found.paths:
+        for root, name, steps in found.chains:
             if root == "any":
                 self._chains[steps] = None
             elif root == "global":
@@ -166,7 +166,7 @@ class Survey:
         self._strings |= found.strings
         self._reflective |= found.reflective
         if "AttributeError" in found.names:
-            self._optional.update(path.steps[0][1] for path in found.paths if path.root == "any")
+            self._optional.update(chain.steps[0][1] for chain in found.chains if chain.root == "any")
         self.unseeded |= bool(_ENTROPY & found.names or _GENERATORS & found.called_bare)
         self.tests_types |= bool(_TYPE_TESTS & found.names) or found.tests_identity
         self.compares_objects |= found.compares_objects
@@ -253,7 +253,7 @@ class Survey:
         return self._item(names, name)
 
     def _inherited(self, value: Any, name: str) -> None:
-        """Each definition of a method or a property, as `super` may reach any."""
+        """Loosen each definition of a method or a property among the bases, as `super` may reach any."""
         if name in (of_class := self._class(value)).members:
             self._loosen(value)
             self.spots["class", id(value)] = Spot("probe", value, partial(type, value))
@@ -341,7 +341,7 @@ class Survey:
             self._loosen(*members)
 
     def _state(self, value: Any, own: dict[str, Any]) -> None:
-        """All that a library's object holds, but for what it caches."""
+        """Guard all that a library's object holds, but for what it caches."""
         self._hidden(value, own)
         self._attributes(own)
 
@@ -361,7 +361,7 @@ class Survey:
 
 
 def _addresses(names: dict[Any, Any]) -> list[int]:
-    """Those of its keys, which the guards of its items keep alive. Comparing traced keys would record an op."""
+    """The ids of its keys, which the guards of its items keep alive. Comparing traced keys would record an op."""
     return [*map(id, dict.keys(names))]
 
 

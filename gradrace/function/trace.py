@@ -18,7 +18,7 @@ from gradrace.function.watch import Watch
 from gradrace.graph import Graph
 
 #: A function that draws random numbers is traced this many more times, as a draw may well repeat itself.
-_REPEATS = 12
+_RETRACES = 12
 
 _VARIES = (
     "the function computes something else on each call, so no graph is the function: it uses a random draw, a clock, "
@@ -89,7 +89,7 @@ class Trace:
         notes.limits = []
 
     def fits(self, call: Call, rows: Rows) -> bool:
-        """Whether it is the trace of a call with its layout."""
+        """Whether it still serves this call, which has its layout."""
         if self._outdated or (self._sorts is not None and self._sorts != call.sorts):
             return False
         if self._labels and not all(a.equals(b) for a, b in zip(self._labels, call.labels(rows), strict=True)):
@@ -137,7 +137,7 @@ class Trace:
             self._check_rows(call, rows, np.atleast_2d(nans).nonzero()[0][:1], _FOREIGN)
 
     def _check_rows(self, call: Call, rows: Rows, numbers: Iterable[int], advice: str) -> None:
-        """Near each, where a point such as 0 hides less, and at it, where conditions are as in the call."""
+        """Compare near each row, since a point such as 0 hides faults, and at it, where the call's branches run."""
         for row in numbers:
             self._judge(near := self._compare(call, rows, row), advice)
             if near.moved:
@@ -158,7 +158,7 @@ class Trace:
             )
 
     def check_nans(self, call: Call, rows: Rows, values: Any) -> None:
-        """Raise a Mismatch if the function skips a NaN that is in the results of a call, with a row for each row."""
+        """Raise a Mismatch if the graph gave a NaN among these values where the function skips it, as pandas does."""
         if (nans := np.isnan(values)).any():
             self._judge(self._compare(call, rows, int(nans.nonzero()[0][0]) if rows else 0), _FOREIGN)
 
@@ -182,17 +182,17 @@ class Trace:
             comparison.run(self._fn)
         drew = self._drew if comparison.untraced is None else self.watch.random_states() != before
         doubtful = self.watch.unsteady and not comparison.identical
-        for _ in range(_REPEATS if drew or self.watch.survey.unseeded else int(doubtful)):
-            self._repeat(call, rows, comparison)
+        for _ in range(_RETRACES if drew or self.watch.survey.unseeded else int(doubtful)):
+            self._retrace(call, rows, comparison)
         integers = self._notes.sorts_matter and any(sort.kind != "f" for sort in call.sorts.values())
         try:
             self._judge(comparison, _FOREIGN if self.foreign else _INTEGERS if integers else _TYPES)
         except Mismatch:
-            self._repeat(call, rows, comparison)
+            self._retrace(call, rows, comparison)
             raise
         self.checked, self.settled = True, telling
 
-    def _repeat(self, call: Call, rows: Rows, comparison: Comparison) -> None:
+    def _retrace(self, call: Call, rows: Rows, comparison: Comparison) -> None:
         aux = self.aux and Aux()
         with self.watch.running():
             graph = traced(call, self._fn, rows, aux).graph

@@ -1,4 +1,4 @@
-"""Dicts, tuples, lists and dataclasses, nested to any depth. optree takes them apart, and puts them together."""
+"""A *tree* is dicts, tuples, lists and dataclasses, nested to any depth. optree takes it apart and rebuilds it."""
 
 import atexit
 import dataclasses
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from optree import PyTreeSpec
 
 #: Leaves that are no numbers, and are handed on as they are.
-WORDS = (type(None), str, bytes, Enum)
+NON_NUMBERS = (type(None), str, bytes, Enum)
 
 _NAMESPACE = "gradrace"
 _COMMON = {dict, np.ndarray, float, np.float64, int, str}
@@ -33,7 +33,7 @@ _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__", "__f
 
 @cache
 def _optree() -> ModuleType:
-    """A program that has only arrays does not wait for the import."""
+    """Import optree on first use, so that a program that has only arrays does not wait for it."""
     import optree
 
     # By default, dicts that differ only in their order have one structure. A function may tell them apart.
@@ -52,7 +52,7 @@ def _fields(value: Any) -> tuple[list[Any], tuple[str, ...], tuple[str, ...]]:
 
 
 def _rebuilt(kind: Any, names: tuple[str, ...], values: Any) -> Any:
-    """With no constructor or `__post_init__`, which have run on these values already, and might reject a gradient."""
+    """It skips the constructor and `__post_init__`, which ran on these values already, and might reject a gradient."""
     return with_attributes(kind, dict(zip(names, values, strict=True)))
 
 
@@ -68,7 +68,7 @@ def with_attributes(kind: Any, held: dict[str, Any]) -> Any:
 
 @lru_cache(maxsize=1024)
 def _has_fields(kind: type) -> bool:
-    """Whether it is a dataclass, a SimpleNamespace or a subclass of a namedtuple. optree then knows it."""
+    """Whether it is a dataclass, a SimpleNamespace or a subclass of a namedtuple. If so, register it with optree."""
     is_heir = issubclass(kind, tuple) and hasattr(kind, "_asdict") and "_asdict" not in vars(kind)
     if kind is not SimpleNamespace and not dataclasses.is_dataclass(kind) and not is_heir:
         return False
@@ -106,7 +106,7 @@ def is_never_an_array(value: Any) -> bool:
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:
-    """That of lists or tuples which hold only numbers, and are an array."""
+    """The shape of nested lists or tuples of numbers, or None if they are no array."""
     if type(value) not in (list, tuple) or not value:
         return None
     if all(issubclass(kind, _NUMBERS) for kind in set(map(type, value))):
@@ -132,12 +132,12 @@ def flatten(tree: Any) -> tuple[list[Any], "PyTreeSpec"]:
 
 
 def flatten_all(tree: Any) -> tuple[list[Any], "PyTreeSpec"]:
-    """The same for a result, in which each number of a list is a leaf."""
+    """As `flatten`, but each number of a list is a leaf, as it must be in a result."""
     return _optree().tree_flatten(tree, _meet, none_is_leaf=True, namespace=_NAMESPACE)
 
 
 def flatten_known(tree: Any) -> tuple[list[Any], "PyTreeSpec"]:
-    """`flatten_all`, but quicker, as a dataclass that neither of those has met is a leaf."""
+    """As `flatten_all`, but quicker, since it registers no new dataclass. An unknown one is a leaf."""
     return _optree().tree_flatten(tree, none_is_leaf=True, namespace=_NAMESPACE)
 
 
@@ -154,7 +154,7 @@ def nodes(tree: Any) -> list[Any]:
 
 
 def stray_keys(tree: Any, like: Any) -> list[Any]:
-    """Those in its dicts that no dict of the other tree has."""
+    """The keys of the tree's dicts that no dict in `like` has."""
     own, known = ({key: 0 for node in nodes(one) if isinstance(node, dict) for key in node} for one in (tree, like))
     return [key for key in own if key not in known]
 
@@ -196,7 +196,7 @@ class Structure:
         self._parts = [(k, start, start := start + math.prod(shape), shape) for k, shape in shapes.items()]
 
     def filled(self, flat: NDArray[Any], leaves: list[Any] | None = None) -> Any:
-        """From the last axis. The others come first in each array. The other leaves are those given, or None."""
+        """The tree whose arrays are cut from the last axis of `flat`. Its other leaves are those given, or None."""
         leaves = leaves or [None] * self._spec.num_leaves
         outer = flat.shape[:-1]
         for k, start, end, shape in self._parts:
@@ -207,7 +207,7 @@ class Structure:
         return self._spec.unflatten(leaves)
 
     def squared(self, flat: NDArray[Any]) -> Any:
-        """From the last two axes: a tree with a whole tree in place of each array."""
+        """As `filled`, from the last two axes: a tree with a whole tree in place of each array."""
         leaves = [None] * self._spec.num_leaves
         for k, start, end, shape in self._parts:
             leaves[k] = self.filled(flat[..., start:end, :].reshape(*flat.shape[:-2], *shape, flat.shape[-1]))

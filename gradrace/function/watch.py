@@ -32,7 +32,7 @@ class Watch:
         self._own: set[Hashable] = set()
         #: The locations that the last run changed. After a second run, those are the ones that every run changes.
         self._restless: set[Hashable] = set()
-        #: Those of them that may hold settings too.
+        #: The restless locations that may hold settings too, as a list of which a run writes only a part.
         self._shared: set[Hashable] = set()
         #: The owners of the own locations, whose addresses are in their keys.
         self._owners: list[Any] = []
@@ -64,7 +64,7 @@ class Watch:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """The function runs in here."""
+        """Run the function in this block. The locations that change meanwhile become its own."""
         others = [watch for ref in _RESTLESS.valuerefs() if (watch := ref()) and watch is not self]
         others = [watch for watch in others if not watch._broken_own()]
         lengths = {key: len(spot.owner) for key, spot in self.survey.spots.items() if _is_a_list(spot)}
@@ -91,7 +91,7 @@ class Watch:
         return self.survey.clock or bool(self._restless)
 
     def random_states(self) -> list[Any]:
-        """Those of the generators in reach, which a draw changes. The two that all code shares need no pickling."""
+        """The state of each generator in reach, which a draw changes. The two global ones need no pickling."""
         numpys = _flat(_state(shared)) if (shared := sys.modules.get("numpy.random")) else None
         return [random.getstate(), numpys, *(pickle.dumps(_state(generator)) for generator in self.survey.generators)]
 

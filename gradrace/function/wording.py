@@ -80,7 +80,7 @@ class Wording:
         return callee if callee and callee.split(".")[-1] not in (entry.name, entry.function.split(".")[-1]) else None
 
     def _written(self, name: str, operands: Sequence[float]) -> str:
-        """Of many operands, it shows those that are not finite, or else the largest."""
+        """An op as text. Of many operands, it shows those that are not finite, or else the largest."""
         if name in _SIGNS:
             texts = (self._number(operand) for operand in operands)
             return f" {_SIGNS[name]} ".join(f"({text})" if text[0] == "-" else text for text in texts)
@@ -95,7 +95,7 @@ class Wording:
         return f"{name}({', '.join(texts)}{f' and {n - len(shown):,} more' * (len(shown) < n)})"
 
     def _number(self, number: float) -> str:
-        """Short, unless that would hide that it is no whole number, as in arccos(1.0000000000000002)."""
+        """Six digits, or all if six would make it look whole, as in arccos(1.0000000000000002)."""
         text = f"{number:.6g}"
         hides = float(text).is_integer() and abs(number) < 1e5 and number % 1
         return str(self.run.dtype.type(number)) if hides else text
@@ -112,7 +112,7 @@ class Wording:
         return f", at {site.file}:{site.line} in {site.function}" if (site := self.site(op)) else ""
 
     def traceback(self, op: int, reached: Iterable[int] = ()) -> list[str]:
-        """As Python prints one, with the innermost frame last."""
+        """The op's traceback as Python prints one, with the innermost frame last."""
         if op not in self.places:
             return ["  Its line is not known, as the function records other ops when it is traced again."]
         lines, sites = [], self.places[op].sites

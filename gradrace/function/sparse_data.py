@@ -16,10 +16,10 @@ def is_sparse(value: Any) -> bool:
 def split(matrix: Any) -> tuple[NDArray[Any], Hashable]:
     """`matrix.tocoo().data`, and a key for all else."""
     if matrix.format in ("csr", "csc"):  # they hold the numbers in that order, and to convert takes far longer
-        values, places = matrix.data, (matrix.indices, matrix.indptr)
+        values, indices = matrix.data, (matrix.indices, matrix.indptr)
     else:
-        values, places = (coo := matrix.tocoo()).data, coo.coords
-    return values, (matrix.__class__, matrix.shape, matrix.dtype, tuple((axis.dtype, digest(axis)) for axis in places))
+        values, indices = (coo := matrix.tocoo()).data, coo.coords
+    return values, (matrix.__class__, matrix.shape, matrix.dtype, tuple((axis.dtype, digest(axis)) for axis in indices))
 
 
 def entry(name: str, matrix: Any, position: int) -> str:

@@ -49,11 +49,11 @@ class Cache:
         self._put(layout, [other for other in self._traces.get(layout, ()) if other is not trace])
 
     def compiled(self, layout: Layout, graph: Graph) -> Compiled | None:
-        """A change that a function does not really read leaves its graph as it was."""
+        """An equal graph's compiled form. A change that the function does not really read leaves its graph equal."""
         return next((old.compiled for old in self._traces.get(layout, ()) if old.compiled and old.graph == graph), None)
 
     def traces_in_vain(self, layout: Layout) -> bool:
-        """Whether the last traces of a layout gave one graph, and none of them has been looked into for that."""
+        """Whether a layout's last two traces gave one graph, and no `thorough` trace has yet narrowed the guards."""
         traces = self._traces.get(layout, ())
         alike = len(traces) > 1 and traces[0].graph is not None and traces[0].graph == traces[1].graph
         return alike and not any(trace.watch.coverage for trace in traces)
