@@ -402,3 +402,8 @@ def test_a_guard_on_any_view_breaks_just_when_an_element_of_it_changes(data):
     guards = Guards([("numbers", view, None)])
     base.flat[data.draw(st.integers(0, base.size - 1))] = 1
     assert guards.hold() == (not view.any())
+
+
+def test_a_static_row_that_is_broadcast_differs_from_its_transpose():
+    f, rows = gr.value_and_grad(lambda x, m: m[0] @ x, static=1), np.broadcast_to([1.0, 2.0], (2, 2))
+    assert (f(X, rows)[0], f(X, rows.T)[0]) == (-2.5, -1.0)

@@ -124,10 +124,10 @@ fn all_members<'py>(owner: &Bound<'py, PyAny>, test: Test<'_, 'py>) -> bool {
     }
 }
 
-/// A hash of an array's elements, which needs no copy of them. Two arrays that differ have one by a chance of 2^-128.
+/// A hash of an array's elements, which needs no copy of them. Two that differ collide by a chance of 2^-128.
 fn digest(array: &Bound<'_, PyUntypedArray>) -> u128 {
     let (item, start) = (array.dtype().itemsize(), start(array));
-    // SAFETY: each call below gives the start of an element, and the length of it and of its neighbours.
+    // SAFETY: each call below gives one element, or all those of a contiguous array, and the GIL is held throughout.
     let bytes = |start: *const u8, n: usize| unsafe { std::slice::from_raw_parts(start, n) };
     if array.is_empty() || item == 0 {
         return 0;
@@ -135,15 +135,17 @@ fn digest(array: &Bound<'_, PyUntypedArray>) -> u128 {
     if array.is_contiguous() {
         return XxHash3_128::oneshot(bytes(start, array.len() * item)) ^ u128::from(array.is_c_contiguous());
     }
-    let (mut hash, mut gathered) = (0u128, Vec::with_capacity((array.len() * item).min(1 << 14)));
+    // An axis along which the array is broadcast counts once. Which axes those are is hashed too, since a row that is
+    // repeated and its transpose have the same numbers.
+    let shape: Vec<_> =
+        array.shape().iter().zip(array.strides()).map(|(&n, &step)| if step == 0 { 1 } else { n }).collect();
+    let mut hash = shape.iter().fold(0, |axes, &n| axes << 1 | u128::from(n == 1));
+    let mut gathered = Vec::with_capacity((array.len() * item).min(1 << 14));
     let mut absorb = |gathered: &mut Vec<u8>| {
         gathered.extend(hash.to_ne_bytes());
         hash = XxHash3_128::oneshot(gathered);
         gathered.clear();
     };
-    // An axis along which the array is broadcast counts once.
-    let shape: Vec<_> =
-        array.shape().iter().zip(array.strides()).map(|(&n, &step)| if step == 0 { 1 } else { n }).collect();
     each_element(start, &shape, array.strides(), &mut |element| {
         match item {
             8 => gathered.extend_from_slice(bytes(element, 8)), // a known length needs no call of memcpy
