@@ -116,3 +116,12 @@ def test_a_later_nan_is_not_overlooked_by_pandas(code):
     assert f.value(UP, UP).tolist() == fn(UP, UP).tolist()
     with pytest.raises(TypeError, match="missing values"):
         f.value(UP, np.array([1, np.nan, 3]))
+
+
+@pytest.mark.parametrize("row", range(4))
+def test_a_row_that_wraps_round_is_found_beside_data_that_all_rows_share(row):
+    f, shared, k = gr.value_and_grad(lambda x, s, k: x[0] * (k - s[0])), np.uint8([5, 0, 0]), np.full(4, 9, np.uint8)
+    assert f.batch([1.0], shared, k, rows=[2])[0].tolist() == [4.0] * 4
+    k[row] = 2
+    with pytest.raises(TypeError, match="wrap round"):
+        f.batch([1.0], shared, k, rows=[2])

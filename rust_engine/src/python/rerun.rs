@@ -4,6 +4,7 @@ use numpy::{PyArray1, PyArrayDyn, PyArrayMethods, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use super::arrays;
 use super::graph::tape_without;
 use crate::ir::op::Op;
 use crate::ir::tape::Tape;
@@ -59,7 +60,7 @@ impl Ranges {
         !self.ranges.is_empty()
     }
 
-    /// `data` is one row or many, in C order. The answer is -1 if it is the conditions that may take a value outside.
+    /// `data` is one row or many. The answer is -1 if it is the conditions that may take a value outside.
     fn worst_row(&self, data: &Bound<'_, PyAny>) -> PyResult<Option<isize>> {
         let breach = match data.cast::<PyArrayDyn<f64>>() {
             Ok(doubles) => self.among(doubles)?,
@@ -74,8 +75,10 @@ impl Ranges {
 
 impl Ranges {
     fn among<T: numpy::Element + Copy + Into<f64>>(&self, data: &Bound<'_, PyArrayDyn<T>>) -> PyResult<Option<Breach>> {
-        // SAFETY: the GIL is held throughout, and no Rust code writes to a caller's array.
-        let numbers = unsafe { data.as_slice()? };
+        // The rows must lie one after another, as they do in a copy.
+        let Some(numbers) = arrays::numbers::<T>(data.as_untyped()) else {
+            return self.among(&data.cast_array::<T>(false)?);
+        };
         Ok(match self.n_data {
             0 => self.ranges.breach([numbers].into_iter()),
             n => self.ranges.breach(numbers.chunks_exact(n)),
