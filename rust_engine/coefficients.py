@@ -21,6 +21,7 @@ TRIG_RANGE = (mp.pi / 4) ** 2 * 1.01
 
 
 def atanh_tail(z: Any, skipped: int) -> Any:
+    """The series of `2 atanh(s)` without its first terms, over its leading power of `s`, in `z = s^2`."""
     return mp.fsum(2 * z**k / (2 * (k + skipped) + 1) for k in range(80))
 
 
@@ -60,6 +61,7 @@ def stirling(order: int) -> Callable[[Any], Any]:
 
 
 def series(z: Any, first: int) -> Any:
+    """The series of sine or cosine from the power `first` on, over that power, in the square of the angle."""
     return mp.fsum((-z) ** k / mp.factorial(2 * k + first) for k in range(40))
 
 
@@ -104,7 +106,8 @@ POLYNOMIALS: list[tuple[str, str, Callable[[Any], Any], tuple[Any, Any], float]]
     ("TRIGAMMA_TAIL", "(trigamma(x) - 1 / x - 1 / 2x^2) x^3 in z = 1 / x^2", stirling(2), FAR, 0.024),
 ]
 
-#: A constant as a sum of parts. All but the last have so few bits that a whole multiple of them is exact.
+#: Constants as sums of parts: the name, what it is, the value, the number of parts, and for each precision the bits
+#: of all but the last. Where those are few, a whole multiple of the part is exact.
 SPLITS = [("LN_2", "ln 2", mp.ln(2), 2, (32, 12)), ("HALF_PI", "pi / 2", mp.pi / 2, 4, (33, 12))]
 SPLITS += [("LN_2_POSITIVE", "ln 2, for a factor that may be infinite", mp.ln(2), 2, (53, 17))]
 SPLITS += [("HALF_PI_FUSED", "pi / 2, for fused products", mp.pi / 2, 3, (53, 24))]

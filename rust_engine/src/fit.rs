@@ -5,8 +5,8 @@
 pub mod lbfgs;
 pub mod marquardt;
 pub mod objective;
+mod slices;
 pub mod starts;
-mod vectors;
 
 use crate::maths::simd::Isa;
 
@@ -37,13 +37,13 @@ impl Setting {
 pub struct Bounds {
     lower: Vec<f64>,
     upper: Vec<f64>,
-    /// Whether any is finite.
+    /// Whether any bound is finite.
     any: bool,
     single: bool,
 }
 
 impl Bounds {
-    /// `None` unless they are in order. If the function is in float32, or `single`, they should be such numbers.
+    /// `None` unless they are in order. `single` says that the function is in float32, as the bounds then should be.
     pub fn new(lower: Vec<f64>, upper: Vec<f64>, single: bool) -> Option<Bounds> {
         let ordered = lower.len() == upper.len() && lower.iter().zip(&upper).all(|(a, b)| a <= b);
         ordered.then(|| Bounds { any: lower.iter().chain(&upper).any(|b| b.is_finite()), lower, upper, single })
@@ -53,12 +53,12 @@ impl Bounds {
         if self.single { f32::EPSILON.into() } else { f64::EPSILON }
     }
 
-    /// That of input `i`, if it is at `x`.
+    /// The room of input `i`, when it is at `x`.
     fn room(&self, i: usize, x: f64) -> Room {
         Room { least: self.lower[i] - x, most: self.upper[i] - x }
     }
 
-    /// The same for all, in a loop that can run in vectors.
+    /// The room of each input, in a loop that can run in vectors.
     fn rooms<'a>(&'a self, x: &'a [f64]) -> impl Iterator<Item = Room> + 'a {
         self.lower.iter().zip(&self.upper).zip(x).map(|((lower, upper), x)| Room { least: lower - x, most: upper - x })
     }
@@ -81,7 +81,7 @@ impl Bounds {
     }
 }
 
-/// The steps that keep an input within its bounds. Which inputs are held is hard to foresee, so nothing branches.
+/// The steps that keep an input within its bounds. Which inputs a bound holds is hard to predict, so nothing branches.
 #[derive(Clone, Copy)]
 struct Room {
     least: f64,
@@ -100,7 +100,7 @@ impl Room {
         if slope > 0.0 { -self.least } else { self.most }
     }
 
-    /// Whether it can go nowhere against this slope.
+    /// Whether a bound *holds* the input, which means that it cannot move against this slope.
     #[inline(always)]
     fn holds(self, slope: f64) -> bool {
         (self.least == self.most) | (self.least >= 0.0) & (slope > 0.0) | (self.most <= 0.0) & (slope < 0.0)

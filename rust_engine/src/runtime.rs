@@ -1,4 +1,5 @@
 //! A compiled graph, and how it runs: on threads, in workspaces, and again with care at a pole.
+//! `rerun` and `ranges` compile nothing: they interpret a tape, to check a trace against its function.
 
 pub mod careful;
 mod hoisted;

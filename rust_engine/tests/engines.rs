@@ -1,11 +1,13 @@
 //! The numerical core without Python: validation, and the engines against each other and against differences.
 
+mod common;
+
+use common::results;
 use gradrace::baselines::plain::Plain;
 use gradrace::ir::op::Op;
 use gradrace::ir::tape::Tape;
 use gradrace::maths::simd::Isa;
-use gradrace::runtime::program::{Goal, Program, Rows};
-use gradrace::runtime::threads::Crew;
+use gradrace::runtime::program::{Goal, Rows};
 use gradrace::runtime::tuned::compile;
 use gradrace::techniques::Techniques;
 
@@ -21,18 +23,6 @@ fn tape_of(op: Op) -> Tape {
 
 fn points(n: usize) -> Vec<f64> {
     (0..n * N_INPUTS).map(|k| 0.2 + (k as f64 * 0.618_033_988_7).fract()).collect()
-}
-
-fn results(program: &dyn Program<f64>, threads: usize, x: &[f64]) -> Vec<f64> {
-    let (mut ys, mut grads) = (vec![0.0; x.len() / N_INPUTS], vec![0.0; x.len()]);
-    Crew::of(threads).run_program(
-        program,
-        1,
-        ys.len(),
-        &[Rows { numbers: x, width: program.widths().point }],
-        (&mut ys, &mut grads),
-    );
-    [ys, grads].concat()
 }
 
 #[test]

@@ -1,13 +1,15 @@
 //! wyrm's designs against the enum tape, and the fitting loop on losses whose descent is known exactly.
 
+mod common;
+
+use common::results;
 use gradrace::baselines::counted_nodes::Graphs;
 use gradrace::baselines::hogwild::{Sgd, Trainer, WIDTH};
 use gradrace::baselines::plain::Plain;
 use gradrace::baselines::trait_objects::Dynamic;
 use gradrace::ir::op::Op;
 use gradrace::ir::tape::Tape;
-use gradrace::runtime::program::{Program, Rows};
-use gradrace::runtime::threads::Crew;
+use gradrace::runtime::program::Program;
 
 /// The last value is the output.
 fn tape(n_inputs: usize, steps: impl IntoIterator<Item = (Op, Vec<u32>)>) -> Tape {
@@ -23,18 +25,6 @@ fn tape(n_inputs: usize, steps: impl IntoIterator<Item = (Op, Vec<u32>)>) -> Tap
 
 fn designs(tape: Tape) -> [Box<dyn Program<f64>>; 2] {
     [Box::new(Dynamic::new(tape.clone())), Box::new(Graphs::new(tape))]
-}
-
-fn results(program: &dyn Program<f64>, threads: usize, x: &[f64]) -> Vec<f64> {
-    let (mut ys, mut grads) = (vec![0.0; x.len() / program.widths().point], vec![0.0; x.len()]);
-    Crew::of(threads).run_program(
-        program,
-        1,
-        ys.len(),
-        &[Rows { numbers: x, width: program.widths().point }],
-        (&mut ys, &mut grads),
-    );
-    [ys, grads].concat()
 }
 
 #[test]

@@ -7,15 +7,20 @@ mod line;
 mod memory;
 mod progress;
 
-use super::vectors::largest;
+use super::slices::largest;
 use super::{Fit, Reason, Setting, Solver};
 use crate::maths::lanes::all_finite;
 use line::{Found, Line};
 use memory::{Memory, memory};
-use progress::Progress;
+use progress::{At, Progress};
 
 /// The rounding of a value, in units of the last place.
 const NOISE: f64 = 32.0;
+
+/// The indices of `Lbfgs::gradients`.
+const FIT: usize = 0;
+const FOUND: usize = 1;
+const TRIAL: usize = 2;
 
 pub struct Lbfgs<'a> {
     setting: &'a Setting,
@@ -23,7 +28,7 @@ pub struct Lbfgs<'a> {
     /// The best point of the line search.
     found: Fit,
     trial: Vec<f64>,
-    /// The gradients of those three, where a slope that is infinite at a bound is 0 if that holds it, or else steep.
+    /// The gradients at those three. An infinite slope at a bound becomes 0 if that holds the input, or else steep.
     gradients: [Vec<f64>; 3],
     direction: Vec<f64>,
     /// 1 for each input that takes the quasi-Newton step, and 0 for the others.
@@ -33,31 +38,28 @@ pub struct Lbfgs<'a> {
     /// The length of the last step, which the next one tries if the memory is empty.
     stride: f64,
     progress: Progress<'a>,
-    /// At the very end, the `Progress::suspects` that are left. The trial is of the last.
+    /// After a stall, the `Progress::suspects` that are still to be probed. The trial is that of the last.
     suspects: Vec<(usize, f64)>,
-    /// If the trial is the first along an input that is `Progress::unexplored`, how the fit ends unless that leads on.
+    /// While an input that is `Progress::unexplored` gets its first trial, the reason to stop if that gains nothing.
     pending: Option<Reason>,
 }
 
 impl<'a> Solver<'a> for Lbfgs<'a> {
     fn new(setting: &'a Setting, start: &[f64]) -> Self {
-        let (n, (fit, found, gradients, line, suspects, pending)) = (start.len(), Default::default());
-        let (trial, direction, free) = (start.to_vec(), vec![0.0; n], vec![1.0; n]);
-        let (memory, progress) = (memory(setting.isa, n, setting.maxcor), Progress::new(setting, n));
         Lbfgs {
             setting,
-            fit,
-            found,
-            trial,
-            gradients,
-            direction,
-            free,
-            memory,
-            line,
+            fit: Fit::default(),
+            found: Fit::default(),
+            trial: start.to_vec(),
+            gradients: Default::default(),
+            direction: vec![0.0; start.len()],
+            free: vec![1.0; start.len()],
+            memory: memory(setting.isa, start.len(), setting.maxcor),
+            line: Line::default(),
             stride: 1.0,
-            progress,
-            suspects,
-            pending,
+            progress: Progress::new(setting, start.len()),
+            suspects: Vec::new(),
+            pending: None,
         }
     }
 
@@ -69,17 +71,17 @@ impl<'a> Solver<'a> for Lbfgs<'a> {
         self.fit.evaluations += 1;
         let defined = values[0].is_finite() & self.read_gradient(slopes);
         if defined {
-            self.progress.note_trial(&self.gradients[2]);
+            self.progress.note_trial(&self.gradients[TRIAL]);
         }
         if let Some((i, step)) = self.suspects.pop() {
             return if defined && slopes[i] * step.signum() >= 0.0 { self.probe() } else { Some(Reason::Stalled) };
         } else if self.fit.evaluations == 1 {
             self.fit.move_to(&self.trial, values, slopes);
-            self.gradients.swap(0, 2);
+            self.gradients.swap(FIT, TRIAL);
             self.progress.note_point(&self.trial, values[0]);
             return if defined { self.iterate() } else { Some(Reason::Undefined) };
         }
-        let slope = if defined { self.setting.isa.dot(&self.gradients[2], &self.direction) } else { f64::NAN };
+        let slope = if defined { self.setting.isa.dot(&self.gradients[TRIAL], &self.direction) } else { f64::NAN };
         let found = self.line.tell(values[0], slope);
         if let Some(reason) = self.pending.take() {
             if found != Found::Better || slope >= 0.0 {
@@ -89,7 +91,7 @@ impl<'a> Solver<'a> for Lbfgs<'a> {
         }
         if found != Found::Worse {
             self.found.move_to(&self.trial, values, slopes);
-            self.gradients.swap(1, 2);
+            self.gradients.swap(FOUND, TRIAL);
         }
         let has_more = self.line.samples < self.setting.maxls && self.fit.evaluations < self.setting.maxfun;
         if found != Found::Enough && has_more {
@@ -114,9 +116,13 @@ impl<'a> Solver<'a> for Lbfgs<'a> {
 }
 
 impl Lbfgs<'_> {
+    fn at(&self) -> At<'_> {
+        [&self.fit.x, &self.gradients[FIT]]
+    }
+
     /// Sets the trial's gradient, and says whether it is of use.
     fn read_gradient(&mut self, slopes: &[f64]) -> bool {
-        let gradient = &mut self.gradients[2];
+        let gradient = &mut self.gradients[TRIAL];
         slopes.clone_into(gradient);
         if all_finite(slopes) {
             return true;
@@ -137,22 +143,22 @@ impl Lbfgs<'_> {
         let meets_a_pole = |i: usize| slopes.iter().any(|slopes| !slopes[i].is_finite()) && x[i] != found.x[i];
         if slopes.iter().all(|slopes| all_finite(slopes)) || !(0..x.len()).any(meets_a_pole) {
             let drop = (drop > 5e5 * self.setting.bounds.epsilon() * size).then_some(drop);
-            self.memory.learn([x, &found.x], [&self.gradients[0], &self.gradients[1]], drop);
+            self.memory.learn([x, &found.x], [&self.gradients[FIT], &self.gradients[FOUND]], drop);
         }
         self.stride = self.line.distance() * self.setting.isa.norm(&self.direction);
         self.progress.note_point(&found.x, found.values[0]);
         (found.iterations, found.evaluations) = (iterations + 1, *evaluations);
         std::mem::swap(&mut self.fit, found);
-        self.gradients.swap(0, 1);
+        self.gradients.swap(FIT, FOUND);
     }
 
     /// Stops, or starts a line search.
     fn iterate(&mut self) -> Option<Reason> {
         let promise = self.aim();
-        if let Some(reason) = self.progress.converged([&self.fit.x, &self.gradients[0]], promise) {
+        if let Some(reason) = self.progress.converged(self.at(), promise) {
             return self.conclude(reason);
-        } else if self.progress.is_exhausted([&self.fit.x, &self.gradients[0]]) {
-            return self.conclude(self.progress.verdict([&self.fit.x, &self.gradients[0]], Reason::Value));
+        } else if self.progress.is_exhausted(self.at()) {
+            return self.conclude(self.progress.verdict(self.at(), Reason::Value));
         } else if let Some(limit) = self.setting.limit(&self.fit) {
             return Some(limit);
         }
@@ -174,7 +180,7 @@ impl Lbfgs<'_> {
     fn aim(&mut self) -> f64 {
         let (Setting { bounds, isa, .. }, Fit { x, slopes, .. }) = (self.setting, &self.fit);
         let (gradient, direction, free, plain) =
-            (&self.gradients[0], &mut self.direction, &mut self.free, &mut self.trial);
+            (&self.gradients[FIT], &mut self.direction, &mut self.free, &mut self.trial);
         direction.iter_mut().zip(gradient).for_each(|(entry, g)| *entry = -g);
         if bounds.any {
             for (((entry, free), room), &slope) in direction.iter_mut().zip(&mut *free).zip(bounds.rooms(x)).zip(slopes)
@@ -202,7 +208,7 @@ impl Lbfgs<'_> {
 
     /// Brings the direction into the box. Returns its slope and how far it can be followed, if it leads down.
     fn project(&mut self, promise: f64) -> Option<(f64, f64)> {
-        let (Setting { bounds, isa, .. }, x, gradient) = (self.setting, &self.fit.x, &self.gradients[0]);
+        let (Setting { bounds, isa, .. }, x, gradient) = (self.setting, &self.fit.x, &self.gradients[FIT]);
         if !(promise > 0.0 && promise.is_finite()) {
             return None;
         } else if !bounds.any {
@@ -224,7 +230,7 @@ impl Lbfgs<'_> {
 
     /// The model has led nowhere. Unless this is a minimum, the gradient alone gets a turn.
     fn start_afresh(&mut self) -> Option<Reason> {
-        let reason = self.progress.verdict([&self.fit.x, &self.gradients[0]], Reason::Rounding);
+        let reason = self.progress.verdict(self.at(), Reason::Rounding);
         if self.memory.is_empty() || matches!(reason, Reason::Gradient | Reason::Rounding) {
             return self.conclude(reason);
         }
@@ -235,7 +241,7 @@ impl Lbfgs<'_> {
 
     /// Stops, unless a few more trials may show that a stall is a minimum, or that a minimum is none.
     fn conclude(&mut self, reason: Reason) -> Option<Reason> {
-        let at = [&self.fit.x[..], &self.gradients[0]];
+        let at = self.at();
         if reason == Reason::Stalled {
             let Some(suspects) = self.progress.suspects(at) else { return Some(reason) };
             self.suspects = suspects;
@@ -245,7 +251,7 @@ impl Lbfgs<'_> {
         let Some((i, step)) = self.progress.unexplored(at).filter(|_| may_go_on) else { return Some(reason) };
         self.direction.fill(0.0);
         (self.direction[i], self.pending) = (step, Some(reason));
-        self.search(-step * self.gradients[0][i])
+        self.search(-step * self.gradients[FIT][i])
     }
 
     fn probe(&mut self) -> Option<Reason> {

@@ -56,27 +56,23 @@ pub struct Marquardt<'a> {
 
 impl<'a> Solver<'a> for Marquardt<'a> {
     fn new(setting: &'a Setting, start: &[f64]) -> Self {
-        let (trial, inputs) = (start.to_vec(), vec![Input::default(); start.len()]);
-        let (fit, squares, noise, model, free, radius, has_shrunk) = Default::default();
-        let (length, promise, is_limited, idle, blocked) = Default::default();
-        let least_gain = f64::INFINITY;
         Marquardt {
             setting,
-            fit,
-            squares,
-            noise,
-            inputs,
-            model,
-            free,
-            radius,
-            has_shrunk,
-            trial,
-            length,
-            promise,
-            is_limited,
-            idle,
-            least_gain,
-            blocked,
+            fit: Fit::default(),
+            squares: 0.0,
+            noise: 0.0,
+            inputs: vec![Input::default(); start.len()],
+            model: None,
+            free: Vec::new(),
+            radius: 0.0,
+            has_shrunk: false,
+            trial: start.to_vec(),
+            length: 0.0,
+            promise: 0.0,
+            is_limited: false,
+            idle: 0,
+            least_gain: f64::INFINITY,
+            blocked: false,
         }
     }
 
@@ -239,8 +235,8 @@ impl Marquardt<'_> {
         let is_short = |share: f64| {
             free().zip(&model.full_step).all(|((i, input), w)| w.abs() <= share * input.scale * x[i].abs())
         };
-        let is_square = |input: Input, cosine: f64| input.slope.abs() <= cosine * input.norm * self.squares.sqrt();
-        if free().all(|(_, input)| is_square(input, *gtol)) {
+        let is_orthogonal = |input: Input, cosine: f64| input.slope.abs() <= cosine * input.norm * self.squares.sqrt();
+        if free().all(|(_, input)| is_orthogonal(input, *gtol)) {
             return Some(Reason::Gradient);
         } else if model.full_gain <= ftol * ftol * self.squares {
             return Some(Reason::Value);
@@ -254,7 +250,7 @@ impl Marquardt<'_> {
                 let is_near = |ends: [f64; 2]| ends.iter().all(|end| (end - x[i]).abs() <= 0.1 * input.span);
                 input.slope.abs() * input.span <= cosine * self.squares && input.turn.is_some_and(is_near)
             };
-            let is_level = free().all(|(i, input)| is_square(input, cosine) || has_turned(i, input));
+            let is_level = free().all(|(i, input)| is_orthogonal(input, cosine) || has_turned(i, input));
             return Some(
                 match is_level || model.full_gain <= 100.0 * self.noise || is_short(bounds.epsilon().sqrt()) {
                     true if ftol * self.squares > self.noise => Reason::Value,

@@ -8,7 +8,7 @@ use crate::runtime::program::{Goal, Program, Rows, Table};
 use crate::runtime::threads::Crew;
 use crate::runtime::tuned::{Care, Tuned};
 
-/// Rows with less work in all take no longer than starting a thread.
+/// Rows whose work adds up to less than this take no longer than it does to start a thread.
 const WORTH_THREADS: usize = 1 << 20;
 
 pub trait Objective: Send + Sync {
@@ -19,11 +19,11 @@ pub trait Objective: Send + Sync {
         1
     }
 
-    /// For each of some points, fills its values, and for each input the slopes of those.
+    /// Fills a row of `values` and of `slopes` for each point, laid out as in a `Fit`.
     fn evaluate(&self, crew: Crew, care: Care, points: &[f64], values: &mut [f64], slopes: &mut [f64]);
 }
 
-/// What is made of the programs.
+/// Which programs give an objective's values and slopes, and how.
 pub enum Form<T> {
     /// The output of a `Gradient` program, by its code for one point or in the lanes of a batch.
     Alone(Arc<Tuned<T>>),
@@ -41,6 +41,7 @@ pub enum Form<T> {
 /// Fills the values and the slopes at one point.
 type AtPoint<'a, T> = dyn Fn(&[T], &mut [f64], &mut [f64]) + 'a;
 
+/// Programs with their data, as an `Objective`.
 pub struct Native<T> {
     form: Form<T>,
     n_inputs: usize,
@@ -182,13 +183,8 @@ impl<T: Real> Objective for Native<T> {
                 }
                 Form::Backward(program) => each(&|x, values, slopes| {
                     let (seeds, mut ys, mut gs) = (identity(m), zeros(m * m), zeros(m * p));
-                    program.run_with(
-                        care,
-                        m,
-                        &self.parts(x, Some(Rows { numbers: &seeds, width: m })),
-                        &mut ys,
-                        &mut gs,
-                    );
+                    let parts = self.parts(x, Some(Rows { numbers: &seeds, width: m }));
+                    program.run_with(care, m, &parts, &mut ys, &mut gs);
                     widen(&ys, values);
                     transpose(&gs, m, slopes, |row| row);
                 }),

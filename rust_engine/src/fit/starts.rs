@@ -32,13 +32,8 @@ pub fn fit<'a, S: Solver<'a>>(
             points.clear();
             running.iter().for_each(|(_, solver)| points.extend(solver.trial()));
             if n > 0 {
-                objective.evaluate(
-                    crew_of_each,
-                    Care::WhereDefined,
-                    &points,
-                    &mut values[..n * m],
-                    &mut slopes[..n * m * p],
-                );
+                let (values, slopes) = (&mut values[..n * m], &mut slopes[..n * m * p]);
+                objective.evaluate(crew_of_each, Care::WhereDefined, &points, values, slopes);
             }
             if n == 0 || crew.must_stop() {
                 return;

@@ -50,7 +50,8 @@ pub trait Lanes:
     }
 }
 
-/// The transcendental functions: the system's libm for a float, inline code for vectors.
+/// The transcendental functions: the system's libm for a float, inline code for vectors. From `erf` to `root`, each
+/// gives the value and the slope.
 pub trait Maths: Lanes {
     fn exp(self) -> Self;
     /// `exp(self)` and `exp(self) - 1`, each to full relative accuracy.
@@ -59,15 +60,10 @@ pub trait Maths: Lanes {
     fn ln_1p(self) -> Self;
     fn sin_cos(self) -> (Self, Self);
     fn pow(self, exponent: Self) -> Self;
-    /// The value and the slope.
     fn erf(self) -> (Self, Self);
-    /// The value and the slope.
     fn erfc(self) -> (Self, Self);
-    /// The value and the slope.
     fn log_ndtr(self) -> (Self, Self);
-    /// The value and the slope.
     fn gammaln(self) -> (Self, Self);
-    /// The value and the slope.
     fn digamma(self) -> (Self, Self);
 
     /// The square root and its slope.
@@ -103,7 +99,7 @@ pub trait Real: Maths<Real = Self, Mask = bool> + Default + PartialOrd + Send + 
     fn fused_mul_add(self, b: Self, c: Self) -> Self;
 }
 
-/// Not by comparing with infinity, which compiles to an instruction that valgrind gets wrong for a NaN.
+/// It multiplies by 0, as a comparison with infinity compiles to an instruction that valgrind gets wrong for a NaN.
 #[inline(always)]
 pub fn all_finite<T: Real>(numbers: &[T]) -> bool {
     numbers.iter().fold(true, |all, &number| all & (number * number.constant(0.0)).is_zero())

@@ -81,7 +81,7 @@ pub fn unary<const OP: u8, L: Maths>(a: L) -> (L, L) {
     }
 }
 
-/// Far out they are squares, as `exp(a)` overflows before they do.
+/// Far from 0 both come from the square of `exp(a / 2)`, as `exp(a)` overflows before they do.
 #[inline(always)]
 fn sinh_cosh<L: Maths>(a: L) -> (L, L) {
     let (half, far) = (a.constant(0.5), a.constant(40.0).less(a.abs()));
@@ -125,7 +125,7 @@ fn arctan2<L: Maths>(y: L, x: L) -> L {
     L::select(one.copysign(x).less(one), y.constant(PI) - angle, angle).copysign(y)
 }
 
-/// What a binary op of value `y` and adjoint `g` adds to each operand's adjoint. Callers see to a `g` of 0.
+/// What a binary op of value `y` and adjoint `g` adds to each operand's adjoint. The caller handles a `g` of 0.
 #[inline(always)]
 pub fn pullback<const OP: u8, L: Maths>(a: L, b: L, y: L, g: L) -> (L, L) {
     let zero = g.constant(0.0);
@@ -196,7 +196,7 @@ fn largest<L: Maths>(n: usize, term: &impl Fn(usize) -> L) -> L {
     top
 }
 
-/// Two terms take only one exponential.
+/// `logsumexp` of two terms and its slopes, which take only one exponential.
 #[inline(always)]
 fn logaddexp<L: Maths>(a: L, b: L) -> (L, [L; 2]) {
     let (one, top) = (a.constant(1.0), a.at_least(b));
@@ -206,7 +206,7 @@ fn logaddexp<L: Maths>(a: L, b: L) -> (L, [L; 2]) {
     (top + power.ln_1p_of_fraction(), [L::select(rises, smaller, larger), L::select(rises, larger, smaller)])
 }
 
-/// The logsumexp of one term for each slope. The largest stays out of the sum, so that `ln_1p` keeps the tail.
+/// The logsumexp of `slopes.len()` terms. The largest stays out of the sum, so that `ln_1p` keeps the tail.
 #[inline(always)]
 pub fn logsumexp<L: Maths>(term: impl Fn(usize) -> L, slopes: &mut [L]) -> L {
     if let [first, second] = slopes {
@@ -230,7 +230,7 @@ pub fn logsumexp<L: Maths>(term: impl Fn(usize) -> L, slopes: &mut [L]) -> L {
     top + (rest + ties).ln_1p()
 }
 
-/// `Logsumexp`, `Amax` or `Amin` of one term for each slope. The terms that tie for an extreme share its slope.
+/// `Logsumexp`, `Amax` or `Amin` of `slopes.len()` terms. The terms that tie for an extreme share its slope.
 #[inline(always)]
 pub fn reduction<L: Maths>(op: Op, term: impl Fn(usize) -> L, slopes: &mut [L]) -> L {
     let mut y = term(0);
@@ -261,7 +261,7 @@ pub fn reduction<L: Maths>(op: Op, term: impl Fn(usize) -> L, slopes: &mut [L]) 
     y
 }
 
-/// The softmax of one term for each result.
+/// The softmax of `ys.len()` terms.
 #[inline(always)]
 pub fn softmax<L: Maths>(term: impl Fn(usize) -> L, ys: &mut [L]) {
     let top = largest(ys.len(), &term);
@@ -279,7 +279,7 @@ pub fn softmax<L: Maths>(term: impl Fn(usize) -> L, ys: &mut [L]) {
 /// The most terms of a softmax whose pullback is one instruction.
 pub const MOST_SHARES: usize = 4;
 
-/// What each of a softmax's `n` operands gains, from `operand(2 * k)`, a result, and the next, its adjoint.
+/// What each of a softmax's `n` operands gains, where `operand` gives each result and its adjoint in turn.
 ///
 /// If one result is nearly 1, the mean rounds to its adjoint and the small difference is lost. The shares would then
 /// not add up to 0, and what they add up to is just what that rounding lost.

@@ -53,11 +53,12 @@ pub(super) fn in_one_lane<const OP: u8>(x: f64) -> (f64, f64) {
 /// Building blocks of the inline maths.
 trait Numerics: Vector {
     inlined! {
-        /// The constant that suits the precision.
+        /// One constant for `f64` and another for `f32`.
         fn pick(self, double: f64, single: f64) -> Self {
             self.constant(if Self::Real::IS_DOUBLE { double } else { single })
         }
 
+        /// Part `k` of a constant that is kept as a sum of parts.
         fn part<const D: usize, const S: usize>(self, table: &Table<D, S>, k: usize) -> Self {
             self.constant(if Self::Real::IS_DOUBLE { table.double[k] } else { table.single[k] })
         }

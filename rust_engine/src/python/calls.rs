@@ -55,7 +55,7 @@ struct Direct(OnceBox<Wiring>);
 
 struct Wiring {
     kernel: Kernel,
-    /// Of the inputs, and of up to two parts of data.
+    /// The lengths of the inputs, and of up to two parts of data.
     widths: Vec<usize>,
     single: bool,
     /// As in `answer`.
@@ -70,7 +70,7 @@ impl Direct {
         Direct::default()
     }
 
-    /// Only the first kernel counts.
+    /// Sets the kernel. Any later call changes nothing.
     fn _connect(&self, kernel: Bound<'_, PyAny>, widths: Vec<usize>, single: bool, finite_only: bool) {
         self.0.get_or_init(|| Box::new(Wiring { kernel: Kernel::new(kernel), widths, single, finite_only }));
     }
@@ -142,7 +142,7 @@ fn answer<T: Real + Element>(mut found: (f64, Fresh<T>), finite_only: bool) -> P
     Ok((!finite_only || all_finite(found.1.numbers()?)).then(|| (found.0, found.1.finish())))
 }
 
-/// Its numbers, if it is a plain array of that shape which needs no conversion.
+/// The value's numbers, if it is a plain 1-D array of that length which needs no conversion.
 #[inline]
 pub fn row<'a, T: Element>(value: &'a Bound<'_, PyAny>, width: usize) -> Option<Rows<'a, T>> {
     let array = value.cast_exact::<PyUntypedArray>().ok()?;

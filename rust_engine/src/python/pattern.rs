@@ -22,10 +22,10 @@ type Object = Py<PyAny>;
 
 #[pyclass(frozen, module = "gradrace._rust")]
 pub struct Pattern {
-    /// The value's very class.
+    /// The value's exact class: a subclass does not match.
     class: Py<PyType>,
     form: Form,
-    /// Those of a container's items, in order.
+    /// The patterns of a container's items, in order.
     items: Vec<Py<Pattern>>,
 }
 
@@ -63,7 +63,7 @@ impl Pattern {
         items: Vec<Py<Pattern>>,
         functions: Vec<Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
-        let owned = |object: &Bound<'_, PyAny>| object.clone().unbind();
+        let (n, owned) = (functions.len(), |object: &Bound<'_, PyAny>| object.clone().unbind());
         let form = match (form, &functions[..]) {
             ("number", []) => Form::Number,
             ("array", []) => {
@@ -80,12 +80,7 @@ impl Pattern {
             ("list", []) => Form::List,
             ("dict", []) => Form::Dict { keys: example.cast::<PyDict>()?.keys().extract()? },
             ("tree", [open, close]) => Form::Tree { open: owned(open), close: owned(close) },
-            _ => {
-                return Err(PyValueError::new_err(format!(
-                    "{form:?} with {} functions is no pattern",
-                    functions.len()
-                )));
-            }
+            _ => return Err(PyValueError::new_err(format!("{form:?} with {n} functions is no pattern"))),
         };
         Ok(Pattern { class: example.get_type().unbind(), form, items })
     }
@@ -159,7 +154,7 @@ impl Pattern {
         }
     }
 
-    /// A tree like the example, with the numbers of `flat` from `start` on, which moves past them. What is static is None.
+    /// A tree like the example, with the numbers of `flat` from `start` on, which moves past them. Statics are None.
     pub fn filled<'py, T: Real + Element>(
         &self,
         flat: &Array<'py, T>,
@@ -169,7 +164,7 @@ impl Pattern {
         *start += self.shape().map_or(0, |shape| shape.iter().product());
         let items = self.items.iter().map(|item| item.get().filled(flat, start));
         Ok(match &self.form {
-            // SAFETY: no other code has seen the array, but for views of other numbers.
+            // SAFETY: the slice is read at once, while the GIL is held and no Rust code writes to the array.
             Form::Number => PyFloat::new(py, unsafe { flat.as_slice()? }[first].to_f64()).into_any(),
             Form::Array { shape, .. } => arrays::view(flat, first, shape)?.into_any(),
             Form::Constant(_) | Form::Tested(_) => py.None().into_bound(py),

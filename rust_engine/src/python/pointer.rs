@@ -54,7 +54,7 @@ static FUNCTIONS: [[Function; SIDE]; SIDE] =
 /// `x` has a number for each input, and so has `gradient` unless it is null. The `Pointer` outlives the call.
 #[inline(never)]
 unsafe extern "C" fn call(x: *const f64, gradient: *mut f64, slot: usize) -> f64 {
-    // SAFETY: a slot is null or holds the target of a `Pointer`.
+    // SAFETY: a slot is null or holds the target of a `Pointer`, which the caller keeps alive.
     let Some(Target { function, n_inputs }) = (unsafe { SLOTS[slot].load(Ordering::Acquire).as_ref() }) else {
         return f64::NAN;
     };

@@ -17,7 +17,7 @@ use crate::transform::sparse::colouring;
 
 type Object<'py> = Bound<'py, PyAny>;
 
-/// An array like a `csr_array`, with other stored numbers. Its constructor's checks would take longer than those do.
+/// A copy of a `csr_array` with other stored numbers. Its constructor's checks would take longer than computing those.
 #[pyfunction]
 pub fn sparse_like<'py>(like: &Object<'py>, stored: &Object<'py>) -> PyResult<Object<'py>> {
     let (py, name) = (like.py(), intern!(like.py(), "__dict__"));
@@ -35,11 +35,11 @@ pub fn sparse_like<'py>(like: &Object<'py>, stored: &Object<'py>) -> PyResult<Ob
     Ok(new)
 }
 
-/// Its program is that of `transform::sparse::nonzeros`, on `rust-tuned`.
+/// Runs the tape of `transform::sparse::nonzeros` on `rust-tuned`. Its last output is 0 if the entries can be trusted.
 #[pyclass(frozen, module = "gradrace._rust")]
 pub struct SparseCall {
     program: Py<Program>,
-    /// Those of the parts of a point.
+    /// The length of each part of a point.
     widths: Vec<usize>,
     like: Py<PyAny>,
 }

@@ -36,7 +36,7 @@ const PATIENCE: usize = 1 << 12;
 #[derive(Default)]
 struct Tape(RefCell<Recording>);
 
-// SAFETY: only `Tape::with` reaches the cell, in one thread at a time. So no op pays for a mutex.
+// SAFETY: only `Tape::with` reaches the cell, under the GIL or a critical section. So no op pays for a mutex.
 unsafe impl Sync for Tape {}
 
 impl Tape {
@@ -68,7 +68,8 @@ impl Tape {
 
 pyo3::create_exception!(gradrace._rust, AnotherTrace, PyTypeError, "Values of two traces have met.");
 
-/// That of an argument's elements, from a dtype's kind and item size. They may be `data`, and numbers of Python's.
+/// The kind of an argument's elements. `dtype` is numpy's kind and item size, `data` says that they get no gradient,
+/// and `python` that they are Python's own numbers.
 fn kind_of_argument(tape: &Bound<'_, Tape>, dtype: (char, u8), data: bool, python: bool) -> Kind {
     Tape::with(tape, |recording| recording.python |= python);
     let kind = Kind::of(Sort::named(dtype.0, dtype.1)).with(Mark::Fixed, data).with(Mark::Given, data);
@@ -141,7 +142,7 @@ impl Tape {
     ) -> PyResult<Bound<'py, PyTuple>> {
         let (py, outputs) = (slf.py(), gathered(slf, results)?);
         let [start, count] = [position.1, n_copies].map(|n| n.min(MAX_VALUES as u32) as i32);
-        Tape::write(slf, |_| Ok(()))?;
+        Tape::write(slf, |_| Ok(()))?; // raises if the recording has stopped
         let (graph, earlier) =
             Tape::with(slf, |recording| recording.cut_out((position.0, start..start + count), n_inputs, &outputs))?;
         (fields(py, graph)?, as_array(slf, class, &earlier)?).into_pyobject(py)

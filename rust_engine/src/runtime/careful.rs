@@ -3,18 +3,19 @@
 //! The plain engine gives the values. `at_point` lists the slopes, and leaves out those of a zero that holds all round
 //! the point, such as a branch not taken or a factor that is zero data. That settles most such points.
 //!
-//! A derivative that is still not finite has met a pole, or left the range of floats. `nearby` then follows the
-//! `region` that this affects along a ray from the point, in `series`. `limits` picks the rays.
+//! A derivative that is still not finite has left the range of floats, or met a *pole*, where a slope is infinite.
+//! `region` finds the ops that this affects. `nearby` evaluates them a vanishing step away along a ray from the point,
+//! on the truncated series of `series`. `limits` picks the rays, and makes one answer of theirs.
 
 mod at_point;
 mod big;
 mod edges;
 mod limits;
 mod nearby;
+mod node_map;
 mod original;
 mod region;
 mod series;
-mod sparse;
 
 use crate::baselines::plain::Plain;
 use crate::census::{Event, count};
@@ -40,7 +41,7 @@ pub struct Careful<T> {
 
 impl<T: Real> Careful<T> {
     pub fn new(written: &Tape, goal: Goal) -> Self {
-        // These two change no value, and `merge` shows that `sin(x) - sin(x)` is a zero that holds.
+        // Only the passes that change no value run. Of those, `merge` shows that `sin(x) - sin(x)` is always 0.
         let exact = Techniques { fold: false, fuse: false, ..Techniques::ALL };
         let tape = simplify::<T>(guard(written, Guards::All).as_ref().unwrap_or(written), exact);
         Careful { plain: Plain::new(tape), goal, workspaces: Pool::default() }

@@ -1,4 +1,5 @@
-//! A batch or a sum whose points share some numbers. The work on those alone is done once: see `transform::hoist`.
+//! A batch or a sum whose points share some numbers. The work on those alone, the *head*, is done once. The *body*
+//! then runs on each point, and reads the head's results, the *links*. `transform::hoist` makes the two tapes.
 //!
 //! The chain rule joins the two sides only where both are smooth, so neither has a careful run. A point at which the
 //! body gives a NaN or an infinity runs on the whole tape, and all the points do if the head gives one.
@@ -16,7 +17,7 @@ use crate::census::{Event, count};
 use crate::maths::lanes::{Real, all_finite};
 use crate::transform::hoist::{Split, split};
 
-/// A head must save this much of its cost, and this share of the body's, to repay its own programs and calls.
+/// To repay its own programs and calls, a head must cost at least this much, and the body's cost over `LEAST_SHARE`.
 const LEAST_SAVING: usize = 16;
 const LEAST_SHARE: usize = 8;
 /// The head's Jacobian takes as long as a point for each of its rows. So many are worth it for any batch.
@@ -25,7 +26,7 @@ const FEW_LINKS: usize = 32;
 /// The width of each part of a point, and whether the points differ in it.
 type Layout = Vec<(usize, bool)>;
 
-/// A list of what each layout needs, which only grows. It takes no lock, so a forked child finds none held.
+/// The head and body for each layout so far, in a list that only grows. It has no lock for a forked child to find held.
 pub struct Layouts<T>(OnceBox<(Layout, Option<Hoisted<T>>, Layouts<T>)>);
 
 impl<T> Default for Layouts<T> {
@@ -88,7 +89,7 @@ impl<T: Real> Hoisted<T> {
         all_finite(&links).then_some(links)
     }
 
-    /// What the `linearised_body` takes before the data that vary. The seeds are lifted, so that an underflow shows.
+    /// What the `linearised_body` takes before the data that vary. The seeds are scaled up, so an underflow shows.
     fn linearised(&self, shared: &[Rows<T>], links: Vec<T>) -> Option<Vec<T>> {
         let (Some((back, n_seeds)), Some((rows, columns))) = (&self.back, &self.entries) else { return Some(links) };
         let (n_inputs, lift) = (back.widths().slopes, high_lift::<T>());
@@ -174,8 +175,7 @@ impl<T: Real> Hoisted<T> {
     }
 }
 
-/// `Crew::total`, with so many sums. If no slopes are wanted of a value that is not finite, it gives up once the sum at
-/// `value` is not.
+/// `Crew::total` of `width` sums. With `Care::WhereDefined` it gives up once the sum at index `value` is not finite.
 fn total(
     crew: Crew,
     care: Care,

@@ -1,7 +1,7 @@
 //! The columns of a Jacobian, by forward mode, in as wide a range as a backward pass has.
 //!
-//! A tangent that underflows is lost unseen, while one that overflows shows. So the seeds are lifted by a power of two,
-//! and the entries that do not fit run again with a smaller one.
+//! A tangent that underflows is lost unseen, while one that overflows shows. So the seeds are multiplied by a power of
+//! two, the *lift*, and the entries that overflow run again with a smaller one.
 
 use super::program::Rows;
 use super::tuned::Code;
@@ -34,8 +34,8 @@ pub fn high_lift<T: Real>() -> T {
     T::from_f64(2f64.powi(if T::IS_DOUBLE { 971 } else { 104 }))
 }
 
-/// What a column goes through until it is finite. Each code starts it anew, and the low lift fills its gaps. The careful
-/// run's tangents have no limit to their range.
+/// The further tries at a column, until it is finite. One with the low lift replaces only the entries that are not
+/// finite, and any other the whole column. The careful run needs no lift, as its range has no limit.
 const AGAIN: [(Code, Lift); 4] =
     [(Code::Fast, Lift::Low), (Code::Guarded, Lift::High), (Code::Guarded, Lift::Low), (Code::Careful, Lift::None)];
 

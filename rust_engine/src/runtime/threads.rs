@@ -1,4 +1,4 @@
-//! How long work is shared among threads, and how it is cut short.
+//! Sharing a long call among threads, and cutting it short.
 
 use std::ops::Range;
 use std::sync::Mutex;
@@ -12,14 +12,14 @@ use crate::maths::lanes::Real;
 
 /// About how long work runs before it asks whether to stop.
 const PATIENCE: Duration = Duration::from_millis(100);
-/// Blocks of points with this much work in all take about that long at most.
+/// A piece has at most so many blocks that `Tape::work` times their number is this, which takes about `PATIENCE`.
 const PATIENT_WORK: usize = 1 << 21;
 /// A total is made of pieces of this many blocks, which are added in order. So it is the same on any number of threads.
 const BLOCKS_IN_PIECE: usize = 16;
 
 /// Whether the work is to end early, as after Ctrl-C. Its results are then of no use.
 pub struct Stop<'a> {
-    /// Only the thread that made this calls it, and seldom.
+    /// Says whether to stop. Only the thread that made this calls it, once in each `PATIENCE` at most.
     ask: &'a (dyn Fn() -> bool + Sync),
     asker: ThreadId,
     made: Instant,
@@ -71,7 +71,7 @@ pub struct Crew<'a> {
 }
 
 impl Crew<'_> {
-    /// One that nothing stops.
+    /// A crew that nothing stops.
     pub fn of(threads: usize) -> Self {
         Crew { threads, stop: None }
     }
@@ -101,7 +101,7 @@ impl Crew<'_> {
             }
             work();
             while idle.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
-                self.must_stop(); // which the others learn from this thread alone
+                self.must_stop(); // only this thread can ask, and the others read its answer
             }
         });
     }

@@ -1,7 +1,7 @@
 //! The engine `rust-tuned`. docs/speed.md tells how it gets its speed.
 //!
-//! `simplify` shortens the tape, and `fast` runs it. A batch has a point in each lane of a vector. One point runs
-//! as `wide` regions, with an op in each lane, and `narrow` ones of machine code.
+//! `simplify` shortens the tape, and `backend::choice` runs it. A batch has a point in each lane of a vector. One
+//! point runs as `wide` regions, with an op in each lane, and `narrow` ones of machine code.
 //!
 //! A point at which those give a NaN or an infinity runs again with all their guards, and failing that in `careful`.
 
@@ -25,7 +25,7 @@ use crate::techniques::Techniques;
 use crate::transform::simplify::simplify;
 use crate::transform::zeros::{Guards, guard};
 
-/// The tape has no op that lacks a series, and the goal is not `Tangents`.
+/// `Tuned::new` for a tape that `careful` can run as it is: no op `lacks_series`, and the goal is not `Tangents`.
 pub fn compile<T: Element>(tape: Tape, goal: Goal, isa: Isa, on: Techniques) -> Box<dyn Program<T>> {
     Box::new(Tuned::new(tape, Original::default(), goal, isa, on))
 }
@@ -41,7 +41,7 @@ pub enum Code {
 /// How far a point is pursued, if its results are not finite.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Care {
-    /// It gets no careful run.
+    /// It runs again with guards, but gets no careful run.
     Guards,
     /// It gets no slopes unless its values are finite. That is all that an optimiser needs, and is much quicker.
     WhereDefined,
@@ -54,7 +54,7 @@ pub struct Tuned<T> {
     goal: Goal,
     on: Techniques,
     fast: Box<dyn Fast<T>>,
-    /// Much faster than `careful`, and enough for a branch not taken, which most points of a graph may have.
+    /// The code with all guards. It is much faster than `careful`, and enough for a NaN in a branch not taken.
     guarded: OnceBox<Option<Box<dyn Fast<T>>>>,
     careful: OnceBox<Careful<T>>,
     pub(super) layouts: Layouts<T>,
@@ -86,7 +86,7 @@ impl<T: Real> Tuned<T> {
         Tuned { written, goal, on, fast, guarded, careful, layouts }
     }
 
-    /// The program of a tape that was cut from the simplified one. It runs only with `Care::Guards`.
+    /// The program of a head or a body that was cut from the simplified tape. It runs only with `Care::Guards`.
     pub(super) fn part(&self, tape: Tape, goal: Goal) -> Self {
         Tuned::of(None, goal, self.on, self.fast.of_another(tape, goal))
     }
@@ -255,7 +255,7 @@ impl<T: Real> Program<T> for Tuned<T> {
     }
 
     fn block(&self) -> usize {
-        self.lanes(); // compiles it now, before several threads would
+        self.lanes(); // compiles the batch's code now, before several threads would at once
         self.fast.block()
     }
 

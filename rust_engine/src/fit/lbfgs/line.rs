@@ -47,12 +47,12 @@ impl Line {
         Line { first, best: first, beyond: None, farthest, noise, t: 1.0, samples: 0 }
     }
 
-    /// That of the best sample.
+    /// How far along the line the best sample is.
     pub fn distance(&self) -> f64 {
         self.best.t
     }
 
-    /// Whether it ends at a NaN or an infinity.
+    /// Whether the far end of the bracket is a NaN or an infinity.
     pub fn is_blocked(&self) -> bool {
         self.beyond.is_some_and(|beyond| !beyond.is_defined())
     }

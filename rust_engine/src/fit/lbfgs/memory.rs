@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crate::fit::vectors::careful_norm;
+use crate::fit::slices::careful_norm;
 use crate::maths::lanes::Lanes;
 use crate::maths::simd::{Isa, Pack, Simd, Vector, WithSimd};
 
@@ -25,7 +25,7 @@ pub trait Memory {
     fn learn(&mut self, points: [&[f64]; 2], gradients: [&[f64]; 2], drop: Option<f64>);
 }
 
-/// One for `n` inputs, which keeps the `most` steps.
+/// A memory for `n` inputs, which keeps the last `most` steps.
 pub fn memory(isa: Isa, n: usize, most: usize) -> Box<dyn Memory> {
     struct Make(usize, usize);
 
@@ -47,7 +47,7 @@ pub fn memory(isa: Isa, n: usize, most: usize) -> Box<dyn Memory> {
 type V<S> = Pack<S, f64, 1>;
 
 struct Pair {
-    /// Where the store has a step, and then how the gradient changed along it.
+    /// The index in `store` of a step, which is followed by the gradient's change along it.
     start: usize,
     /// Their dot product, which is positive.
     curvature: f64,
@@ -66,7 +66,7 @@ struct InVectors<S: Simd> {
     /// Where the next pair goes.
     spare: usize,
     diagonal: Vec<V<S>>,
-    /// Its reciprocals, unless there is no pair.
+    /// The reciprocals of the diagonal. They are stale while there is no pair.
     inverse: Vec<V<S>>,
     work: Vec<V<S>>,
     /// 1 for each input that is not held.

@@ -7,14 +7,14 @@ use crate::fit::{Reason, Setting};
 use crate::maths::lanes::Lanes;
 
 /// After so many steps in a row that gain less than `ftol`, it gives up if the gradient is far from small. Otherwise
-/// it takes more of them, which may settle the matter either way.
+/// it goes on to `PROOF` of them, which may settle the matter either way.
 const PATIENCE: usize = 4;
 const PROOF: usize = 24;
-/// A step that gains `ftol` leaves a relative gradient of about its square root. This many times that is proof of
-/// convergence at once, and this many is enough when no more can be gained.
+/// A step that gains `ftol` leaves a relative gradient of about `sqrt(ftol)`. One under `CLEAR` times that proves
+/// convergence at once, and one under `ENOUGH` times that does when no more can be gained.
 const CLEAR: f64 = 0.2;
 const ENOUGH: f64 = 20.0;
-/// A gradient of this many times that again is far from small.
+/// A gradient of this many times `ENOUGH` is far from small.
 const FAR: f64 = 1e3;
 
 /// A point and its gradient.
@@ -40,14 +40,13 @@ pub struct Progress<'a> {
 
 impl<'a> Progress<'a> {
     pub fn new(setting: &'a Setting, n: usize) -> Self {
-        let (none, spans) = (f64::INFINITY, vec![0.0; n]);
         Progress {
             setting,
-            first: none,
-            lowest: none,
-            value: none,
+            first: f64::INFINITY,
+            lowest: f64::INFINITY,
+            value: f64::INFINITY,
             steepest: 0.0,
-            spans,
+            spans: vec![0.0; n],
             idle: 0,
             blocked: false,
             lost: 0,

@@ -30,7 +30,7 @@ impl Simd for Avx512 {
         fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
-        // SAFETY: `detect` has found these features.
+        // SAFETY: `self` comes from `detect`, which has found AVX-512, and the rest as part of the level `Avx2`.
         unsafe { with_avx512(work) }
     }
 
@@ -44,7 +44,8 @@ macro_rules! intrinsics {
     ($(fn $name:ident $parameters:tt -> $result:ty $body:block)*) => {$(
         #[inline(always)]
         fn $name $parameters -> $result {
-            // SAFETY: a register or a mask is made only from an `Avx512`, and a slice is first cut to a register's size.
+            // SAFETY: each function takes an `Avx512` or a register, which proves that the CPU has the instructions.
+            // A slice is cut to a register's size before it is read or written, and any bits make a register.
             unsafe { $body }
         }
     )*};

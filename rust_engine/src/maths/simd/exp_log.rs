@@ -1,6 +1,6 @@
-//! Vector exp, log and their kin: split off a power of two, and fit the rest with a polynomial.
+//! Vector exp, log and their kin: split off a power of two, and fit the remainder with a polynomial.
 //!
-//! AVX-512 reads a table of 16 with one instruction, which leaves a smaller rest and a shorter polynomial.
+//! AVX-512 reads a table of 16 with one instruction, which leaves a smaller remainder and a shorter polynomial.
 
 use std::f64::consts::{LOG2_E, SQRT_2};
 
@@ -56,8 +56,8 @@ inlined! {
         (grown.mul_add(power, power), grown.mul_add(power, power - x.constant(1.0)))
     }
 
-    /// `extreme` has at least the lanes that are not moderate. If there is one, all go the long way, which gives
-    /// the others the same bits.
+    /// `extreme` marks at least the lanes that are past `moderate`. If there is one, all lanes take the slow path,
+    /// which gives the others the same bits as the fast one.
     pub fn exp_and_m1<V: Vector>(x: V, extreme: V::Mask) -> (V, V) {
         if !V::any(extreme) {
             return exp_and_m1_of_moderate(x);

@@ -1,4 +1,4 @@
-//! One softmax or reduction whose terms fill the lanes of vectors. `rules` has a whole op in each lane instead.
+//! A *lone* softmax or reduction: one op, with a term in each lane. `rules` has a whole op in each lane instead.
 
 use super::{Vector, scalar};
 use crate::ir::op::Op;
@@ -11,15 +11,15 @@ pub fn lone<V: Vector + Maths>(op: Op, n: usize, terms: impl Fn(usize) -> V, ys:
         return extreme(ys[0].constant(if op == Op::Amax { 1.0 } else { -1.0 }), n, terms, ys);
     }
     let (zero, one, lowest) = (ys[0].constant(0.0), ys[0].constant(1.0), ys[0].constant(f64::NEG_INFINITY));
-    let (last, real) = (ys.len() - 1, zero.first(n - (ys.len() - 1) * V::LANES));
-    let top = largest(last, &terms, V::select(real, terms(last), lowest));
+    let (last, used) = (ys.len() - 1, zero.first(n - (ys.len() - 1) * V::LANES));
+    let top = largest(last, &terms, V::select(used, terms(last), lowest));
 
     // As in `rules::logsumexp`, the largest term stays out of the sum. Spare lanes hold 0, at which exp is quick.
     let (mut rest, mut ties) = (zero, zero);
     for (k, y) in ys.iter_mut().enumerate() {
         let (mut gap, mut is_top, mut spare) = (terms(k) - top, terms(k).equals(top), one.is_zero());
         if k == last {
-            (gap, is_top, spare) = (gap.unless(!real), is_top & real, !real);
+            (gap, is_top, spare) = (gap.unless(!used), is_top & used, !used);
         }
         let power = gap.exp_of_negative().unless(spare);
         if op == Op::Logsumexp {
@@ -38,7 +38,7 @@ pub fn lone<V: Vector + Maths>(op: Op, n: usize, terms: impl Fn(usize) -> V, ys:
     value.lanes()[0]
 }
 
-/// In every lane, the largest of `n` vectors and one more, NaNs aside. Four strands hide the latency.
+/// In every lane, the largest of `n` vectors and one more, NaNs aside. Four running maxima hide the latency.
 #[inline(always)]
 fn largest<V: Vector>(n: usize, terms: &impl Fn(usize) -> V, more: V) -> V {
     let lowest = more.constant(f64::NEG_INFINITY);
@@ -62,15 +62,15 @@ fn largest<V: Vector>(n: usize, terms: &impl Fn(usize) -> V, more: V) -> V {
 #[inline(always)]
 fn extreme<V: Vector + Maths>(sign: V, n: usize, terms: impl Fn(usize) -> V, slopes: &mut [V]) -> V::Real {
     let (zero, one, lowest) = (sign.constant(0.0), sign.constant(1.0), sign.constant(f64::NEG_INFINITY));
-    let (last, real) = (slopes.len() - 1, zero.first(n - (slopes.len() - 1) * V::LANES));
+    let (last, used) = (slopes.len() - 1, zero.first(n - (slopes.len() - 1) * V::LANES));
     let signed = {
         #[inline(always)]
         |k| sign * terms(k)
     };
-    let mut top = largest(last, &signed, V::select(real, signed(last), lowest));
+    let mut top = largest(last, &signed, V::select(used, signed(last), lowest));
 
     // A NaN counts as a tie, so that one test finds both.
-    slopes[last] = one.unless(signed(last).less(top) | !real);
+    slopes[last] = one.unless(signed(last).less(top) | !used);
     let mut counts = (slopes[last], zero);
     for (k, slope) in slopes[..last].iter_mut().enumerate() {
         *slope = one.unless(signed(k).less(top));
@@ -78,7 +78,7 @@ fn extreme<V: Vector + Maths>(sign: V, n: usize, terms: impl Fn(usize) -> V, slo
     }
     let ties = zero.splat((counts.0 + counts.1).total());
     if V::any(one.less(ties) | top.equals(lowest)) {
-        let mut spoilt = !terms(last).equals(terms(last)) & real;
+        let mut spoilt = !terms(last).equals(terms(last)) & used;
         for k in 0..last {
             spoilt = spoilt | !terms(k).equals(terms(k));
         }

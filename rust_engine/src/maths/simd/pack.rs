@@ -40,9 +40,9 @@ pub trait Vector: Lanes {
     fn total(self) -> Self::Real;
     /// The largest of the lanes, none of which is NaN.
     fn largest(self) -> Self::Real;
-    /// The lanes of the two in turn.
+    /// The first lane of each, then the second of each, and so on.
     fn interleave(self, other: Self) -> (Self, Self);
-    /// The lanes of all the vectors.
+    /// The lanes of all the vectors, as `lanes_of` gives them but for writing.
     fn flatten(vectors: &mut [Self]) -> &mut [Self::Real];
     fn lanes_of(vectors: &[Self]) -> &[Self::Real];
     fn lanes(&self) -> &[Self::Real];
@@ -165,7 +165,7 @@ impl<S: Simd, T: Element, const K: usize> Vector for Pack<S, T, K> {
 
     inlined! {
         fn fused() -> bool {
-            // Of the 16-byte instruction sets none is relied on, so NEON takes the slower, exact way too.
+            // Some instruction sets with 16-byte registers do not fuse, so none is assumed to, not even NEON.
             size_of::<S::Register<T>>() > 16
         }
 

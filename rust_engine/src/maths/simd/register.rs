@@ -19,7 +19,7 @@ impl Element for f32 {}
 
 /// An instruction set. Holding one proves that the CPU has it.
 pub trait Simd: Copy + Send + Sync + 'static {
-    /// Its widest.
+    /// Its widest register.
     type Register<T: Element>: Register<Self, T>;
 
     /// Compiles `work`, and all that is inlined into it, with this instruction set.
@@ -28,7 +28,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn as_avx2(self) -> Option<fearless::Avx2>;
 }
 
-/// `LEN` elements, with no padding.
+/// A vector register: `LEN` elements with no padding, which `Pack` relies on to read it as a slice.
 pub trait Register<S, T>:
     Copy
     + Send
@@ -66,7 +66,7 @@ pub trait Register<S, T>:
     fn shifted_right_under(self, by: u32, high: Self) -> Self;
     fn total(self) -> T;
     fn largest(self) -> T;
-    /// The lanes of the two in turn.
+    /// The first lane of each, then the second of each, and so on.
     fn interleave(self, other: Self) -> (Self, Self);
 }
 

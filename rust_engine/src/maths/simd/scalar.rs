@@ -1,4 +1,4 @@
-//! Kernels for one value, on which a deep graph waits. Tables in memory leave short polynomials and no division.
+//! Kernels for one value, whose latency is what a deep graph pays. Tables leave short polynomials and no division.
 //!
 //! They work in `f64` for both dtypes, need a CPU that fuses products, and leave the far ranges to the vector kernels.
 
@@ -111,7 +111,7 @@ inlined! {
         Some(terms.map(|power| power / (halves[0] + halves[1])))
     }
 
-    /// A choice that no branch could predict.
+    /// A choice with no branch, for a condition that the CPU could not predict.
     fn chosen(condition: bool, then: f64, otherwise: f64) -> f64 {
         std::hint::select_unpredictable(condition, then, otherwise)
     }
@@ -131,7 +131,7 @@ inlined! {
         joined(eight, pair!(8), fourth * fourth).unwrap_or_default()
     }
 
-    /// For moderate `x`.
+    /// For `x` under `MODERATE` in size.
     fn exp(x: f64) -> f64 {
         let (n, power) = nearest_power(x);
         grown(power, n.mul_add(-LN_2.double[1], n.mul_add(-LN_2.double[0], x)))
@@ -178,7 +178,7 @@ inlined! {
         Some(grown(power, n.mul_add(-LN_2.double[0], high) + n.mul_add(-LN_2.double[1], low)))
     }
 
-    /// With its slope.
+    /// The value and the slope.
     fn ln_1p(x: f64) -> (f64, f64) {
         let (sum, slope) = (1.0 + x, 1.0 / (1.0 + x));
         (ln(sum, (x - (sum - 1.0)) * slope), slope)

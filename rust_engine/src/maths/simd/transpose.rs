@@ -4,10 +4,10 @@ use super::register::Register;
 use super::{Element, Pack, Simd, Vector};
 use crate::maths::lanes::all_finite;
 
-/// Columns are taken this many at a time, so that their vectors stay in the first-level cache.
+/// Columns are taken in *strips* of this many, so that their vectors stay in the first-level cache.
 const STRIP: usize = 64;
 
-/// Calls `$function` with the lanes in a register as its last constant parameter.
+/// Calls `$function` with the number of lanes in a register as its last constant parameter.
 macro_rules! by_width {
     ($simd:ident, $function:ident($($argument:expr),*)) => {
         $simd.vectorize(
@@ -60,7 +60,7 @@ pub fn columns_to_rows<S: Simd, T: Element, const K: usize>(
     all_finite(rows)
 }
 
-/// Each round is a perfect shuffle.
+/// Transposes a *square* of `W` registers of `W` lanes. Each round is a perfect shuffle.
 #[inline(always)]
 fn transposed<S, T, V: Register<S, T>, const W: usize>(mut square: [V; W]) -> [V; W] {
     macro_rules! rounds {
@@ -77,8 +77,8 @@ fn transposed<S, T, V: Register<S, T>, const W: usize>(mut square: [V; W]) -> [V
     square
 }
 
-/// Asks for a row's column a strip on from `i`, or past its end for the row that is next in its place. The CPU does not
-/// foresee reads of so many rows at once.
+/// Prefetches the column one strip on from `i`. Past the row's end, that is in the row `W` further down, which is read
+/// next. The CPU's own prefetcher does not follow so many rows at once.
 #[inline(always)]
 fn prefetch<T, const W: usize>(_row: *const T, _i: usize, _n: usize) {
     // SAFETY: a prefetch of any address changes nothing, and all of x86-64 has the instruction.

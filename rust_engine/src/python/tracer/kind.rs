@@ -4,6 +4,7 @@
 use super::operands::Operand;
 use crate::ir::op::Op;
 
+/// Whether a value is a float, a boolean or an integer, and which integer.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sort {
     Real,
@@ -53,6 +54,7 @@ impl Sort {
         }
     }
 
+    /// The sort that numpy promotes the two to.
     pub fn join(self, other: Sort) -> Sort {
         match (self, other) {
             (Sort::Real, _) | (_, Sort::Real) => Sort::Real,
@@ -99,7 +101,7 @@ pub fn keeps_floats(opcode: u8) -> bool {
     ![Op::Lt as u8, Op::Le as u8, Op::Where as u8].contains(&opcode)
 }
 
-/// To numpy that is "or", and to Python a count.
+/// Whether it adds two booleans. To numpy that is "or", and to Python a count.
 #[inline]
 pub fn adds_conditions(opcode: u8, operands: &[Operand]) -> bool {
     opcode == Op::Add as u8 && operands.iter().all(|operand| operand.kind.sort == Sort::Truth)
@@ -125,6 +127,7 @@ pub enum Mark {
     Single,
 }
 
+/// A sort and its marks: all that the tracer knows of a value.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(align(4))]
 pub struct Kind {
@@ -134,7 +137,7 @@ pub struct Kind {
 }
 
 impl Kind {
-    /// That of nearly every traced value, and of no constant.
+    /// The kind of nearly every traced value, and of no constant.
     pub const FLOAT: Kind = Kind::of(Sort::Real);
 
     pub const fn of(sort: Sort) -> Kind {

@@ -36,8 +36,8 @@ impl Recording {
         Ok(Operand::traced(self.append_numbered(Op::Mul as u8, factors.into_iter())?, kind))
     }
 
-    /// The graph of the ops from `first_op` on, and the earlier values that they read. The first ops are the `copies`, of
-    /// which `n_inputs` are its inputs. Its data are those earlier values, and then the other copies.
+    /// The graph of the ops from `first_op` on, and the earlier values that they read. The first ops are the `copies`,
+    /// of which `n_inputs` are its inputs. Its data are those earlier values, and then the other copies.
     pub fn cut_out(
         &self,
         (first_op, copies): (usize, Range<i32>),

@@ -109,7 +109,7 @@ pub struct Operands<'py> {
 }
 
 impl Default for Operands<'_> {
-    /// With room for those of most ops on small arrays.
+    /// With room for the operands of most ops on small arrays.
     fn default() -> Self {
         Operands { items: Vec::with_capacity(48), tape: None }
     }

@@ -40,9 +40,9 @@ struct Part {
     items: Range<usize>,
     /// How many of them it gives to each op.
     width: usize,
-    /// Without the axis of its rows.
+    /// Its shape, without the axis of its rows.
     shape: Axes<usize>,
-    /// Those that it has in memory, if they decide the order of the ops.
+    /// Its strides in memory, if they decide the order of the ops.
     strides: Axes<isize>,
 }
 
@@ -53,7 +53,7 @@ impl Part {
         own.filter(|&own| self.shape[own] > 1).map_or(0, |own| self.strides[own])
     }
 
-    /// Through its rows as they were read.
+    /// A walk through its rows among the operands, broadcast to `shape`, with the axes in that `order`.
     fn walk(&self, shape: &[usize], order: &[usize]) -> Walk {
         let stride = |axis: usize| match (axis + self.shape.len()).checked_sub(shape.len()) {
             Some(own) if self.shape[own] > 1 => self.shape[own + 1..].iter().product::<usize>() * self.width,
@@ -78,7 +78,7 @@ fn broadcast(parts: &[Part]) -> PyResult<Axes<usize>> {
     Ok(shape)
 }
 
-/// That of an op's result, if none of its operands is traced.
+/// The kind of an op's result, if none of its operands is traced.
 fn computed_kind(opcode: u8, operands: &[Operand]) -> Kind {
     let sorts = operands.iter().map(|operand| operand.kind.sort);
     Kind::constant(Sort::of(model(as_in_numpy(opcode, operands)), sorts), false)
@@ -111,7 +111,7 @@ impl Recorder {
         self.opcodes.bind(op.py()).get_item(op)?.ok_or_else(|| PyKeyError::new_err(op.to_string()))?.extract()
     }
 
-    /// The Graph of a trace is not checked again.
+    /// This must be checked here, as the Graph of a trace is taken to be well formed.
     fn check_arity(&self, opcode: u8, n: usize) -> PyResult<()> {
         let fits = self.arities.get(usize::from(opcode)).is_some_and(|&arity| takes(opcode, arity, n));
         if fits { Ok(()) } else { Err(PyTypeError::new_err(format!("opcode {opcode} cannot take {n} operands"))) }

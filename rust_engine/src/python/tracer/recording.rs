@@ -191,7 +191,7 @@ impl Recording {
     }
 }
 
-/// `try_reserve`, which is too slow to call for each op.
+/// `try_reserve` behind an inlined test, as it is too slow to call for each op.
 #[inline(always)]
 pub fn room<T>(items: &mut Vec<T>, more: usize) -> Result<(), Full> {
     if items.capacity() - items.len() < more { Ok(items.try_reserve(more)?) } else { Ok(()) }

@@ -78,7 +78,7 @@ impl<'a, 'py> Var<'a, 'py> {
         Var { kind, ..self }
     }
 
-    /// What numpy makes of a float of Python's to compare it with this.
+    /// A Python float as numpy compares it with this value, which rounds it first if the value is a float32.
     fn comparand(self, constant: f64) -> f64 {
         let rounded = f64::from(constant as f32);
         if !self.kind.is(Mark::Given) || rounded == constant || rounded.is_nan() {

@@ -58,7 +58,7 @@ impl Big {
         Big::scaled((n.mul_add(-LN_2, x) - n * LN_2_REST).exp(), n as i64)
     }
 
-    /// Of its size.
+    /// The logarithm of its absolute value.
     pub fn ln(self) -> f64 {
         let size = self.to_f64().abs();
         if size.is_normal() { size.ln() } else { self.fraction.abs().ln() + self.exponent as f64 * LN_2 }

@@ -3,7 +3,7 @@
 use std::ops::{Add, Mul, Neg};
 
 use super::big::Big;
-use super::sparse::Sparse;
+use super::node_map::NodeMap;
 use crate::ir::tape::Step;
 
 /// A float, or a series.
@@ -17,7 +17,7 @@ pub struct Edge<N> {
 }
 
 impl<N> Edge<N> {
-    /// Its ends, in the sense of a sweep.
+    /// Its two nodes, in the order in which a sweep passes them.
     pub fn ends(&self, forward: bool) -> (u32, u32) {
         if forward { (self.from, self.to) } else { (self.to, self.from) }
     }
@@ -36,12 +36,12 @@ pub struct Edges<N> {
     /// For each node, whether it may change near the point. One that does not has no edges, and so passes nothing.
     pub moves: Vec<bool>,
     /// After a sweep, each node's derivative. One that no seed reached has none, and passes nothing either.
-    sums: Sparse<N>,
+    sums: NodeMap<N>,
 }
 
 impl<N> Default for Edges<N> {
     fn default() -> Self {
-        Edges { list: Vec::new(), moves: Vec::new(), sums: Sparse::default() }
+        Edges { list: Vec::new(), moves: Vec::new(), sums: NodeMap::default() }
     }
 }
 
@@ -121,9 +121,9 @@ impl Edges<f64> {
     }
 
     /// A forward sweep that neither overflows nor underflows. What meets a pole or a lost slope has `None`.
-    pub fn unbounded(&self, seeds: impl Iterator<Item = (u32, f64)>) -> Sparse<Option<Big>> {
+    pub fn unbounded(&self, seeds: impl Iterator<Item = (u32, f64)>) -> NodeMap<Option<Big>> {
         let (big, add) = (|x: f64| x.is_finite().then(|| Big::of(x)), |a: Option<Big>, b: Option<Big>| Some(a? + b?));
-        let mut sums = Sparse::default();
+        let mut sums = NodeMap::default();
         sums.clear(self.moves.len());
         seeds.filter(|&(_, seed)| seed != 0.0).for_each(|(node, seed)| sums.put(node, big(seed), add));
         for edge in &self.list {
@@ -145,7 +145,7 @@ impl Edges<f64> {
     }
 }
 
-/// Calls `carry` with the two ends and the slope of each edge, in the order and the sense of a sweep.
+/// Calls `carry` with the two ends and the slope of each edge, in the order and the direction of a sweep.
 #[inline(always)]
 fn along<N: Copy>(edges: &[Edge<N>], forward: bool, mut carry: impl FnMut(u32, u32, N)) {
     if forward {

@@ -14,7 +14,7 @@ use crate::mix;
 
 /// Up to this many inputs each get their own axis.
 const FEW: usize = 8;
-/// They differ in sign and in size, and either times `generic` lies between the two sides of a kink, -1 and 1.
+/// The values of `Ray::guess`. They differ in sign and in size, and either times `generic` is between -1 and 1.
 const GUESSES: [f64; 2] = [0.47, -0.29];
 
 /// A derivative whose limit is wanted.
@@ -42,7 +42,7 @@ pub struct Ray<'a> {
     pub unequal: bool,
     /// Whether kinks take their middle, as they do where no pole is near.
     pub middles: bool,
-    /// Where the side of a kink cannot be found, a number of its own times this stands for it.
+    /// Where the side of a kink, -1 or 1, cannot be found, this times a `generic` number stands for it.
     pub guess: Option<f64>,
 }
 

@@ -7,9 +7,9 @@ use std::cell::Cell;
 
 use super::edges::{Edges, top};
 use super::limits::{Ray, generic};
+use super::node_map::NodeMap;
 use super::region::Region;
 use super::series::Series;
-use super::sparse::Sparse;
 use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};
 use crate::maths::lanes::{Maths, Real};
@@ -19,9 +19,9 @@ pub use sizes::Sizes;
 pub struct Nearby<'a, T> {
     /// The floats at the point. They take every branch, and say what is exactly 0.
     values: &'a [T],
-    /// A value that has none here is taken for a constant.
-    known: Sparse<Known>,
-    /// `None` while they are being found.
+    /// A value that has no entry here is taken for a constant.
+    known: NodeMap<Known>,
+    /// `None` while `Sizes::new` is finding them.
     sizes: Option<&'a Sizes>,
     pub edges: Edges<Series>,
     /// Whether a pole or a kink was met, so that another direction might give other limits.
@@ -43,13 +43,13 @@ struct Known {
     series: Series,
     /// Whether it tends to the value's float. It does not where that has left the dtype's range.
     faithful: bool,
-    /// Itself, or the value that selections have passed on as it.
+    /// The value's own number, or that of the value which `where` or `maximum` has passed on unchanged.
     source: u32,
 }
 
 impl<'a, T: Real> Nearby<'a, T> {
     fn blank(values: &'a [T], moves: Vec<bool>, sizes: Option<&'a Sizes>, unequal: bool) -> Self {
-        let (mut known, mut edges) = (Sparse::default(), Edges::default());
+        let (mut known, mut edges) = (NodeMap::default(), Edges::default());
         known.clear(moves.len());
         edges.moves = moves;
         let stand_ins = Cell::new((u32::MAX, 0));
@@ -68,7 +68,7 @@ impl<'a, T: Real> Nearby<'a, T> {
         }
     }
 
-    /// `moves` says which values may do so along some ray.
+    /// `moves` says which values may change along some ray.
     pub fn new(tape: &Tape, values: &'a [T], moves: &[bool], region: &Region, sizes: &'a Sizes, ray: Ray) -> Self {
         let mut nearby = Nearby::blank(values, moves[..tape.n_values()].to_vec(), Some(sizes), ray.unequal);
         (nearby.middles, nearby.guess) = (ray.middles, ray.guess);
@@ -389,7 +389,7 @@ impl<'a, T: Real> Nearby<'a, T> {
         self.learn(to, self.known(from));
     }
 
-    /// Gives a result its series. Where its float is sound the series is made to tend to it, so both have the same zeros.
+    /// Gives a result its series. If its float is sound the series is made to tend to it, so both have the same zeros.
     fn settle(&mut self, number: u32, args: &[u32], y: Series) {
         let value = self.value(number);
         let faithful = y.standard().is_some_and(|standard| {

@@ -8,9 +8,9 @@ use crate::transform::rules::{Rules, inline};
 
 #[derive(Default)]
 pub struct Original {
-    /// Unless it is the tape that the back ends run.
+    /// `None` if it is the tape that the back ends run.
     tape: Option<Tape>,
-    /// For each of its ops that lacks a series.
+    /// A rule for each of its ops that `Op::lacks_series`.
     decompositions: Rules,
 }
 

@@ -15,7 +15,7 @@ struct Order {
     per_log: f64,
 }
 
-/// `exp(-1 / ε)` is smaller than any power, and stands in as this one.
+/// `exp(-1 / ε)` is *flat*: smaller than any power of ε. It stands in as this power.
 const FLAT: f64 = 1e7;
 /// From here on a power is taken for such a stand-in, or a root of one.
 const LEAST_FLAT: f64 = 1e5;
@@ -186,7 +186,7 @@ impl Series {
         !(self.marks.mirrored || self.marks.vague) && self.standard().is_some() && self.deviation().order().is_nothing()
     }
 
-    /// What it tends to, if that is known and finite.
+    /// Its *standard part*, which is what it tends to, if that is known and finite.
     pub fn standard(self) -> Option<Big> {
         match self.terms[0].order.compare(Order::STANDARD) {
             Ordering::Equal => Some(self.terms[0].factor),
@@ -224,7 +224,7 @@ impl Series {
         self.terms[1].order.is_nothing() && self.rest.is_nothing()
     }
 
-    /// Itself on that side of 0.
+    /// Itself if it is on that side of 0, and otherwise its mirror image, which is marked.
     pub fn on_side(self, negative: bool) -> Series {
         if self.is_negative() == Some(!negative) {
             Series { marks: Marks { mirrored: true, ..self.marks }, ..-self }

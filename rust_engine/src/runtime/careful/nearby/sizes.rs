@@ -1,12 +1,12 @@
 //! The true size of each value that is infinite only because it overflowed, and of the underflows that led to it
 //! or to an angle. One that stands still along a ray would otherwise be taken for an infinite constant, or for 0.
 
-use super::{Known, Nearby, Sparse, has_size};
+use super::{Known, Nearby, NodeMap, has_size};
 use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};
 use crate::maths::lanes::Real;
 
-pub struct Sizes(pub(super) Sparse<Known>);
+pub struct Sizes(pub(super) NodeMap<Known>);
 
 impl Sizes {
     pub fn new<T: Real>(tape: &Tape, values: &[T]) -> Sizes {
@@ -17,7 +17,7 @@ impl Sizes {
             }
         }
         let mut at_rest = Nearby::blank(values, vec![false; tape.n_values()], None, false);
-        let mut sizes = Sparse::default();
+        let mut sizes = NodeMap::default();
         sizes.clear(tape.n_values());
         for step @ Step { op, args, result } in tape.steps().filter(|step| wanted[step.results()].contains(&true)) {
             if op == Op::StopGradient || op == Op::Floor && at_rest.value(result).is_infinite() {

@@ -1,9 +1,9 @@
-//! Loops over vectors, for the optimisers. Each gives the same bits on every instruction set.
+//! Dot products and norms of slices, for the optimisers. Each gives the same bits on every instruction set.
 
 use crate::maths::lanes::Lanes;
 use crate::maths::simd::{Isa, Simd, WithSimd};
 
-/// A shorter vector does not repay the call that reaches the CPU's instructions.
+/// A shorter slice does not repay the call that reaches the CPU's vector instructions.
 const SHORT: usize = 16;
 
 struct Dot<'a>(&'a [f64], &'a [f64]);
@@ -67,7 +67,7 @@ impl Isa {
         }
     }
 
-    /// The length of a vector, even if its squares leave the range.
+    /// The Euclidean norm, even if the squares overflow or underflow.
     pub(super) fn norm(self, a: &[f64]) -> f64 {
         match self.dot(a, a) {
             squares @ 1e-280..1e300 => squares.sqrt(),
@@ -76,7 +76,7 @@ impl Isa {
     }
 }
 
-/// The same, slowly.
+/// The Euclidean norm, by scaling first, which is slow.
 pub fn careful_norm(a: &[f64]) -> f64 {
     match largest(a) {
         0.0 | f64::INFINITY => a.iter().map(|a| a.abs()).sum(),
@@ -84,7 +84,7 @@ pub fn careful_norm(a: &[f64]) -> f64 {
     }
 }
 
-/// The largest size, or 0 if there is none but NaN.
+/// The largest absolute value. NaNs are passed over, and it is 0 if nothing is left.
 pub fn largest(numbers: &[f64]) -> f64 {
     let ((chunks, rest), larger) = (numbers.as_chunks::<8>(), |most: f64, number: &f64| most.at_least(number.abs()));
     let each = chunks.iter().fold([0.0; 8], |most, chunk| std::array::from_fn(|k| larger(most[k], &chunk[k])));

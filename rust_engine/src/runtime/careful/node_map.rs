@@ -1,18 +1,18 @@
-//! Items for some of a graph's nodes. A series is large, and few nodes need one.
+//! A map from some of a graph's nodes to items. A series is large and few nodes need one, so only those are stored.
 
-pub struct Sparse<I> {
+pub struct NodeMap<I> {
     /// For each node, one more than the position of its item, or 0.
     positions: Vec<u32>,
     items: Vec<I>,
 }
 
-impl<I> Default for Sparse<I> {
+impl<I> Default for NodeMap<I> {
     fn default() -> Self {
-        Sparse { positions: Vec::new(), items: Vec::new() }
+        NodeMap { positions: Vec::new(), items: Vec::new() }
     }
 }
 
-impl<I: Copy> Sparse<I> {
+impl<I: Copy> NodeMap<I> {
     /// Starts anew, with no items.
     pub fn clear(&mut self, n_nodes: usize) {
         self.positions.clear();
