@@ -20,8 +20,8 @@ def write(results: Results, folder: Path) -> None:
 
     parts = outline(results)
     plots = gallery.draw(results, parts)
-    pages = {"report.md": markdown.page(parts, plots), "report.html": html.page(results, parts, plots)}
-    saving.save({f"{saving.PLOTS}/{plot.name}": plot.svg for plot in plots} | pages, folder)
+    pages = {"report.md": markdown.page(parts, plots, folder), "report.html": html.page(results, parts, plots)}
+    saving.save({f"{saving.PLOTS}/{plot.name}": plot.svg for part in plots for plot in part} | pages, folder)
 
 
 def show(results: Results, console: Console) -> None:

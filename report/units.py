@@ -44,6 +44,14 @@ def ratio(value: float | None) -> str:
     return text if text == MISSING else text + "\N{MULTIPLICATION SIGN}"
 
 
+def brief(value: float) -> str:
+    """A ratio to two figures and with no sign, for a grid's narrow columns."""
+    if not 0.005 <= value < 999_500:
+        return _scientific(value, 0) if math.isfinite(value) else MISSING
+    value, unit = (value / 1000, "k") if value >= 999.5 else (value, "")
+    return f"{value:.{2 if value < 0.95 else 1 if value < 9.95 else 0}f}{unit}"
+
+
 def change(value: float | None) -> str:
     """A fraction, as a percentage with its sign."""
     if value is None or abs(value) >= 9.995:

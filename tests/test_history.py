@@ -15,6 +15,8 @@ from reading import named_in, says
 from gradrace.cli import main
 from gradrace.cli.progress import run_missing
 from gradrace.report.analysis import trends
+from gradrace.report.plots import figures
+from gradrace.report.plots import history as picture
 from gradrace.runs import calibration, history, results
 from gradrace.runs.results import Results
 
@@ -106,6 +108,24 @@ def test_a_cell_that_stops_passing_is_marked_and_has_no_point():
     runs = [run(1, {"s": 1.0}), run(2, {"s": 0.1}, status="wrong"), run(3, {"s": None, "t": None}, status="timeout")]
     assert ratios(*runs) == [{0: 2.0}]
     assert trends.failures(runs) == {"a": {1: 1, 2: 1}}
+
+
+@pytest.mark.parametrize(("total", "noise"), [(1.19, True), (0.85, True), (1.3, False), (0.7, False)])
+def test_a_change_within_noise_is_called_so(total, noise):
+    runs = [run(1, {"s": 1.0}), run(2, {"s": total})]
+    assert [*trends.latest(runs, trends.lines(runs))][-1].endswith("within noise") == noise
+
+
+def test_every_series_has_its_own_colour_and_a_band_of_noise(monkeypatch):
+    runs = [run(1, {"s": 1.0}), run(2, {"s": 1.0}, cpu="two"), run(3, {"t": 1.0})]
+    runs += [run(4, {"s": 1.0}, threads=threads) for threads in range(2, 12)]
+    drawn = []
+    monkeypatch.setattr(figures, "svg", lambda figure: drawn.append(figure) or "")
+    picture.render(runs, trends.lines(runs), "svg")
+    (axes,) = drawn[0].axes
+    assert len({line.get_color() for line in axes.lines}) == len(axes.collections) == 13
+    heights = axes.collections[0].get_paths()[0].vertices[:, 1]
+    assert heights.max() / heights.min() == pytest.approx(1 + trends.NOISE)
 
 
 def test_odd_names_and_absurd_times_are_plotted(tmp_path):

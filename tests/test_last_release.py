@@ -93,7 +93,7 @@ def test_the_readme_module_is_a_command():
     command = [sys.executable, "-P", "-m", "gradrace.report.readme", RELEASE.parents[2] / "results" / "reference"]
     (readme := Path("README.md")).write_text("<!-- headline -->\n<!-- /headline -->\n")
     subprocess.run([*command, readme], check=True)
-    assert "| rust-tuned |" in readme.read_text("utf-8")
+    assert "rust-tuned is fastest" in readme.read_text("utf-8")
 
 
 def unpickled(name):

@@ -14,6 +14,7 @@ from racing import cells, executed, gradrace, scripts
 from gradrace.race.options import Options
 from gradrace.race.runner import Race
 from gradrace.report.analysis.outline import outline
+from gradrace.report.plots.gallery import Gallery
 from gradrace.report.render import html, markdown
 from gradrace.runs.results import Results
 
@@ -85,7 +86,8 @@ def test_the_verdict_says_what_was_proved():
     assert found["The gradient of"].text.startswith("proved at 3 points, in 1 of 1 cell, against a reference")
     assert "run untraced at 3 check points, gives the graph's value" in found["The trace of"].text
     assert found["Against torch and jax, on"].text.startswith("torch and jax did not run.")
-    assert "we chose the workloads" not in markdown.page(outline(results), [])
+    page = markdown.page(outline(results), Gallery(), Path())
+    assert [word for word in ("We chose", "Claims", "Tensor code", "extrapolated") if word in page] == []
     names = executed("\n".join(found["Best for"].code))
     assert names["grad"] == pytest.approx(np.cos(names["x"])) and results.cells[0].error < 1e-15
 
@@ -145,5 +147,7 @@ def test_torch_and_jax_are_compared_only_where_they_passed(given, words):
 def test_the_advice_stays_text_in_the_pages():
     results = own_run(("c", 1.0, "ok"), python='x = "</pre><b>"\n````\n\x1b[2J')
     parts = outline(results)
-    assert "<b>" not in html.page(results, parts, []).partition("<main>")[0]
-    assert '\n  ```````python\n  x = "</pre><b>"\n  ````\n  \\x1b[2J\n  ```````\n' in markdown.page(parts, [])
+    assert "<b>" not in html.page(results, parts, Gallery())
+    assert '\n  ```````python\n  x = "</pre><b>"\n  ````\n  \\x1b[2J\n  ```````\n' in markdown.page(
+        parts, Gallery(), Path()
+    )

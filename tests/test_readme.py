@@ -19,6 +19,10 @@ def test_the_headline_is_generated_from_the_reference_run() -> None:
 
 def test_every_total_under_a_minute_is_measured_whole() -> None:
     focus = outline(load(RUN)).focus
-    assert focus and focus.is_headline
+    assert focus and focus.is_usual
     entries = [entry for race in focus.races for entry in focus.ranking(race)]
     assert [entry.cell.key for entry in entries if entry.cell.estimated and entry.total < 60] == []
+
+
+def test_the_reference_run_is_under_10_mb() -> None:
+    assert sum(path.stat().st_size for path in RUN.rglob("*") if path.is_file()) < 10**7

@@ -1,4 +1,4 @@
-"""The parts of the report that choose an engine: break-even points, margins, plots and commands."""
+"""The parts of the report that choose an engine: break-even points, plots and commands."""
 
 import re
 import shlex
@@ -9,12 +9,13 @@ import pytest
 from fake_results import cell, reference_run, tensor, trained
 from matplotlib.axes import Axes
 from matplotlib.text import Text
-from reading import named_in, says, texts
+from reading import named_in, says
 
 from gradrace.report import units
-from gradrace.report.analysis import crossover, focus, margins, standings
+from gradrace.report.analysis import crossover, entrants, focus, grid, standings
 from gradrace.report.analysis.command import reproduce
-from gradrace.report.plots import accuracy, bars, figures, scaling, winners
+from gradrace.report.plots import figures, rows, scaling, winners
+from gradrace.report.plots.grid import picture
 from gradrace.runs.results import Cell, Results
 
 x = units.ratio
@@ -36,6 +37,10 @@ def chosen(cells: list[Cell]) -> tuple[list[standings.Race], focus.Focus]:
     return races, found
 
 
+def looks_of(cells: list[Cell], **rest: Any) -> dict[str, figures.Look]:
+    return figures.looks(cells, entrants.of_run(Results(cells=cells, **rest)))
+
+
 def test_the_lead_changes_where_totals_cross() -> None:
     leads = crossover.leads([*three(), line("slow", 1, 1)])
     assert [lead.cell.engine for lead in leads] == ["c", "quick", "jit"]
@@ -45,11 +50,17 @@ def test_the_lead_changes_where_totals_cross() -> None:
 def test_break_even_against_the_interpreter() -> None:
     section = crossover.section(*chosen([*three(), line("slow", 1, 1), line("twin", 1, 0.95e-3)]))
     assert section
-    rows = {name.text: field for name, field in section.tables[0].rows}
-    assert says(rows["quick"].text, 200) and says(rows["jit"].text, "11,000")
-    assert says(rows["twin"].text) and says(rows["slow"].text) and rows["twin"] != rows["slow"]  # a tie, and never
+    overtakes = {name.text: field.text for name, field in section.tables[0].rows}
+    assert overtakes == {"quick": "200 evals", "jit": "11,000 evals"}
+    assert named_in(section.tables[0].remarks[0], "quick", "jit", "slow", "twin") == ["slow", "twin"]
     story = section.findings[0].text
     assert re.findall(r"\b(?:c|quick|jit|slow|twin)\b", story) == ["c", "quick", "jit"] and says(story, 200, "24,000")
+
+
+def test_no_break_even_past_the_limit_is_given() -> None:
+    cells = [line("c", 0, 1e-6, size=n) for n in (10, 20)] + [line("jit", n / 4, 6e-7, size=n) for n in (10, 20)]
+    ((_, within, past),) = crossover.section(*chosen(cells)).tables[0].rows
+    assert says(within.text, "6,200,000") and says(past.text) and past.text != "never"
 
 
 def test_nothing_is_said_of_small_batches() -> None:
@@ -64,53 +75,36 @@ def test_the_map_names_each_winner_and_leaves_out_sizes_that_the_leader_did_not_
     cells = [*three(), line("c", 0, 1, size=10), line("jit", 1, 1, size=10)]
     (race,), found = chosen(cells)
     with figures.styled():
-        axes = winners.winners_map(race, found, figures.looks(cells))
+        axes = winners.winners_map(race, found)
     assert axes
     assert [text.get_text().split()[0] for text in axes.texts] == ["c"] * 3 + ["quick"] * 2 + ["jit"] * 3
     assert axes.texts[4].get_text() == f"quick\n{x(10 / 5.1)}"
+    assert len({patch.get_facecolor()[:3] for patch in axes.patches}) == 3
 
 
-def test_the_focus_is_the_headline_graph_or_else_the_fullest() -> None:
+def test_the_focus_is_the_usual_graph_or_else_the_fullest() -> None:
     cells = [cell("a", size=10), *three(size=20), cell("a", size=20, mode="batch")]
     _, found = chosen(cells)
     assert found.size == 20 and [race.conditions.mode for race in found.races] == ["loop", "batch"]
-    assert chosen([*cells, cell(scenario="random", size=10_000)])[1].is_headline
+    assert chosen([*cells, cell(scenario="random", size=10_000)])[1].is_usual
 
 
-def test_margins_by_scenario() -> None:
-    totals = {"s": {"rust-tuned": 1, "c": 2, "torch": 9, "casadi": 3}, "t": {"rust-tuned": 1, "c": 8}}
-    totals["aside"] = {"rust-tuned": 9, "c": 1}
-    cells = [cell(name, total, scenario=where) for where, own in totals.items() for name, total in own.items()]
-    single = {"mode": "batch", "dtype": "float32"}
-    cells += [cell("rust-tuned", 1, threads=2, **single), cell("c", 20, estimated=True, **single)]
-    cells += [cell("rust-tuned", 2, **single), tensor("torch", 0.1)]
-    section = margins.section(standings.races(Results(cells=cells, scenarios={"aside": {"ranked": False}})))
-    assert section and section.tables[0].rows[0][3].note == "casadi"
-    *rows, means = texts(section.tables[0])
-    assert rows == [["s", x(2), f"~{x(20)}", x(3)], ["t", x(8), units.MISSING, units.MISSING]]
-    assert means[1:] == [x(4), f"~{x(20)}", x(3)]
-
-
-def test_a_single_cell_has_no_lone_point_and_no_key_for_what_is_not_drawn() -> None:
-    cells = [cell("c", 0.3, compile_s=1e-3, error=2e-16)]
-    races, looks = standings.races(Results(cells=cells)), figures.looks(cells)
-    chosen = focus.choose(races)
-    assert chosen
+def test_an_engine_has_a_mark_at_its_compile_time_and_one_at_its_total() -> None:
+    cells = [line("c", 0.1, 1.9e-4), line("torch", 1, 1.1e-4, estimated=True), line("rust", 0, 1e-3)]
+    (race,), found = chosen(cells)
     with figures.styled():
-        assert accuracy.against_speed(races[0], chosen, races, looks) is None
-        axes = bars.totals(chosen, races, looks)
-    assert axes and [patch.get_alpha() for patch in axes.figure.legends[0].get_patches()] == [None]  # no pale part
+        axes = rows.totals(race, found, looks_of(cells))
+    assert axes and axes.get_xscale() == "log" and not axes.patches
+    assert [text.get_text() for text in axes.texts] == ["c (=1)", "2.00 s", "torch (=1)", "~2.10 s", "rust", "10.0 s"]
+    assert [mark.get_xdata()[0] for mark in axes.lines] == pytest.approx([2, 0.1, 2.1, 1, 10])
+    assert [mark.get_markerfacecolor() == figures.PAPER for mark in axes.lines] == [False, False, True, False, False]
 
 
-def test_bars_show_compile_run_estimates_and_ties() -> None:
-    cells = [line("a", 1, 1e-4), line("b", 1, 1.1e-4, estimated=True)]
-    races, found = chosen(cells)
-    with figures.styled():
-        axes = bars.totals(found, races, figures.looks(cells))
-    assert axes and axes.get_xscale() == "log"
-    assert [text.get_text() for text in axes.texts] == ["a (=1)", "2.00 s", "b (=1)", "~2.10 s"]
-    assert [bar.get_x() + bar.get_width() for bar in axes.patches] == pytest.approx([1, 2, 1, 2.1])
-    assert [bool(bar.get_hatch()) for bar in axes.patches] == [False, False, False, True]
+def test_a_colour_tells_the_owner_and_a_marker_the_engine() -> None:
+    cells = [cell(name) for name in ("c", "rust", "torch", "jax", "c-mine")]
+    looks = looks_of(cells, engines={"c-mine": {"spec": "mine.py"}})
+    assert looks["c"].colour == looks["rust"].colour != looks["torch"].colour == looks["jax"].colour
+    assert len({look.colour for look in looks.values()}) == 3 and len(set(looks.values())) == 5
 
 
 def labels(axes: Axes) -> list[Text]:
@@ -119,7 +113,7 @@ def labels(axes: Axes) -> list[Text]:
     found = [*figure.texts, *(text for legend in figure.legends for text in legend.get_texts())]
     for panel in figure.axes:
         found += panel.texts
-        for axis in (panel.xaxis, panel.yaxis):
+        for axis in (panel.xaxis, panel.yaxis) * panel.axison:
             low, high = sorted(axis.get_view_interval())
             found += [axis.label, *(tick.label1 for tick in axis.get_major_ticks() if low <= tick.get_loc() <= high)]
     return [text for text in found if text.get_text()]
@@ -128,21 +122,21 @@ def labels(axes: Axes) -> list[Text]:
 def test_no_labels_overlap_or_leave_the_plots_of_a_full_run() -> None:
     cells = reference_run().cells
     races, found = chosen(cells)
-    looks, loop = figures.looks(cells), found.races[0]
+    looks, loop = looks_of(cells), found.races[0]
     with figures.styled():
         drawn = [
-            bars.totals(found, found.races, looks),
-            bars.memory(loop, found, looks),
-            bars.threads(races, looks)[0][1],
-            winners.winners_map(loop, found, looks),
-            scaling.time_per_op(loop, looks),
-            accuracy.against_speed(loop, found, races, looks),
+            rows.totals(loop, found, looks),
+            rows.threads(races, looks)[0][1],
+            winners.winners_map(loop, found),
+            scaling.total_against_size(loop, looks),
+            picture(grid.grids(races), entrants.of_run(Results(cells=cells))),
         ]
         for axes in drawn:
             assert axes
             boxes = [(text.get_text(), text.get_window_extent()) for text in labels(axes)]
             page = axes.figure.bbox
             assert [name for name, box in boxes if not (page.contains(*box.min) and page.contains(*box.max))] == []
+            boxes = [(text.get_text(), text.get_window_extent()) for text in labels(axes) if text.get_rotation() != 45]
             assert [(a, b) for (a, one), (b, other) in combinations(boxes, 2) if one.overlaps(other)] == []
 
 

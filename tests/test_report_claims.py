@@ -147,9 +147,12 @@ def test_the_cells_that_the_claims_ask_for_are_enough() -> None:
     assert NOT_MEASURED not in [judge(claim.rule, run).verdict for claim in CLAIMS]
     counts = Counter(judge(claim.rule, run).verdict for claim in CLAIMS)
     (tally,) = claims.section(run).findings
-    assert says(tally.text, len(CLAIMS), *counts.values())
+    assert says(tally.text, counts[AGREES], counts[AGREES] + counts[DIFFERS])
 
 
-def test_a_run_that_decides_nothing_has_the_table_and_no_tally() -> None:
-    (section,) = outline(Results(cells=[cell()])).sections
-    assert sum(len(table.rows) for table in section.tables) == len(CLAIMS) and not section.findings
+def test_only_the_claims_that_the_run_has_cells_for_are_shown() -> None:
+    assert outline(Results(cells=[cell(), original("c", status="timeout")])).sections[-1].title != "Claims"
+    (table,) = claims.section(
+        Results(cells=[cell(e, scenario="random", size=10_000) for e in ("rust", "rust-dyn")])
+    ).tables
+    assert [row[-1].text for row in table.rows] == [DIFFERS]

@@ -19,9 +19,10 @@ from rich.console import Console
 
 from gradrace import report
 from gradrace.report import text, units
-from gradrace.report.analysis import about, rankings, standings
+from gradrace.report.analysis import entrants, rankings, standings
 from gradrace.report.analysis.outline import outline
 from gradrace.report.plots import figures, scaling
+from gradrace.report.plots.gallery import Gallery
 from gradrace.report.render.html import page as html_page
 from gradrace.report.render.markdown import page as markdown_page
 from gradrace.runs.results import KINDS, MODES, STATUSES, Cell, Results
@@ -64,7 +65,7 @@ class Page(HTMLParser):
         self.links += [value or "" for name, value in attrs if name in ("src", "href")]
 
     def handle_data(self, data: str) -> None:
-        self.text += "" if self.lasttag == "script" else data
+        self.text += "" if self.lasttag in ("script", "pre") else data
 
 
 def pages(results: Results, folder: Path) -> tuple[Page, Page]:
@@ -93,15 +94,15 @@ def test_a_whole_run(tmp_path: Path) -> None:
     results = whole_run()
     results.cells = [cell for cell in results.cells if cell.scenario != "original"]
     html, markdown = pages(results, tmp_path)
-    files = {link: (tmp_path / link).read_bytes() for link in markdown.links if link[0] != "#"}
-    assert {tmp_path / link for link in files} == set((tmp_path / "plots").iterdir()) - set(tmp_path.glob("*/rank*"))
-    embedded = [base64.b64decode(link.removeprefix("data:image/svg+xml;base64,")) for link in html.links]
-    assert set(embedded) == {path.read_bytes() for path in (tmp_path / "plots").glob("*-*.svg")}
+    files = {link: (tmp_path / link).read_bytes() for link in markdown.links if "#" not in link}
+    assert {tmp_path / link for link in files} == set((tmp_path / "plots").iterdir())
+    embedded = [link.removeprefix("data:image/svg+xml;base64,") for link in html.links if link[0] != "#"]
+    assert set(map(base64.b64decode, embedded)) == set(files.values())
     kinds = Counter(path.name.split("-")[0] for path in (tmp_path / "plots").glob("*-*.svg"))
-    assert kinds == {"total": 4, "ranking": 2, "winners": 2, "per": 2, "accuracy": 2, "memory": 2}
+    assert kinds == {"total": 2, "ranking": 2, "winners": 2}
     assert all(b"prefers-color-scheme:dark" in file for file in files.values())
     said = outline(results)
-    parts = ["Example CPU", said.answer[0].text, about.BIAS, "used more than 4 GB", "8.00 GB", "1.2.3"]
+    parts = [*said.headline, said.answer[0].text, said.bias, "Example CPU", "used more than 4 GB", "8.00 GB", "1.2.3"]
     for page in (html, markdown):
         positions = [page.text.index(part) for part in [*parts, said.closing[-1].introduction[0]]]
         assert positions == sorted(positions)
@@ -112,10 +113,11 @@ def test_every_section_is_in_the_contents_and_one_size_has_no_plot(tmp_path: Pat
     results.cells = [cell for cell in results.cells if cell.size not in (100, 1000, 100_000)]
     html, markdown = pages(results, tmp_path)
     assert not list(tmp_path.glob("plots/total-*")) and len(html.ids) == len(set(html.ids))
-    headings = re.findall(r"^## ([\w-]+)$", (tmp_path / "report.md").read_text("utf-8"), re.MULTILINE)
+    headings = re.findall(r"^## (.+)$", (tmp_path / "report.md").read_text("utf-8"), re.MULTILINE)
     anchors, sections = {link[1:] for link in markdown.links if link[0] == "#"}, outline(results).sections
-    assert len(sections) == 8 and {section.title.lower() for section in sections} <= anchors
-    assert anchors <= set(map(str.lower, headings)) & set(html.ids)
+    assert len(sections) == 7 and {section.title for section in sections} <= set(headings)
+    assert anchors == {*markdown.ids, *(title.lower().replace(" ", "-") for title in headings)} & anchors
+    assert anchors <= set(html.ids) and len(markdown.ids) == len(outline(results).entrants)
     for page in (html, markdown):
         for part in ("Rogozhnikov", "Luo", "Kula", "+31%", "0.915", "gradient [nan], not [0.0]"):
             assert part in page.text
@@ -123,8 +125,10 @@ def test_every_section_is_in_the_contents_and_one_size_has_no_plot(tmp_path: Pat
 
 def test_tensors_streams_and_training_are_shown_everywhere(tmp_path: Path) -> None:
     cells = [cell("a", 4), tensor("torch", 1), stream("a", 12.3, 0.07), trained(epoch_s=0.0456, auc=0.876)]
-    for output in everywhere(Results(cells=cells), tmp_path):
-        assert re.search(r"torch\s*1.00 s\s*0.25", output) and units.ratio(4) in output
+    for output in (outputs := everywhere(Results(cells=cells), tmp_path))[1:]:  # the page's script draws its rankings
+        assert re.search(r"torch\s*1.00 s\s*0.25", output)
+    for output in outputs:
+        assert units.ratio(4) in output
         assert re.search(r"12.3\s*40.7 ms.*\+7.0%", output, re.DOTALL)
         assert re.search(r"rust-hogwild\s*1\s*45.6 ms\W*0.876", output)
     assert max(map(len, printed(Results(cells=cells)).splitlines())) <= 80
@@ -148,7 +152,7 @@ def test_the_terminal_gives_a_cell_one_line_of_80_columns() -> None:
 
 def test_the_terminal_gives_the_summary_once_and_last() -> None:
     said, lines = outline(whole_run()), printed(whole_run(), 2000).splitlines()
-    summary = [f"{finding.lead}: {finding.text}" for finding in said.answer + said.further]
+    summary = [" ".join(said.headline), *(f"{one.lead}: {one.text}" for one in said.answer + said.further)]
     assert lines[-len(summary) :] == summary and lines.count(summary[0]) == 1
 
 
@@ -178,8 +182,8 @@ def test_doubtful_times_are_shown_and_marked(tmp_path: Path) -> None:
         skipped(400),
     ]
     key = rankings.key(standings.races(Results(cells=cells)))
-    for output in everywhere(Results(cells=cells), tmp_path):
-        assert "~7.77 s" in output and re.search(r"\?\s*b\b[^?]*3\.33 s", output) and "148 s" in output
+    for output in everywhere(Results(cells=cells), tmp_path)[1:]:
+        assert "~7.77 s" in output and re.search(r"\?\W*b\b[^?]*3\.33 s", output) and "148 s" in output
         assert [line[0] for line in key] == ["~", "?"] and all(line in output for line in key)
 
 
@@ -194,7 +198,7 @@ def test_a_plot_tells_kinds_of_time_apart() -> None:
     ]
     (race,) = standings.races(Results(cells=cells))
     with figures.styled():
-        axes = scaling.total_against_size(race, figures.looks(cells))
+        axes = scaling.total_against_size(race, figures.looks(cells, entrants.of_run(Results(cells=cells))))
     assert axes and axes.get_xscale() == axes.get_yscale() == "log"
     segments = [line for line in axes.lines if line.get_linestyle() != "None"]
     assert [line.get_linestyle() for line in segments] == ["-", ":", "--", "--"]
@@ -204,12 +208,11 @@ def test_a_plot_tells_kinds_of_time_apart() -> None:
 
 
 @pytest.mark.parametrize("name", ["e", "python-indexed", "W" * 200])
-def test_engines_keep_distinct_looks_and_legends_stay_clear(name: str) -> None:
+def test_engines_keep_their_looks_and_legends_stay_clear(name: str) -> None:
     cells = [cell(f"{name}{i}", i + 1, estimated=True) for i in range(24)]
     cells.append(cell(f"{name}7", mode="batch"))
     cells += [cell(f"{name}7", size=200, mode=mode) for mode in MODES]
-    looks = figures.looks(cells)
-    assert len(set(looks.values())) == 24 and len({look.colour for look in looks.values()}) > 20
+    looks = figures.looks(cells, entrants.of_run(Results(cells=cells)))
     with figures.styled():
         crowded, lone = (scaling.total_against_size(race, looks) for race in standings.races(Results(cells=cells)))
         assert crowded and lone
@@ -222,9 +225,9 @@ def test_engines_keep_distinct_looks_and_legends_stay_clear(name: str) -> None:
 
 
 def test_only_our_stale_plots_are_removed(tmp_path: Path) -> None:
-    names = ("a", "A", "a!", "x" * 500)
-    report.write(Results(cells=[cell(scenario=name, size=size) for name in names for size in (10, 20)]), tmp_path)
-    assert len(list(tmp_path.glob("plots/total-*"))) == 4
+    for name in ("a", "A!", "x" * 500):
+        report.write(Results(cells=[cell(scenario=name, size=size) for size in (10, 20)]), tmp_path)
+        assert len(list(tmp_path.glob("plots/total-*"))) == 1
     (tmp_path / "plots" / "total-mine.svg").touch()
     report.write(Results(), tmp_path)
     assert [path.name for path in (tmp_path / "plots").iterdir()] == ["total-mine.svg"]
@@ -242,7 +245,7 @@ def undrawn(name: str) -> tuple[Page, Page]:
     """The pages without their plots, which take most of the time."""
     results = named(name)
     said = outline(results)
-    return Page(html_page(results, said, [])), Page(MARKDOWN.render(markdown_page(said, [])))
+    return Page(html_page(results, said, Gallery())), Page(MARKDOWN.render(markdown_page(said, Gallery(), Path())))
 
 
 @pytest.fixture(scope="module")
@@ -276,11 +279,11 @@ def test_names_stay_text_in_every_plot(tmp_path: Path) -> None:
     ]
     report.write(Results(cells=cells), tmp_path)
     plots = list((tmp_path / "plots").iterdir())
-    assert len(plots) == 8 and all(re.fullmatch(r"[a-z0-9-]+\.svg", plot.name) for plot in plots)
+    assert len(plots) == 5 and all(re.fullmatch(r"[a-z0-9-]+\.svg", plot.name) for plot in plots)
     for plot in plots:
         shown = [label or "" for label in labels(plot)]
         names = AWKWARD[:1] if plot.name.startswith("winners") else AWKWARD
-        assert [name for name in names if not any(label.startswith(text.plain(name)[:6]) for label in shown)] == []
+        assert [name for name in names if not any(text.plain(name)[:6] in label for label in shown)] == []
 
 
 def test_github_finds_no_link_or_maths_in_a_reason() -> None:
@@ -335,6 +338,6 @@ def test_any_results_render(cells: list[Cell], machine: dict, flags: dict, scena
     results = Results(cells=cells, machine=machine, settings=flags, scenarios={"s": scenario}, conformance=trials)
     with tempfile.TemporaryDirectory() as folder:
         for page in pages(results, Path(folder)):
-            assert about.BIAS in page.text and page.tags.count("script") == (2 if "html" in page.tags else 0)
+            assert "Method" in page.text and page.tags.count("script") == (2 if "html" in page.tags else 0)
         assert all(labels(plot) for plot in Path(folder).glob("plots/*"))
     assert printed(results).replace("\n", "").isprintable()

@@ -8,6 +8,7 @@ from reading import named_in, says
 
 from gradrace import report
 from gradrace.report import readme, units
+from gradrace.report.analysis.outline import outline
 from gradrace.runs.results import Results, save
 
 x = units.ratio
@@ -29,37 +30,15 @@ def run() -> Results:
     return Results(machine={"cpu": "Example CPU"}, cells=cells)
 
 
-def test_the_headline() -> None:
-    text = readme.headline(run(), "results/reference")
-    none = units.MISSING
-    assert text.split("\n\n")[1].splitlines()[2:] == [
-        f"| rust-tuned | **1.00 s** | {x(1)} | **500 ms** | {x(1)} |",
-        f"| c | 2.00 s | {x(2)} | \\~5.00 s | {x(10)} |",
-        f"| torch | \\~300 s | {x(300)} | {none} | {none} |",
-        f"| a\\|b | timeout | {none} | {none} | {none} |",
-    ]
-    caption, closing = text.replace("\\", "").split("\n\n")[2:]
-    assert "Example CPU" in caption and says(caption, "10,000", "10,000", "12%")
-    # At this size: over c in each mode and on how many scenarios.
-    assert says(closing, "10,000", f"~{x(4)}", f"~{x(10)}", 2)
-    assert named_in(closing, "random", "mlp") == ["mlp"]  # where tensor code wins
-
-
-def closing_of(cells) -> str:
-    return readme.headline(Results(cells=cells), "run").replace("\\", "").split("\n\n")[-1]
-
-
-def test_a_margin_over_libraries_needs_the_strongest_in_every_ranking_and_names_them() -> None:
-    totals = {"rust-tuned": 1, "casadi": 13, "cppad": 7, "symjit": 11}
-    cells = [cell(*entry, scenario=name, size=10_000) for name in ("random", "mlp") for entry in totals.items()]
-    whole = closing_of([*cells, cell("torch", 300, **HERE)])
-    assert x(7) in whole and "raced: casadi, cppad and symjit; torch in some" in whole
-    for partial in (cells[:-1], [*cells[:-1], timeout(engine="symjit", scenario="mlp", size=10_000)]):
-        assert x(7) not in (text := closing_of(partial)) and named_in(text, *totals) == ["symjit"]
-
-
-def test_nothing_is_claimed_of_tensor_code_that_lost() -> None:
-    assert "ensor" not in closing_of([cell("rust-tuned", 1, **HERE), tensor("numpy-hand", 9, **HERE)])
+def test_the_readme_has_the_reports_own_sentences_margins_and_losses(tmp_path: Path) -> None:
+    report.write(run(), tmp_path)
+    save(run(), tmp_path)
+    (path := tmp_path / "README.md").write_text(f"{readme.START}\n{readme.END}\n<!-- margins -->\n<!-- /margins -->\n")
+    top, rest = readme.updated(path, tmp_path).split(readme.END)
+    sentences, (table,) = top.split("\n")[1:3], [block for block in rest.split("\n\n") if block.startswith("|")]
+    assert all(text in (tmp_path / "report.md").read_text("utf-8") for text in [*sentences, table])
+    assert says(sentences[1].replace("\\", ""), 3, 3, f"~{x((2 * 10 * 8) ** (1 / 3))}")
+    assert "Example CPU" in rest and named_in(rest, "random", "mlp") == ["mlp"]  # where tensor code wins
 
 
 def test_only_the_text_between_the_marks_changes(tmp_path: Path) -> None:
@@ -68,8 +47,8 @@ def test_only_the_text_between_the_marks_changes(tmp_path: Path) -> None:
     save(run(), folder)
     path.write_text(f"before\n{readme.START}\nstale\n{readme.END}\nafter\n")
     readme.main([str(folder), str(path)])
-    fresh = readme.headline(run(), "results/reference")
-    assert path.read_text() == f"before\n{readme.START}\n{fresh}{readme.END}\nafter\n" == readme.updated(path, folder)
+    fresh = readme.headline(outline(run()), "results/reference")
+    assert path.read_text() == f"before\n{readme.START}\n{fresh}\n{readme.END}\nafter\n" == readme.updated(path, folder)
     assert "(results/reference/plots/headline.svg)" in fresh and (folder / "plots" / "headline.svg").is_file()
 
 
@@ -78,7 +57,7 @@ def test_only_the_text_between_the_marks_changes(tmp_path: Path) -> None:
     [
         ("no marks\n", run(), readme.START),
         (f"{readme.END}\n{readme.START}\n", run(), readme.START),
-        (f"{readme.START}\n{readme.END}\n", Results(cells=[cell()]), "random"),
+        (f"{readme.START}\n{readme.END}\n", Results(cells=[timeout(10)]), "no ranking"),
     ],
 )
 def test_bad_input_changes_nothing(

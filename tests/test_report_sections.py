@@ -7,10 +7,8 @@ from fake_results import cell, skipped, stream, tensor, timeout, trained, trial
 from reading import named_in, says, texts
 
 from gradrace.report import units
-from gradrace.report.analysis import churn, conformance, failures, overview, rankings, standings, summary, training
+from gradrace.report.analysis import churn, conformance, failures, headline, rankings, standings, summary, training
 from gradrace.report.analysis.sections import Finding, Section
-from gradrace.report.plots import figures
-from gradrace.report.render import markdown
 from gradrace.runs.results import Cell, Results
 
 NONE = units.MISSING
@@ -27,10 +25,6 @@ def finding(section: Section | None) -> str:
     return only.text
 
 
-def means(*cells: Cell, **rest: Any) -> Section | None:
-    return overview.section(standings.races(Results(cells=list(cells), **rest)))
-
-
 def test_a_tensor_reference_changes_no_ranking_or_summary_of_engines() -> None:
     engines = [cell(name, total, size=size) for name, total in (("c", 2), ("torch", 8)) for size in (10, 20)]
     cells = [*engines, tensor("torch", 1, size=10), tensor("numpy-hand", 0.5, size=10)]
@@ -40,9 +34,7 @@ def test_a_tensor_reference_changes_no_ranking_or_summary_of_engines() -> None:
         ("numpy-hand", None, 0.25),
         ("torch", None, 0.5),
     ]
-    assert means(*cells) == means(*engines) is not None
-    assert figures.looks(cells) == figures.looks(engines)
-    assert list(summary.winners([race])) == list(summary.winners([plain]))
+    assert headline.headline([race]) == headline.headline([plain])
 
 
 def test_the_summary_says_where_tensors_win() -> None:
@@ -50,8 +42,8 @@ def test_the_summary_says_where_tensors_win() -> None:
     losses = [tensor(total=5, scenario="gmm", size=10), tensor(total=4, scenario="gmm", size=20)]
     wins = [tensor(total=2, scenario="mlp", size=10), tensor(total=1, scenario="mlp", size=20)]
     (some,), (none,) = tensors(*cells, *losses, *wins), tensors(*cells, *losses)
-    assert says(some.text, 2, 4, x(4)) and named_in(some.text, "mlp", "gmm") == ["mlp"]
-    assert says(none.text, 2) and not named_in(none.text, "mlp", "gmm")
+    assert says(some.text, 2, 4, 20, 1, 2, x(4)) and named_in(some.text, "mlp", "gmm") == ["mlp"]
+    assert says(none.text, 0, 2) and not named_in(none.text, "mlp", "gmm")
 
 
 @pytest.mark.parametrize(
@@ -86,32 +78,6 @@ def test_a_failed_reference_is_not_taken_for_the_engine_of_its_name() -> None:
     assert [reference in fault.text for fault in summary.faults(results)] == [True]
 
 
-def test_the_overview_takes_geometric_means_where_both_sides_passed() -> None:
-    totals = {"s": {"rust": 1, "c": 2, "torch": 9, "casadi": 3}, "t": {"rust": 1, "c": 8, "torch": 12}}
-    totals["aside"] = {"rust": 50, "c": 1}
-    cells = [cell(name, total, scenario=where) for where, own in totals.items() for name, total in own.items()]
-    cells.append(cell("casadi", 0.1, scenario="t", status="unverified"))
-    section = means(*cells, scenarios={"aside": {"ranked": False}})
-    assert section
-    rows = section.tables[0].rows
-    assert [(name.text, c.text, library.text) for name, _, c, library in rows] == [
-        ("rust", x(4), x(6)),
-        ("c", x(1), x(1.5)),
-        ("casadi", x(2 / 3), x(1)),
-        ("torch", x(0.3849), x(0.577)),
-    ]
-    for (_, won, c, library), wins, starts in zip(rows, (2, 0, 0, 0), (2, 2, 1, 2), strict=True):
-        assert says(won.text, wins, starts) and says(c.note, starts) and says(library.note, starts)
-    assert means(*cells[:4]) is None  # it would repeat the only ranking
-
-
-def test_any_engine_that_is_not_ours_is_an_outside_library() -> None:
-    totals = {"rust-new": 1, "c": 2, "numba": 3, "c-codegen": 4, "cool-grad": 6, "torch": 9}
-    section = means(*(cell(name, total, size=size) for name, total in totals.items() for size in (10, 20)))
-    assert section and texts(section.tables[0])[0][2:] == [x(2), x(6)]
-    assert named_in(section.introduction[-1], *totals) == ["cool-grad", "torch"]
-
-
 def test_churn() -> None:
     cells = [
         stream("leaky", 10, 0.05),
@@ -127,11 +93,13 @@ def test_churn() -> None:
     assert (steady[-1], leaky[-1], slow[-1], slow[1]) == ("+4.9%", "+5.0%", NONE, "~0.50")
     assert [row[-1].tone for row in section.tables[0].rows] == ["", "bad", ""]
     assert named_in(section.tables[0].remarks[-1], "slow", "liar", "wrong") == ["liar", "wrong"]
-    assert says(finding(section), "20.0", "+5.0%") and named_in(finding(section), "steady", "leaky", "slow") == [
+    assert says(finding(section), "20.0", "10.0", "+5.0%") and named_in(
+        finding(section), "steady", "leaky", "slow"
+    ) == [
         "steady",
         "leaky",
     ]
-    assert says(finding(churn.section(Results(cells=cells[1:]))), "20.0", 1)  # in how many memory is steady
+    assert says(finding(churn.section(Results(cells=cells[1:]))), "20.0", "~0.50", 1)  # in how many memory is steady
     assert says(finding(churn.section(Results(cells=cells[2:]))), "~0.50")  # too short to tell
 
 
@@ -162,7 +130,7 @@ TRIALS = [
 def test_conformance() -> None:
     section = conformance.section(Results(conformance=TRIALS))
     assert section
-    scores, marks, departures = section.tables
+    scores, departures = section.tables
     engines = ("c", "rust", "other", "lib", "slow")
     expected = [(["c", "rust"], 3, 3), (["other"], 1, 2), (["lib"], 1, 3)]
     for (who, score, _), (names, followed, tried) in zip(texts(scores), expected, strict=True):
@@ -170,15 +138,11 @@ def test_conformance() -> None:
     assert [named_in(remark, *engines, "timeout", "too long") for remark in scores.remarks] == [
         ["slow", "timeout", "too long"]
     ]
-    assert marks.heads[1:] == ["c", "rust", "other", "lib"]
-    assert ["".join(row) for row in texts(marks)] == ["p✓✓✗✗", "q✓✓✓◐", f"r✓✓{NONE}✓"]
     assert [(case, named_in(who, *engines, "float32"), gave) for case, who, gave in texts(departures)] == [
         ("p", ["other", "lib"], "nan"),
         ("q", ["lib", "float32"], "0"),
     ]
     assert says(finding(section), 2, 4, 1, 2) and named_in(finding(section), *engines) == ["other", "lib", "slow"]
-    head, _, first, *_ = markdown.grid(marks).replace("*", "").splitlines()
-    assert head.endswith("| c, rust | other | lib |") and first == "| p | ✓ | ✗ | ✗ |"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What the report says of sparse Jacobians and Hessians."""
 
 import io
+from pathlib import Path
 
 from fake_results import cell, sparse
 from reading import says, texts
@@ -10,6 +11,7 @@ from gradrace.report import units
 from gradrace.report.analysis import command
 from gradrace.report.analysis.outline import outline
 from gradrace.report.analysis.sparse import TITLE, section
+from gradrace.report.plots.gallery import Gallery
 from gradrace.report.render import markdown, terminal
 from gradrace.runs.results import Results
 
@@ -57,7 +59,7 @@ def test_alone_they_are_the_answer_in_markdown_and_in_80_columns() -> None:
     results = Results(cells=CELLS)
     parts = outline(results)
     assert any(finding.lead.startswith(TITLE) for finding in parts.answer)
-    assert f"[{TITLE}](#sparse-derivatives)" in markdown.page(parts, [])
+    assert f"[{TITLE}](#sparse-derivatives)" in markdown.page(parts, Gallery(), Path())
     terminal.show(results, Console(file=(out := io.StringIO()), width=80))
     lines = [line.split() for line in out.getvalue().splitlines()]
     assert ["Geometric", "mean", x(2), x(2), x(6), x(3)] in lines

@@ -10,25 +10,15 @@ from reading import named_in, says, texts
 from gradrace.report import units
 from gradrace.report.analysis import failures, rankings, standings, summary
 from gradrace.report.analysis.outline import outline
-from gradrace.report.analysis.sections import Field, Finding
+from gradrace.report.analysis.sections import Field
 from gradrace.runs.results import STATUSES, Cell, Results
 
-x = units.ratio
 NAMES = ("ant", "bee", "cow", "doe", "elk")
 
 
 def race(*cells: Cell) -> standings.Race:
     (only,) = standings.races(Results(cells=list(cells)))
     return only
-
-
-def winners(*cells: Cell, **rest: Any) -> list[Finding]:
-    return list(summary.winners(standings.races(Results(cells=list(cells), **rest))))
-
-
-def lead(*cells: Cell) -> summary.Lead:
-    (found,) = standings.contests(standings.races(Results(cells=list(cells)))).values()
-    return summary.lead([ranking for ranking in found if len(ranking) > 1])
 
 
 def failed(*cells: Cell) -> Sequence[Sequence[Field]]:
@@ -59,13 +49,6 @@ def test_totals_within_noise_of_their_fastest_are_tied() -> None:
     found = race(*cells)
     assert [row[0] for row in texts(rankings.tables(found, 100)[0])] == ["=1", "=1", "=3", "=3", "5"]
     assert [line[0] for line in rankings.key([found])] == ["="]
-    assert lead(*cells) == (["ant", "bee"], 1) and named_in(winners(*cells)[0].text, *NAMES) == ["ant", "bee"]
-
-
-def test_a_ranking_that_the_winner_did_not_enter_is_no_defeat() -> None:
-    cells = [cell(name, total, size=size) for name, total in (("ant", 1), ("bee", 3)) for size in (10, 20)]
-    (found,) = winners(*cells, cell("cow", 1), cell("doe", 2))
-    assert named_in(found.text, *NAMES) == ["ant"] and says(found.text, x(3), 2, 2, 1)  # first in 2 of 2, absent from 1
 
 
 @pytest.mark.parametrize(
@@ -180,49 +163,6 @@ def test_with_nothing_measured_the_extrapolation_is_a_lower_bound(smaller: list[
 )
 def test_nothing_else_is_extrapolated(cells: list[Cell]) -> None:
     assert not any(reason.note for *_, reason in failed(*cells))
-
-
-def test_each_mode_has_its_own_winner() -> None:
-    batch = [cell("ant", 2, mode="batch"), cell("bee", 1, mode="batch")]
-    found = winners(*batch, cell("ant", 1), cell("bee", 4))
-    assert [named_in(f"{one.lead.lower()} {one.text}", "loop", "batch", *NAMES) for one in found] == [
-        ["loop", "ant"],
-        ["batch", "bee"],
-    ]
-    assert says(found[0].text, x(4)) and says(found[1].text, x(2))
-    loop, same = winners(*batch, cell("ant", 1), cell("bee", 4, estimated=True))
-    assert loop != found[0] and same == found[1]  # an estimate is owned up to
-
-
-def test_the_winner_is_first_most_often_against_a_rival() -> None:
-    totals = {10: (1, 4), 20: (1, 8), 30: (4, 1)}
-    cells = [cell(name, t, size=n) for n, pair in totals.items() for name, t in zip(NAMES, pair, strict=False)]
-    alone = [cell("bee", size=40), cell("bee", size=50)]
-    (found,) = winners(*cells, *alone)
-    assert lead(*cells, *alone) == (["ant"], 2) and found.text.index("ant") < found.text.index("bee")
-    assert says(found.text, x(2), 2, 3, 30, x(4))  # the mean of 4, 8 and 1/4; first in 2 of 3; and the defeat at 30
-    assert lead(*cells[2:]) == (["ant", "bee"], 1)
-
-
-def test_a_scenario_for_comparison_wins_nothing_but_its_faults_count() -> None:
-    aside = [cell("bee", 1, scenario="t"), cell("ant", 9, scenario="t"), cell("cow", scenario="t", status="wrong")]
-    scenarios = {"t": {"ranked": False}}
-    cells = [*aside, cell("ant", 1), cell("bee", 2), cell("doe", status="crashed")]
-    answer = outline(Results(cells=cells, scenarios=scenarios)).answer
-    assert named_in(answer[0].text, *NAMES) == ["ant"] and says(answer[0].text, x(2))
-    assert [(named_in(one.text, *NAMES), says(one.text, 1)) for one in answer if one.warning] == [
-        (["cow"], True),
-        (["doe"], True),
-    ]
-    (nobody,) = winners(*aside, scenarios=scenarios)
-    assert not named_in(nobody.text, *NAMES)
-
-
-def test_nobody_wins_without_a_contest() -> None:
-    assert [finding.warning for finding in outline(Results()).answer] == [True]
-    assert says(winners(cell("ant", 2))[0].text, "2.00 s")  # its time, and no margin
-    (nobody,) = winners(cell("ant", status="unverified"), cell("bee", status="oom"))
-    assert says(nobody.text) and not named_in(nobody.text, *NAMES)
 
 
 @pytest.mark.parametrize("planned", [1, 0, None, True, "9", [9], 10**400])

@@ -8,7 +8,7 @@ from gradrace.race import runner
 from gradrace.race.kinds.graph import GraphKind
 from gradrace.race.options import Options
 from gradrace.race.protocol import Outcome
-from gradrace.report.analysis import churn, crossover, focus, standings, summary, verdict
+from gradrace.report.analysis import churn, crossover, focus, headline, standings, verdict
 from gradrace.runs.results import Results
 
 EVALS = 4
@@ -87,7 +87,7 @@ def test_a_tie_is_called_and_the_advice_is_the_same_whoever_was_ahead(ahead):
     (advice,) = [finding for finding in verdict.findings(results, races) if finding.code]
     assert advice.text.startswith("a tie between rust-tuned and rust,") and "next best, c," in advice.text
     assert advice.code == ["use('rust-tuned')"]
-    assert " tie," in next(summary.winners(races)).text
+    assert headline.headline(races).outcome.endswith(" tie.")
     (by_evals,) = crossover.section(races, focus.choose(races)).findings
     assert by_evals.text.endswith("rust and rust-tuned tie.")
 
@@ -96,4 +96,4 @@ def test_a_tie_is_called_and_the_advice_is_the_same_whoever_was_ahead(ahead):
 def test_streams_can_tie(rate, tied):
     made = [cell(name, 1, kind="stream", graphs_per_s=own) for name, own in [("ahead", 100.0), ("behind", rate)]]
     (finding,) = churn.section(Results(cells=made)).findings
-    assert ("tie with behind" in finding.text, "the most" in finding.text) == (tied, not tied)
+    assert ("tie with behind" in finding.text, "ahead of behind" in finding.text) == (tied, not tied)

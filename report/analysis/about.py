@@ -4,48 +4,60 @@ import json
 from typing import Any
 
 from gradrace.report import units
+from gradrace.report.analysis.rivals import TUNED
 from gradrace.report.analysis.sections import Field, Section, Table
 from gradrace.report.analysis.standings import NOISE, fact, grouped, label
-from gradrace.report.text import plain
+from gradrace.report.text import counted, plain
 from gradrace.runs.results import Results
 
 _MOST_SETTINGS = 6  # that are listed for one engine
 
-_METHOD = (
-    "The score is the total time: compiling, plus the stated number of evals, each a value and its gradient. "
-    "Compiling starts with cold caches, and includes whatever the first eval takes over a steady one, and any "
-    "stall that comes only once. Imports and one-off set-up are not counted. Nor is tracing, except in a cell of your "
-    "own function that records the Python which it timed: there it is part of compiling.",
-    "Loop mode makes one Python call for each point. Batch mode has all the points up front. "
-    "A ranking never mixes graphs, modes, dtypes or thread counts, and its ratios are to its best total.",
-    "A tensor reference is the scenario's model rewritten by hand on whole arrays. It is timed and checked as an "
-    "engine is, and its ratio is to the best engine's total, but it is not ranked: it never sees the graph.",
-    "Each cell runs in a process of its own, under limits on time and memory. "
+_SCORE = (
+    "An eval is one value with its gradient, at one point. An engine's score is its total time: compiling the graph, "
+    "plus the stated number of evals. Compiling starts with cold caches, and includes whatever the first eval takes "
+    "over a steady one, and any stall that comes only once. Imports and one-off set-up are not counted. Nor is "
+    "tracing, except in a race of your own function, where it is part of compiling.",
+    "Loop mode makes one Python call for each point, as an optimiser does. Batch mode has all the points up front. "
+    "A comparison, or ranking, is of the engines on one graph in one mode, dtype and number of threads. "
+    "Every average of ratios is a geometric mean.",
+    "A cell is one engine in one ranking. It runs in a process of its own, under limits on time and memory. "
     "The time per eval is the mean over all calls, pauses included, or their median in a results file whose samples "
     "have no points. The spread is the samples' interquartile range over their median. "
-    "Memory is the peak resident size, libraries included.",
-    f"One cell's time varies by about {NOISE:.0%} from one process to the next, so engines within that of the "
+    "Memory is the peak resident size, libraries included. A total is estimated if it is scaled up from fewer evals.",
+    f"A cell's time varies by about {NOISE:.0%} from one process to the next, so engines within that of the "
     "fastest among them share its rank. A cell whose time is brief, or rests on a short compile, runs in up to five "
-    "processes, each compiling cold; the gap must then lie between the middle halves of their totals. "
-    "A total is estimated if it is scaled up from fewer evals. Totals for another "
-    "number of evals, as in the map of winners, follow from the compile time and the time per eval.",
+    "processes, each compiling cold; the gap must then lie between the middle halves of their totals.",
     "Values and gradients are checked against a reference computed to 30 digits. "
     "The error is the gradient's, relative to the reference in the max norm. Only cells that pass are "
     "ranked. Where the reference gradient underflows the dtype, the cell is unverified.",
+)
+_TENSORS = (
+    "Tensor code is the scenario's model rewritten by hand on whole arrays. It is timed and checked as an "
+    "engine is, and its ratio is to the best engine's total, but it is not ranked: it never sees the graph."
+)
+_EXTRAPOLATION = (
     "Where compiling timed out, larger sizes are skipped and their totals extrapolated. Compiling and "
     "running each follow a power law, between linear and cubic, through the engine's largest measured sizes. "
     "The law for compiling is raised if need be to reach the time limit at the size that timed out. With "
-    "nothing measured, the figure is a lower bound that assumes linear growth from that limit.",
-)
-BIAS = (
-    "We wrote rust-tuned, its yardstick c and the adapters of its rivals, and we chose most workloads. They are "
-    "scalar graphs, which tensor libraries are not built for. Race your own function before you choose."
+    "nothing measured, the figure is a lower bound that assumes linear growth from that limit."
 )
 
 
 def bias(results: Results) -> str:
-    own = {fact(results, cell.scenario, "own") is True for cell in results.cells} == {True}
-    return "We wrote rust-tuned, its yardstick c and the adapters of its rivals." if own else BIAS
+    """What a reader should discount, as far as it touches this run."""
+    sentences = []
+    if any(cell.engine == TUNED for cell in results.cells):
+        sentences.append(f"We wrote {TUNED}, and the adapters of its built-in rivals.")
+    if any(fact(results, cell.scenario, "own") is not True for cell in results.cells):
+        sentences.append(
+            "We chose most of the scenarios. They are scalar graphs, which tensor libraries are not built for, "
+            "so race your own function before you choose."
+        )
+    return " ".join(sentences)
+
+
+def origin(results: Results) -> str:
+    return f"This run has {counted(len(results.cells), 'cell')}, timed on {machine(results)}."
 
 
 def machine(results: Results) -> str:
@@ -62,7 +74,9 @@ def sections(results: Results) -> list[Section]:
         for title, pairs in facts.items()
         if pairs
     ]
-    return [Section("Setup", (), tables)] * bool(tables) + [Section("Method", _METHOD, ())]
+    method = [*_SCORE, *[_TENSORS] * any(cell.kind == "tensor" for cell in results.cells)]
+    method += [_EXTRAPOLATION] * any(cell.status == "skipped" for cell in results.cells)
+    return [Section("Setup", (), tables)] * bool(tables) + [Section("Method", method, ())]
 
 
 def _pairs(record: dict[str, Any]) -> list[tuple[str, str]]:

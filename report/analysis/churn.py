@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 from gradrace.report import units
-from gradrace.report.analysis import failures, rankings
+from gradrace.report.analysis import entrants, failures, rankings
 from gradrace.report.analysis.sections import Field, Finding, Section, Table
 from gradrace.report.analysis.standings import fact, grouped, passed, within_noise
 from gradrace.report.text import counted, plain, series
 from gradrace.runs.results import Cell, Results
 
-#: The section's title, and that of one which has only `churn`, and so needs no line on what each stream is.
-TITLE, CHURN_ALONE = "Streams", "Churn"
+TITLE = "Streams"
 
 #: Memory that rises by less than this after the hundredth graph counts as steady.
 _STEADY = 0.05
@@ -26,15 +25,14 @@ _INTRODUCTION = (
 def section(results: Results) -> Section | None:
     tables, findings = [], list[Finding]()
     streams = [cell for cell in results.cells if cell.kind == "stream"]
-    alone = {cell.scenario for cell in streams} == {"churn"}
     for title, cells in grouped(streams, _title).items():
         ranked = sorted(filter(passed, cells), key=lambda cell: -(cell.graphs_per_s or 0))
         about = fact(results, cells[0].scenario, "about")
-        remarks = [plain(about)] if isinstance(about, str) and about.strip() and not alone else []
+        remarks = [plain(about)] if isinstance(about, str) and about.strip() else []
         remarks += _remarks(ranked) + failures.mention(cells)
-        tables.append(Table(title, _HEADS, list(map(_row, ranked)), remarks=remarks))
+        tables.append(Table(title, _HEADS, list(map(_row, ranked)), remarks=remarks, cells=ranked))
         findings += [Finding(f"Stream {title}", _finding(ranked))] if ranked else []
-    return Section(CHURN_ALONE if alone else TITLE, _INTRODUCTION, tables, findings) if tables else None
+    return Section(TITLE, _INTRODUCTION, tables, findings) if tables else None
 
 
 def growth(cell: Cell) -> float | None:
@@ -63,7 +61,7 @@ def _row(cell: Cell) -> list[Field]:
     whole = sum(part or 0 for part in parts)
     rise = growth(cell)
     return [
-        Field(plain(cell.engine)),
+        entrants.field(cell),
         Field(_rate(cell)),
         *(
             Field(units.seconds(part), f"({units.percent(part / whole)})" if part is not None and whole else "")
@@ -88,7 +86,7 @@ def _finding(ranked: Sequence[Cell]) -> str:
     if tied := [plain(cell.engine) for cell in ranked[1:] if within_noise(best, cell.graphs_per_s or 0.0)]:
         text += f", in a tie with {series(tied)}. "
     else:
-        text += ", the most of any engine. " if len(ranked) > 1 else ". "
+        text += f", ahead of {plain(ranked[1].engine)} with {_rate(ranked[1])}. " if len(ranked) > 1 else ". "
     if growing:
         return f"{text}Memory grows in {series(growing)}."
     if rises:

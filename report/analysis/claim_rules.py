@@ -9,7 +9,7 @@ from gradrace.report.analysis.standings import NOISE, fact
 from gradrace.report.text import counted, plain, series
 from gradrace.runs.results import TIMED, Cell, Results
 
-AGREES, DIFFERS, NOT_COMPARABLE, NOT_MEASURED = VERDICTS = ("agrees", "differs", "not comparable", "not measured")
+AGREES, DIFFERS, NOT_COMPARABLE, NOT_MEASURED = ("agrees", "differs", "not comparable", "not measured")
 
 #: How far a ratio may be from an article's, whose machine, libraries and code are not ours.
 FACTOR = 2.0
@@ -178,8 +178,8 @@ def ends(need: Need, confirms: str, refutes: Sequence[str]) -> Rule:
     return Rule(confirms, (need,), apply)
 
 
-def untestable(stated: str, why: str, beside: Sequence[Time] = (), gap: bool = False) -> Rule:
-    """No run can decide this, but it may show one time, or two's ratio, or with `gap` their difference for a pass."""
+def untestable(stated: str, why: str, beside: Sequence[Time], gap: bool = False) -> Rule:
+    """No run can decide this, but it shows one time, or two's ratio, or with `gap` their difference for a pass."""
 
     def apply(results: Results) -> Outcome:
         match beside:
@@ -189,8 +189,6 @@ def untestable(stated: str, why: str, beside: Sequence[Time] = (), gap: bool = F
                 shown = units.difference((first.seconds(results) - second.seconds(results)) / _PASSES)
             case [first, second]:
                 _, shown = _quotient(first, second, results)
-            case _:
-                shown = units.MISSING
         return Outcome(shown, NOT_COMPARABLE, why)
 
     return Rule(stated, [time.need for time in beside], apply)

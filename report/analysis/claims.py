@@ -8,7 +8,6 @@ from gradrace.report.analysis import rankings
 from gradrace.report.analysis.claim_rules import Need, Part, Rule, Time
 from gradrace.report.analysis.sections import Field, Finding, Section, Table, Tone
 from gradrace.report.analysis.standings import NOISE
-from gradrace.report.text import series
 from gradrace.runs.results import TIMED, Results
 
 
@@ -61,8 +60,6 @@ def _epoch(threads: int) -> Time:
     return Time(Need("rust-hogwild", "bpr-training", None, None, "training", "batch", threads), "epoch")
 
 
-_NOT_RUN = "its listings are not run here"
-
 # fmt: off
 SOURCES = [
     Source(
@@ -108,14 +105,6 @@ SOURCES = [
                   rules.ends(_original("c", 1000).need, "ok", ("unverified",))),
             Claim("Its cycle of four ops flatters branch prediction", "c's time per op on random over that on original",
                   rules.above(_random("c", "per op"), _original("c", part="per op"))),
-            Claim("From 1,000 ops on its output is fixed, and its gradient is under 1e-76", "",
-                  rules.untestable("output 0.1259", "results hold errors, not values")),
-            Claim("Its 706 subnormal adjoints slow a C interpreter", "",
-                  rules.untestable("18%", "c is never run with them flushed to zero")),
-            Claim("Its listings give wrong gradients", "",
-                  rules.untestable("6 faults", f"{_NOT_RUN}; the test suite plants each fault")),
-            Claim("Its softplus overflows, its softmax has a floor, and its C caps operands", "",
-                  rules.untestable("at 709, -1e20 and 8", f"{_NOT_RUN}; the conformance table has such values")),
         ],
     ),
     Source(
@@ -134,8 +123,6 @@ SOURCES = [
                   rules.ratio(_trace("torch"), _trace("numpy-hand"), 76.8 / 8.2)),
             Claim("torch takes 76.8 µs, against the dynamic graph", "torch over numpy-dynamic",
                   rules.ratio(_trace("torch"), _trace("numpy-dynamic"), 76.8 / 13.4)),
-            Claim("Its backward pass is exponential on shared nodes (our reading)", "",
-                  rules.untestable("exponential", "numpy-dynamic visits each node once")),
         ],
     ),
     Source(
@@ -155,8 +142,6 @@ SOURCES = [
                   rules.under(_epoch(2), 0.020)),
             Claim("It should scale linearly with cores", "rust-hogwild's epoch on 1 thread over that on 2",
                   rules.scales(_epoch(1), _epoch(2))),
-            Claim("Sparse gradients, reused buffers, Hogwild and no Python in the loop", "",
-                  rules.untestable("goals", "they have no figure; rust-hogwild is built to them")),
         ],
     ),
 ]
@@ -169,8 +154,8 @@ _INTRODUCTION = (
     f"A ratio agrees if it is within a factor of {rules.FACTOR:g} of the stated one, and keeps any stated gap: "
     f"times within {NOISE:.0%} count as the same. A claim with no figure agrees if its gap is more than "
     f"that, and scaling if it reaches {rules.EFFICIENCY:.0%} of linear. {rankings.ESTIMATED} marks an estimate.",
-    f"A claim is {rules.NOT_COMPARABLE} if no run can decide it or a cell did not finish, and "
-    f"{rules.NOT_MEASURED} if the run lacks a cell. One that differs here may well have held where it was made.",
+    f"A claim is {rules.NOT_COMPARABLE} if no run can decide it or a cell did not finish. "
+    "One that differs here may well have held where it was made. Those that this run has no cells for are left out.",
 )
 
 
@@ -179,25 +164,24 @@ def needs() -> list[Need]:
     return list(dict.fromkeys(need for source in SOURCES for claim in source.claims for need in claim.rule.needs))
 
 
-def section(results: Results) -> Section:
-    """It has a finding only if the run decides some claim."""
+def section(results: Results) -> Section | None:
+    """Only the claims that the run has cells for, and nothing unless it decides one."""
     found, counts = [], Counter[str]()
     for source in SOURCES:
-        outcomes = [rules.judge(claim.rule, results) for claim in source.claims]
-        counts.update(outcome.verdict for outcome in outcomes)
+        outcomes = [(claim, rules.judge(claim.rule, results)) for claim in source.claims]
+        outcomes = [(claim, outcome) for claim, outcome in outcomes if outcome.verdict != rules.NOT_MEASURED]
+        counts.update(outcome.verdict for _, outcome in outcomes)
         rows = [
             (
-                Field(claim.says, claim.compared and f"Here: {claim.compared}"),
+                Field(claim.says, f"Here: {claim.compared}"),
                 Field(claim.rule.stated),
                 Field(outcome.measured),
                 Field(outcome.verdict, outcome.why, _TONES.get(outcome.verdict, "quiet")),
             )
-            for claim, outcome in zip(source.claims, outcomes, strict=True)
+            for claim, outcome in outcomes
         ]
-        found.append(Table(source.credit, _HEADS, rows, "prose", [source.caveat]))
-    text = f"of {counts.total()} in or about three articles, this run agrees with {counts[rules.AGREES]}"
-    text += f" and differs from {counts[rules.DIFFERS]}."
-    rest = [f"{verdict} ({counts[verdict]})" for verdict in rules.VERDICTS[2:] if counts[verdict]]
-    finding = Finding("Claims", f"{text} The rest are {series(rest)}.")
-    decided = any(counts[verdict] for verdict in _TONES)
-    return Section("Claims", _INTRODUCTION, found, [finding] * decided)
+        found += [Table(source.credit, _HEADS, rows, "prose", [source.caveat])] * bool(rows)
+    if not (decided := counts[rules.AGREES] + counts[rules.DIFFERS]):
+        return None
+    text = f"this run agrees with {counts[rules.AGREES]} of the {decided} that it decides, from three articles."
+    return Section("Claims", _INTRODUCTION, found, [Finding("Claims", text)])

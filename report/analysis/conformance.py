@@ -1,29 +1,19 @@
-"""The conformance table: each edge case on each engine, and what an engine gave where it departs from the rule."""
+"""The section on edge cases: how many each engine follows, and what it gave where it departs from the rule."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
 
-from gradrace.report import units
-from gradrace.report.analysis import yours
+from gradrace.report.analysis import entrants
 from gradrace.report.analysis.sections import Field, Finding, Section, Table, merged
 from gradrace.report.analysis.standings import grouped
 from gradrace.report.text import counted, plain, series
 from gradrace.runs.results import Results
 
-_FOLLOWS = Field("\N{CHECK MARK}", tone="quiet")
-_DEPARTS = Field("\N{BALLOT X}", tone="bad")
-_VARIES = Field("\N{CIRCLE WITH LEFT HALF BLACK}", tone="bad")
-_UNTRIED = Field(units.MISSING, tone="quiet")
-
 _INTRODUCTION = (
     "Each edge case has a literal value and gradient, which gradrace's own engines are to give. Adapters use their "
     "library's idiomatic ops, so a departure there is that library's convention, and does not affect its rank.",
-)
-_KEY = (
-    f"{_FOLLOWS.text} follows the rule. {_DEPARTS.text} departs from it. "
-    f"{_VARIES.text} departs in some dtypes or modes only. {_UNTRIED.text} was not tried."
 )
 
 
@@ -54,12 +44,9 @@ def section(results: Results) -> Section | None:
     if unread := len(results.conformance) - len(trials):
         remarks.append(f"Left out as malformed: {unread:,} of {counted(len(results.conformance), 'record')}.")
     found = [_scores(engines, remarks)]
-    if engines:
-        marks = [[Field(plain(case)), *(_mark(case, own) for own in engines.values())] for case in cases]
-        found.append(Table("By case", ["Case", *(plain(engine, 40) for engine in engines)], marks, "marks", [_KEY]))
     if departures := [row for case in cases for row in _departures(case, engines)]:
         found.append(Table("Departures", ("Case", "Engines", "What they gave"), departures, "prose"))
-    return Section("Conformance", _INTRODUCTION, found, list(_findings(engines, trials, yours.engines(results))))
+    return Section("Edge cases", _INTRODUCTION, found, list(_findings(engines, trials, entrants.users(results))))
 
 
 def _tried(trials: Sequence[Trial]) -> set[str]:
@@ -93,11 +80,6 @@ def _scores(engines: dict[str, list[Trial]], remarks: Sequence[str]) -> Table:
     ]
     rows = [list(map(Field, row)) for row in merged(scores, 0)]
     return Table("By engine", ("Engines", "Cases followed", "Tried in"), rows, "prose", remarks)
-
-
-def _mark(case: str, trials: Sequence[Trial]) -> Field:
-    follows = [trial.cases[case] is None for trial in trials if case in trial.cases]
-    return _UNTRIED if not follows else _FOLLOWS if all(follows) else _VARIES if any(follows) else _DEPARTS
 
 
 def _departures(case: str, engines: dict[str, list[Trial]]) -> Iterator[list[Field]]:

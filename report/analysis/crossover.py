@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gradrace.report import units
+from gradrace.report.analysis import entrants
 from gradrace.report.analysis.focus import Focus
 from gradrace.report.analysis.rivals import BASELINE
 from gradrace.report.analysis.sections import Field, Finding, Section, Table
-from gradrace.report.analysis.standings import Race, grouped, within_noise
-from gradrace.report.text import capitalised, counted, plain, series
+from gradrace.report.analysis.standings import Race, within_noise
+from gradrace.report.text import counted, plain, series
 from gradrace.runs.results import Cell
+
+TITLE = "Break-even"
 
 #: The map and the tables go up to 10 to this power of evals.
 DECADES = 7
@@ -18,8 +21,8 @@ DECADES = 7
 SMALLEST_BATCH = 1000
 
 _INTRODUCTION = (
-    "An interpreter starts at once, and a compiler must earn back its compile time. These figures are worked out "
-    f"from each engine's compile time and time per eval, for up to {10**DECADES:,} evals, so they are estimates. "
+    "An interpreter starts at once, and a compiler must earn back its compile time. These figures follow from each "
+    f"engine's compile time and time per eval, so they are estimates, with a limit of {10**DECADES:,} evals. "
     f"Batch mode starts at {SMALLEST_BATCH:,} evals, as a small batch costs more a point than the one that was timed.",
 )
 
@@ -31,8 +34,8 @@ class Lead(NamedTuple):
     start: float
 
 
-def total(cell: Cell, evals: float) -> float:
-    return (cell.compile_s or 0.0) + evals * (cell.eval_s or 0.0)
+def total(cell: Cell, count: float) -> float:
+    return (cell.compile_s or 0.0) + count * (cell.eval_s or 0.0)
 
 
 def fewest(cell: Cell) -> int:
@@ -74,16 +77,17 @@ def leads(cells: Sequence[Cell]) -> list[Lead]:
 def section(races: Sequence[Race], focus: Focus | None) -> Section | None:
     if focus is None or not (contested := [race for race in focus.races if len(runners(race, focus.size)) > 1]):
         return None
-    found = [*(_against_an_interpreter(race, focus) for race in contested), _everywhere(races, focus)]
+    found = [_against_an_interpreter(race, focus) for race in contested]
     stories = [
         f"In {plain(race.conditions.mode)} mode, {_story(runners(race, focus.size))}{_tie(race, focus.size)}."
         for race in contested
     ]
-    finding = Finding(f"By number of evals, on {focus.graph}", f"i{' '.join(stories)[1:]}", leading=True)
-    return Section("Break-even", _INTRODUCTION, found, [finding])
+    only = len({(race.scenario, size) for race in races for size in race.rankings}) == 1
+    finding = Finding(f"By number of evals, on {focus.graph}", f"i{' '.join(stories)[1:]}", leading=only)
+    return Section(TITLE, _INTRODUCTION, found, [finding])
 
 
-def _evals(count: float) -> str:
+def evals(count: float) -> str:
     """Two figures, which is more than the noise allows."""
     return counted(int(float(f"{math.ceil(count):.2g}")), "eval")
 
@@ -91,8 +95,8 @@ def _evals(count: float) -> str:
 def _story(cells: Sequence[Cell]) -> str:
     first, *later = leads(cells)
     if not later:
-        return f"{plain(first.cell.engine)} leads from {_evals(first.start)} on"
-    changes = [f"then {plain(lead.cell.engine)} from about {_evals(lead.start)}" for lead in later]
+        return f"{plain(first.cell.engine)} leads from {evals(first.start)} on"
+    changes = [f"then {plain(lead.cell.engine)} from about {evals(lead.start)}" for lead in later]
     return ", ".join([f"{plain(first.cell.engine)} leads at first", *changes])
 
 
@@ -108,14 +112,17 @@ def _against_an_interpreter(race: Race, focus: Focus) -> Table:
     yardstick = min(at_focus, key=lambda cell: (cell.engine != BASELINE, cell.compile_s or 0.0)).engine
     columns = {size: {cell.engine: cell for cell in runners(race, size)} for size in race.rankings}
     columns = {size: cells for size, cells in columns.items() if yardstick in cells and len(cells) > 1}
-    engines = dict.fromkeys([*(cell.engine for cell in at_focus), *(name for own in columns.values() for name in own)])
+    engines = {cell.engine: cell for cell in [*at_focus, *(cell for own in columns.values() for cell in own.values())]}
     rows = [
-        [Field(plain(engine)), *(_overtakes(cells.get(engine), cells[yardstick]) for cells in columns.values())]
-        for engine in engines
+        [entrants.field(one), *(_overtakes(cells.get(engine), cells[yardstick]) for cells in columns.values())]
+        for engine, one in engines.items()
         if engine != yardstick
     ]
+    ahead = [row for row in rows if any(field.tone == "good" for field in row)]
+    behind = series([row[0].text for row in rows if row not in ahead])
     title = f"When an engine overtakes {plain(yardstick)} on {plain(race.scenario)}: {plain(race.conditions.mode)} mode"
-    return Table(title, ["Engine", *(counted(size, "op") for size in columns)], rows)
+    remarks = [f"These do not overtake it within the limit, at any size that they ran: {behind}."] * bool(behind)
+    return Table(title, ["Engine", *(counted(size, "op") for size in columns)], ahead, remarks=remarks)
 
 
 def _overtakes(cell: Cell | None, yardstick: Cell) -> Field:
@@ -123,28 +130,6 @@ def _overtakes(cell: Cell | None, yardstick: Cell) -> Field:
         return Field(units.MISSING, tone="quiet")
     if within_noise(cell.eval_s or 0.0, yardstick.eval_s or 0.0):
         return Field("evals tie", tone="quiet")
-    if not (count := break_even(cell, yardstick)) < 1e18:
-        return Field("never", tone="quiet")
-    return Field(_evals(count), "or fewer" * (1 < count == fewest(cell)), "good")
-
-
-def _everywhere(races: Sequence[Race], focus: Focus) -> Table:
-    conditions = [race.conditions for race in focus.races]
-    winners = [focus.ranking(race)[0].cell.engine for race in focus.races]
-    rows = []
-    for scenario, own in grouped(races, lambda race: race.scenario).items():
-        modes = {race.conditions: race for race in own if race.conditions in conditions}
-        for size in sorted({size for race in modes.values() for size in race.rankings}):
-            fields = [runners(modes[each], size) if each in modes else [] for each in conditions]
-            if any(len(cells) > 1 for cells in fields):
-                stories = [_lead(cells, winner) for cells, winner in zip(fields, winners, strict=True)]
-                rows.append([Field(plain(scenario)), Field(f"{size:,}"), *stories])
-    heads = ["Scenario", "Ops", *(capitalised(f"{plain(each.mode)} mode") for each in conditions)]
-    return Table("The lead on every graph", heads, rows, "prose")
-
-
-def _lead(cells: Sequence[Cell], usual_winner: str) -> Field:
-    if len(cells) < 2:
-        return Field(units.MISSING)
-    absent = all(cell.engine != usual_winner for cell in cells)
-    return Field(_story(cells), f"of {len(cells):,} engines" + f", without {plain(usual_winner)}" * absent)
+    if not (count := break_even(cell, yardstick)) <= 10**DECADES:
+        return Field("never" if count == math.inf else "past the limit", tone="quiet")
+    return Field(evals(count), "or fewer" * (1 < count == fewest(cell)), "good")

@@ -1,4 +1,4 @@
-"""Chooses the one graph that the opening plots show."""
+"""Chooses the one graph that the plots and the break-even tables show in detail."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from gradrace.report.analysis.standings import Entry, Race, grouped
 from gradrace.report.text import counted, plain
 
 #: The scenario, size, dtype and thread count on which the suites run the most engines.
-HEADLINE = ("random", 10_000, "float64", 1)
+USUAL = ("random", 10_000, "float64", 1)
 
 
 class Focus(NamedTuple):
@@ -19,22 +19,22 @@ class Focus(NamedTuple):
         return f"{plain(self.races[0].scenario)} at {counted(self.size, 'op')}"
 
     @property
-    def is_headline(self) -> bool:
+    def is_usual(self) -> bool:
         race = self.races[0]
-        return (race.scenario, self.size, race.conditions.dtype, race.conditions.threads) == HEADLINE
+        return (race.scenario, self.size, race.conditions.dtype, race.conditions.threads) == USUAL
 
     def ranking(self, race: Race) -> list[Entry]:
         return race.ranked(self.size)
 
 
 def choose(races: Sequence[Race]) -> Focus | None:
-    """The headline graph if the run has it, else the one on which most engines passed."""
+    """The usual graph if the run has it, else the one on which most engines passed."""
     ranked = [(race, size) for race in races for size in race.rankings if race.ranked(size)]
     graphs = grouped(ranked, lambda pair: (pair[0].scenario, pair[1], pair[0].conditions._replace(mode="")))
     candidates = [Focus(same[0][1], [race for race, _ in same]) for same in graphs.values()]
 
     def merit(focus: Focus) -> tuple[bool, bool, int, int]:
         entries = sum(len(focus.ranking(race)) for race in focus.races)
-        return focus.races[0].in_summary, focus.is_headline, entries, -abs(focus.size - HEADLINE[1])
+        return focus.races[0].in_summary, focus.is_usual, entries, -abs(focus.size - USUAL[1])
 
     return max(candidates, key=merit, default=None)

@@ -8,9 +8,9 @@ from gradrace.report.analysis import (
     claims,
     conformance,
     crossover,
+    entrants,
     failures,
     margins,
-    overview,
     sparse,
     standings,
     summary,
@@ -18,10 +18,12 @@ from gradrace.report.analysis import (
     verdict,
     yours,
 )
+from gradrace.report.analysis.entrants import Entrant
 from gradrace.report.analysis.focus import Focus, choose
+from gradrace.report.analysis.headline import Headline, headline
 from gradrace.report.analysis.sections import Finding, Section
 from gradrace.report.analysis.standings import Race, grouped
-from gradrace.report.text import counted, plain
+from gradrace.report.text import plain
 from gradrace.runs.results import Results
 
 
@@ -32,10 +34,13 @@ class Scenario(NamedTuple):
 
 
 class Outline(NamedTuple):
-    question: str
-    answer: list[Finding]
+    headline: Headline | None
+    answer: list[Finding]  # the findings that stand beside the grid, and every warning
+    further: list[Finding]  # the others, each of which also opens its section
+    origin: str
     bias: str
-    further: list[Finding]
+    entrants: dict[str, Entrant]
+    why_untried: str
     sections: list[Section]
     scenarios: list[Scenario]
     closing: list[Section]
@@ -47,7 +52,6 @@ def outline(results: Results) -> Outline:
     races = standings.races(results)
     focus = choose(races)
     possible = [
-        overview.section(races),
         margins.section(races),
         crossover.section(races, focus),
         sparse.section(results),
@@ -58,17 +62,18 @@ def outline(results: Results) -> Outline:
         conformance.section(results),
     ]
     sections = [section for section in possible if section]
-    findings = [*summary.progress(results), *summary.winners(races), *yours.findings(results, races)]
-    findings += [*summary.tensors(races), *summary.faults(results)]
-    findings += verdict.findings(results, races)
+    findings = [*summary.progress(results), *summary.faults(results), *yours.findings(results, races)]
+    findings += [*summary.losses(races), *verdict.findings(results, races)]
     findings += [finding for section in sections for finding in section.findings]
-    answer = [finding for finding in findings if finding.leading or finding.warning] or findings
-    question = "Which autograd engine compiles a scalar graph and takes its gradients soonest?"
+    answer = [finding for finding in findings if finding.leading or finding.warning or not races]
     return Outline(
-        question=f"{question} {counted(len(results.cells), 'cell')}, on {about.machine(results)}.",
+        headline=headline(races),
         answer=answer,
-        bias=about.bias(results),
         further=[finding for finding in findings if finding not in answer],
+        origin=about.origin(results),
+        bias=about.bias(results),
+        entrants=entrants.of_run(results),
+        why_untried=entrants.why_untried(results),
         sections=sections,
         scenarios=[_scenario(own, results) for own in grouped(races, lambda race: race.scenario).values()],
         closing=about.sections(results),

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from gradrace.report import units
-from gradrace.report.analysis import failures
+from gradrace.report.analysis import entrants, failures
 from gradrace.report.analysis.sections import Field, Table, Tone
 from gradrace.report.analysis.standings import NOISE, Entry, Pair, Race, beats, label, margin
-from gradrace.report.text import plain
+from gradrace.report.text import plain, series
 from gradrace.runs.results import Cell
 
 #: The figures of a ranking. A narrow screen shows only the first few without scrolling.
@@ -24,6 +24,12 @@ def tables(race: Race, size: int) -> list[Table]:
     if entries := race.references.get(size):
         found.append(_table("As tensors", ("", "Reference"), entries)._replace(remarks=[_against_tensors(race, size)]))
     return found
+
+
+def untried(race: Race, size: int, engines: Sequence[str]) -> str:
+    """Those of the run's engines that have no cell here, as a list in prose."""
+    tried = {cell.engine for cell in race.cells if cell.size == size and cell.kind == "graph"}
+    return series([plain(engine) for engine in engines if engine not in tried])
 
 
 def remarks(race: Race) -> list[str]:
@@ -82,7 +88,7 @@ def _table(title: str, heads: tuple[str, str], entries: Sequence[Entry]) -> Tabl
 def _row(entry: Entry) -> list[Field]:
     unverified = entry.cell.status != "ok"
     tone: Tone = "quiet" if unverified else "good" if entry.rank == 1 else ""
-    name = Field(plain(entry.cell.engine), "unverified" * unverified, tone)
+    name = entrants.field(entry.cell, "unverified" * unverified, tone)
     return [Field(rank(entry)), name, *map(Field, figures(entry.cell, entry.ratio).values())]
 
 

@@ -14,9 +14,5 @@ def is_tuned(engine: str) -> bool:
     return engine == TUNED
 
 
-def is_baseline(engine: str) -> bool:
-    return engine == BASELINE
-
-
 def is_library(engine: str) -> bool:
     return engine.partition("-")[0] not in _OUR_FAMILIES

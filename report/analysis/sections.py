@@ -16,7 +16,7 @@ class Finding(NamedTuple):
     lead: str
     text: str
     warning: bool = False
-    leading: bool = False  # part of the answer, which a page shows before anything else
+    leading: bool = False  # part of the answer, which a page shows beside its grid
     code: Sequence[str] = ()  # lines of Python that follow the sentence
 
 
@@ -26,17 +26,18 @@ class Field(NamedTuple):
     text: str
     note: str = ""
     tone: Tone = ""
+    entrant: str = ""  # the anchor of the engine that it names
 
 
 class Table(NamedTuple):
     title: str
     heads: Sequence[str]
     rows: Sequence[Sequence[Field]]
-    #: What follows the first column: figures, a name and then figures, sentences that wrap, or one sign a cell.
-    layout: Literal["figures", "ranking", "prose", "marks"] = "figures"
+    #: What follows the first column: figures, a name and then figures, or sentences that wrap.
+    layout: Literal["figures", "ranking", "prose"] = "figures"
     remarks: Sequence[str] = ()
     summed: bool = False  # the last row sums up the others, and stays last when they are sorted
-    cells: Sequence[Cell] = ()  # of a ranking: what each row shows
+    cells: Sequence[Cell] = ()  # what each row shows, if it is one cell
 
 
 class Section(NamedTuple):

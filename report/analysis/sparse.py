@@ -31,7 +31,7 @@ def section(results: Results) -> Section | None:
         tables += [table for size in sizes if (table := _margins(races, size, conditions))]
         tables += [table for race in races for table in _rankings(race, conditions)]
         if text := _outcome([ranking for race in races for size in race.sizes if (ranking := race.ranked(size))]):
-            findings.append(Finding(f"{TITLE} ({conditions})", text, leading=len(cells) == len(results.cells)))
+            findings.append(Finding(f"{TITLE} ({conditions})", text))
     return Section(TITLE, _INTRODUCTION, tables, findings) if tables else None
 
 
@@ -101,7 +101,7 @@ def _outcome(ranked: Sequence[Sequence[Entry]]) -> str:
         return f"{series(passed)} passed, with no rival to be ranked against." if passed else ""
     firsts = grouped((entry for one in contested for entry in one if entry.rank == 1), lambda e: plain(e.cell.engine))
     wins = [f"{engine} in {len(own):,}" for engine, own in sorted(firsts.items(), key=lambda item: -len(item[1]))]
-    text = f"of {counted(len(contested), 'contested ranking')}, first place, alone or tied, goes to {series(wins)}."
+    text = f"of {counted(len(contested), 'comparison')}, first place, alone or tied, goes to {series(wins)}."
     margins = [
         f"{rankings.speed(pairs)} as fast as {rival} in total ({_per_eval(pairs)} for one eval)"
         for rival, pairs in _duels(contested).items()

@@ -76,6 +76,7 @@ class Race:
     scenario: str
     conditions: Conditions
     in_summary: bool
+    cells: list[Cell]
     rankings: dict[int, list[Entry]]  # by rising size; fastest first, and the unverified last
     references: dict[int, list[Entry]]  # the same for tensor code, which is in no ranking
     unranked: list[Cell]  # the unverified among them, for their reasons
@@ -199,6 +200,7 @@ def race_of(cells: list[Cell], ranked: bool) -> Race:
         scenario=cells[0].scenario,
         conditions=conditions,
         in_summary=conditions.scalar and ranked,
+        cells=cells,
         rankings=rankings,
         references=_references([cell for cell in cells if cell.kind == "tensor" and is_timed(cell)], rankings),
         unranked=[cell for cell in cells if not passed(cell)],

@@ -1,31 +1,19 @@
-"""The few sentences that open the report: who won, who failed, and whether the run finished."""
+"""The findings that follow the headline: where the winner loses, who failed, and whether the run finished."""
 
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from gradrace.report import units
-from gradrace.report.analysis.rankings import speed, total
+from gradrace.report.analysis import crossover
+from gradrace.report.analysis.headline import Ranking, contested, deciding, duels, winner
+from gradrace.report.analysis.rankings import speed
 from gradrace.report.analysis.sections import Finding
-from gradrace.report.analysis.standings import Entry, Pair, Race, beats, contests, grouped, label, margin
-from gradrace.report.text import capitalised, counted, plain, series
+from gradrace.report.analysis.standings import Race, beats, grouped, label, margin
+from gradrace.report.text import counted, plain, series
 from gradrace.runs.results import Results
 
 #: How many of the winner's defeats are named, worst first.
 _NAMED = 3
-
-
-class Lead(NamedTuple):
-    """Who is first in most contested rankings, ties included, and in how many."""
-
-    engines: list[str]
-    wins: int
-
-
-def lead(contested: Sequence[Sequence[Entry]]) -> Lead:
-    wins = Counter(entry.cell.engine for ranking in contested for entry in ranking if entry.rank == 1)
-    most = max(wins.values())
-    return Lead([engine for engine, count in wins.items() if count == most], most)
 
 
 def progress(results: Results) -> Iterator[Finding]:
@@ -36,79 +24,61 @@ def progress(results: Results) -> Iterator[Finding]:
         yield Finding("Empty run", "it has no cells.", True)
 
 
-def winners(races: Sequence[Race]) -> Iterator[Finding]:
-    groups = contests(races)
-    if races and not groups:
-        yield Finding("No winner", "everything in this run is there only for comparison.", leading=True)
-    modes = grouped(groups, lambda conditions: conditions.mode)
-    for conditions, rankings in groups.items():
-        yield Finding(capitalised(str(conditions)), _outcome(rankings), leading=conditions == modes[conditions.mode][0])
+def losses(races: Sequence[Race]) -> Iterator[Finding]:
+    """What the headline's average hides."""
+    rankings = [ranking for own in deciding(races).values() for ranking in own]
+    engine = winner(rankings)
+    if engine:
+        yield from _defeats(engine, rankings)
+    yield from tensors(races)
+    if engine:
+        yield from _few_evals(engine, rankings)
 
 
-def _outcome(rankings: list[list[Entry]]) -> str:
-    """Coming first with no rival proves nothing, and does not count."""
-    if not rankings:
-        return "no winner, as no cell could be ranked."
-    contested = [ranking for ranking in rankings if len(ranking) > 1]
-    if not contested:
-        engines = dict.fromkeys(plain(ranking[0].cell.engine) for ranking in rankings)
-        outcome = f"took {total(rankings[0][0].cell)}" if len(rankings) == 1 else "passed"
-        return f"{series(list(engines))} {outcome}, with no rival to be ranked against."
-
-    leaders, most = lead(contested)
-    if len(leaders) > 1:
-        names = series([plain(engine) for engine in leaders])
-        return f"{names} tie, each first or within noise of it in {_score(most, len(contested))}."
-
-    duels = [duel for ranking in contested if (duel := _duel(leaders[0], ranking))]
-    caveats = ["geometric mean"] * (len(duels) > 1)
-    caveats += ["using estimated totals"] * any(entry.cell.estimated for duel in duels for entry in duel)
-    text = f"{plain(leaders[0])} wins, {units.ratio(margin(duels))} as fast as its best rival"
-    text += f" ({', '.join(caveats)})." if caveats else "."
-    ties = sum(own.rank == 1 and own.tied for own, _ in duels)
-    text += f" It is first in {_score(most, len(duels))}" + f", tied in {ties:,}" * bool(ties) + "."
-    text += _defeats(duels)
-    if absent := len(contested) - len(duels):
-        text += f" It has no ranked time in {counted(absent, 'other')}."
-    return text
-
-
-def _score(wins: int, contests: int) -> str:
-    return f"{wins:,} of {contests:,} contested rankings" if contests > 1 else "the only contested ranking"
-
-
-def _duel(engine: str, ranking: list[Entry]) -> Pair | None:
-    """The engine's entry, and the fastest of the others."""
-    own = next((entry for entry in ranking if entry.cell.engine == engine), None)
-    return (own, next(entry for entry in ranking if entry is not own)) if own else None
-
-
-def _defeats(duels: list[Pair]) -> str:
-    lost = sorted((duel for duel in duels if duel[0].rank != 1), key=lambda duel: margin([duel]))
+def _defeats(engine: str, rankings: Sequence[Ranking]) -> Iterator[Finding]:
+    lost = sorted((duel for duel in duels(engine, rankings) if duel[0].rank != 1), key=lambda duel: margin([duel]))
     defeats = []
     for (rival, scenario), same in grouped(lost, lambda duel: (duel[1].cell.engine, duel[1].cell.scenario)).items():
         own, other = same[0]
-        where = counted(own.cell.size, "op") if len(same) == 1 else f"{len(same):,} sizes"
         gap = "up to " * (len(same) > 1) + speed([(other, own)])
-        defeats.append(f"to {plain(rival)} on {plain(scenario)} at {where} (by {gap})")
-    named = defeats[:_NAMED] + ["elsewhere too"] * (len(defeats) > _NAMED)
-    return f" It loses {series(named)}." if lost else ""
+        where = f"{counted(own.cell.size, 'op')} in {plain(own.cell.mode)} mode"
+        defeats.append(f"to {plain(rival)} on {plain(scenario)} (by {gap}, at {where})")
+    if defeats:
+        named = defeats[:_NAMED] + ["elsewhere too"] * (len(defeats) > _NAMED)
+        yield Finding(f"Where {plain(engine)} loses", f"{series(named)}.", leading=True)
 
 
 def tensors(races: Sequence[Race]) -> Iterator[Finding]:
-    """For each mode, where a model rewritten as tensors beats every engine on its scalar graph."""
-    duels = [duel for race in races for size in race.references if (duel := race.duel(size))]
-    for mode, fought in grouped(duels, lambda duel: duel[0].cell.mode).items():
-        won = [duel for duel in fought if beats(*duel)]
-        tried = counted(len(fought), "comparison")
-        text = f"the fastest engine is never beaten by tensor code, in {tried}."
-        if won:
-            wins = []
-            for scenario, same in grouped(won, lambda duel: duel[0].cell.scenario).items():
-                gap = speed([max(same, key=lambda duel: margin([duel]))])
-                wins.append(f"{plain(scenario)} ({'up to ' * (len(same) > 1)}{gap})")
-            text = f"tensors win {len(won):,} of {tried} with the fastest engine. They are faster on {series(wins)}."
-        yield Finding(f"Tensor code, {plain(mode)} mode", text, leading=True)
+    """Where a model rewritten as tensors beats every engine on its scalar graph."""
+    if not (fought := [duel for race in races for size in race.references if (duel := race.duel(size))]):
+        return
+    won, tried = [duel for duel in fought if beats(*duel)], counted(len(fought), "comparison")
+    text = f"the same model, rewritten by hand on whole arrays, beats every engine in {len(won):,} of {tried}"
+    sizes = grouped(fought, lambda duel: duel[0].cell.size)
+    if len(sizes) > 1 and (at_largest := sum(beats(*duel) for duel in sizes[max(sizes)])):
+        text += f", and at {counted(max(sizes), 'op')} in {at_largest:,} of {len(sizes[max(sizes)]):,}"
+    widest = grouped(sorted(won, key=lambda duel: -margin([duel])), lambda duel: duel[0].cell.scenario)
+    wins = [f"{plain(name)} ({'up to ' * (len(same) > 1)}{speed(same[:1])})" for name, same in widest.items()]
+    yield Finding("Tensor code", f"{text}." + f" It wins on {series(wins)}." * bool(wins), leading=True)
+
+
+def _few_evals(engine: str, rankings: Sequence[Ranking]) -> Iterator[Finding]:
+    """A single graph has the fuller story of `crossover` in its place."""
+    loops = [ranking for ranking in contested(rankings) if ranking[0].cell.mode == "loop"]
+    starts = [
+        lead.start
+        for ranking in loops
+        if all(entry.cell.eval_s for entry in ranking)
+        for lead in crossover.leads([entry.cell for entry in ranking])
+        if lead.cell.engine == engine
+    ]
+    if len(starts) > 1 and (typical := statistics.median(starts)) > 1:
+        text = (
+            f"engines that compile sooner win. With one point a call, {plain(engine)} takes the lead after about "
+            f"{crossover.evals(typical)} in the median of {len(starts):,} graphs, and after "
+            f"{crossover.evals(max(starts))} at most."
+        )
+        yield Finding("With few gradients", text, leading=True)
 
 
 def faults(results: Results) -> Iterator[Finding]:

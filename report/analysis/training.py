@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from gradrace.report import units
-from gradrace.report.analysis import failures
+from gradrace.report.analysis import entrants, failures
 from gradrace.report.analysis.sections import Field, Finding, Section, Table
 from gradrace.report.analysis.standings import fact, grouped, passed
 from gradrace.report.text import counted, plain
 from gradrace.runs.results import Cell, Results
+
+TITLE = "Training"
 
 _REFERENCE = "torch"
 
@@ -26,9 +28,9 @@ def section(results: Results) -> Section | None:
         own = fact(results, cells[0].scenario, "own_data") is True
         source = "The ratings are the user's own." if own else "The ratings are generated, with a planted structure."
         rows = [_row(cell, fits) for cell in fits]
-        tables.append(Table(title, _HEADS, rows, remarks=[source, *failures.mention(cells)]))
+        tables.append(Table(title, _HEADS, rows, remarks=[source, *failures.mention(cells)], cells=fits))
         findings += _findings(title, fits)
-    return Section("Training", _INTRODUCTION, tables, findings) if tables else None
+    return Section(TITLE, _INTRODUCTION, tables, findings) if tables else None
 
 
 def _title(cell: Cell) -> str:
@@ -53,7 +55,6 @@ def _row(cell: Cell, fits: Sequence[Cell]) -> list[Field]:
     if cell.engine != _REFERENCE and cell.auc is not None and reference is not None and max(cell.auc, reference) <= 1:
         gap = f"{cell.auc - reference:+z.3f}"
     texts = (
-        plain(cell.engine),
         f"{cell.threads:,}",
         units.seconds(cell.epoch_s),
         units.ratio(_speed_up(cell, fits)),
@@ -62,7 +63,7 @@ def _row(cell: Cell, fits: Sequence[Cell]) -> list[Field]:
         units.MISSING if cell.epochs is None else f"{cell.epochs:,}",
         units.seconds(cell.compile_s),
     )
-    return list(map(Field, texts))
+    return [entrants.field(cell), *map(Field, texts)]
 
 
 def _findings(title: str, fits: Sequence[Cell]) -> Iterator[Finding]:

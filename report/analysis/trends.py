@@ -15,6 +15,9 @@ from gradrace.report.analysis.standings import fact
 from gradrace.report.text import counted, plain
 from gradrace.runs.results import FAULTS, Cell, Results
 
+#: Two runs of unchanged code differ by up to this share: a machine drifts in ways that the calibration loop misses.
+NOISE = 0.25
+
 _FAILURES = (*FAULTS, "timeout", "oom", "skipped")
 _LOG_LIMIT = math.log(1e30)  # a ratio beyond it is no real measurement, and would overflow the axis
 
@@ -88,6 +91,7 @@ def latest(runs: Sequence[Results], drawn: Sequence[Line]) -> Iterator[str]:
             if earlier:
                 k, before = earlier[-1]
                 trend = f"{units.change(now / before - 1)} since {label(runs[k])}"
+                trend += ", which is within noise" * (max(now, before) <= min(now, before) * (1 + NOISE))
             over = counted(len(line.shared), "cell")
             yield f"  {plain(line.engine, 40)}, {line.conditions}: {units.number(now)} over {over}; {trend}"
     for engine, counts in failures(runs).items():

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gradrace.report import units
-from gradrace.report.analysis import failures
+from gradrace.report.analysis import entrants, failures
 from gradrace.report.analysis.command import engine_spec
 from gradrace.report.analysis.rankings import speed, total
 from gradrace.report.analysis.sections import Finding
@@ -13,18 +13,8 @@ from gradrace.report.text import counted, plain, series
 from gradrace.runs.results import Cell, Results
 
 
-def engines(results: Results) -> list[str]:
-    """Those from a file or a package, even if the run has not reached them."""
-    names = dict.fromkeys([*(cell.engine for cell in results.cells), *results.engines])
-    return [
-        name
-        for name in names
-        if "from" in results.engines.get(name, {}) or engine_spec(name, results).lower().endswith(".py")
-    ]
-
-
 def findings(results: Results, races: Sequence[Race]) -> Iterator[Finding]:
-    for name in engines(results):
+    for name in entrants.users(results):
         cells = [cell for cell in results.cells if cell.engine == name]
         text = " ".join([*_places(name, races), *_streams(name, results.cells), *_failures(cells)])
         version = next((f"version {plain(cell.engine_version, 40)}" for cell in cells if cell.engine_version), "")

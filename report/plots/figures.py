@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import cycle
 from statistics import median
 from typing import NamedTuple
 
@@ -16,35 +17,34 @@ from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import NullLocator
 
+from gradrace.report.analysis.entrants import OWNERS, Entrant, Owner, anchor
 from gradrace.report.analysis.standings import NOT_RACED, grouped
 from gradrace.report.seal import sealed
 from gradrace.report.text import plain
 from gradrace.runs.results import Cell
 
 PAPER, INK, MUTED, GRID = "#ffffff", "#1f2328", "#59636e", "#e1e5ea"
-_IN_THE_DARK = {PAPER: "#14171c", INK: "#e6e9ed", MUTED: "#9ba5b0", GRID: "#2c323a", "#0072b2": "#2f86d6"}
+#: An engine has its owner's colour. These three and the green are Okabe and Ito's, for colour-blind readers.
+OWNER_COLOURS: dict[Owner, str] = {"ours": "#0072b2", "library": "#d55e00", "yours": "#cc79a7"}
+FAST = "#009e73"
+_IN_THE_DARK = {PAPER: "#14171c", INK: "#e6e9ed", MUTED: "#9ba5b0", GRID: "#2c323a", "#0072b2": "#56a8ec"}
 
-# Okabe and Ito's palette, less the yellow that vanishes on white, then tones that show on both papers.
-# The two lengths share no factor, so 21 engines get a colour each, and 210 a pair each.
-COLOURS = (
-    *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", INK),
-    *("#8a5cd6", "#8f9e00", "#e0245e", "#00b8b8", "#a0683c", "#8c8c8c", "#d92fd9"),
-    *("#3fbf2f", "#5a63ff", "#ff8577", "#2f7f7f", "#c2ab72", "#a8406f", "#b39ddb"),
-)
-MARKERS = ("o", "s", "^", "D", "v", "P", "X", "d", "<", ">")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "d", "<", ">", "p", "*", "h")
 
 # In points. The figure is narrow, so that its text can still be read when a phone shrinks it to fit.
 _FONT = 10
 _WIDTH, _HEIGHT = 390, 335
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 22, 40, 40
 _ROW = 18
-_LEGEND_ROW, _LEGEND_HANDLE, _LEGEND_LABEL = 15, 38, 154
+_LEGEND_ROW, _LEGEND_HANDLE, _LEGEND_LABEL = 15, 38, 155
 
 _STYLE = {
     "font.size": _FONT,
+    "font.sans-serif": ["DejaVu Sans", "Verdana"],  # each label of an SVG repeats this list
     "text.parse_math": False,
     "text.color": INK,
     "axes.labelcolor": MUTED,
@@ -58,7 +58,6 @@ _STYLE = {
     "ytick.color": MUTED,
     "lines.linewidth": 1.3,
     "lines.markeredgewidth": 1.1,
-    "hatch.linewidth": 1.2,
     "svg.fonttype": "none",  # the viewer has fonts for scripts that matplotlib's lacks
     "svg.hashsalt": "gradrace",  # the same results give the same bytes
 }
@@ -72,17 +71,16 @@ class Look(NamedTuple):
     marker: str
 
 
-def looks(cells: Iterable[Cell]) -> dict[str, Look]:
-    """Each engine's look, fastest first: dealt in that order, lines that run close differ in colour."""
-    raced = (cell for cell in cells if cell.kind not in ("tensor", *NOT_RACED))
-    pace = {
-        engine: median([cell.total_s / cell.size for cell in own if cell.total_s] or [math.inf])
-        for engine, own in grouped(raced, lambda cell: cell.engine).items()
-    }
-    return {
-        engine: Look(COLOURS[i % len(COLOURS)], MARKERS[i % len(MARKERS)])
-        for i, engine in enumerate(sorted(pace, key=lambda engine: (pace[engine], engine)))
-    }
+def looks(cells: Iterable[Cell], entrants: Mapping[str, Entrant]) -> dict[str, Look]:
+    """Each engine's look, fastest first. The colour tells its owner, and the marker tells that owner's apart."""
+    engines = grouped((cell for cell in cells if cell.kind not in ("tensor", *NOT_RACED)), lambda cell: cell.engine)
+
+    def pace(engine: str) -> tuple[float, str]:
+        return median([cell.total_s / cell.size for cell in engines[engine] if cell.total_s] or [math.inf]), engine
+
+    markers = {owner: cycle(MARKERS) for owner in OWNER_COLOURS}
+    owners = {engine: entrants[anchor(engines[engine][0])].owner for engine in sorted(engines, key=pace)}
+    return {engine: Look(OWNER_COLOURS[owner], next(markers[owner])) for engine, owner in owners.items()}
 
 
 @contextmanager
@@ -93,35 +91,26 @@ def styled() -> Iterator[None]:
         yield
 
 
-def frame(title: str, subtitle: str, legends: Sequence[Legend]) -> Axes:
-    """Empty axes, on a figure that is tall enough to have the legends below them."""
-    return panels([(title, subtitle)], legends)[0]
-
-
-def panels(
-    titles: Sequence[tuple[str, str]],
+def frame(
+    title: str,
+    subtitle: str,
     legends: Sequence[Legend],
     *,
     rows: int | None = None,
     left: float = _LEFT,
     right: float = _RIGHT,
-) -> list[Axes]:
-    """Axes side by side, each under its title and subtitle. With `rows`, they are as tall as so many lines need."""
+) -> Axes:
+    """Empty axes, with the titles above and the legends below. With `rows`, they are as tall as so many lines need."""
     legends = [[(line, fitted(label, _LEGEND_LABEL)) for line, label in legend] for legend in legends if legend]
-    across = _WIDTH * len(titles)
-    columns = [_columns([label for _, label in legend], across) for legend in legends]
+    columns = [_columns([label for _, label in legend]) for legend in legends]
     heights = [math.ceil(len(legend) / count) * _LEGEND_ROW + 8 for legend, count in zip(legends, columns, strict=True)]
     below = sum(heights)
     inner = _HEIGHT - _TOP - _BOTTOM if rows is None else rows * _ROW
     height = _TOP + inner + _BOTTOM + below
-    figure = Figure(figsize=(across / 72, height / 72))
-    found = []
-    for i, (title, subtitle) in enumerate(titles):
-        edge = i * _WIDTH
-        box = ((edge + left) / across, (below + _BOTTOM) / height, (_WIDTH - left - right) / across, inner / height)
-        found.append(figure.add_axes(box))
-        figure.text((edge + 8) / across, 1 - 15 / height, fitted(title, _WIDTH * 0.84), weight="bold")
-        figure.text((edge + 8) / across, 1 - 29 / height, fitted(subtitle, _WIDTH - 16), color=MUTED)
+    figure = Figure(figsize=(_WIDTH / 72, height / 72))
+    axes = figure.add_axes((left / _WIDTH, (below + _BOTTOM) / height, 1 - (left + right) / _WIDTH, inner / height))
+    figure.text(8 / _WIDTH, 1 - 15 / height, fitted(title, _WIDTH * 0.84), weight="bold")
+    figure.text(8 / _WIDTH, 1 - 29 / height, fitted(subtitle, _WIDTH - 16), color=MUTED)
     for legend, count, tall in zip(legends, columns, heights, strict=True):
         figure.legend(
             [line for line, _ in legend],
@@ -136,7 +125,7 @@ def panels(
             handletextpad=0.5,
         )
         below -= tall
-    return found
+    return axes
 
 
 def engine_legend(looks: Mapping[str, Look], engines: Container[str]) -> Legend:
@@ -145,6 +134,10 @@ def engine_legend(looks: Mapping[str, Look], engines: Container[str]) -> Legend:
         for engine, look in looks.items()
         if engine in engines
     ]
+
+
+def owner_legend(colours: Container[str]) -> Legend:
+    return [(Patch(color=colour), OWNERS[owner][1]) for owner, colour in OWNER_COLOURS.items() if colour in colours]
 
 
 def drawable(value: float | None) -> bool:
@@ -191,9 +184,9 @@ def svg(drawing: Axes | Figure) -> str:
     return sealed(file.getvalue().replace("</style>", f"@media (prefers-color-scheme:dark){{{rules}}}</style>", 1))
 
 
-def _columns(labels: Sequence[str], across: float) -> int:
+def _columns(labels: Sequence[str]) -> int:
     widest = max(map(width, labels))
-    return max(1, min(len(labels), int((across - 4) // (widest + _LEGEND_HANDLE))))
+    return max(1, min(len(labels), int((_WIDTH - 4) // (widest + _LEGEND_HANDLE))))
 
 
 def fitted(label: str, room: float) -> str:

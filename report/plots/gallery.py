@@ -1,25 +1,20 @@
 """Draws a report's plots, and names their files."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
+from gradrace.report.analysis.grid import grids
 from gradrace.report.analysis.outline import Outline
-from gradrace.report.plots import accuracy, bars, figures, scaling, winners
+from gradrace.report.plots import figures, grid, rows, scaling, winners
 from gradrace.report.text import slug
 from gradrace.runs.results import MODES, Results
 
-#: Each takes about a tenth of a second, so races beyond this many have only their tables.
-_MOST_RACES = 40
 _KINDS = {
-    "headline": "Total time of each engine",  # both modes side by side, where "ranking" has one to fit a phone
-    "ranking": "Total time of each engine, as compile and run",
+    "headline": "Each engine's total time on each scenario, as a ratio to the fastest engine's",
+    "ranking": "The compile time and total time of each engine",
     "winners": "The winner at each graph size and number of evals",
-    "per-op": "Time per op against graph size",
-    "accuracy": "Error against total time",
-    "memory": "Peak memory of each engine",
     "threads": "Speed-up on several threads",
     "total": "Total time against graph size",
 }
@@ -39,28 +34,27 @@ class Plot(NamedTuple):
         return _KINDS[self.kind]
 
 
-def draw(results: Results, outline: Outline) -> list[Plot]:
+class Gallery(NamedTuple):
+    opening: Sequence[Plot] = ()  # the grid, if the run has one
+    further: Sequence[Plot] = ()  # one scenario in detail, and the speed-up with threads
+
+
+def draw(results: Results, outline: Outline) -> Gallery:
     with figures.styled():
-        return [Plot(kind, subject, figures.svg(axes)) for kind, subject, axes in _drawn(results, outline) if axes]
-
-
-def of_kind(plots: Sequence[Plot], *kinds: str, subject: str | None = None) -> list[Plot]:
-    return [plot for kind in kinds for plot in plots if plot.kind == kind and subject in (None, plot.subject)]
+        picture = outline.focus and grid.picture(grids(outline.races)[: len(MODES)], outline.entrants)
+        return Gallery(
+            [Plot("headline", "", figures.svg(picture))] if picture else [],
+            [Plot(kind, subject, figures.svg(axes)) for kind, subject, axes in _drawn(results, outline) if axes],
+        )
 
 
 def _drawn(results: Results, outline: Outline) -> Iterator[tuple[str, str, Axes | None]]:
-    races, focus, looks = outline.races, outline.focus, figures.looks(results.cells)
-    totals = (("total", race.slug, axes) for race in races if (axes := scaling.total_against_size(race, looks)))
-    yield from islice(totals, _MOST_RACES)
+    races, focus, looks = outline.races, outline.focus, figures.looks(results.cells, outline.entrants)
     if focus is None:
         return
     modes = focus.races[: len(MODES)]
-    yield "headline", "", bars.totals(focus, modes, looks)
-    for race in modes:
-        yield "ranking", race.slug, bars.totals(focus, [race], looks)
-        yield "winners", race.slug, winners.winners_map(race, focus, looks)
-        yield "per-op", race.slug, scaling.time_per_op(race, looks)
-        yield "accuracy", race.slug, accuracy.against_speed(race, focus, races, looks)
-        yield "memory", race.slug, bars.memory(race, focus, looks)
-    for title, axes in bars.threads(races, looks):
+    yield from (("ranking", race.slug, rows.totals(race, focus, looks)) for race in modes)
+    yield from (("total", race.slug, scaling.total_against_size(race, looks)) for race in modes)
+    yield from (("winners", race.slug, winners.winners_map(race, focus)) for race in modes)
+    for title, axes in rows.threads(races, looks):
         yield "threads", slug(title, title), axes

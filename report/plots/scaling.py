@@ -1,4 +1,4 @@
-"""The plots against graph size: a race's total time, and its time per op."""
+"""The plot of a race's total times against graph size."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -32,7 +32,6 @@ _KEY: dict[str, dict[str, Any]] = {
     "unverified": {**_RING, "linestyle": ":"},
     "extrapolated": {"linestyle": "--"},
     "lower bound": {**_BOUND, "marker": _arrow(-1, 1), "markersize": 9},
-    "spread": {"marker": "|", "markersize": 10},
 }
 
 
@@ -40,7 +39,6 @@ class Point(NamedTuple):
     size: int
     time: float
     marks: frozenset[str]  # names in _KEY; none for the size that timed out, which only bends the line
-    spread: float = 0.0
 
 
 def total_against_size(race: Race, looks: Mapping[str, Look]) -> Axes | None:
@@ -49,36 +47,19 @@ def total_against_size(race: Race, looks: Mapping[str, Look]) -> Axes | None:
     points = [point for own in series.values() for point in own]
     if len({point.size for point in points}) < 2:
         return None
-    return _plot(series, looks, plain(race.scenario), str(race.conditions), "Total time")
-
-
-def time_per_op(race: Race, looks: Mapping[str, Look]) -> Axes | None:
-    """The steady cost of an op, with the spread of its samples. A flat line is an engine that scales."""
-    series: dict[str, list[Point]] = {}
-    for size, entries in race.rankings.items():
-        for entry in entries:
-            cell = entry.cell
-            if figures.drawable(time := (cell.eval_s or 0) / (cell.n_ops or size)):
-                point = Point(size, time, frozenset(_marks(entry)), min(cell.spread or 0, 1))
-                series.setdefault(cell.engine, []).append(point)
-    if len({point.size for own in series.values() for point in own}) < 2:
-        return None
-    title = f"Time per op on {plain(race.scenario)}"
-    return _plot(series, looks, title, str(race.conditions), "Time per op in one eval")
-
-
-def _plot(series: dict[str, list[Point]], looks: Mapping[str, Look], title: str, subtitle: str, measure: str) -> Axes:
-    points = [point for own in series.values() for point in own]
-    marks = {mark for point in points for mark in point.marks} | {"spread" for point in points if point.spread}
+    marks = {mark for point in points for mark in point.marks}
     key = [
         (Line2D([], [], color=MUTED, **{"linestyle": "", **style}), mark)
         for mark, style in _KEY.items()
         if mark in marks and marks != {"measured"}
     ]
-    axes = figures.frame(title, subtitle, [figures.engine_legend(looks, series), key])
+    owners = figures.owner_legend({looks[engine].colour for engine in series})
+    axes = figures.frame(
+        plain(race.scenario), str(race.conditions), [figures.engine_legend(looks, series), owners, key]
+    )
     _size_axis(axes, points)
     figures.log_axis(axes.yaxis, [point.time for point in points], figures.decade)
-    axes.set_ylabel(measure)
+    axes.set_ylabel("Total time")
     for engine, own in series.items():
         _draw(axes, own, looks[engine])
     return axes
@@ -113,10 +94,6 @@ def _draw(axes: Axes, points: Sequence[Point], look: Look) -> None:
             sizes, times = [point.size for point in chosen], [point.time for point in chosen]
             axes.add_line(Line2D(sizes, times, color=look.colour, **style))
 
-    for point in points:
-        if point.spread:
-            ends = [point._replace(time=point.time * (1 + side * point.spread / 2)) for side in (-1, 1)]
-            plot(ends, linewidth=2.2, solid_capstyle="butt")
     for start, end in pairwise(points):
         marks = start.marks | end.marks
         guessed = not start.marks or not end.marks or "extrapolated" in marks

@@ -2,35 +2,31 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
-from gradrace.report.analysis import rankings
+from gradrace.report.analysis.entrants import OWNERS
+from gradrace.report.analysis.grid import PARTIAL
 from gradrace.report.analysis.outline import Outline
-from gradrace.report.analysis.standings import is_timed
-from gradrace.report.plots.gallery import Plot, of_kind
-from gradrace.report.render import explorer
+from gradrace.report.plots.gallery import Gallery
+from gradrace.report.render import page_data
 from gradrace.report.seal import sealed
-from gradrace.report.text import counted
-from gradrace.runs.results import SPARSE, Results
+from gradrace.runs.results import Results
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_SCRIPTS = ("common.js", "tables.js", "detail.js", "evals.js", "explorer.js", "scenarios.js")
+_SCRIPTS = ("common.js", "tables.js", "detail.js", "grid.js", "rankings.js", "view.js")
 
 
-def page(results: Results, parts: Outline, plots: Sequence[Plot]) -> str:
+def page(results: Results, parts: Outline, plots: Gallery) -> str:
     script = "\n".join((_TEMPLATES / name).read_text("utf-8") for name in _SCRIPTS)
     numbers = {id(cell): number for number, cell in enumerate(results.cells)}
     text = _template().render(
         parts._asdict(),
-        plots=partial(of_kind, plots),
-        data=explorer.data(results, parts.focus),
+        plots=plots,
+        data=page_data.data(results, parts),
         number=lambda cell: numbers[id(cell)],
-        timed=any(race.sizes for race in parts.races)
-        or any(cell.kind in SPARSE and is_timed(cell) for cell in results.cells),
         all_failed=all(cell.status != "ok" for cell in results.cells),
         script=script,
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),  # the page's policy lets only this script run
@@ -48,7 +44,7 @@ def _template() -> Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(rankings=rankings, counted=counted, base64=_base64)
+    environment.globals.update(OWNERS=OWNERS, PARTIAL=PARTIAL, base64=_base64)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("report.html.jinja")
 

@@ -12,6 +12,7 @@ from gradrace.runs.results import InputError
 PAGES = ("report.md", "report.html")
 PLOTS = "plots"
 
+#: The names that a report of any release gives its plots, so that none is left behind.
 _PLOT = re.compile(r"(total|ranking|winners|per-op|accuracy|memory|threads)-[a-z0-9-]*-[0-9a-f]{8}\.svg|headline\.svg")
 _REMEDY = "choose another --out"
 

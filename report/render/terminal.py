@@ -7,16 +7,16 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from gradrace.report.analysis import churn, failures, rankings, sparse, standings
-from gradrace.report.analysis.outline import outline
-from gradrace.report.analysis.sections import Field, Finding, Section
+from gradrace.report.analysis import churn, failures, margins, rankings, sparse, standings, training
+from gradrace.report.analysis.outline import Outline, outline
+from gradrace.report.analysis.sections import Field, Section
 from gradrace.report.text import counted, plain
 from gradrace.runs.results import Results
 
 #: The rankings of a larger run would overflow a terminal's history, and take longer to print than the pages to write.
 _MOST_CELLS = 2000
 _SHORT_HEADS = {"Per eval": "Eval", "Spread": "IQR"}
-_SECTIONS = (sparse.TITLE, churn.TITLE, churn.CHURN_ALONE, "Training")
+_SECTIONS = (sparse.TITLE, churn.TITLE, training.TITLE, margins.TITLE)
 _LEFT_OUT = ("At the 100th", "At the end", "Epochs")  # their columns that do not fit
 _STYLES = {"": "", "good": "green", "bad": "red", "quiet": "dim"}
 _ASCII = str.maketrans({"µ": "u", "\N{MULTIPLICATION SIGN}": "x", "\N{EN DASH}": "-", "…": "."})
@@ -25,9 +25,9 @@ _ASCII = str.maketrans({"µ": "u", "\N{MULTIPLICATION SIGN}": "x", "\N{EN DASH}"
 def show(results: Results, console: Console) -> None:
     """Print the rankings, the other kinds of cell and the failures, and last the summary, where it stays in sight."""
     parts = outline(results)
-    findings, sections, races = parts.answer + parts.further, parts.sections, parts.races
+    sections, races = parts.sections, parts.races
     if len(results.cells) > _MOST_CELLS:
-        _findings(findings, console)
+        _summary(parts, console)
         console.print(_text(f"The rankings of its {len(results.cells):,} cells are in the pages.", console, "dim"))
         return
     timed = [race for race in races if race.sizes]
@@ -43,11 +43,14 @@ def show(results: Results, console: Console) -> None:
         elif section.title == failures.TITLE:
             _failures(section.tables[0].rows, console)
     console.print()
-    _findings(findings, console)
+    _summary(parts, console)
 
 
-def _findings(findings: Sequence[Finding], console: Console) -> None:
-    for finding in findings:
+def _summary(parts: Outline, console: Console) -> None:
+    if parts.headline:
+        measured, outcome = parts.headline
+        console.print(Text.assemble(_text(f"{measured} ", console), _text(outcome, console, "bold")))
+    for finding in parts.answer + parts.further:
         lead = _text(f"{finding.lead}: ", console, "bold red" if finding.warning else "bold")
         console.print(Text.assemble(lead, _text(finding.text, console)))
         for line in finding.code:  # never wrapped or translated, so that it can be pasted

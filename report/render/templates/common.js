@@ -3,6 +3,7 @@
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
 const MISSING = "–";
+const MODES = new Map(DATA.modes);
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -28,13 +29,23 @@ function ratio(value) {
   return `${value < 0.0995 ? value.toPrecision(2) : figures(value)}×`;
 }
 
-const UNITS = new Map([...DATA.timeUnits, ...DATA.byteUnits]);
+function brief(value) {
+  if (!(value >= 0.005 && value < 999500)) return Number.isFinite(value) ? scientific(value, 0) : MISSING;
+  const [scaled, unit] = value >= 999.5 ? [value / 1000, "k"] : [value, ""];
+  return scaled.toFixed(scaled < 0.95 ? 2 : scaled < 9.95 ? 1 : 0) + unit;
+}
 
-// The number that a field starts with, in seconds or bytes if it has a unit; else its text.
-function sortKey(text) {
-  const found = /^[~=<>]?([-+]?\d[\d,]*(?:\.\d+)?(?:e-?\d+)?) ?(\S*)/.exec(text);
-  if (found) return Number(found[1].replaceAll(",", "")) * (UNITS.get(found[2]) ?? 1);
-  return text === MISSING || !text ? null : text;
+// Groups in order of first appearance.
+function groups(items, key) {
+  const found = new Map();
+  for (const item of items) found.get(key(item))?.push(item) ?? found.set(key(item), [item]);
+  return [...found.values()];
+}
+
+// An entrant's name in its owner's colour, which leads to the line about it and to its adapter.
+function entrantLink(anchor) {
+  const { name, owner, about } = DATA.entrants[anchor];
+  return element("a", { className: owner, href: `#${anchor}`, title: about }, name);
 }
 
 const collator = new Intl.Collator("en", { numeric: true });
@@ -43,19 +54,4 @@ const collator = new Intl.Collator("en", { numeric: true });
 function compare(a, b, direction) {
   const kind = (key) => (key === null ? 2 : typeof key === "number" ? 0 : 1);
   return kind(a) - kind(b) || direction * (typeof a === "string" ? collator.compare(a, b) : a - b || 0);
-}
-
-// Makes each heading a button. It calls `sort` with its column, and with 1 for rising or -1 for falling.
-function sortable(table, sort) {
-  const heads = [...table.tHead.rows[0].cells];
-  heads.forEach((head, column) => {
-    if (!head.textContent) return;
-    head.append(element("button", { type: "button" }, ...head.childNodes));
-    head.addEventListener("click", () => {
-      const rising = head.getAttribute("aria-sort") !== "ascending";
-      heads.forEach((other) => other.removeAttribute("aria-sort"));
-      head.setAttribute("aria-sort", rising ? "ascending" : "descending");
-      sort(column, rising ? 1 : -1);
-    });
-  });
 }

@@ -19,10 +19,10 @@ function samplesOf({ what, count, times }, number, processes) {
 
 function openCell(cell) {
   const part = (name) => dialog.querySelector(`.${name}`);
-  const threads = `${cell.threads} thread${cell.threads === "1" ? "" : "s"}`;
+  const setting = `${cell.dtype}, ${counted(Number(cell.threads), "thread")}`;
   const facts = Object.entries({ Status: cell.status, ...cell.facts, Software: DATA.software });
-  part("who").textContent = cell.engine;
-  part("where").textContent = `${cell.scenario} at ${cell.size}: ${cell.mode} mode (${cell.dtype}, ${threads})`;
+  part("who").textContent = DATA.entrants[cell.entrant].name;
+  part("where").textContent = `${cell.scenario} at ${whole(cell.size)}: ${cell.mode} mode (${setting})`;
   part("pairs").replaceChildren(
     ...facts.flatMap(([name, value]) => (value ? [element("dt", {}, name), element("dd", {}, value)] : [])),
   );
@@ -34,6 +34,12 @@ function openCell(cell) {
 
 document.addEventListener("click", (event) => {
   const row = event.target.closest("[data-cell]");
+  if (event.target.closest("a")) return;
   if (row) openCell(DATA.cells[row.dataset.cell]);
   else if (event.target === dialog || event.target.closest(".close")) dialog.close();
+});
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || !event.target.dataset.cell) return;
+  event.preventDefault(); // or the same key would press the dialog's Close
+  openCell(DATA.cells[event.target.dataset.cell]);
 });

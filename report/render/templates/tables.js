@@ -1,41 +1,40 @@
-// Lets the fixed tables sort and filter. A fold's tables are prepared when it first opens.
+// Lets a table's headings sort it, and opens the fold that a link points into.
 
-const FILTER_FROM = 8; // rows
+const UNITS = new Map([...DATA.timeUnits, ...DATA.byteUnits]);
 
-function prepare(table) {
-  table.dataset.prepared = "";
+// The number that a field starts with, in seconds or bytes if it has a unit; else its text.
+function sortKey(field) {
+  const text = field?.textContent.trim();
+  const found = /^[~=<>]?([-+]?\d[\d,]*(?:\.\d+)?(?:e-?\d+)?) ?(\S*)/.exec(text);
+  if (found) return Number(found[1].replaceAll(",", "")) * (UNITS.get(found[2]) ?? 1);
+  return text === MISSING || !text ? null : text;
+}
+
+function makeSortable(table) {
+  const heads = [...table.tHead.rows[0].cells];
   const body = table.tBodies[0];
-  sortable(table, (column, direction) => {
-    const keyed = [...body.rows].map((row) => [sortKey(row.cells[column].textContent.trim()), row]);
-    for (const [, row] of keyed.sort((a, b) => compare(a[0], b[0], direction))) body.append(row);
+  heads.forEach((head, column) => {
+    if (!head.textContent) return;
+    head.append(element("button", { type: "button" }, ...head.childNodes));
+    head.addEventListener("click", () => {
+      const direction = head.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+      heads.forEach((other) => other.removeAttribute("aria-sort"));
+      head.setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
+      const keyed = [...body.rows].map((row) => [sortKey(row.cells[column]), row]);
+      for (const [, row] of keyed.sort((a, b) => compare(a[0], b[0], direction))) body.append(row);
+    });
   });
-  if (body.rows.length < FILTER_FROM) return;
-  const box = element("input", { type: "search", className: "filter", placeholder: "Filter rows" });
-  box.setAttribute("aria-label", "Filter rows");
-  box.addEventListener("input", () => {
-    const wanted = box.value.trim().toLowerCase();
-    for (const row of body.rows) {
-      row.hidden = ![...row.cells].some((field) => field.textContent.toLowerCase().includes(wanted));
-    }
-  });
-  table.parentElement.before(box);
 }
 
-function prepareFold(fold) {
-  // This is the template's own markup, in which users' text is already escaped.
-  const waiting = fold.querySelector(":scope > noscript");
-  if (waiting) waiting.outerHTML = waiting.textContent;
-  for (const table of fold.querySelectorAll("table:not([data-prepared])")) {
-    if (table.closest("details") === fold) prepare(table);
-  }
+function reveal(fragment) {
+  const target = document.getElementById(fragment.slice(1));
+  const fold = target?.closest(".fold");
+  if (!fold) return;
+  fold.open = true;
+  target.scrollIntoView();
 }
 
-function openLinkedFold() {
-  const fold = document.getElementById(location.hash.slice(1));
-  if (fold instanceof HTMLDetailsElement) fold.open = true;
-}
-
-document.addEventListener("toggle", (event) => prepareFold(event.target), true);
-addEventListener("hashchange", openLinkedFold);
-openLinkedFold();
-document.querySelectorAll("details[open]").forEach(prepareFold);
+document.querySelectorAll(".parts table").forEach(makeSortable);
+document.addEventListener("click", ({ target }) => reveal(target.closest("a")?.hash ?? ""));
+addEventListener("hashchange", () => reveal(location.hash));
+addEventListener("load", () => reveal(location.hash));

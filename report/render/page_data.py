@@ -4,58 +4,68 @@ import math
 from typing import Any
 
 from gradrace.report import units
-from gradrace.report.analysis import failures, rankings
+from gradrace.report.analysis import entrants, failures, grid, headline, rankings
 from gradrace.report.analysis.command import reproduce
 from gradrace.report.analysis.crossover import SMALLEST_BATCH
-from gradrace.report.analysis.focus import Focus
-from gradrace.report.analysis.standings import NOISE, Conditions, is_timed, label, reach
+from gradrace.report.analysis.outline import Outline
+from gradrace.report.analysis.standings import NOISE, is_timed, reach
 from gradrace.report.text import plain
-from gradrace.runs.results import SPARSE, Cell, Results
+from gradrace.runs.results import FAULTS, SPARSE, Cell, Results
 
-#: The page holds at most this many of a process's samples, evenly spaced. The results file has them all.
+#: The page holds at most this many of a cell's samples, evenly spaced. The results file has them all.
 _MOST_SAMPLES = 100
 _SOFTWARE = ("gradrace", "commit", "python", "numpy")
 
 
-def data(results: Results, focus: Focus | None) -> dict[str, Any]:
-    contests: dict[object, int] = {}
-    cells = [
-        _cell(cell, results, contests.setdefault((cell.scenario, cell.size, Conditions.of(cell)), len(contests)))
-        for cell in results.cells
-    ]
-    start = focus.ranking(focus.races[0])[0].cell if focus else None
+def data(results: Results, parts: Outline) -> dict[str, Any]:
+    races = {id(cell): number for number, race in enumerate(parts.races) for cell in race.cells}
     software = [f"{name} {plain(value)}" for name in _SOFTWARE if isinstance(value := results.machine.get(name), str)]
     return {
         "noise": NOISE,
         "smallestBatch": SMALLEST_BATCH,
         "timeUnits": units.TIME,
         "byteUnits": units.BYTES,
+        "faults": FAULTS,
+        "modes": list(headline.MODES.items()),
+        "groups": list(grid.GROUPS.items()),
         "software": ", ".join(software),
-        "evals": start.evals if start else next((cell.evals for cell in results.cells), 10_000),
-        "start": _axes(start) if start else {},
-        "cells": cells,
+        "whyUntried": parts.why_untried,
+        "start": _start(parts),
+        "scenarios": [{"name": s.name, "about": s.about, "ranked": s.races[0].in_summary} for s in parts.scenarios],
+        "entrants": {key: {"name": e.name, "owner": e.owner, "about": e.about} for key, e in parts.entrants.items()},
+        "cells": [_cell(cell, results, races.get(id(cell))) for cell in results.cells],
     }
 
 
-def _axes(cell: Cell) -> dict[str, Any]:
-    names = {name: plain(getattr(cell, name)) for name in ("scenario", "mode", "dtype")}
-    return {**names, "size": f"{cell.size:,}", "threads": f"{cell.threads:,}"}
+def _start(parts: Outline) -> dict[str, Any]:
+    """The view that the page opens with: the headline's first mode, and the scenario with most engines."""
+    if not parts.races:
+        return {}
+    conditions = next(iter(headline.deciding(parts.races)), parts.races[0].conditions)
+    race = max((race for race in parts.races if race.conditions == conditions), key=lambda race: len(race.cells))
+    return {**_axes(race.cells[0]), "evals": conditions.evals}
 
 
-def _cell(cell: Cell, results: Results, contest: int) -> dict[str, Any]:
+def _axes(cell: Cell) -> dict[str, str]:
+    return {name: plain(str(getattr(cell, name))) for name in ("scenario", "mode", "dtype", "threads")}
+
+
+def _cell(cell: Cell, results: Results, race: int | None) -> dict[str, Any]:
     timed = is_timed(cell)
     times = {"total": cell.total_s, "compile": cell.compile_s, "eval": cell.eval_s, "reach": reach(cell)}
+    processes = cell.samples if timed else []
     return {
         **_axes(cell),
         **(times if timed else {}),
-        "engine": label(cell),
-        "kind": cell.kind,
+        "size": str(cell.size),
+        "entrant": entrants.anchor(cell),
+        "race": race,
+        "tensor": cell.kind == "tensor",
         "status": cell.status,
-        "contest": contest,
         "evals": cell.evals,
         "estimated": cell.estimated,
         "facts": _facts(cell, timed),
-        "samples": [found for process in cell.samples if timed and (found := _samples(process))],
+        "samples": [found for one in processes if (found := _samples(one, _MOST_SAMPLES / len(processes)))],
         "command": reproduce(cell, results),
     }
 
@@ -85,7 +95,7 @@ def _range(cell: Cell) -> str:
     return f"{low} to {high}, the middle half of {len(cell.samples):,} processes"
 
 
-def _samples(process: object) -> dict[str, Any] | None:
+def _samples(process: object, most: float) -> dict[str, Any] | None:
     if not isinstance(process, dict):
         return None
     what = "epoch" if "epoch_s" in process else "eval"
@@ -94,5 +104,5 @@ def _samples(process: object) -> dict[str, Any] | None:
     times = [time for time in listed if type(time) in (int, float) and 0 < time < 1e18]
     if not times:
         return None
-    shown = times[:: math.ceil(len(times) / _MOST_SAMPLES)]
+    shown = times[:: math.ceil(len(times) / most)]
     return {"what": what, "count": len(times), "times": [float(f"{time:.3g}") for time in shown]}
