@@ -158,6 +158,29 @@ def test_a_later_call_is_not_taken_for_an_earlier_one(fn, fine, later):
     assert f.value(1.5, *fine) == pytest.approx(fn(1.5, *fine))
 
 
+def generated(last_line):
+    """A function that is too long for its bytecode to be read in detail."""
+    exec("def fn(x, a, b):\n" + "    x = x + 0.0\n" * 3000 + f"    return {last_line}", names := {"np": np})
+    return names["fn"]
+
+
+@pytest.mark.parametrize(
+    ("last_line", "fine", "later"),
+    [("x * (2 if a is True else 1)", (False, 0), (True, 0)), ("x * (2 if a is b else 1)", (X, X + 1), (X, X))],
+)
+def test_a_long_function_may_test_identity(last_line, fine, later):
+    f = gr.value_and_grad(generated(last_line))
+    assert f.value(1.5, *fine) == f.value(1.5, *fine) == 1.5
+    with contextlib.suppress(TypeError):
+        assert f.value(1.5, *later) == 3
+
+
+def test_a_long_function_may_not_draw_from_a_new_generator():
+    for _ in range(8):  # the one comparison with the function would let half of these through
+        with pytest.raises(TypeError):
+            gr.value_and_grad(generated("x * np.random.default_rng().integers(2)"))(1.5, 0, 0)
+
+
 @settings(max_examples=150)
 @given(st.data())
 def test_drawn_arithmetic_on_integers_and_booleans(data):

@@ -90,7 +90,11 @@ def _scan(code: CodeType, free: set[str], coverage: Coverage, found: Reads) -> N
         for name in code.co_names:
             found.chains |= {Chain("global", name), Chain("any", "", (("attribute", name),))}
             found.modules.add((name, 0))
-        found.reflective |= not {"getattr", "hasattr"}.isdisjoint(code.co_names)
+        opcodes = code.co_code[::2]
+        found.reflective |= not {"getattr", "hasattr"}.isdisjoint(code.co_names) or dis.opmap["MATCH_CLASS"] in opcodes
+        found.called_bare.update(code.co_names)
+        if dis.opmap["IS_OP"] in opcodes:
+            found.tests_identity = found.compares_objects = True
         return
     words = [*_words(code, coverage.get(id(code))), *[_Word("END", None)] * 4]
     k = 0
