@@ -157,7 +157,7 @@ def _remainder(m: Any, x: Any, y: Any) -> Any:
     """Long division, in which each product and difference is exact, so `1 % 0.1` is just under 0.1.
 
     The divisor is cut in two by its exponent, as some libraries would cancel the usual `c - (c - y)`. The quotient is
-    taken off a large digit at a time, and gives NaN if it is over about 1e21.
+    taken off a large digit at a time, and gives NaN if it is over about 4e22, or 1e21 in float32.
     """
     digit, count = (2.0**25, 3) if m.dtype == "float64" else (2.0**10, 7)
     x_side, y_side = side(m, x), side(m, y)

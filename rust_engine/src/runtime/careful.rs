@@ -4,9 +4,10 @@
 //! the point, such as a branch not taken or a factor that is zero data. That settles most such points.
 //!
 //! A derivative that is still not finite has left the range of floats, or met a *pole*, where a slope is infinite.
-//! `region` finds the ops that this affects. `nearby` evaluates them a vanishing step away along a ray from the point,
+//! `affected` finds the ops that this touches. `nearby` evaluates them a vanishing step along a ray from the point,
 //! on the truncated series of `series`. `limits` picks the rays, and makes one answer of theirs.
 
+mod affected;
 mod at_point;
 mod big;
 mod edges;
@@ -14,7 +15,6 @@ mod limits;
 mod nearby;
 mod node_map;
 mod original;
-mod region;
 mod series;
 
 use crate::baselines::plain::Plain;
@@ -26,12 +26,12 @@ use crate::runtime::program::Goal;
 use crate::techniques::Techniques;
 use crate::transform::simplify::simplify;
 use crate::transform::zeros::{Guards, guard};
+use affected::Affected;
 use at_point::AtPoint;
 use big::Big;
 use limits::{Question, Ray, Rays};
 use nearby::{Nearby, Sizes};
 pub use original::Original;
-use region::Region;
 
 pub struct Careful<T> {
     plain: Plain<T>,
@@ -95,7 +95,7 @@ impl<T: Real> Careful<T> {
     fn differentiate(&self, at: &mut AtPoint, values: &[T], seeds: &[&[T]], slopes: &mut [T]) {
         let (tape, forward, width) = (self.plain.tape(), self.is_forward(), slopes.len() / seeds.len());
         // The slopes that need a limit, where each goes, and the seeds of their rows.
-        let (mut questions, mut positions, mut rows, mut region) = (Vec::new(), Vec::new(), Vec::new(), None);
+        let (mut questions, mut positions, mut rows, mut affected) = (Vec::new(), Vec::new(), Vec::new(), None);
         for (row, (&seeds, slopes)) in seeds.iter().zip(slopes.chunks_mut(width)).enumerate() {
             at.edges.sweep(self.seeded(seeds), forward);
             let unbounded = forward.then(|| at.edges.unbounded(self.seeded(seeds)));
@@ -119,21 +119,21 @@ impl<T: Real> Careful<T> {
                 }
             }
             if questions.len() > n_before {
-                region.get_or_insert_with(|| Region::new(tape)).add_poles(tape, at, forward);
+                affected.get_or_insert_with(|| Affected::new(tape)).add_poles(tape, at, forward);
                 rows.push(seeds);
             }
         }
-        let Some(mut region) = region else { return };
-        region.spread(tape, at, values);
+        let Some(mut affected) = affected else { return };
+        affected.spread(tape, at, values);
         let inflow = |row: &[T]| {
             if seeds.len() > 1 {
                 at.edges.sweep(self.seeded(row), forward);
             }
-            region.inflow(tape, at, self.seeded(row), forward)
+            affected.inflow(tape, at, self.seeded(row), forward)
         };
         let rows: &Vec<_> = &rows.into_iter().map(inflow).collect();
         let sizes = Sizes::new(tape, values);
-        let follow = |ray: Ray| Nearby::new(tape, values, &at.edges.moves, &region, &sizes, ray);
+        let follow = |ray: Ray| Nearby::new(tape, values, &at.edges.moves, &affected, &sizes, ray);
         for (position, limit) in positions.into_iter().zip(Rays { follow, rows, forward }.limits(&questions)) {
             slopes[position] = T::from_f64(limit);
         }

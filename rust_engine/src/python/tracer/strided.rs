@@ -144,6 +144,7 @@ pub fn filled<'py>(
     for &axis in order.iter().rev() {
         (strides[axis], stride) = (stride as isize, stride.saturating_mul(shape[axis].max(1)));
     }
+    assert!(!strides.contains(&0), "`order` leaves out an axis");
     // SAFETY: numpy copies the shape and the strides, and checks the size. It gives the new array one block of null
     // pointers, which those strides fill with no gap, and each of which takes over a reference.
     unsafe {

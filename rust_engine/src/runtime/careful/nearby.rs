@@ -5,10 +5,10 @@ mod sizes;
 
 use std::cell::Cell;
 
+use super::affected::Affected;
 use super::edges::{Edges, top};
 use super::limits::{Ray, generic};
 use super::node_map::NodeMap;
-use super::region::Region;
 use super::series::Series;
 use crate::ir::op::Op;
 use crate::ir::tape::{Step, Tape};
@@ -69,13 +69,13 @@ impl<'a, T: Real> Nearby<'a, T> {
     }
 
     /// `moves` says which values may change along some ray.
-    pub fn new(tape: &Tape, values: &'a [T], moves: &[bool], region: &Region, sizes: &'a Sizes, ray: Ray) -> Self {
+    pub fn new(tape: &Tape, values: &'a [T], moves: &[bool], affected: &Affected, sizes: &'a Sizes, ray: Ray) -> Self {
         let mut nearby = Nearby::blank(values, moves[..tape.n_values()].to_vec(), Some(sizes), ray.unequal);
         (nearby.middles, nearby.guess) = (ray.middles, ray.guess);
         let direction = ray.rate;
         for i in (0..tape.n_inputs() as u32).filter(|&i| moves[i as usize]) {
             nearby.edges.moves[i as usize] = direction(i) != 0.0;
-            if !region.needed[i as usize] || direction(i) == 0.0 {
+            if !affected.needed[i as usize] || direction(i) == 0.0 {
                 continue;
             }
             let Known { series: x, faithful, source } = nearby.known(i);
@@ -85,7 +85,7 @@ impl<'a, T: Real> Nearby<'a, T> {
         }
         for step @ Step { args, result, .. } in tape.steps() {
             let results = step.results();
-            let (sloped, needed) = (region.sloped[result as usize], region.needed[results.clone()].contains(&true));
+            let (sloped, needed) = (affected.sloped[result as usize], affected.needed[results.clone()].contains(&true));
             if !(sloped || needed) || !moves[result as usize] {
                 continue;
             }

@@ -10,7 +10,7 @@ use crate::maths::lanes::Real;
 const LARGEST_TERM: f64 = 1e298;
 
 /// Each field has an entry for every value.
-pub struct Region {
+pub struct Affected {
     /// Whether its op's slope was infinite in some sweep, or made a derivative too large, or a tangent too small.
     poles: Vec<bool>,
     /// Whether its op is on a path through a pole, and so needs its slopes as series.
@@ -24,10 +24,10 @@ fn sources(edges: &[Edge<f64>], n_values: usize) -> impl Iterator<Item = usize> 
     edges.iter().map(|edge| edge.from as usize).filter(move |&from| from < n_values)
 }
 
-impl Region {
-    pub fn new(tape: &Tape) -> Region {
+impl Affected {
+    pub fn new(tape: &Tape) -> Affected {
         let [poles, sloped, needed] = [(); 3].map(|()| vec![false; tape.n_values()]);
-        Region { poles, sloped, needed }
+        Affected { poles, sloped, needed }
     }
 
     /// Notes the poles that the last sweep met. A slope that is NaN is none: it has no limit.
@@ -75,7 +75,7 @@ impl Region {
         }
     }
 
-    /// What the last sweep of floats brings to the region, and to the ends that lie outside it. `seeds` started it.
+    /// What the last sweep of floats, which `seeds` started, brings to these ops and to the ends outside them.
     pub fn inflow(
         &self,
         tape: &Tape,
