@@ -34,7 +34,10 @@ def detail(parts: Outline, run: str) -> str:
     blocks = []
     if section := sections.get(margins.TITLE):
         table = section.tables[0]
-        blocks += [markdown(f"This is {table.title}. {section.introduction[0]}"), tabulated(table, parts.entrants)]
+        blocks += [
+            markdown(f"{section.introduction[0]} The winner is {table.title}."),
+            tabulated(table, parts.entrants),
+        ]
         blocks += map(markdown, table.remarks)
     others = [one for title in (churn.TITLE, sparse.TITLE) if title in sections for one in sections[title].findings]
     link = f"[The report]({quote(run)}/report.md) has every figure."

@@ -23,8 +23,8 @@ def snippets(page, language="python"):
 def test_the_readme_example():
     names = {}
     exec(snippets(ROOT / "README.md")[0], names)
-    assert names["value"] == pytest.approx(names["loss"](names["np"].ones(10)))
-    assert names["grads"][-1] == pytest.approx(names["grad"])
+    assert names["value"] == pytest.approx(np.logaddexp(0, 1))
+    assert names["grads"][-1] == pytest.approx(names["grad"]) and names["fit"].success
 
 
 def test_the_page_on_derivatives_runs():

@@ -145,7 +145,7 @@ def test_the_address_keeps_the_filters(visit: Visit) -> None:
     page.select_option("[name=size]", "10")
     page.fill("[name=evals]", "50")
     page.click("#grid button:text('q')")
-    expect(page).to_have_url(re.compile(r"html\?scenario=q&evals=50&size=10$"))
+    expect(page).to_have_url(re.compile(r"html\?evals=50&scenario=q&size=10$"))
     shown = rows(page, GRID), rows(page)
     page.reload()
     assert (rows(page, GRID), rows(page)) == shown and page.is_visible(ROWS)

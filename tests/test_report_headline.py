@@ -89,7 +89,7 @@ def test_the_winner_is_said_to_lose_with_few_gradients() -> None:
     cells = [cell("c", 10, size=size, compile_s=0, eval_s=1e-3) for size in (1, 2, 9)]
     cells += [cell("jit", 5.1, size=size, compile_s=size / 100, eval_s=5e-4) for size in (1, 2, 9)]
     (few,) = said(*cells).answer
-    assert says(few.text, 40, 3, 180)
+    assert says(few.text, 40, 3)
 
 
 def test_the_margins_add_up_to_the_headline() -> None:

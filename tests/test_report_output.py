@@ -209,7 +209,7 @@ def test_a_plot_tells_kinds_of_time_apart() -> None:
 
 @pytest.mark.parametrize("name", ["e", "python-indexed", "W" * 200])
 def test_engines_keep_their_looks_and_legends_stay_clear(name: str) -> None:
-    cells = [cell(f"{name}{i}", i + 1, estimated=True) for i in range(24)]
+    cells = [cell(f"{name}{i}", i + 1, size=size, estimated=True) for i in range(24) for size in (50, 100)]
     cells.append(cell(f"{name}7", mode="batch"))
     cells += [cell(f"{name}7", size=200, mode=mode) for mode in MODES]
     looks = figures.looks(cells, entrants.of_run(Results(cells=cells)))

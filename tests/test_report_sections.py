@@ -42,7 +42,7 @@ def test_the_summary_says_where_tensors_win() -> None:
     losses = [tensor(total=5, scenario="gmm", size=10), tensor(total=4, scenario="gmm", size=20)]
     wins = [tensor(total=2, scenario="mlp", size=10), tensor(total=1, scenario="mlp", size=20)]
     (some,), (none,) = tensors(*cells, *losses, *wins), tensors(*cells, *losses)
-    assert says(some.text, 2, 4, 20, 1, 2, x(4)) and named_in(some.text, "mlp", "gmm") == ["mlp"]
+    assert says(some.text, 2, 4, 20, 1, 2, x(4), 2) and named_in(some.text, "mlp", "gmm", "torch") == ["mlp", "torch"]
     assert says(none.text, 0, 2) and not named_in(none.text, "mlp", "gmm")
 
 

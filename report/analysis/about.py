@@ -1,13 +1,16 @@
 """What closes the report: the machine, the settings, the engines' versions and the method."""
 
 import json
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gradrace.report import units
+from gradrace.report.analysis.entrants import OWNERS, Entrant
+from gradrace.report.analysis.headline import deciding
 from gradrace.report.analysis.rivals import TUNED
 from gradrace.report.analysis.sections import Field, Section, Table
-from gradrace.report.analysis.standings import NOISE, fact, grouped, label
-from gradrace.report.text import counted, plain
+from gradrace.report.analysis.standings import NOISE, Race, fact, grouped, label
+from gradrace.report.text import counted, plain, series
 from gradrace.runs.results import Results
 
 _MOST_SETTINGS = 6  # that are listed for one engine
@@ -17,6 +20,8 @@ _SCORE = (
     "plus the stated number of evals. Compiling starts with cold caches, and includes whatever the first eval takes "
     "over a steady one, and any stall that comes only once. Imports and one-off set-up are not counted. Nor is "
     "tracing, except in a race of your own function, where it is part of compiling.",
+    "A graph's size, in ops, counts an op of k operands as k/4, rounded up, so that one long sum or dot product is "
+    "not one op. A cell's details give the plain count too.",
     "Loop mode makes one Python call for each point, as an optimiser does. Batch mode has all the points up front. "
     "A comparison, or ranking, is of the engines on one graph in one mode, dtype and number of threads. "
     "Every average of ratios is a geometric mean.",
@@ -43,11 +48,11 @@ _EXTRAPOLATION = (
 )
 
 
-def bias(results: Results) -> str:
+def bias(results: Results, entrants: Iterable[Entrant]) -> str:
     """What a reader should discount, as far as it touches this run."""
-    sentences = []
-    if any(cell.engine == TUNED for cell in results.cells):
-        sentences.append(f"We wrote {TUNED}, and the adapters of its built-in rivals.")
+    ours = [entrant.name for entrant in entrants if entrant.owner == "ours"]
+    which = f"{TUNED} and the other engines" if TUNED in ours and len(ours) > 1 else "the engines"
+    sentences = [f"We wrote {which} marked {OWNERS['ours'][0]}, and the built-in adapters of libraries."] * bool(ours)
     if any(fact(results, cell.scenario, "own") is not True for cell in results.cells):
         sentences.append(
             "We chose most of the scenarios. They are scalar graphs, which tensor libraries are not built for, "
@@ -56,8 +61,15 @@ def bias(results: Results) -> str:
     return " ".join(sentences)
 
 
-def origin(results: Results) -> str:
-    return f"This run has {counted(len(results.cells), 'cell')}, timed on {machine(results)}."
+def origin(results: Results, races: Sequence[Race]) -> str:
+    """What the headline has no room for."""
+    text = f"This run has {counted(len(results.cells), 'cell')}, timed on {machine(results)}."
+    if len(modes := list(deciding(races))) > 1:
+        text += (
+            f" The opening sentences count each graph in {series([plain(each.mode) for each in modes])} mode, in "
+            f"{plain(modes[0].dtype)} on {counted(modes[0].threads, 'thread')}, and ~ marks an estimate."
+        )
+    return text
 
 
 def machine(results: Results) -> str:

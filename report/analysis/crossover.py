@@ -23,7 +23,9 @@ SMALLEST_BATCH = 1000
 _INTRODUCTION = (
     "An interpreter starts at once, and a compiler must earn back its compile time. These figures follow from each "
     f"engine's compile time and time per eval, so they are estimates, with a limit of {10**DECADES:,} evals. "
-    f"Batch mode starts at {SMALLEST_BATCH:,} evals, as a small batch costs more a point than the one that was timed.",
+    f"Batch mode starts at {SMALLEST_BATCH:,} evals, or at the run's own number if that is less, as a small batch "
+    "costs more a point than the one that was timed. The tables are of one scenario: for the others, change the "
+    "number of evals on the page.",
 )
 
 

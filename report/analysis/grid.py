@@ -22,7 +22,7 @@ Group = Literal["engines", "tensors", "occasional"]
 GROUPS: dict[Group, str] = {
     "engines": "",
     "tensors": "The models rewritten by hand as tensor code, which is not ranked",
-    "occasional": "Tried on under half of these graphs, so their means are not comparable",
+    "occasional": "Tried on under half of these graphs, so their means over sizes and scenarios cover less",
 }
 
 

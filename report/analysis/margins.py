@@ -14,8 +14,8 @@ TITLE = "Margins"
 
 _HEADS = ("Mode and size", "Fastest in", "Best other engine", BASELINE, "Best outside library")
 _INTRODUCTION = (
-    "How many times as fast the winner is as each rival, in total time. A figure is a geometric mean over scenarios, "
-    f"and in brackets is how many it covers. {rankings.ESTIMATED} marks a mean with an estimated total.",
+    "The table says how many times as fast the winner is as each rival, in total time. A figure is a geometric mean, "
+    f"and in brackets is how many graphs it covers. {rankings.ESTIMATED} marks a mean with an estimated total.",
 )
 _LIBRARIES = f"The best outside library is chosen graph by graph, among the graphs that {series(STRONGEST)} all passed."
 

@@ -50,7 +50,7 @@ class Outline(NamedTuple):
 
 def outline(results: Results) -> Outline:
     races = standings.races(results)
-    focus = choose(races)
+    focus, entered = choose(races), entrants.of_run(results)
     possible = [
         margins.section(races),
         crossover.section(races, focus),
@@ -70,9 +70,9 @@ def outline(results: Results) -> Outline:
         headline=headline(races),
         answer=answer,
         further=[finding for finding in findings if finding not in answer],
-        origin=about.origin(results),
-        bias=about.bias(results),
-        entrants=entrants.of_run(results),
+        origin=about.origin(results, races),
+        bias=about.bias(results, entered.values()),
+        entrants=entered,
         why_untried=entrants.why_untried(results),
         sections=sections,
         scenarios=[_scenario(own, results) for own in grouped(races, lambda race: race.scenario).values()],

@@ -14,6 +14,8 @@ from gradrace.runs.results import Results
 
 #: How many of the winner's defeats are named, worst first.
 _NAMED = 3
+#: Without this, a reader would take its wins for those of a tensor library's autograd.
+_BY_HAND = {"numpy-hand": " (numpy with a gradient derived by hand, and no autograd)"}
 
 
 def progress(results: Results) -> Iterator[Finding]:
@@ -59,7 +61,10 @@ def tensors(races: Sequence[Race]) -> Iterator[Finding]:
         text += f", and at {counted(max(sizes), 'op')} in {at_largest:,} of {len(sizes[max(sizes)]):,}"
     widest = grouped(sorted(won, key=lambda duel: -margin([duel])), lambda duel: duel[0].cell.scenario)
     wins = [f"{plain(name)} ({'up to ' * (len(same) > 1)}{speed(same[:1])})" for name, same in widest.items()]
-    yield Finding("Tensor code", f"{text}." + f" It wins on {series(wins)}." * bool(wins), leading=True)
+    winners = Counter(duel[0].cell.engine for duel in won).most_common()
+    shares = [plain(name) + _BY_HAND.get(name, "") + f" in {count:,}" for name, count in winners]
+    text += f". It wins on {series(wins)}. The faster code is {series(shares)}" * bool(won)
+    yield Finding("Tensor code", f"{text}.", leading=True)
 
 
 def _few_evals(engine: str, rankings: Sequence[Ranking]) -> Iterator[Finding]:
@@ -74,9 +79,8 @@ def _few_evals(engine: str, rankings: Sequence[Ranking]) -> Iterator[Finding]:
     ]
     if len(starts) > 1 and (typical := statistics.median(starts)) > 1:
         text = (
-            f"engines that compile sooner win. With one point a call, {plain(engine)} takes the lead after about "
-            f"{crossover.evals(typical)} in the median of {len(starts):,} graphs, and after "
-            f"{crossover.evals(max(starts))} at most."
+            f"engines that compile sooner win. With one point a call, {plain(engine)} overtakes all the others tried "
+            f"on a graph after about {crossover.evals(typical)}, in the median of {len(starts):,} graphs."
         )
         yield Finding("With few gradients", text, leading=True)
 
@@ -85,5 +89,5 @@ def faults(results: Results) -> Iterator[Finding]:
     for status, title in (("wrong", "Wrong answers"), ("crashed", "Crashed")):
         counts = Counter(label(cell) for cell in results.cells if cell.status == status)
         if counts:
-            engines = [f"{engine} in {counted(count, 'cell')}" for engine, count in counts.items()]
+            engines = [f"engine {engine} in {counted(count, 'cell')}" for engine, count in counts.items()]
             yield Finding(title, f"{series(engines)}.", True)

@@ -40,7 +40,7 @@ def render(runs: Sequence[Results], drawn: Sequence[trends.Line], file_type: str
     engines = sorted({line.engine for line in drawn} | failed.keys())
     names, machines = _series(drawn)
     pairs = (Look(colour, marker) for marker, colour in product(figures.MARKERS, _COLOURS))
-    looks = dict(zip(sorted(set(names)), cycle(pairs)))
+    looks = dict(zip((name for name, _ in Counter(names).most_common()), cycle(pairs)))
     key: list[Artist] = [
         Line2D([], [], color=look.colour, marker=look.marker, label=name) for name, look in looks.items()
     ]
@@ -85,7 +85,7 @@ def _series(drawn: Sequence[trends.Line]) -> tuple[list[str], list[str]]:
     for line in drawn:
         name = line.conditions + f", {machines[line.machine]}" * (len(machines) > 1)
         seen[line.engine, name] += 1
-        names.append(name + f", cells of set {seen[line.engine, name]}" * (seen[line.engine, name] > 1))
+        names.append(name + f", on other cells ({seen[line.engine, name]})" * (seen[line.engine, name] > 1))
     return names, [f"{number}: " * (len(machines) > 1) + name for name, number in machines.items()]
 
 

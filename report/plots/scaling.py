@@ -42,10 +42,10 @@ class Point(NamedTuple):
 
 
 def total_against_size(race: Race, looks: Mapping[str, Look]) -> Axes | None:
-    """The plot, or None unless the race has times at two sizes. Call it within `figures.styled()`."""
-    series = _series(race)
+    """The plot, or None unless an engine has times at two sizes. Call it within `figures.styled()`."""
+    series = {engine: points for engine, points in _series(race).items() if len(points) > 1}
     points = [point for own in series.values() for point in own]
-    if len({point.size for point in points}) < 2:
+    if not points:
         return None
     marks = {mark for point in points for mark in point.marks}
     key = [

@@ -8,7 +8,6 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from gradrace.report.analysis.entrants import OWNERS
-from gradrace.report.analysis.grid import PARTIAL
 from gradrace.report.analysis.outline import Outline
 from gradrace.report.plots.gallery import Gallery
 from gradrace.report.render import page_data
@@ -44,7 +43,7 @@ def _template() -> Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(OWNERS=OWNERS, PARTIAL=PARTIAL, base64=_base64)
+    environment.globals.update(OWNERS=OWNERS, base64=_base64)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("report.html.jinja")
 

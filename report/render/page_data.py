@@ -81,7 +81,9 @@ def _facts(cell: Cell, timed: bool) -> dict[str, str]:
         "Value error": units.error(cell.value_error),
         "Tolerance": units.error(cell.tolerance),
         "Peak memory": figures["Memory"],
-        "Graph": cell.n_ops and cell.n_inputs and f"{cell.n_ops:,} ops on {cell.n_inputs:,} inputs",
+        "Graph": cell.n_ops
+        and cell.n_inputs
+        and f"{cell.n_ops:,} ops, counting a long sum as one, on {cell.n_inputs:,} inputs",
         "Points in a batch": cell.chunk and f"{cell.chunk:,}",
         "Engine version": cell.engine_version,
         "Engine settings": cell.engine_settings,

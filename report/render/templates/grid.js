@@ -40,6 +40,19 @@ function gridRow({ own, mean, graphs }, scenarios) {
   return element("tr", {}, name, ...summary, ...spots);
 }
 
+// Says what the marks that this table has mean.
+function keyOf(table, severalSizes) {
+  const texts = [...table.querySelectorAll("td")].map((cell) => cell.textContent);
+  return [
+    "Choose a scenario or a cell for its times.",
+    severalSizes && "A cell is the geometric mean over the sizes that the engine ran.",
+    table.querySelector("i") && "Italics are estimated from another number of evals.",
+    texts.some((text) => text.endsWith("*")) && "* marks a failure at some size.",
+    texts.includes("·") && `A dot was not tried, because ${DATA.whyUntried}.`,
+    "The controls change only this grid and the rankings.",
+  ].filter(Boolean).join(" ");
+}
+
 function drawGrid(rankings) {
   const graphs = preferring(preferring(rankings, isRanked), (ranking) => ranking.length > 1);
   const shown = graphs.flat().sort((a, b) => a.number - b.number);
@@ -70,4 +83,5 @@ function drawGrid(rankings) {
   table.replaceChildren(element("thead", {}, head), ...bodies);
   const absent = shown.length ? untried(rankings.flat()) : ["The run has no cells for this choice of the controls."];
   document.querySelector("#grid .absent").replaceChildren(...absent);
+  document.querySelector("#grid .marks").textContent = shown.length ? keyOf(table, graphs.length > scenarios.length) : "";
 }

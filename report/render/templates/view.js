@@ -42,6 +42,7 @@ function keepInAddress() {
     if (value === (DATA.start[name] ?? ALL)) address.searchParams.delete(name);
     else address.searchParams.set(name, value);
   }
+  address.searchParams.sort();
   history.replaceState(null, "", address);
 }
 
