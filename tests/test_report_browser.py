@@ -118,7 +118,7 @@ def test_the_scripts_grid_is_that_of_the_picture(visit: Visit, made: Callable[[]
         assert rows(page, GRID) == [
             [
                 parts.entrants[row.entrant].name,
-                *[row.mean.text or "·", str(row.graphs)] * summed,
+                *[row.mean.text, str(row.graphs)] * summed,
                 *(spot.text or "·" for spot in row.spots),
             ]
             for row in fixed.rows

@@ -67,7 +67,8 @@ def _grid(races: Sequence[Race]) -> Grid:
         timed, by_scenario = [one for one in own if one.pair], grouped(own, lambda result: result.cell.scenario)
         group: Group = "engines" if 2 * len(own) >= len(graphs) else "occasional"
         spots = [_spot(by_scenario.get(scenario, [])) for scenario in scenarios]
-        rows.append(Row(anchor, "tensors" if own[0].cell.kind == "tensor" else group, _spot(timed), len(timed), spots))
+        mean = _spot(timed) if timed else Spot(units.MISSING)
+        rows.append(Row(anchor, "tensors" if own[0].cell.kind == "tensor" else group, mean, len(timed), spots))
     rows.sort(key=lambda row: (list(GROUPS).index(row.group), row.mean.ratio or math.inf))
     return Grid(races[0].conditions.mode, [plain(name) for name in scenarios], rows)
 

@@ -18,6 +18,7 @@ _MOST_ROWS, _MOST_SCENARIOS = 30, 24
 # In points.
 _NAMES, _COLUMN, _ROW, _HEADS, _MARGIN, _NARROWEST = 160, 32, 13, 70, 8, 470
 _FONT = 8
+_LONGEST_STATUS = 7  # letters that fit a column
 
 
 def picture(grids: Sequence[Grid], entrants: Mapping[str, Entrant]) -> Axes | None:
@@ -73,7 +74,7 @@ def _row(axes: Axes, y: float, entrant: Entrant, row: Row, spots: Sequence[Spot]
         axes.text(
             _middle(i),
             y,
-            spot.text if spot.ratio is not None else figures.fitted(spot.text or "\N{MIDDLE DOT}", _COLUMN * 1.3),
+            "no time" if len(spot.text) > _LONGEST_STATUS else spot.text or "\N{MIDDLE DOT}",
             size=_FONT - 0.5,
             color=MUTED if spot.ratio is None else INK,
             weight="bold" if spot.ratio is not None and spot.ratio <= 1 else "normal",

@@ -61,7 +61,8 @@ function drawGrid(rankings) {
   const rows = groups(shown, ({ cell }) => cell.entrant).map((own) => {
     const timed = own.filter(({ ratio }) => ratio !== null);
     const group = own[0].cell.tensor ? "tensors" : 2 * own.length >= graphs.length ? "engines" : "occasional";
-    return { own, group, mean: summed && spotOf(timed), order: spotOf(timed).ratio, graphs: timed.length };
+    const mean = timed.length ? spotOf(timed) : { text: MISSING, ratio: null };
+    return { own, group, mean: summed && mean, order: mean.ratio, graphs: timed.length };
   });
   rows.sort((a, b) => compare(a.order, b.order, 1));
 

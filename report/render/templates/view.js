@@ -88,7 +88,7 @@ function start() {
     select.append(...values.map((value) => new Option(caption(axis, value), value)));
     select.addEventListener("input", () => choose({ [axis]: select.value }));
     if (axis === "scenario") select.closest("p").hidden = false;
-    else select.parentElement.hidden = values.filter((value) => value !== ALL).length < 2;
+    else select.parentElement.hidden = axis !== "mode" && values.filter((value) => value !== ALL).length < 2;
   }
   control("evals").addEventListener("input", ({ target }) => choose({ evals: target.valueAsNumber }));
   control("slider").addEventListener("input", ({ target }) => choose({ evals: (10 ** target.value).toPrecision(2) }));
