@@ -80,8 +80,12 @@ def launch(job: Job, limits: Limits) -> Outcome:
 
 
 def environment(folder: str, threads: int) -> dict[str, str]:
-    """A worker's variables. A new TMPDIR leaves every compiler's temporary cache cold."""
-    return os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {"TMPDIR": folder}
+    """A worker's variables. A new TMPDIR leaves every compiler's temporary cache cold.
+
+    Under a user's RUST_BACKTRACE=1, a library in Rust walks the stack for each error that it builds, even one that it
+    drops, and symjit then compiles several times as slowly. RUST_LIB_BACKTRACE=0 stops that, and leaves panics alone.
+    """
+    return os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {"TMPDIR": folder, "RUST_LIB_BACKTRACE": "0"}
 
 
 def _supervise(folder: str, limits: Limits, threads: int) -> dict[str, Any]:
