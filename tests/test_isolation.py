@@ -53,6 +53,15 @@ def test_peak_memory_counts_a_compilers_process_but_not_set_up_nor_a_child_in_it
     assert hundreds_of_mb == {"compiler": 3, "spawns": 2, "set-up": 0}
 
 
+def test_a_users_wish_for_backtraces_reaches_an_engines_panics_but_not_its_errors(tmp_path, monkeypatch):
+    monkeypatch.setenv("RUST_BACKTRACE", "1")
+    monkeypatch.setenv("RUST_LIB_BACKTRACE", "1")
+    tells = "raise gr.Unsupported('panics {RUST_BACKTRACE}, errors {RUST_LIB_BACKTRACE}'.format_map(os.environ))"
+    bench(tmp_path / "out", [engine_file(tmp_path, "tells", tells)])
+    (cell,) = cells(tmp_path / "out")
+    assert "panics 1, errors 0" in cell["reason"]
+
+
 def test_each_failure_has_its_status_and_reason(tmp_path):
     pids = tmp_path / "pids"
     expected = {
